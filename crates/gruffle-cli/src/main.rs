@@ -1,0 +1,3 @@
+//! The `gruffle` program.
+
+fn main() {}

@@ -1,0 +1,53 @@
+//! What a device offers the engine.
+
+use crate::{Batch, Program, Result};
+
+/// The most that any one step holds. A back end allocates for these once, at load.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// Tokens in a step.
+    pub tokens: usize,
+    /// Spans in a step.
+    pub sequences: usize,
+    /// Rows of logits in a step, whether sampled from or returned.
+    pub outputs: usize,
+    /// Tokens in a sequence.
+    pub context: usize,
+    /// Pages in the KV cache.
+    pub pages: usize,
+    /// [`Adjustment`](crate::Adjustment)s in a step, over all its draws.
+    pub adjustments: usize,
+}
+
+/// A device that programs can be loaded onto.
+pub trait Backend: Send + Sync {
+    /// The device in a few words, for people.
+    fn describe(&self) -> String;
+
+    /// Fuses, compiles and allocates, and takes in the weights.
+    fn load(&self, program: &Program, limits: Limits) -> Result<Box<dyn Executable>>;
+}
+
+/// What a step gave, in the order of its spans.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Outputs {
+    /// One for each span that wanted a token.
+    pub tokens: Vec<u32>,
+    /// The rows that spans wanted as logits, one after another.
+    pub logits: Vec<f32>,
+}
+
+/// A program on a device, with the bytes of its KV cache.
+pub trait Executable: Send {
+    /// How many steps may be submitted and not yet collected. With two, the device never waits for the host.
+    fn queue_depth(&self) -> usize;
+
+    /// Starts a step. One that wants logits must be collected before the next is submitted.
+    fn submit(&mut self, batch: &Batch) -> Result<()>;
+
+    /// Waits for the oldest step that has not been collected. Its logits are finite.
+    fn collect(&mut self) -> Result<Outputs>;
+
+    /// Bytes that this executable allocated on its device.
+    fn memory(&self) -> usize;
+}

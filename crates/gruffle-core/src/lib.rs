@@ -1,0 +1,18 @@
+//! What gruffle's models and back ends share: weight formats, programs, batches and the scalar reference.
+//!
+//! This crate is internal. Programs use the `gruffle` crate, which pins its exact version.
+
+mod backend;
+mod batch;
+mod error;
+mod program;
+mod sampling;
+
+pub use backend::{Backend, Executable, Limits, Outputs};
+pub use batch::{Batch, PAGE_TOKENS, Span, Token, Want};
+pub use error::{Error, Result};
+pub use gruffle_gguf::{Tensor, TensorType};
+pub use program::{
+    Activation, Attention, CacheId, Op, Pairing, Program, ProgramBuilder, Rope, RopeId, Rows, Value, WeightId,
+};
+pub use sampling::{Adjustment, Draw};

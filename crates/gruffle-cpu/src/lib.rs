@@ -1,0 +1,1 @@
+//! gruffle's CPU back end.

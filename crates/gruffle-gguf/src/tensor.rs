@@ -1,0 +1,110 @@
+//! Tensors and the ids of their storage types.
+
+use std::fmt;
+
+use bytes::Bytes;
+
+/// A named array. Cloning shares the data.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Tensor {
+    /// The name in the file, such as `blk.0.attn_q.weight`.
+    pub name: String,
+    /// Sizes, the row length first.
+    pub shape: Vec<usize>,
+    /// How the elements are stored.
+    pub kind: TensorType,
+    /// The rows, one after another.
+    pub data: Bytes,
+}
+
+impl Tensor {
+    /// # Panics
+    /// If `data` does not hold exactly the whole blocks that `shape` calls for.
+    pub fn new(name: impl Into<String>, shape: &[usize], kind: TensorType, data: impl Into<Bytes>) -> Self {
+        let tensor = Self { name: name.into(), shape: shape.to_vec(), kind, data: data.into() };
+        assert!(tensor.columns().is_multiple_of(kind.block_weights()), "{tensor:?} has a partial block");
+        assert_eq!(tensor.data.len(), tensor.rows() * tensor.row_bytes(), "bytes of {tensor:?}");
+        tensor
+    }
+
+    /// Elements in a row.
+    pub fn columns(&self) -> usize {
+        self.shape.first().copied().unwrap_or(1)
+    }
+
+    /// The product of all sizes but the first.
+    pub fn rows(&self) -> usize {
+        self.shape.iter().skip(1).product()
+    }
+
+    /// Bytes in a row.
+    pub fn row_bytes(&self) -> usize {
+        self.columns() / self.kind.block_weights() * self.kind.block_bytes()
+    }
+
+    /// The bytes of one row.
+    pub fn row(&self, index: usize) -> &[u8] {
+        &self.data[index * self.row_bytes()..][..self.row_bytes()]
+    }
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {} {:?}", self.name, self.kind, self.shape)
+    }
+}
+
+macro_rules! tensor_types {
+    ($($name:ident = $id:literal, $weights:literal in $bytes:literal;)*) => {
+        /// How a tensor's elements are stored: as plain numbers, or in quantized blocks.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        #[allow(non_camel_case_types)]
+        #[non_exhaustive]
+        pub enum TensorType {
+            $(#[doc = concat!($weights, " in ", $bytes, " bytes.")] $name = $id,)*
+        }
+
+        impl TensorType {
+            /// Every type that GGUF defines, whether or not gruffle computes with it.
+            pub const ALL: &[Self] = &[$(Self::$name),*];
+
+            /// The usual spelling, such as `Q4_K`.
+            pub const fn name(self) -> &'static str {
+                match self { $(Self::$name => stringify!($name)),* }
+            }
+
+            /// Elements in a block.
+            pub const fn block_weights(self) -> usize {
+                match self { $(Self::$name => $weights),* }
+            }
+
+            /// Bytes in a block.
+            pub const fn block_bytes(self) -> usize {
+                match self { $(Self::$name => $bytes),* }
+            }
+        }
+    };
+}
+
+tensor_types! {
+    F32 = 0, 1 in 4;
+    F16 = 1, 1 in 2;
+    Q4_0 = 2, 32 in 18;
+    Q4_1 = 3, 32 in 20;
+    Q5_0 = 6, 32 in 22;
+    Q5_1 = 7, 32 in 24;
+    Q8_0 = 8, 32 in 34;
+    Q2_K = 10, 256 in 84;
+    Q3_K = 11, 256 in 110;
+    Q4_K = 12, 256 in 144;
+    Q5_K = 13, 256 in 176;
+    Q6_K = 14, 256 in 210;
+    BF16 = 30, 1 in 2;
+}
+
+impl fmt::Display for TensorType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}

@@ -1,0 +1,1 @@
+//! gruffle's GPU back end.

@@ -1,0 +1,1 @@
+//! Runs quantized language models (GGUF files) on GPUs and CPUs.
