@@ -1,3 +1,62 @@
-//! The `gruffle` program.
+//! The `gruffle` program. Each subcommand is a module with an `Args` and a `run`.
 
-fn main() {}
+// Parts of `common` wait for the subcommands that use them.
+#[allow(dead_code)]
+mod common;
+
+mod completions;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+use clap::{Parser, Subcommand};
+
+/// Runs quantized language models (GGUF files) on GPUs and CPUs.
+#[derive(Parser)]
+#[command(name = "gruffle", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Log more to stderr
+    #[arg(short, long, global = true, display_order = 100)]
+    verbose: bool,
+    /// Log only warnings and errors
+    #[arg(short, long, global = true, display_order = 100, alias = "log-disable")]
+    quiet: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Print a shell's completion script
+    Completions(completions::Args),
+    #[command(hide = true, disable_help_flag = true)]
+    Serve {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        _flags: Vec<String>,
+    },
+}
+
+impl Command {
+    fn run(self) -> Result<()> {
+        match self {
+            Self::Completions(args) => completions::run(args),
+            Self::Serve { .. } => bail!("`serve` is not supported: this version has no HTTP server"),
+        }
+    }
+}
+
+/// Exits with 0 on success and 1 on an error; the parser exits with 2 on bad usage.
+fn main() -> ExitCode {
+    let cli: Cli = common::spelling::parse();
+    common::log::start(cli.verbose, cli.quiet);
+    match cli.command.run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if common::output::is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            // With stderr closed too, the exit code is all that can be said.
+            let _ = writeln!(io::stderr(), "error: {}", common::output::sentence(&error));
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! The flags that choose a device.
+
+use std::num::NonZeroUsize;
+
+use anyhow::{Result, bail};
+use gruffle::Device;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Device")]
+pub struct DeviceFlags {
+    /// auto takes the GPU if one works; a named device never falls back
+    #[arg(long, value_name = "auto|cpu|cuda:N", default_value_t)]
+    device: Device,
+    /// Force a tier of GPU kernels
+    #[arg(long, value_name = "auto|wgmma", default_value = "auto", value_parser = parse_tier)]
+    tier: Tier,
+    /// CPU threads [default: one for each core]
+    #[arg(short, long, value_name = "N")]
+    threads: Option<NonZeroUsize>,
+    /// Run each op as its own GPU kernel, to find a fault in a fused one
+    #[arg(long)]
+    no_fusion: bool,
+    #[arg(long, hide = true, value_name = "SIZE", value_parser = refuse_memory_cap)]
+    gpu_memory: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Tier {
+    Auto,
+    Wgmma,
+}
+
+impl DeviceFlags {
+    /// A forced tier asks for a GPU, so it never falls back either.
+    pub fn device(&self) -> Result<Device> {
+        match (self.device, self.tier) {
+            (Device::Cpu, Tier::Wgmma) => bail!("--tier chooses GPU kernels, but the device is the CPU"),
+            (Device::Auto, Tier::Wgmma) => Ok(Device::Cuda(0)),
+            (device, _) => Ok(device),
+        }
+    }
+}
+
+fn parse_tier(name: &str) -> Result<Tier> {
+    match name {
+        "auto" => Ok(Tier::Auto),
+        "wgmma" => Ok(Tier::Wgmma),
+        _ => bail!("the {name} tier is not supported: this version has wgmma alone"),
+    }
+}
+
+fn refuse_memory_cap(_: &str) -> Result<String> {
+    bail!("a cap on GPU memory is not supported: the whole model goes on one device")
+}

@@ -1,0 +1,52 @@
+//! The libraries' messages and progress, on stderr.
+
+use std::{fmt, io};
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use tracing::level_filters::LevelFilter;
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+use tracing_subscriber::registry::LookupSpan;
+
+pub fn start(verbose: bool, quiet: bool) {
+    let level = match (verbose, quiet) {
+        (true, _) => Level::DEBUG,
+        (_, true) => Level::WARN,
+        _ => Level::INFO,
+    };
+    let logger = tracing_subscriber::fmt().with_max_level(level).with_writer(io::stderr);
+    logger.log_internal_errors(false).event_format(PlainLine).init();
+}
+
+/// A bar that counts bytes. It shows only on a terminal, and clears itself when dropped.
+pub fn byte_bar(label: &str, total: u64) -> ProgressBar {
+    if LevelFilter::current() < Level::INFO {
+        return ProgressBar::hidden();
+    }
+    let template = "{msg} {wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}";
+    let style = ProgressStyle::with_template(template).expect("the template is valid");
+    ProgressBar::new(total)
+        .with_style(style)
+        .with_message(label.to_owned())
+        .with_finish(ProgressFinish::AndClear)
+}
+
+/// The message alone: people read these lines, and need no time or module.
+struct PlainLine;
+
+impl<S, N> FormatEvent<S, N> for PlainLine
+where
+    S: Subscriber + for<'a> LookupSpan<'a>,
+    N: for<'a> FormatFields<'a> + 'static,
+{
+    fn format_event(&self, context: &FmtContext<S, N>, mut line: Writer, event: &Event) -> fmt::Result {
+        match *event.metadata().level() {
+            Level::ERROR => line.write_str("error: ")?,
+            Level::WARN => line.write_str("warning: ")?,
+            _ => {}
+        }
+        context.format_fields(line.by_ref(), event)?;
+        writeln!(line)
+    }
+}

@@ -1,0 +1,7 @@
+//! What the subcommands share. A subcommand flattens the groups of flags that it needs into its `Args`.
+
+pub mod device;
+pub mod log;
+pub mod output;
+pub mod source;
+pub mod spelling;

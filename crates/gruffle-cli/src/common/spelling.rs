@@ -1,0 +1,143 @@
+//! llama.cpp's way of writing flags, which clap does not know: long flags with one dash, values that start
+//! with a dash, and a later flag overriding an earlier one.
+
+use std::ffi::OsString;
+
+use clap::error::ErrorKind;
+use clap::{Arg, Command, Parser};
+
+/// Each single-dash flag, with the long flag that it stands for.
+const SINGLE_DASH: &[(&str, &str)] = &[
+    ("-cnv", "conversation"),
+    ("-ctk", "cache-type-k"),
+    ("-ctv", "cache-type-v"),
+    ("-dev", "device"),
+    ("-fa", "flash-attn"),
+    ("-hf", "hf-repo"),
+    ("-hfr", "hf-repo"),
+    ("-ngl", "gpu-layers"),
+    ("-no-cnv", "no-conversation"),
+    ("-npl", "parallel"),
+    ("-st", "single-turn"),
+    ("-sys", "system-prompt"),
+    ("-ub", "ubatch-size"),
+];
+
+/// Parses the program's arguments, or exits with 2.
+pub fn parse<T: Parser>() -> T {
+    try_parse(std::env::args_os()).unwrap_or_else(|error| error.exit())
+}
+
+fn try_parse<T: Parser>(words: impl IntoIterator<Item = OsString>) -> Result<T, clap::Error> {
+    let command = adapt(T::command());
+    let words = respell(&command, words)?;
+    T::from_arg_matches(&command.try_get_matches_from(words)?)
+}
+
+fn adapt(command: Command) -> Command {
+    let adapt_flag = |mut flag: Arg| {
+        if let Some((spelling, _)) = SINGLE_DASH.iter().find(|(_, long)| flag.get_long() == Some(long)) {
+            let help = flag.get_help().map(ToString::to_string).unwrap_or_default();
+            flag = flag.help(format!("({spelling}) {help}"));
+        }
+        if needs_value(&flag) { flag.allow_hyphen_values(true) } else { flag }
+    };
+    command.args_override_self(true).mut_args(adapt_flag).mut_subcommands(adapt)
+}
+
+fn needs_value(flag: &Arg) -> bool {
+    let optional = flag.get_num_args().is_some_and(|count| count.min_values() == 0);
+    !flag.is_positional() && flag.get_action().takes_values() && !optional
+}
+
+/// Rewrites single-dash long flags, and leaves values alone.
+fn respell(
+    mut command: &Command,
+    words: impl IntoIterator<Item = OsString>,
+) -> Result<Vec<OsString>, clap::Error> {
+    let mut words = words.into_iter();
+    let mut result = Vec::from_iter(words.next());
+    while let Some(word) = words.next() {
+        let text = word.to_str().unwrap_or_default();
+        if text == "--" || command.get_positionals().any(Arg::is_trailing_var_arg_set) {
+            result.push(word);
+            break;
+        }
+        command = command.find_subcommand(text).unwrap_or(command);
+        let respelled = long_form(command, text)?;
+        let takes_next = find(command, respelled.as_deref().unwrap_or(text)).is_some_and(needs_value);
+        result.push(respelled.map_or(word, OsString::from));
+        result.extend(takes_next.then(|| words.next()).flatten());
+    }
+    result.extend(words);
+    Ok(result)
+}
+
+/// An unknown single-dash long flag is an error, since clap would read `-mg` as `-m g`.
+fn long_form(command: &Command, word: &str) -> Result<Option<String>, clap::Error> {
+    if !matches!(word.as_bytes(), [b'-', a, b, ..] if a.is_ascii_alphabetic() && b.is_ascii_alphabetic()) {
+        return Ok(None);
+    }
+    let (name, value) = word.split_at(word.find('=').unwrap_or(word.len()));
+    let long =
+        SINGLE_DASH.iter().find(|(spelling, _)| *spelling == name).map(|(_, long)| format!("--{long}"));
+    match long.filter(|long| find(command, long).is_some()) {
+        Some(long) => Ok(Some(long + value)),
+        None => {
+            let message = format!("`{}` has no flag {name}: see --help\n", command.get_name());
+            Err(clap::Error::raw(ErrorKind::UnknownArgument, message))
+        }
+    }
+}
+
+fn find<'a>(command: &'a Command, word: &str) -> Option<&'a Arg> {
+    command.get_arguments().find(|flag| match word.strip_prefix("--") {
+        Some(long) => {
+            flag.get_long() == Some(long) || flag.get_all_aliases().is_some_and(|all| all.contains(&long))
+        }
+        None => flag.get_short().is_some_and(|short| word == format!("-{short}")),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Debug, Default, PartialEq, Parser)]
+    struct Flags {
+        #[arg(short)]
+        prompt: Option<String>,
+        #[arg(long)]
+        gpu_layers: Option<i32>,
+        #[arg(long)]
+        no_conversation: bool,
+    }
+
+    fn parse(line: &str) -> Result<Flags, clap::Error> {
+        try_parse(line.split(' ').map(OsString::from))
+    }
+
+    #[test]
+    fn single_dash_flags_stand_for_long_ones_and_the_last_wins() {
+        let expected = Flags { gpu_layers: Some(-1), no_conversation: true, ..Flags::default() };
+        assert_eq!(parse("x -ngl=7 -no-cnv -ngl -1").unwrap(), expected);
+    }
+
+    #[test]
+    fn a_value_that_looks_like_a_flag_stays_as_it_is() {
+        assert_eq!(parse("x -p -ngl").unwrap(), Flags { prompt: Some("-ngl".into()), ..Flags::default() });
+    }
+
+    #[test]
+    fn an_unknown_flag_is_not_read_as_a_short_one_with_a_value() {
+        for flag in ["-pg", "-hf"] {
+            let error = parse(&format!("x {flag}")).unwrap_err();
+            assert!(error.to_string().contains(flag) && error.exit_code() == 2, "{error}");
+        }
+    }
+
+    #[test]
+    fn the_program_defines_its_flags_consistently() {
+        adapt(<crate::Cli as clap::CommandFactory>::command()).debug_assert();
+    }
+}

@@ -1,0 +1,18 @@
+//! `gruffle completions`: a script that teaches a shell the commands and flags.
+
+use std::io::{self, Write};
+
+use anyhow::Result;
+use clap::CommandFactory;
+
+#[derive(clap::Args)]
+pub struct Args {
+    shell: clap_complete::Shell,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    // The generator panics on a closed pipe, so it writes to memory.
+    let mut script = Vec::new();
+    clap_complete::generate(args.shell, &mut crate::Cli::command(), "gruffle", &mut script);
+    Ok(io::stdout().write_all(&script)?)
+}

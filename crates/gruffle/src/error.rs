@@ -1,0 +1,50 @@
+//! The ways in which the library fails.
+
+/// A failure, whose text is one sentence that names the cause.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The file is well-formed, but does not hold a whole and consistent model.
+    #[error("{0}")]
+    Model(String),
+    /// The model or a setting needs something that gruffle lacks.
+    #[error("{0}")]
+    Unsupported(String),
+    /// An option or a request makes no sense.
+    #[error("{0}")]
+    Invalid(String),
+    /// A prompt is longer than the context.
+    #[error("the prompt has {tokens} tokens, but the context holds {context}")]
+    #[non_exhaustive]
+    ContextOverflow {
+        /// The prompt's length.
+        tokens: usize,
+        /// The most that a sequence may hold.
+        context: usize,
+    },
+    /// The device has too little memory.
+    #[error("{0}")]
+    OutOfMemory(String),
+    /// The device, its driver or its compiler is missing or failed.
+    #[error("{0}")]
+    Device(String),
+}
+
+/// A result whose error is gruffle's.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// The back ends' errors are internal, so only their kind and their text carry over.
+#[doc(hidden)]
+impl From<gruffle_core::Error> for Error {
+    fn from(error: gruffle_core::Error) -> Self {
+        use gruffle_core::Error::*;
+        let kind = match error {
+            Unsupported(_) => Self::Unsupported,
+            NonFiniteWeight(_) | NonFiniteLogits | AttentionRange => Self::Model,
+            Batch(_) => Self::Invalid,
+            OutOfMemory { .. } => Self::OutOfMemory,
+            _ => Self::Device,
+        };
+        kind(error.to_string())
+    }
+}
