@@ -4,12 +4,14 @@
 
 mod backend;
 mod batch;
+mod cache_dir;
 mod error;
 mod program;
 mod sampling;
 
 pub use backend::{Backend, Executable, Limits, Outputs};
 pub use batch::{Batch, PAGE_TOKENS, Span, Token, Want};
+pub use cache_dir::cache_dir;
 pub use error::{Error, Result};
 pub use gruffle_gguf::{Tensor, TensorType};
 pub use program::{

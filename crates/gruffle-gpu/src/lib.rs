@@ -1,1 +1,3 @@
 //! gruffle's GPU back end.
+
+pub mod compiler;

@@ -1,0 +1,97 @@
+//! Puts NVIDIA's NVRTC wheel into gruffle's cache. The user's pip does it, so their index and proxy apply.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use super::nvrtc::Nvrtc;
+use super::{SETTING, search};
+
+const PACKAGE: &str = "nvidia-cuda-nvrtc-cu12";
+const RELEASE: &str = "12.9.86";
+const STAGING_PREFIX: &str = "partial-";
+const PIPS: [(&str, &[&str]); 4] =
+    [("python3", &["-m", "pip"]), ("python", &["-m", "pip"]), ("pip3", &[]), ("pip", &[])];
+
+/// How to get NVRTC by hand.
+pub fn advice() -> String {
+    format!(
+        "get it with `pip install {PACKAGE}=={RELEASE}` or `conda install -c conda-forge cuda-nvrtc`, or set \
+         {SETTING} to the library"
+    )
+}
+
+/// Where the wheel is unpacked.
+pub fn folder() -> Option<PathBuf> {
+    Some(gruffle_core::cache_dir()?.join("nvrtc-v1").join(RELEASE))
+}
+
+/// Installs the wheel, unless another process does so first, and loads it.
+pub fn install(driver: Option<u32>) -> Result<Nvrtc, String> {
+    let folder = folder().ok_or("there is no cache folder: set GRUFFLE_CACHE")?;
+    let parent = folder.parent().unwrap_or(&folder);
+    let unwritable = |error: io::Error| format!("cannot write to {}: {error}", parent.display());
+
+    let _lock = lock(parent).map_err(unwritable)?;
+    if let Ok(nvrtc) = search::named(&folder, driver) {
+        return Ok(nvrtc);
+    }
+    let pip = find_pip().ok_or("there is no pip on PATH")?;
+    tracing::info!(
+        "the GPU needs NVIDIA's run-time compiler: installing {PACKAGE} {RELEASE} (90 MB) with pip into {}",
+        folder.display()
+    );
+    remove_leftovers(parent, &folder);
+    let staging = tempfile::Builder::new().prefix(STAGING_PREFIX).tempdir_in(parent).map_err(unwritable)?;
+    let target = staging.path().join("wheel");
+    run_pip(pip, &target)?;
+    fs::rename(&target, &folder).map_err(unwritable)?;
+    search::named(&folder, driver)
+}
+
+fn lock(folder: &Path) -> io::Result<File> {
+    fs::create_dir_all(folder)?;
+    let file = File::create(folder.join("lock"))?;
+    if let Err(TryLockError::WouldBlock) = file.try_lock() {
+        tracing::info!("waiting for another process to install NVRTC");
+        file.lock()?;
+    }
+    Ok(file)
+}
+
+/// Clears away a damaged install and interrupted ones. What cannot be removed fails the final rename instead.
+fn remove_leftovers(parent: &Path, folder: &Path) {
+    for entry in parent.read_dir().into_iter().flatten().flatten() {
+        if entry.path() == folder || entry.file_name().to_string_lossy().starts_with(STAGING_PREFIX) {
+            let _ = fs::remove_dir_all(entry.path());
+        }
+    }
+}
+
+fn find_pip() -> Option<Command> {
+    let command = |(program, arguments): (&str, &[&str])| {
+        let mut command = Command::new(program);
+        command.args(arguments).stdin(Stdio::null());
+        command
+    };
+    let works = |&pip: &_| command(pip).arg("--version").output().is_ok_and(|output| output.status.success());
+    PIPS.into_iter().find(works).map(command)
+}
+
+fn run_pip(mut pip: Command, target: &Path) -> Result<(), String> {
+    let output = pip
+        .args(["install", "--quiet", "--no-input", "--no-deps", "--no-user", "--only-binary=:all:"])
+        .args(["--disable-pip-version-check", "--target"])
+        .arg(target)
+        .arg(format!("{PACKAGE}=={RELEASE}"))
+        .output()
+        .map_err(|error| format!("pip did not start: {error}"))?;
+    if output.status.success() {
+        return Ok(());
+    }
+    Err(match String::from_utf8_lossy(&output.stderr).lines().rfind(|line| !line.trim().is_empty()) {
+        Some(last_words) => format!("pip said: {}", last_words.trim()),
+        None => format!("pip ended with {}", output.status),
+    })
+}

@@ -1,0 +1,53 @@
+//! Tests that need what a machine may lack. They show as skipped, with the reason, unless `GRUFFLE_REQUIRE`
+//! (a comma list of `nvrtc` and `gpu`) demands it: then they fail.
+
+use std::process::ExitCode;
+use std::sync::LazyLock;
+
+use gruffle_gpu::compiler::Compiler;
+use libtest_mimic::{Arguments, Completion, Failed, Trial};
+
+const NEEDS: [&str; 2] = ["nvrtc", "gpu"];
+
+/// Something made once for all tests, or the reason why there is none.
+pub type Resource<T> = LazyLock<Result<T, String>>;
+
+static COMPILER: Resource<Compiler> =
+    LazyLock::new(|| Compiler::find(None).map_err(|error| error.to_string()));
+
+fn is_demanded(need: &str) -> bool {
+    let list = std::env::var("GRUFFLE_REQUIRE").unwrap_or_default();
+    let words: Vec<_> = list.split(',').map(str::trim).filter(|word| !word.is_empty()).collect();
+    for word in &words {
+        assert!(NEEDS.contains(word), "GRUFFLE_REQUIRE names {word}, which is none of {NEEDS:?}");
+    }
+    words.contains(&need)
+}
+
+/// A test of `resource`, which `GRUFFLE_REQUIRE` calls `need`.
+pub fn needing<T: Send + Sync>(
+    need: &'static str,
+    resource: &'static Resource<T>,
+    name: impl Into<String>,
+    test: impl FnOnce(&'static T) -> Result<(), Failed> + Send + 'static,
+) -> Trial {
+    let demanded = is_demanded(need);
+    Trial::ignorable_test(name, move || match &**resource {
+        Ok(resource) => test(resource).map(|()| Completion::Completed),
+        Err(why) if demanded => Err(format!("GRUFFLE_REQUIRE demands {need}: {why}").into()),
+        Err(why) => Ok(Completion::ignored_with(why)),
+    })
+}
+
+/// A test that needs NVRTC.
+pub fn with_nvrtc(
+    name: impl Into<String>,
+    test: impl FnOnce(&'static Compiler) -> Result<(), Failed> + Send + 'static,
+) -> Trial {
+    needing("nvrtc", &COMPILER, name, test)
+}
+
+/// Runs the tests that the command line selects.
+pub fn run(trials: Vec<Trial>) -> ExitCode {
+    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
+}

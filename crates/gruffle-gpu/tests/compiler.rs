@@ -1,0 +1,245 @@
+//! The run-time compiler. Whatever depends on the environment runs in a child: this program, started again.
+
+mod common;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+
+use gruffle_gpu::compiler::{Compiler, Unit};
+use libtest_mimic::{Failed, Trial};
+use tempfile::tempdir;
+
+type Outcome = Result<(), Failed>;
+
+const DOUBLE: Unit = Unit {
+    name: "double.cu",
+    source: "#include \"lib/twice.cuh\"\nextern \"C\" __global__ void run(float* x) { *x = twice(*x); }",
+    headers: &[("lib/twice.cuh", "auto twice(auto x) { return x + x; }")],
+    arch: "sm_90a",
+};
+
+/// Set in a child, to `find` or `install`.
+const CHILD: &str = "COMPILER_TEST_CHILD";
+/// The driver's version, for a child.
+const DRIVER: &str = "COMPILER_TEST_DRIVER";
+
+fn main() -> ExitCode {
+    if let Ok(mode) = std::env::var(CHILD) {
+        tracing_subscriber::fmt().init();
+        println!("{}", be_child(&mode).unwrap_or_else(|error| format!("error: {error}")));
+        return ExitCode::SUCCESS;
+    }
+    macro_rules! trials {
+        ($make:path: $($test:ident),*) => { [$($make(stringify!($test), $test)),*] };
+    }
+    let mut trials = Vec::from(trials![common::with_nvrtc:
+        reports_registers_every_time,
+        reports_spills,
+        errors_name_the_place,
+        threads_compile_at_once,
+        the_cache_is_shared_and_mended,
+        an_unwritable_cache_warns_once,
+        line_info_is_a_setting
+    ]);
+    #[cfg(unix)]
+    trials.extend(trials![common::with_nvrtc: the_driver_limits_the_release, two_processes_install_once]);
+    trials.extend(trials![Trial::test: a_wrong_setting_is_an_error]);
+    common::run(trials)
+}
+
+fn be_child(mode: &str) -> gruffle_core::Result<String> {
+    let driver = std::env::var(DRIVER).ok().and_then(|version| version.parse().ok());
+    let compiler =
+        if mode == "install" { Compiler::find_or_install(driver) } else { Compiler::find(driver) }?;
+    let image = compiler.cached(&DOUBLE)?;
+    assert_eq!(image, compiler.cached(&DOUBLE)?);
+    Ok(format!("{} made {} bytes", compiler.describe(), image.len()))
+}
+
+/// A child with an empty environment.
+fn child(mode: &str, cache: &Path) -> Command {
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command.env_clear().env(CHILD, mode).env("GRUFFLE_CACHE", cache).env("HOME", cache);
+    command
+}
+
+/// A child that uses the same library as `compiler`.
+fn child_of(compiler: &Compiler, cache: &Path) -> Command {
+    let mut command = child("find", cache);
+    if library(compiler).is_absolute() {
+        command.env("GRUFFLE_NVRTC", library(compiler));
+    }
+    command
+}
+
+fn library(compiler: &Compiler) -> PathBuf {
+    let description = compiler.describe();
+    description.split_once('(').unwrap().1.strip_suffix(')').unwrap().into()
+}
+
+fn said(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+fn twice_at_once(command: impl Fn() -> Command + Sync) -> [String; 2] {
+    std::thread::scope(|scope| {
+        [(); 2].map(|()| scope.spawn(|| said(&mut command()))).map(|t| t.join().unwrap())
+    })
+}
+
+#[track_caller]
+fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "no {part:?} in {text:?}");
+}
+
+fn entries(cache: &Path) -> Vec<PathBuf> {
+    cache.join("kernels-v1").read_dir().unwrap().map(|entry| entry.unwrap().path()).collect()
+}
+
+fn reports_registers_every_time(compiler: &Compiler) -> Outcome {
+    assert!(compiler.supports(90) && !compiler.supports(35));
+    for _ in 0..2 {
+        let cubin = compiler.compile(&DOUBLE)?;
+        assert!(cubin.image.starts_with(b"\x7fELF"));
+        assert_has(&cubin.log, " registers");
+        assert_has(&cubin.log, " 0 bytes spill stores");
+    }
+    Ok(())
+}
+
+fn reports_spills(compiler: &Compiler) -> Outcome {
+    let source = r#"extern "C" __global__ void __launch_bounds__(1024, 2) run(volatile float* x) {
+      float kept[64];
+      _Pragma("unroll") for (int i = 0; i < 64; i++) kept[i] = x[i];
+      _Pragma("unroll") for (int i = 0; i < 64; i++) x[i] = kept[63 - i];
+    }"#;
+    let log = compiler.compile(&Unit { source, ..DOUBLE })?.log;
+    assert!(log.contains("spill stores") && !log.contains(" 0 bytes spill stores"), "{log}");
+    Ok(())
+}
+
+fn errors_name_the_place(compiler: &Compiler) -> Outcome {
+    let error = |unit| compiler.compile(&unit).unwrap_err().to_string();
+    assert_has(&error(Unit { source: "\nint x = missing;", ..DOUBLE }), "double.cu(2)");
+    assert_has(&error(Unit { arch: "sm_1", ..DOUBLE }), "for sm_1");
+    assert_has(&error(Unit { arch: "compute_90", ..DOUBLE }), "no machine code");
+    assert_has(&error(Unit { source: "\0", ..DOUBLE }), "NUL");
+    Ok(())
+}
+
+fn threads_compile_at_once(compiler: &'static Compiler) -> Outcome {
+    let threads: Vec<_> = (0..6)
+        .map(|index| {
+            std::thread::spawn(move || {
+                let source =
+                    format!("extern \"C\" __global__ void kernel{index}(int* x) {{ *x = {index}; }}");
+                compiler.compile(&Unit { source: &source, ..DOUBLE })
+            })
+        })
+        .collect();
+    for (index, thread) in threads.into_iter().enumerate() {
+        let log = thread.join().unwrap()?.log;
+        assert_has(&log, &format!("'kernel{index}'"));
+        assert_eq!(log.matches("Compiling entry function").count(), 1, "{log}");
+    }
+    Ok(())
+}
+
+fn the_cache_is_shared_and_mended(compiler: &Compiler) -> Outcome {
+    let cache = tempdir()?;
+    let [first, second] = twice_at_once(|| child_of(compiler, cache.path()));
+    assert_has(&first, " made ");
+    assert_eq!(first, second);
+    let [entry] = &entries(cache.path())[..] else { return Err("expected one entry".into()) };
+
+    let (whole, written) = (fs::read(entry)?, entry.metadata()?.modified()?);
+    assert_eq!(said(&mut child_of(compiler, cache.path())), first);
+    assert_eq!(entry.metadata()?.modified()?, written, "a hit rewrote the entry");
+
+    fs::write(entry, &whole[..whole.len() / 2])?;
+    assert_eq!(said(&mut child_of(compiler, cache.path())), first);
+    assert_eq!(fs::read(entry)?, whole);
+    Ok(())
+}
+
+fn an_unwritable_cache_warns_once(compiler: &Compiler) -> Outcome {
+    let not_a_folder = tempfile::NamedTempFile::new()?;
+    let output = said(&mut child_of(compiler, not_a_folder.path()));
+    assert_eq!(output.matches("cannot store compiled kernels").count(), 1, "{output}");
+    assert_has(&output, " made ");
+    Ok(())
+}
+
+fn line_info_is_a_setting(compiler: &Compiler) -> Outcome {
+    let cache = tempdir()?;
+    let plain = said(&mut child_of(compiler, cache.path()));
+    assert_ne!(said(child_of(compiler, cache.path()).env("GRUFFLE_LINEINFO", "1")), plain);
+    assert_eq!(entries(cache.path()).len(), 2);
+    Ok(())
+}
+
+fn a_wrong_setting_is_an_error() -> Outcome {
+    let folder = tempdir()?;
+    fs::write(folder.path().join("text"), "no library")?;
+    for (name, cause) in [("absent", "cannot be read"), ("", "holds neither"), ("text", "text")] {
+        let output = said(child("install", folder.path()).env("GRUFFLE_NVRTC", folder.path().join(name)));
+        assert_has(&output, "error: GRUFFLE_NVRTC is set, but ");
+        assert_has(&output, cause);
+    }
+    Ok(())
+}
+
+#[cfg(unix)]
+fn the_driver_limits_the_release(compiler: &Compiler) -> Outcome {
+    let cache = tempdir()?;
+    let with_driver = |version| said(child_of(compiler, cache.path()).env(DRIVER, version));
+    assert_has(&with_driver("13000"), " made ");
+    assert_has(&with_driver("12000"), if compiler.version().major == 12 { " made " } else { "too new" });
+    assert_has(&with_driver("11080"), "CUDA 11.8 at most");
+    Ok(())
+}
+
+/// The pip here is a script that links the library in hand into its target.
+#[cfg(unix)]
+fn two_processes_install_once(compiler: &Compiler) -> Outcome {
+    use std::os::unix::fs::PermissionsExt;
+
+    let home = tempdir()?;
+    let (bin, calls) = (home.path().join("bin"), home.path().join("calls"));
+    let installer = || {
+        let mut command = child("install", home.path());
+        command.env("PATH", &bin).env("LIBRARY", library(compiler)).env("CALLS", &calls);
+        command
+    };
+    let set_pip = |body: &str| {
+        fs::create_dir_all(&bin)?;
+        let script = format!("#!/bin/sh\nPATH=/usr/bin:/bin\n[ \"$1\" = --version ] && exit\n{body}\n");
+        fs::write(bin.join("pip"), script)?;
+        fs::set_permissions(bin.join("pip"), fs::Permissions::from_mode(0o755))
+    };
+
+    let without_pip = said(&mut installer());
+    if without_pip.contains(" made ") {
+        // The system has an NVRTC that no environment hides, so the right outcome is that nothing is installed.
+        assert!(!home.path().join("nvrtc-v1").exists());
+        return Ok(());
+    }
+    assert_has(&without_pip, "there is no pip on PATH); get it with `pip install");
+
+    set_pip("echo 'no route' >&2; exit 1")?;
+    assert_has(&said(&mut installer()), "pip said: no route");
+
+    set_pip(
+        r#"echo >> "$CALLS"; while [ "$1" != --target ]; do shift; done
+        mkdir -p "$2/nvidia/cuda_nvrtc/lib" && ln -s "$LIBRARY" "$2/nvidia/cuda_nvrtc/lib/libnvrtc.so.12""#,
+    )?;
+    let outputs = twice_at_once(installer);
+    outputs.iter().for_each(|output| assert_has(output, "nvrtc-v1/12.9.86/"));
+    assert_eq!(outputs.concat().matches("installing nvidia-cuda-nvrtc-cu12").count(), 1);
+    assert_eq!(fs::read_to_string(&calls)?, "\n");
+    assert_has(&said(&mut child("find", home.path())), " made ");
+    Ok(())
+}
