@@ -6,6 +6,7 @@ mod backend;
 mod batch;
 mod cache_dir;
 mod error;
+pub mod formats;
 mod program;
 mod sampling;
 

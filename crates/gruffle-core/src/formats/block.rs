@@ -1,0 +1,103 @@
+//! What all block formats have in common.
+
+use std::ops::RangeInclusive;
+
+use bytemuck::Pod;
+use half::f16;
+
+use crate::TensorType;
+
+/// The most weights in a block.
+pub const MAX_WEIGHTS: usize = 256;
+/// The most groups in a block.
+pub const MAX_GROUPS: usize = 16;
+
+/// A block of quantized weights, laid out as in a file. Its alignment is 1, so any bytes can be cast to it.
+///
+/// Weight i lies in group g = i / `GROUP`, and its value is
+///
+/// ```text
+/// d * scales[g] * (codes[i] - ZERO) - dmin * mins[g]
+/// ```
+pub trait Block: Pod + Send + Sync {
+    /// The format's id.
+    const KIND: TensorType;
+    /// Weights in a block.
+    const WEIGHTS: usize = Self::KIND.block_weights();
+    /// Weights that share a scale and a min.
+    const GROUP: usize;
+    /// Groups in a block.
+    const GROUPS: usize = Self::WEIGHTS / Self::GROUP;
+    /// Bits in a code.
+    const BITS: u32;
+    /// The code that stands for zero. It is 0 in the formats that have mins.
+    const ZERO: u8;
+    /// The scales that a group can have. Only 1 where `d` is the whole scale.
+    const SCALES: RangeInclusive<i8>;
+    /// The mins that a group can have. Only 0 where there is no offset, only 1 where `dmin` is all of it.
+    const MINS: RangeInclusive<u8>;
+    /// Whether weights have an offset.
+    const HAS_MINS: bool = *Self::MINS.end() > 0;
+    /// The lowest code that a quantizer may write. Readers take any.
+    const LOWEST_CODE: u8 = 0;
+
+    /// Takes the block apart.
+    fn unpack(&self) -> Unpacked;
+
+    /// The inverse of [`unpack`](Self::unpack). Every number must be in the format's range.
+    fn pack(parts: &Unpacked) -> Self;
+}
+
+/// The numbers in a [`Block`]. A format uses the start of each array; the rest is zero.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Unpacked {
+    /// Multiplies every scale.
+    pub d: f16,
+    /// Multiplies every min.
+    pub dmin: f16,
+    /// For each group.
+    pub scales: [i8; MAX_GROUPS],
+    /// For each group.
+    pub mins: [u8; MAX_GROUPS],
+    /// For each weight, in the order of the row.
+    pub codes: [u8; MAX_WEIGHTS],
+}
+
+impl Unpacked {
+    /// The given `d` and `dmin`, and zeros.
+    #[inline]
+    pub fn new(d: f16, dmin: f16) -> Self {
+        Self { d, dmin, scales: [0; MAX_GROUPS], mins: [0; MAX_GROUPS], codes: [0; MAX_WEIGHTS] }
+    }
+
+    /// The start of a block that is one group, whose weights are `d * (code - ZERO)`.
+    #[inline]
+    pub(super) fn scaled(d: f16) -> Self {
+        let mut parts = Self::new(d, f16::ZERO);
+        parts.scales[0] = 1;
+        parts
+    }
+
+    /// The start of a block that is one group, whose weights are `d * code + lowest`.
+    #[inline]
+    pub(super) fn shifted(d: f16, lowest: f16) -> Self {
+        let mut parts = Self::new(d, -lowest);
+        (parts.scales[0], parts.mins[0]) = (1, 1);
+        parts
+    }
+}
+
+/// Widens blocks to f32. The order of the operations is that of the format's definition, to the last bit.
+pub(super) fn dequantize<B: Block>(blocks: &[B], weights: &mut [f32]) {
+    for (block, weights) in blocks.iter().zip(weights.chunks_exact_mut(B::WEIGHTS)) {
+        let parts = block.unpack();
+        let (d, dmin) = (parts.d.to_f32(), parts.dmin.to_f32());
+        let groups = weights.chunks_exact_mut(B::GROUP).zip(parts.codes.chunks_exact(B::GROUP));
+        for (group, (weights, codes)) in groups.enumerate() {
+            let (step, offset) = (d * f32::from(parts.scales[group]), dmin * f32::from(parts.mins[group]));
+            for (weight, &code) in weights.iter_mut().zip(codes) {
+                *weight = step * (f32::from(code) - f32::from(B::ZERO)) - offset;
+            }
+        }
+    }
+}

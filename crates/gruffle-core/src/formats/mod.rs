@@ -1,0 +1,106 @@
+//! The formats in which weights are stored: F32, F16, BF16 and the quantized blocks.
+//!
+//! A block format is one file that implements [`Block`], and one line in each of [`SUPPORTED`] and
+//! [`with_block!`](crate::with_block). All else, the quantizer too, is written once for any `Block`.
+#![allow(non_camel_case_types)]
+
+mod block;
+mod field;
+mod fit;
+mod float;
+mod q2_k;
+mod q3_k;
+mod q4_0;
+mod q4_1;
+mod q4_k;
+mod q5_0;
+mod q5_1;
+mod q5_k;
+mod q6_k;
+mod q8_0;
+mod quantizer;
+mod random;
+#[cfg(test)]
+mod tests;
+
+pub use block::{Block, MAX_GROUPS, MAX_WEIGHTS, Unpacked};
+pub use q2_k::Q2_K;
+pub use q3_k::Q3_K;
+pub use q4_0::Q4_0;
+pub use q4_1::Q4_1;
+pub use q4_k::Q4_K;
+pub use q5_0::Q5_0;
+pub use q5_1::Q5_1;
+pub use q5_k::Q5_K;
+pub use q6_k::Q6_K;
+pub use q8_0::Q8_0;
+pub use random::random_tensor;
+
+use crate::TensorType;
+
+/// The types that gruffle computes with.
+pub const SUPPORTED: &[TensorType] = {
+    use TensorType::*;
+    &[F32, F16, BF16, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K]
+};
+
+/// Evaluates an expression with a name bound to the [`Block`] type of a [`TensorType`], or else another.
+///
+/// ```
+/// use gruffle_core::formats::Block;
+/// use gruffle_core::{TensorType, with_block};
+///
+/// let bits = |kind| with_block!(kind, B => Some(B::BITS), _ => None);
+/// assert_eq!((bits(TensorType::Q5_K), bits(TensorType::F16)), (Some(5), None));
+/// ```
+#[macro_export]
+macro_rules! with_block {
+    ($kind:expr, $block:ident => $body:expr, _ => $otherwise:expr $(,)?) => {
+        $crate::with_block!(@[Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K] $kind, $block, $body, $otherwise)
+    };
+    (@[$($format:ident)*] $kind:expr, $block:ident, $body:expr, $otherwise:expr) => {
+        match $kind {
+            $($crate::TensorType::$format => {
+                type $block = $crate::formats::$format;
+                $body
+            })*
+            _ => $otherwise,
+        }
+    };
+}
+
+/// Why weights cannot be stored in a format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum QuantizeError {
+    /// A weight is NaN or infinite.
+    #[error("it holds NaN or infinite values")]
+    NotFinite,
+    /// A weight, or the scale that it needs, overflows the format's 16-bit floats.
+    #[error("it holds values that are too large for {0}")]
+    TooLarge(TensorType),
+}
+
+/// Widens whole blocks to f32.
+///
+/// # Panics
+/// If `kind` is not [`SUPPORTED`], or the lengths do not match.
+pub fn dequantize(kind: TensorType, bytes: &[u8], weights: &mut [f32]) {
+    assert_eq!(kind.bytes(&[weights.len()]), Some(bytes.len()), "bytes for {} of {kind}", weights.len());
+    with_block!(kind, B => block::dequantize::<B>(bytemuck::cast_slice(bytes), weights),
+        _ => float::widen(kind, bytes, weights));
+}
+
+/// Stores weights as whole blocks, on the calling thread. The result is the same on every machine.
+///
+/// # Panics
+/// If `kind` is not [`SUPPORTED`], or the lengths do not match.
+pub fn quantize(kind: TensorType, weights: &[f32], bytes: &mut [u8]) -> Result<(), QuantizeError> {
+    assert_eq!(kind.bytes(&[weights.len()]), Some(bytes.len()), "bytes for {} of {kind}", weights.len());
+    // Without an early exit the loop is vectorised.
+    if !weights.iter().fold(true, |finite, weight| finite & weight.is_finite()) {
+        return Err(QuantizeError::NotFinite);
+    }
+    let stored = with_block!(kind, B => quantizer::quantize::<B>(weights, bytemuck::cast_slice_mut(bytes)),
+        _ => float::narrow(kind, weights, bytes));
+    stored.ok_or(QuantizeError::TooLarge(kind))
+}

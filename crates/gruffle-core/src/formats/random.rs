@@ -1,0 +1,96 @@
+//! Random tensors, for tests and for benchmarks that need no file.
+
+use std::ops::RangeInclusive;
+
+use half::f16;
+use rayon::prelude::*;
+
+use super::{Block, quantize};
+use crate::{Tensor, TensorType, with_block};
+
+/// Up to this many weights are drawn one by one. The rest of a tensor is copied from among them.
+const POOL_WEIGHTS: usize = 1 << 20;
+/// Weights copied at a time, from a random place in the pool.
+const RUN_WEIGHTS: usize = 1 << 14;
+
+/// A tensor of finite weights with a mean of zero and a standard deviation of about `std`. Blocks use the
+/// whole range of their codes, scales and mins. The same arguments give the same bytes on every machine.
+///
+/// # Panics
+/// If `kind` is not supported, a row ends in a partial block, or `std` is beyond the format's range.
+pub fn random_tensor(name: &str, shape: &[usize], kind: TensorType, std: f32, seed: u64) -> Tensor {
+    let size =
+        kind.bytes(shape).unwrap_or_else(|| panic!("{name} cannot have the shape {shape:?} in {kind}"));
+    let bytes_of = |weights| weights / kind.block_weights() * kind.block_bytes();
+    let mut data = vec![0; size];
+    let (pool, rest) = data.split_at_mut(size.min(bytes_of(POOL_WEIGHTS)));
+    let mut random = SplitMix(SplitMix(seed).next());
+    with_block!(kind, B => draw_blocks::<B>(bytemuck::cast_slice_mut(pool), std, &mut random),
+        _ => draw_floats(kind, pool, std, &mut random));
+
+    let starts = (POOL_WEIGHTS - RUN_WEIGHTS) / kind.block_weights();
+    rest.par_chunks_mut(bytes_of(RUN_WEIGHTS)).enumerate().for_each(|(index, run)| {
+        let block = SplitMix(random.0.wrapping_add(index as u64)).next() % starts as u64;
+        run.copy_from_slice(&pool[block as usize * kind.block_bytes()..][..run.len()]);
+    });
+    Tensor::new(name, shape, kind, data)
+}
+
+fn draw_floats(kind: TensorType, bytes: &mut [u8], std: f32, random: &mut SplitMix) {
+    let weights: Vec<_> = (0..bytes.len() / kind.block_bytes()).map(|_| std * random.bell()).collect();
+    quantize(kind, &weights, bytes).unwrap_or_else(|error| panic!("a deviation of {std}: {error}"));
+}
+
+/// Any bits make a valid block, once `d` and `dmin` are set.
+fn draw_blocks<B: Block>(blocks: &mut [B], std: f32, random: &mut SplitMix) {
+    let zero = i32::from(B::ZERO);
+    let (code, code_square) = moments(-zero..=(1 << B::BITS) - 1 - zero);
+    let (scale, scale_square) = moments((*B::SCALES.start()).into()..=(*B::SCALES.end()).into());
+    let (min, min_square) = moments((*B::MINS.start()).into()..=(*B::MINS.end()).into());
+    // This dmin / d centres the weights.
+    let ratio = if B::HAS_MINS { scale * code / min } else { 0.0 };
+    let variance = scale_square * code_square - 2.0 * ratio * scale * code * min + ratio * ratio * min_square;
+    // Blocks differ by a factor that is uniform from 0.5 to 1.5, and so has a mean square of 13/12.
+    let typical_d = std / (variance * 13.0 / 12.0).sqrt();
+
+    for bytes in bytemuck::cast_slice_mut::<B, u8>(blocks).chunks_mut(8) {
+        bytes.copy_from_slice(&random.next().to_le_bytes()[..bytes.len()]);
+    }
+    for block in blocks {
+        let signed = random.uniform();
+        let d = typical_d * (signed + 0.5_f32.copysign(signed));
+        let mut parts = block.unpack();
+        (parts.d, parts.dmin) = (f16::from_f32(d), f16::from_f32(d * ratio));
+        assert!(parts.d.is_finite() && parts.dmin.is_finite(), "a deviation of {std} overflows {}", B::KIND);
+        *block = B::pack(&parts);
+    }
+}
+
+/// The mean and the mean square of a uniformly drawn integer.
+fn moments(range: RangeInclusive<i32>) -> (f32, f32) {
+    let count = range.clone().count() as f32;
+    (range.clone().sum::<i32>() as f32 / count, range.map(|n| n * n).sum::<i32>() as f32 / count)
+}
+
+/// The SplitMix64 generator. It is spelled out because golden values in tests must outlive any crate's version.
+struct SplitMix(u64);
+
+impl SplitMix {
+    fn next(&mut self) -> u64 {
+        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+        mixed ^ mixed >> 31
+    }
+
+    /// From -1 to 1.
+    fn uniform(&mut self) -> f32 {
+        self.next() as i32 as f32 / i32::MAX as f32
+    }
+
+    /// Nearly normal, with a variance of 1: the sum of four uniform numbers.
+    fn bell(&mut self) -> f32 {
+        let terms: [i16; 4] = bytemuck::cast(self.next());
+        terms.iter().map(|&term| f32::from(term) + 0.5).sum::<f32>() * (0.75_f32.sqrt() / 32768.0)
+    }
+}
