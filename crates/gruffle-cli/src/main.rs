@@ -5,6 +5,7 @@
 mod common;
 
 mod completions;
+mod tokenize;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -28,6 +29,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Print the tokens of a text
+    Tokenize(tokenize::Args),
     /// Print a shell's completion script
     Completions(completions::Args),
     #[command(hide = true, disable_help_flag = true)]
@@ -40,6 +43,7 @@ enum Command {
 impl Command {
     fn run(self) -> Result<()> {
         match self {
+            Self::Tokenize(args) => tokenize::run(args),
             Self::Completions(args) => completions::run(args),
             Self::Serve { .. } => bail!("`serve` is not supported: this version has no HTTP server"),
         }

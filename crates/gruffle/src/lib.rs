@@ -1,7 +1,11 @@
 //! Runs quantized language models (GGUF files) on GPUs and CPUs.
 
+mod chat;
 mod device;
 mod error;
+mod tokenizer;
 
+pub use chat::{ChatError, ChatTemplate, Message, Role};
 pub use device::Device;
 pub use error::{Error, Result};
+pub use tokenizer::{Decoder, EncodeOptions, Tokenizer, TokenizerError};

@@ -1,0 +1,119 @@
+//! Chats, and the Jinja templates that turn them into prompts.
+
+mod error;
+mod jinja;
+mod json;
+mod mark;
+mod message;
+mod python;
+
+use std::fmt;
+use std::path::Path;
+
+use gruffle_gguf::Metadata;
+use minijinja::Value;
+use serde_json::Value as Json;
+
+pub use self::error::ChatError;
+use self::error::Result;
+use self::jinja::Jinja;
+use self::mark::Mark;
+pub use self::message::{Message, Role};
+use crate::tokenizer::Tokenizer;
+
+/// What a template sees, by name: `messages`, `add_generation_prompt`, `tools` and so on.
+pub(crate) type Variables = serde_json::Map<String, Json>;
+
+/// A model's chat format: a Jinja template, rendered as transformers renders it.
+#[derive(Clone)]
+pub struct ChatTemplate {
+    jinja: Jinja,
+}
+
+impl ChatTemplate {
+    /// Compiles a template.
+    pub fn new(source: &str) -> Result<Self> {
+        let source = source.trim_start_matches('\u{FEFF}');
+        // A format's name, an empty file or some other text would compile, and drop every message.
+        if !source.contains("{{") {
+            return Err(ChatError::Invalid(
+                "it has no {{ expression }}, so it would write no message".into(),
+            ));
+        }
+        Ok(Self { jinja: Jinja::compile(source)? })
+    }
+
+    /// Compiles the template in a UTF-8 text file.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        Self::new(
+            &std::fs::read_to_string(path).map_err(|reason| ChatError::Read { path: path.into(), reason })?,
+        )
+    }
+
+    /// Compiles a model's own template, if it has one.
+    pub(crate) fn from_metadata(metadata: &Metadata) -> Result<Option<Self>> {
+        let source: Option<&str> =
+            metadata.get("tokenizer.chat_template").map_err(|error| ChatError::Invalid(error.to_string()))?;
+        source.filter(|source| !source.is_empty()).map(Self::new).transpose()
+    }
+
+    /// The text of the prompt that asks for the assistant's next message.
+    pub fn render(&self, tokenizer: &Tokenizer, messages: &[Message]) -> Result<String> {
+        self.render_variables(tokenizer, &variables(messages))
+    }
+
+    /// The tokens of the prompt that asks for the assistant's next message.
+    ///
+    /// Unlike in [`Tokenizer::encode`] of the rendered text, a control token that is spelled out in a message
+    /// stays text, BOS is not added if the template writes it, and EOS is never added.
+    pub fn encode(&self, tokenizer: &Tokenizer, messages: &[Message]) -> Result<Vec<u32>> {
+        self.encode_variables(tokenizer, &variables(messages))
+    }
+
+    pub(crate) fn render_variables(&self, tokenizer: &Tokenizer, variables: &Variables) -> Result<String> {
+        self.jinja.render(context(tokenizer, variables, &str::to_owned))
+    }
+
+    pub(crate) fn encode_variables(&self, tokenizer: &Tokenizer, variables: &Variables) -> Result<Vec<u32>> {
+        let mark = Mark::new();
+        let marked =
+            self.jinja.render(context(tokenizer, variables, &|text| mark.insert(tokenizer, text)))?;
+        let (text, typed) = mark.remove(&marked);
+        Ok(tokenizer.encode_chat(&text, &typed)?)
+    }
+}
+
+impl fmt::Debug for ChatTemplate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ChatTemplate").finish_non_exhaustive()
+    }
+}
+
+fn variables(messages: &[Message]) -> Variables {
+    let messages = messages.iter().map(Message::to_json).collect();
+    Variables::from_iter([("messages".into(), messages), ("add_generation_prompt".into(), true.into())])
+}
+
+/// `variables`, with each string passed through `prepare`, on top of those that transformers always sets.
+fn context(tokenizer: &Tokenizer, variables: &Variables, prepare: &dyn Fn(&str) -> String) -> Value {
+    let tokens = [("bos_token", tokenizer.bos()), ("eos_token", tokenizer.eos())].into_iter().filter_map(
+        |(name, id)| Some((name, String::from_utf8_lossy(tokenizer.spelling(id?)).as_ref().into())),
+    );
+    let unset = ["tools", "documents"].map(|name| (name, Value::from(())));
+    let given = variables.iter().map(|(name, value)| (name.as_str(), to_value(value, prepare)));
+    Value::from_pairs(tokens.chain(unset).chain(given))
+}
+
+fn to_value(json: &Json, prepare: &dyn Fn(&str) -> String) -> Value {
+    match json {
+        Json::Null => ().into(),
+        Json::Bool(flag) => (*flag).into(),
+        Json::Number(number) => number.as_i128().map_or_else(|| number.as_f64().into(), Value::from),
+        Json::String(text) => prepare(text).into(),
+        Json::Array(items) => items.iter().map(|item| to_value(item, prepare)).collect(),
+        Json::Object(map) => {
+            Value::from_pairs(map.iter().map(|(key, value)| (prepare(key), to_value(value, prepare))))
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! Builds a tokenizer from a file's metadata.
+
+use std::path::Path;
+
+use gruffle_gguf::{Gguf, Metadata};
+
+use super::bpe::{self, Bpe};
+use super::error::{Result, TokenizerError};
+use super::sentencepiece::{self, SentencePiece};
+use super::special::Finder;
+use super::vocabulary::{Kind, Vocabulary};
+use super::{Algorithm, Token, Tokenizer, pre};
+
+impl Tokenizer {
+    /// Reads the vocabulary of a GGUF file. The file need not hold any weights.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Self::from_metadata(Gguf::open(path)?.metadata())
+    }
+
+    pub(crate) fn from_metadata(metadata: &Metadata) -> Result<Self> {
+        // SentencePiece alone has no pre-tokenizer.
+        let pre = match metadata.require("tokenizer.ggml.model")? {
+            "llama" => None,
+            "gpt2" => Some(pre::find(metadata.get("tokenizer.ggml.pre")?)?),
+            other => return Err(TokenizerError::UnknownModel(other.into())),
+        };
+        let mut vocabulary = Vocabulary::read(metadata)?;
+
+        let bos = vocabulary.named("bos", pre.is_none().then_some(1))?;
+        let eos = vocabulary.named("eos", pre.is_none().then_some(2))?;
+        let adds_bos = adds(metadata, "bos", bos, pre.is_none_or(|pre| pre.adds_bos))?;
+        let adds_eos = adds(metadata, "eos", eos, false)?;
+        let named_ends = [eos, vocabulary.named("eot", None)?, vocabulary.named("eom", None)?];
+        let ends: Vec<u32> = named_ends.into_iter().flatten().chain(vocabulary.usual_ends()).collect();
+        ends.iter().chain(&bos).for_each(|&id| vocabulary.mark_control(id));
+
+        let algorithm = if let Some(pre) = pre {
+            let merges: Vec<&str> = metadata.require("tokenizer.ggml.merges")?;
+            Algorithm::Bpe(Bpe::new(&vocabulary, &merges, pre)?)
+        } else {
+            let adds_space = metadata.get("tokenizer.ggml.add_space_prefix")?.unwrap_or(true);
+            Algorithm::SentencePiece(
+                SentencePiece::new(&vocabulary, &vocabulary.scores()?, adds_space).into(),
+            )
+        };
+        let piece = if pre.is_some() { bpe::piece } else { sentencepiece::piece };
+        let tokens =
+            vocabulary.tokens().map(|(_, text, kind)| Token { bytes: piece(text, kind).into(), kind });
+        Ok(Self {
+            algorithm,
+            tokens: tokens.collect(),
+            special: Finder::new(&vocabulary, &[Kind::Control, Kind::UserDefined])?,
+            user_defined: Finder::new(&vocabulary, &[Kind::UserDefined])?,
+            bos,
+            eos,
+            adds_bos,
+            adds_eos,
+            ends,
+        })
+    }
+}
+
+/// Whether encoding adds the token that has this `name` and `id`.
+fn adds(metadata: &Metadata, name: &str, id: Option<u32>, default: bool) -> Result<bool> {
+    let key = format!("tokenizer.ggml.add_{name}_token");
+    match (metadata.get(&key)?, id) {
+        (Some(true), None) => {
+            Err(TokenizerError::Damaged(format!("{key} is set, but tokenizer.ggml.{name}_token_id is not")))
+        }
+        (stated, id) => Ok(stated.unwrap_or(default && id.is_some())),
+    }
+}

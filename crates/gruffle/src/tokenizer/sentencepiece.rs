@@ -1,0 +1,91 @@
+//! SentencePiece: characters merge into the token with the best score, and what is left falls back to bytes.
+
+use foldhash::HashMap;
+
+use super::error::{Result, TokenizerError};
+use super::merge::Merger;
+use super::vocabulary::{Kind, Vocabulary};
+
+/// How tokens spell a space.
+const SPACE: &str = "\u{2581}";
+
+pub(super) struct SentencePiece {
+    adds_space: bool,
+    /// The tokens that text can become, by their spelling.
+    ids: HashMap<Box<[u8]>, u32>,
+    /// For each token; lower is better.
+    ranks: Vec<u32>,
+    byte_ids: [Option<u32>; 256],
+    /// Whether any token holds these two bytes in a row. Where none does, no merge can cross, and the text
+    /// is cut. That gives the same tokens as one merge of it all, with a queue that stays in the cache.
+    joined: Vec<[bool; 256]>,
+}
+
+impl SentencePiece {
+    pub fn new(vocabulary: &Vocabulary, scores: &[f32], adds_space: bool) -> Self {
+        let mut byte_ids = [None; 256];
+        let mut joined = vec![[false; 256]; 256];
+        for (id, spelling, _) in vocabulary.tokens() {
+            if let Some(byte) = spelled_byte(spelling) {
+                byte_ids[usize::from(byte)].get_or_insert(id);
+            }
+            for pair in spelling.windows(2) {
+                joined[usize::from(pair[0])][usize::from(pair[1])] = true;
+            }
+        }
+        let mut ids = vocabulary.index(|spelling, _| spelling.into());
+        // The text `<0x41>` is not the letter A.
+        for byte in 0..=u8::MAX {
+            ids.remove(format!("<0x{byte:02X}>").as_bytes());
+        }
+        Self { adds_space, ids, ranks: scores.iter().copied().map(rank).collect(), byte_ids, joined }
+    }
+
+    pub fn encode(&self, text: &[u8], merger: &mut Merger, out: &mut Vec<u32>) -> Result<()> {
+        let mut spelled = Vec::from(if self.adds_space { SPACE } else { "" });
+        for byte in text {
+            spelled.extend(if *byte == b' ' { SPACE.as_bytes() } else { std::slice::from_ref(byte) });
+        }
+        let rank = |pair: &[u8], _| Some(self.ranks[*self.ids.get(pair)? as usize]);
+        for run in spelled.chunk_by(|&first, &second| self.joined[usize::from(first)][usize::from(second)]) {
+            for symbol in merger.merge(run, character_lengths(run), rank) {
+                if let Some(&id) = self.ids.get(symbol) {
+                    out.push(id);
+                    continue;
+                }
+                for &byte in symbol {
+                    out.push(self.byte_ids[usize::from(byte)].ok_or(TokenizerError::NoTokenForByte(byte))?);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The bytes that a token stands for.
+pub(super) fn piece(spelling: &[u8], kind: Kind) -> Vec<u8> {
+    match (spelled_byte(spelling), kind, str::from_utf8(spelling)) {
+        (Some(byte), ..) => vec![byte],
+        (None, Kind::Normal, Ok(spelling)) => spelling.replace(SPACE, " ").into(),
+        _ => spelling.into(),
+    }
+}
+
+/// The byte of a token such as `<0x0A>`.
+fn spelled_byte(spelling: &[u8]) -> Option<u8> {
+    let &[b'<', b'0', b'x', high, low, b'>'] = spelling else { return None };
+    Some((char::from(high).to_digit(16)? * 16 + char::from(low).to_digit(16)?) as u8)
+}
+
+/// An integer that falls as the score rises.
+fn rank(score: f32) -> u32 {
+    // Subtracting, unlike negating, gives both zeros the same sign.
+    let cost = 0.0 - score;
+    if cost.is_sign_negative() { !cost.to_bits() } else { cost.to_bits() | 1 << 31 }
+}
+
+/// A byte that is not UTF-8 counts as a character.
+fn character_lengths(text: &[u8]) -> impl Iterator<Item = usize> {
+    text.utf8_chunks()
+        .flat_map(|chunk| chunk.valid().chars().map(char::len_utf8).chain(chunk.invalid().iter().map(|_| 1)))
+}

@@ -1,0 +1,129 @@
+//! Reads and checks the tokens in a file's metadata.
+
+use foldhash::{HashMap, HashMapExt};
+use gruffle_gguf::{FromValue, Metadata};
+
+use super::error::{Result, TokenizerError};
+
+/// Tokens that end a turn or a text. Many files name only one of theirs, or fail to mark them as control tokens.
+const END_SPELLINGS: &[&str] = &[
+    "<|im_end|>",
+    "<|eot_id|>",
+    "<|eom_id|>",
+    "<|eot|>",
+    "<|end|>",
+    "<|endoftext|>",
+    "<|end_of_text|>",
+    "<end_of_turn>",
+    "<｜end▁of▁sentence｜>",
+    "<|EOT|>",
+    "<EOT>",
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// Made by merging, or a single byte.
+    Normal,
+    /// Structure, not text: matched only where special tokens are parsed, and never printed.
+    Control,
+    /// Text that is always matched whole, such as `<think>`.
+    UserDefined,
+    /// Padding.
+    Unused,
+}
+
+pub(super) struct Vocabulary<'a> {
+    metadata: &'a Metadata,
+    /// Nearly always UTF-8.
+    spellings: Vec<&'a [u8]>,
+    kinds: Vec<Kind>,
+}
+
+impl<'a> Vocabulary<'a> {
+    pub fn read(metadata: &'a Metadata) -> Result<Self> {
+        let spellings: Vec<&[u8]> = metadata.require("tokenizer.ggml.tokens")?;
+        if spellings.is_empty() {
+            return Err(TokenizerError::Damaged("tokenizer.ggml.tokens is empty".into()));
+        }
+        let kind = |(id, code): (usize, i64)| match code {
+            0 | 1 | 6 => Ok(Kind::Normal),
+            2 | 3 => Ok(Kind::Control),
+            4 => Ok(Kind::UserDefined),
+            5 => Ok(Kind::Unused),
+            _ => Err(TokenizerError::Damaged(format!("token {id} has the unknown type {code}"))),
+        };
+        let codes = per_token(metadata, "tokenizer.ggml.token_type", spellings.len())?;
+        let kinds = codes.into_iter().enumerate().map(kind).collect::<Result<_>>()?;
+        Ok(Self { metadata, spellings, kinds })
+    }
+
+    pub fn tokens(&self) -> impl Iterator<Item = (u32, &'a [u8], Kind)> {
+        (0..).zip(&self.spellings).zip(&self.kinds).map(|((id, &spelling), &kind)| (id, spelling, kind))
+    }
+
+    pub fn scores(&self) -> Result<Vec<f32>> {
+        let scores: Vec<f32> = per_token(self.metadata, "tokenizer.ggml.scores", self.spellings.len())?;
+        match scores.iter().position(|score| score.is_nan()) {
+            Some(id) => Err(TokenizerError::Damaged(format!("the score of token {id} is NaN"))),
+            None => Ok(scores),
+        }
+    }
+
+    /// The id under `tokenizer.ggml.{name}_token_id`, or else `default` if there is such a token.
+    pub fn named(&self, name: &str, default: Option<u32>) -> Result<Option<u32>> {
+        let (key, count) = (format!("tokenizer.ggml.{name}_token_id"), self.spellings.len() as i64);
+        match self.metadata.get::<i64>(&key)? {
+            None => Ok(default.filter(|&id| i64::from(id) < count)),
+            // Converters write -1 for "none".
+            Some(-1 | 0xFFFF_FFFF) => Ok(None),
+            Some(id) if (0..count).contains(&id) => Ok(Some(id as u32)),
+            Some(id) => {
+                Err(TokenizerError::Damaged(format!("{key} is {id}, but there are only {count} tokens")))
+            }
+        }
+    }
+
+    /// The tokens whose spelling says that they end generation.
+    pub fn usual_ends(&self) -> impl Iterator<Item = u32> {
+        // `</s>` is also an HTML tag, and some vocabularies hold it as one. SentencePiece's own has id 2.
+        let is_end = |&(id, spelling, kind): &(u32, &[u8], Kind)| match spelling {
+            b"</s>" => kind == Kind::Control || id == 2,
+            [b'<', ..] => END_SPELLINGS.iter().any(|end| end.as_bytes() == spelling),
+            _ => false,
+        };
+        self.tokens().filter(is_end).map(|(id, ..)| id)
+    }
+
+    /// Makes a token with a role a control token, unless it is plain text, such as a line break.
+    pub fn mark_control(&mut self, id: u32) {
+        let spelling = self.spellings[id as usize];
+        if matches!(spelling, [b'<', .., b'>']) && !spelling.starts_with(b"<0x") {
+            self.kinds[id as usize] = Kind::Control;
+        }
+    }
+
+    /// The tokens that text can become, by `key`. Of two that share a key, a normal one wins, then the first.
+    pub fn index(&self, key: impl Fn(&[u8], Kind) -> Box<[u8]>) -> HashMap<Box<[u8]>, u32> {
+        let mut ids = HashMap::with_capacity(self.spellings.len());
+        for wanted in [Kind::Normal, Kind::UserDefined] {
+            for (id, spelling, kind) in self.tokens().filter(|&(.., kind)| kind == wanted) {
+                ids.entry(key(spelling, kind)).or_insert(id);
+            }
+        }
+        ids
+    }
+}
+
+/// An array with an entry for each of `count` tokens; all zero if it is absent.
+fn per_token<'a, T: Clone + Default>(metadata: &'a Metadata, key: &str, count: usize) -> Result<Vec<T>>
+where
+    Vec<T>: FromValue<'a>,
+{
+    match metadata.get::<Vec<T>>(key)? {
+        None => Ok(vec![T::default(); count]),
+        Some(values) if values.len() == count => Ok(values),
+        Some(values) => {
+            Err(TokenizerError::Damaged(format!("{key} has {} entries for {count} tokens", values.len())))
+        }
+    }
+}
