@@ -19,10 +19,32 @@ pub struct Limits {
     pub adjustments: usize,
 }
 
+/// What a back end rounds activations to before it multiplies them by weights.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Precision {
+    /// f16, or something finer.
+    F16,
+    /// Eight-bit integers, with a scale for every 32.
+    Int8,
+}
+
+impl Precision {
+    /// The normalised squared error that one matmul may have.
+    pub fn matmul_error(self) -> f64 {
+        match self {
+            Self::F16 => 1e-6,
+            Self::Int8 => 5e-4,
+        }
+    }
+}
+
 /// A device that programs can be loaded onto.
 pub trait Backend: Send + Sync {
     /// The device in a few words, for people.
     fn describe(&self) -> String;
+
+    /// The class of its matmuls, which the op tests hold it to.
+    fn precision(&self) -> Precision;
 
     /// Fuses, compiles and allocates, and takes in the weights.
     fn load(&self, program: &Program, limits: Limits) -> Result<Box<dyn Executable>>;

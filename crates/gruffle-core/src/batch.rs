@@ -81,6 +81,11 @@ impl Batch {
         self.spans.iter().map(|span| span.tokens.len()).sum()
     }
 
+    /// The span and the position of each row.
+    pub fn positions(&self) -> impl Iterator<Item = (&Span, usize)> {
+        self.spans.iter().flat_map(|span| (span.position..span.end()).map(move |position| (span, position)))
+    }
+
     /// The rows whose logits are needed, in order.
     pub fn output_rows(&self) -> impl Iterator<Item = usize> {
         let mut end = 0;
@@ -118,10 +123,84 @@ impl Batch {
             for token in &span.tokens {
                 match *token {
                     Token::Id(id) => below("token", id as usize, vocabulary)?,
-                    Token::Sampled(index) => below("sampled token", index, sampled)?,
+                    Token::Sampled(index) => {
+                        below("sampled token", index, sampled)?;
+                        at_most("logits to draw an input from", logits, vocabulary)?;
+                    }
                 }
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Adjustment, Program, ProgramBuilder, Tensor, TensorType};
+
+    const LIMITS: Limits =
+        Limits { tokens: 5, sequences: 2, outputs: 3, context: 66, pages: 3, adjustments: 1 };
+
+    /// Ten tokens in, `logits` out.
+    fn program(logits: usize) -> Program {
+        let mut b = ProgramBuilder::default();
+        let x = b.embed(&Tensor::new("table", &[logits, 10], TensorType::F32, vec![0; 40 * logits]));
+        let x = b.select_outputs(x);
+        b.finish(x)
+    }
+
+    fn biased(tokens: &[u32]) -> Want {
+        let adjustments = tokens.iter().map(|&token| Adjustment { token, count: 0, bias: 1.0 }).collect();
+        Want::Token(Draw { adjustments, ..Draw::GREEDY })
+    }
+
+    /// Reaches every limit.
+    fn full() -> Batch {
+        let first =
+            Span { tokens: vec![Token::Id(9); 4], position: 62, pages: vec![2, 0], want: Want::Logits(2) };
+        let second =
+            Span { tokens: vec![Token::Sampled(1)], position: 0, pages: vec![1], want: biased(&[7]) };
+        Batch { spans: vec![first, second] }
+    }
+
+    #[test]
+    fn rows_map_to_outputs_and_to_the_cache() {
+        let batch = full();
+        assert_eq!(batch.output_rows().collect::<Vec<_>>(), [2, 3, 4]);
+        let cache_rows: Vec<_> = batch.positions().map(|(span, position)| span.cache_row(position)).collect();
+        assert_eq!(cache_rows, [190, 191, 0, 1, 64]);
+    }
+
+    #[test]
+    fn one_step_past_any_limit_is_refused_by_name() {
+        let refused = |complaint: &str, spoil: fn(&mut Vec<Span>)| {
+            let mut batch = full();
+            spoil(&mut batch.spans);
+            let message = batch.check(&program(8), &LIMITS, 2).unwrap_err().to_string();
+            assert!(message.contains(complaint), "{message}");
+        };
+        full().check(&program(8), &LIMITS, 2).unwrap();
+        refused("need a token", |spans| spans.clear());
+        refused("need a token", |spans| spans[1].tokens.clear());
+        refused("3 spans", |spans| spans.push(spans[1].clone()));
+        refused("6 tokens", |spans| spans[1].tokens.push(Token::Id(0)));
+        refused("4 outputs", |spans| spans[0].want = Want::Logits(3));
+        refused("2 outputs of a span", |spans| {
+            [spans[0].want, spans[1].want] = [Want::Nothing, Want::Logits(2)]
+        });
+        refused("2 logit adjustments", |spans| spans[1].want = biased(&[1, 2]));
+        refused("token 8 does", |spans| spans[1].want = biased(&[8]));
+        refused("67 positions", |spans| spans[0].position += 1);
+        refused("page table entry 1", |spans| spans[0].pages.truncate(1));
+        refused("page 3", |spans| spans[0].pages[0] = 3);
+        refused("token 10", |spans| spans[0].tokens[3] = Token::Id(10));
+        refused("sampled token 2", |spans| spans[1].tokens[0] = Token::Sampled(2));
+    }
+
+    #[test]
+    fn a_sampled_input_needs_a_table_row_for_every_logit() {
+        full().check(&program(10), &LIMITS, 2).unwrap();
+        assert!(full().check(&program(11), &LIMITS, 2).unwrap_err().to_string().contains("11 logits"));
     }
 }

@@ -7,10 +7,13 @@ mod batch;
 mod cache_dir;
 mod error;
 pub mod formats;
+pub mod host;
 mod program;
+mod reference;
 mod sampling;
+pub mod suite;
 
-pub use backend::{Backend, Executable, Limits, Outputs};
+pub use backend::{Backend, Executable, Limits, Outputs, Precision};
 pub use batch::{Batch, PAGE_TOKENS, Span, Token, Want};
 pub use cache_dir::cache_dir;
 pub use error::{Error, Result};
@@ -18,4 +21,5 @@ pub use gruffle_gguf::{Tensor, TensorType};
 pub use program::{
     Activation, Attention, CacheId, Op, Pairing, Program, ProgramBuilder, Rope, RopeId, Rows, Value, WeightId,
 };
+pub use reference::Reference;
 pub use sampling::{Adjustment, Draw};

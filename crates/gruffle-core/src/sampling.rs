@@ -115,7 +115,7 @@ fn first_largest(scores: impl Iterator<Item = (f32, u32)>) -> u32 {
 }
 
 /// Element `index` of the SplitMix64 sequence that starts from `seed`.
-fn split_mix(seed: u64, index: u64) -> u64 {
+pub(crate) fn split_mix(seed: u64, index: u64) -> u64 {
     let mut x = seed.wrapping_add(index.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
     x = (x ^ (x >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     x = (x ^ (x >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
@@ -126,4 +126,89 @@ fn split_mix(seed: u64, index: u64) -> u64 {
 fn gumbel(key: u64, token: u32) -> f32 {
     let uniform = (split_mix(key, token.into()) | 1) as f32 * (1.0 - f32::EPSILON) / u64::MAX as f32;
     -(-(-uniform).ln_1p()).ln()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::suite::compare::distribution;
+
+    fn plain() -> Draw {
+        Draw { temperature: 1.0, ..Draw::GREEDY }
+    }
+
+    const MASSES: [f64; 6] = [0.1, 0.4, 0.05, 0.25, 0.1, 0.1];
+
+    /// Draws from the logarithms of [`MASSES`], and expects tokens in proportion to `expected`.
+    #[track_caller]
+    fn assert_draws(draw: Draw, expected: [f64; 6]) {
+        let tokens = (0..40_000).map(|index| {
+            let mut logits = MASSES.map(|mass| mass.ln() as f32 + 3.0);
+            Draw { key: Draw::key(1, index), ..draw.clone() }.sample(&mut logits, 0)
+        });
+        let total: f64 = expected.iter().sum();
+        distribution(tokens, &expected.map(|mass| mass / total)).unwrap();
+    }
+
+    #[test]
+    fn draws_follow_the_softmax_at_each_temperature() {
+        assert_draws(plain(), MASSES);
+        assert_draws(Draw { temperature: 0.5, ..plain() }, MASSES.map(|mass| mass * mass));
+        assert_draws(Draw { temperature: 2.0, ..plain() }, MASSES.map(f64::sqrt));
+    }
+
+    #[test]
+    fn each_filter_keeps_its_tokens_and_ties_stay_together() {
+        let (best, two) = ([0.0, 1.0, 0.0, 0.0, 0.0, 0.0], [0.0, 0.4, 0.0, 0.25, 0.0, 0.0]);
+        let with_ties = [0.1, 0.4, 0.0, 0.25, 0.1, 0.1];
+        for (top_k, expected) in [(1, best), (2, two), (3, with_ties), (6, MASSES), (2000, MASSES)] {
+            assert_draws(Draw { top_k, ..plain() }, expected);
+        }
+        for (top_p, expected) in [(0.0, best), (0.39, best), (0.41, two), (0.66, with_ties), (0.96, MASSES)] {
+            assert_draws(Draw { top_p, ..plain() }, expected);
+        }
+        for (min_p, expected) in [(1.0, best), (0.6, two), (0.2, with_ties), (0.1, MASSES)] {
+            assert_draws(Draw { min_p, ..plain() }, expected);
+        }
+    }
+
+    #[test]
+    fn top_p_counts_what_top_k_left_and_ignores_the_temperature() {
+        assert_draws(Draw { top_k: 2, top_p: 0.6, ..plain() }, [0.0, 1.0, 0.0, 0.0, 0.0, 0.0]);
+        assert_draws(Draw { top_p: 0.5, temperature: 0.5, ..plain() }, [0.0, 0.16, 0.0, 0.0625, 0.0, 0.0]);
+    }
+
+    #[test]
+    fn a_bias_scales_or_bans_a_token() {
+        let adjust = |token, bias| Adjustment { token, count: 0, bias };
+        let adjustments = vec![adjust(1, f32::NEG_INFINITY), adjust(2, 4_f32.ln())];
+        assert_draws(Draw { adjustments, ..plain() }, [0.1, 0.0, 0.2, 0.25, 0.1, 0.1]);
+    }
+
+    #[test]
+    fn greedy_takes_the_first_of_the_largest() {
+        assert_eq!(Draw::GREEDY.sample(&mut [-3.0, -1.0, -2.0, -1.0], 0), 1);
+    }
+
+    #[test]
+    fn penalties_follow_the_bias_and_count_the_last_token_once() {
+        let adjust = |token, count, bias| Adjustment { token, count, bias };
+        let adjusted = |penalize_last, last| {
+            let mut logits = [8.0, -8.0, 8.0, 8.0];
+            let adjustments = vec![adjust(0, 2, 4.0), adjust(1, 1, 0.0), adjust(2, 0, 1.0)];
+            let penalties =
+                Draw { repeat_penalty: 2.0, frequency_penalty: 1.0, presence_penalty: 0.5, ..plain() };
+            Draw { adjustments, penalize_last, ..penalties }.sample(&mut logits, last);
+            logits
+        };
+        assert_eq!(adjusted(false, 3), [3.5, -17.5, 9.0, 8.0]);
+        assert_eq!(adjusted(true, 3), [3.5, -17.5, 9.0, 2.5]);
+        assert_eq!(adjusted(true, 0), [2.5, -17.5, 9.0, 8.0]);
+    }
+
+    #[test]
+    fn keys_differ_between_seeds_and_draws() {
+        let keys = (0..100).flat_map(|seed| (0..100).map(move |index| Draw::key(seed, index)));
+        assert_eq!(keys.collect::<std::collections::HashSet<_>>().len(), 10_000);
+    }
 }

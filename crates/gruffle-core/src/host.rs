@@ -1,0 +1,86 @@
+//! What the back ends that compute on the host share: all of a step but its arithmetic.
+
+use std::collections::VecDeque;
+
+use crate::{Batch, Error, Executable, Limits, Outputs, Program, Result, Token};
+
+/// A program's arithmetic, with its KV cache.
+pub trait Forward: Send {
+    /// The logits of a checked batch's output rows. `tokens` has the id for each of its rows.
+    fn logits(&mut self, program: &Program, batch: &Batch, tokens: &[u32]) -> Result<Vec<f32>>;
+
+    /// Bytes allocated.
+    fn memory(&self) -> usize;
+}
+
+/// An [`Executable`] that computes each step as it is submitted.
+pub struct HostExecutable<F> {
+    forward: F,
+    program: Program,
+    limits: Limits,
+    queue_depth: usize,
+    sampled: Vec<u32>,
+    finished: VecDeque<Result<Outputs>>,
+}
+
+impl<F: Forward> HostExecutable<F> {
+    /// Holds the outputs of at most `queue_depth` steps.
+    pub fn new(forward: F, program: &Program, limits: Limits, queue_depth: usize) -> Self {
+        let program = program.clone();
+        Self { forward, program, limits, queue_depth, sampled: Vec::new(), finished: VecDeque::new() }
+    }
+
+    fn step(&mut self, batch: &Batch) -> Result<Outputs> {
+        let id = |token: &Token| match *token {
+            Token::Id(id) => id,
+            Token::Sampled(index) => self.sampled[index],
+        };
+        let ids: Vec<u32> = batch.spans.iter().flat_map(|span| &span.tokens).map(id).collect();
+        let mut logits = self.forward.logits(&self.program, batch, &ids)?;
+        // A fold, since a search that may stop early is not vectorised.
+        if logits.iter().fold(false, |found, logit| found | !logit.is_finite()) {
+            return Err(Error::NonFiniteLogits);
+        }
+        let width = self.program.width(self.program.result());
+        let (mut tokens, mut read, mut kept) = (Vec::new(), 0, 0);
+        for span in &batch.spans {
+            let rows = read..read + span.outputs() * width;
+            read = rows.end;
+            if let Some(draw) = span.draw() {
+                tokens.push(draw.sample(&mut logits[rows], id(&span.tokens[span.tokens.len() - 1])));
+            } else {
+                logits.copy_within(rows.clone(), kept);
+                kept += rows.len();
+            }
+        }
+        logits.truncate(kept);
+        Ok(Outputs { tokens, logits })
+    }
+}
+
+impl<F: Forward> Executable for HostExecutable<F> {
+    fn queue_depth(&self) -> usize {
+        self.queue_depth
+    }
+
+    fn submit(&mut self, batch: &Batch) -> Result<()> {
+        if self.finished.len() == self.queue_depth {
+            return Err(Error::Batch("an earlier step must be collected first".into()));
+        }
+        batch.check(&self.program, &self.limits, self.sampled.len())?;
+        let outputs = self.step(batch);
+        // A step that was queued behind a failed one is still valid: the failure is what gets reported.
+        let placeholders = || batch.spans.iter().filter_map(|span| span.draw().map(|_| 0)).collect();
+        self.sampled = outputs.as_ref().map_or_else(|_| placeholders(), |outputs| outputs.tokens.clone());
+        self.finished.push_back(outputs);
+        Ok(())
+    }
+
+    fn collect(&mut self) -> Result<Outputs> {
+        self.finished.pop_front().unwrap_or_else(|| Err(Error::Batch("no step was submitted".into())))
+    }
+
+    fn memory(&self) -> usize {
+        self.forward.memory()
+    }
+}

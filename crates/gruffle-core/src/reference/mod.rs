@@ -1,0 +1,81 @@
+//! The specification of every op, as a back end: plain loops with f64 sums. Values between ops are f32.
+
+mod ops;
+
+use half::f16;
+
+use crate::host::{Forward, HostExecutable};
+use crate::{Backend, Batch, Error, Executable, Limits, Op, PAGE_TOKENS, Precision, Program, Result};
+use crate::{Value, formats};
+
+/// The back end that all others are tested against.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Reference;
+
+impl Backend for Reference {
+    fn describe(&self) -> String {
+        "scalar reference".into()
+    }
+
+    fn precision(&self) -> Precision {
+        Precision::F16
+    }
+
+    fn load(&self, program: &Program, limits: Limits) -> Result<Box<dyn Executable>> {
+        if let Some(weight) = program.weights().iter().find(|w| !formats::SUPPORTED.contains(&w.kind)) {
+            let message = format!("tensor {} has the unsupported type {}", weight.name, weight.kind);
+            return Err(Error::Unsupported(message));
+        }
+        let caches = program.caches().iter().map(|shape| {
+            let zeros =
+                || bytemuck::zeroed_vec(limits.pages * PAGE_TOKENS * shape.kv_heads * shape.head_size);
+            Cache { keys: zeros(), values: zeros() }
+        });
+        // As deep a queue as a GPU's, so that code which keeps a step in flight can be tested without one.
+        Ok(Box::new(HostExecutable::new(Interpreter { caches: caches.collect() }, program, limits, 2)))
+    }
+}
+
+/// A row of all KV heads for each [`Span::cache_row`](crate::Span::cache_row).
+struct Cache {
+    keys: Vec<f16>,
+    values: Vec<f16>,
+}
+
+struct Interpreter {
+    caches: Vec<Cache>,
+}
+
+impl Forward for Interpreter {
+    fn logits(&mut self, program: &Program, batch: &Batch, tokens: &[u32]) -> Result<Vec<f32>> {
+        let mut values: Vec<Vec<f32>> = Vec::new();
+        for (output, op) in program.ops() {
+            let get = |value: Value| values[value.0].as_slice();
+            let width = program.width(output);
+            let result = match op {
+                Op::Embed { table } => ops::embed(program.weight(table), tokens),
+                Op::RmsNorm { x, gain, epsilon } => ops::rms_norm(get(x), program.weight(gain), epsilon),
+                Op::Matmul { x, weight } => ops::matmul(get(x), program.weight(weight)),
+                Op::Add { a, b } => get(a).iter().zip(get(b)).map(|(a, b)| a + b).collect(),
+                Op::Glu { gate, up, activation } => ops::glu(get(gate), get(up), activation),
+                Op::Rope { x, rope } => ops::rope(get(x), width, &program.ropes()[rope.0], batch),
+                Op::Attention { q, k, v, cache } => {
+                    let (shape, cache) = (program.caches()[cache.0], &mut self.caches[cache.0]);
+                    ops::attention([get(q), get(k), get(v)], shape, cache, batch)?
+                }
+                Op::SelectOutputs { x } => {
+                    batch.output_rows().flat_map(|row| &get(x)[row * width..][..width]).copied().collect()
+                }
+            };
+            values.push(result);
+        }
+        Ok(values.swap_remove(program.result().0))
+    }
+
+    fn memory(&self) -> usize {
+        self.caches.iter().map(|cache| size_of_val(&*cache.keys) + size_of_val(&*cache.values)).sum()
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,135 @@
+//! One function for each op. Matrices are rows, one after another.
+
+use half::f16;
+use half::slice::HalfFloatSliceExt;
+use rayon::prelude::*;
+
+use super::Cache;
+use crate::{Activation, Attention, Batch, Error, Pairing, Result, Rope, Span, Tensor, formats};
+
+pub fn embed(table: &Tensor, tokens: &[u32]) -> Vec<f32> {
+    tokens.iter().flat_map(|&token| weight_row(table, token as usize)).collect()
+}
+
+pub fn rms_norm(x: &[f32], gain: &Tensor, epsilon: f32) -> Vec<f32> {
+    let gain = widen(&weight_row(gain, 0));
+    let x = widen(x);
+    let rows = x.chunks(gain.len()).flat_map(|row| {
+        let root = (dot(row, row) / row.len() as f64 + f64::from(epsilon)).sqrt();
+        row.iter().zip(&gain).map(move |(x, gain)| (x * gain / root) as f32)
+    });
+    rows.collect()
+}
+
+pub fn matmul(x: &[f32], weight: &Tensor) -> Vec<f32> {
+    let x = widen(x);
+    let with_each_token = |row| {
+        let row = widen(&weight_row(weight, row));
+        x.chunks(row.len()).map(|x| dot(x, &row) as f32).collect()
+    };
+    let columns: Vec<Vec<f32>> = (0..weight.rows()).into_par_iter().map(with_each_token).collect();
+    let tokens = 0..x.len() / weight.columns();
+    tokens.flat_map(|token| columns.iter().map(move |column| column[token])).collect()
+}
+
+pub fn glu(gate: &[f32], up: &[f32], activation: Activation) -> Vec<f32> {
+    let activate = |x: f64| match activation {
+        Activation::Silu => x / (1.0 + (-x).exp()),
+    };
+    gate.iter().zip(up).map(|(&gate, &up)| (activate(gate.into()) * f64::from(up)) as f32).collect()
+}
+
+pub fn rope(x: &[f32], width: usize, rope: &Rope, batch: &Batch) -> Vec<f32> {
+    let mut result = x.to_vec();
+    let magnitude = f64::from(rope.magnitude);
+    for (row, (_, position)) in result.chunks_mut(width).zip(batch.positions()) {
+        for (pair, frequency) in rope.frequencies.iter().enumerate() {
+            let (sin, cos) = (position as f64 * frequency).sin_cos();
+            let (first, second) = match rope.pairing {
+                Pairing::Adjacent => (2 * pair, 2 * pair + 1),
+                Pairing::Halves => (pair, rope.frequencies.len() + pair),
+            };
+            for head in row.chunks_mut(rope.head_size) {
+                let (a, b) = (f64::from(head[first]), f64::from(head[second]));
+                head[first] = (magnitude * (a * cos - b * sin)) as f32;
+                head[second] = (magnitude * (a * sin + b * cos)) as f32;
+            }
+        }
+    }
+    result
+}
+
+pub fn attention(
+    inputs: [&[f32]; 3],
+    shape: Attention,
+    cache: &mut Cache,
+    batch: &Batch,
+) -> Result<Vec<f32>> {
+    if inputs.iter().copied().flatten().any(|&x| !f16::from_f32(x).is_finite()) {
+        return Err(Error::AttentionRange);
+    }
+    let [q, k, v] = inputs;
+    let width = shape.kv_heads * shape.head_size;
+    let positions: Vec<_> = batch.positions().collect();
+    for (new, stored) in [(k, &mut cache.keys), (v, &mut cache.values)] {
+        for (row, (span, position)) in new.chunks(width).zip(&positions) {
+            stored[span.cache_row(*position) * width..][..width].convert_from_f32_slice(row);
+        }
+    }
+    let heads = q.par_chunks(shape.head_size).enumerate().flat_map_iter(|(index, query)| {
+        let (span, position) = positions[index / shape.heads];
+        let kv_head = index % shape.heads / (shape.heads / shape.kv_heads);
+        attend(&widen(query), shape, cache, kv_head, span, position)
+    });
+    Ok(heads.collect())
+}
+
+/// One head of one token.
+fn attend(
+    query: &[f64],
+    shape: Attention,
+    cache: &Cache,
+    kv_head: usize,
+    span: &Span,
+    last: usize,
+) -> Vec<f32> {
+    let mut head = vec![0.0; shape.head_size];
+    let read = |stored: &[f16], position: usize, head: &mut [f64]| {
+        let start = (span.cache_row(position) * shape.kv_heads + kv_head) * shape.head_size;
+        stored[start..][..shape.head_size].convert_to_f64_slice(head);
+    };
+    let mut scores = Vec::with_capacity(last + 1);
+    for position in 0..=last {
+        read(&cache.keys, position, &mut head);
+        scores.push(f64::from(shape.scale) * dot(query, &head));
+    }
+    let top = scores.iter().copied().fold(f64::MIN, f64::max);
+    let (mut total, mut sums) = (0.0, vec![0.0; shape.head_size]);
+    for (position, score) in scores.iter().enumerate() {
+        let weight = (score - top).exp();
+        read(&cache.values, position, &mut head);
+        sums.iter_mut().zip(&head).for_each(|(sum, value)| *sum += weight * value);
+        total += weight;
+    }
+    sums.iter().map(|sum| (sum / total) as f32).collect()
+}
+
+fn weight_row(weight: &Tensor, index: usize) -> Vec<f32> {
+    let mut row = vec![0.0; weight.columns()];
+    formats::dequantize(weight.kind, weight.row(index), &mut row);
+    row
+}
+
+fn widen(x: &[f32]) -> Vec<f64> {
+    x.iter().copied().map(f64::from).collect()
+}
+
+/// Keeps eight partial sums, so that no addition waits for the one before.
+fn dot(a: &[f64], b: &[f64]) -> f64 {
+    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<8>(), b.as_chunks::<8>());
+    let mut sums = [0.0; 8];
+    for (a, b) in a.iter().zip(b) {
+        sums = std::array::from_fn(|lane| sums[lane] + a[lane] * b[lane]);
+    }
+    sums.into_iter().chain(a_rest.iter().zip(b_rest).map(|(a, b)| a * b)).sum()
+}

@@ -1,0 +1,71 @@
+//! The reference against values worked out on paper.
+
+use std::f64::consts::FRAC_PI_2;
+
+use super::*;
+use crate::{Activation, Attention, Pairing, ProgramBuilder, Rope, Span, Tensor, TensorType, Token, Want};
+
+fn matrix<const N: usize>(name: &str, rows: &[[f32; N]]) -> Tensor {
+    Tensor::new(name, &[N, rows.len()], TensorType::F32, bytemuck::cast_slice(rows).to_vec())
+}
+
+/// Runs tokens 0 and 1 as one sequence.
+#[track_caller]
+fn assert_gives(build: impl FnOnce(&mut ProgramBuilder) -> Value, expected: &[f32]) {
+    let mut b = ProgramBuilder::default();
+    let result = build(&mut b);
+    let logits = b.select_outputs(result);
+    let limits = Limits { tokens: 2, sequences: 1, outputs: 2, context: 2, pages: 2, adjustments: 0 };
+    let mut executable = Reference.load(&b.finish(logits), limits).unwrap();
+    let span =
+        Span { tokens: vec![Token::Id(0), Token::Id(1)], position: 0, pages: vec![1], want: Want::Logits(2) };
+    executable.submit(&Batch { spans: vec![span] }).unwrap();
+    let actual = executable.collect().unwrap().logits;
+    assert_eq!(actual.len(), expected.len());
+    assert!(actual.iter().zip(expected).all(|(a, b)| (a - b).abs() < 1e-5), "{actual:?}");
+}
+
+#[test]
+fn norm_matmul_and_add() {
+    let build = |b: &mut ProgramBuilder| {
+        let x = b.embed(&matrix("x", &[[2.0, -4.0], [0.0, 0.0]]));
+        let normal = b.rms_norm(x, &matrix("gain", &[[2.0, 3.0]]), 6.0);
+        let product = b.matmul(normal, &matrix("weight", &[[1.0, 10.0], [100.0, 0.0]]));
+        b.add(product, x)
+    };
+    assert_gives(build, &[-27.0, 96.0, 0.0, 0.0]);
+}
+
+#[test]
+fn silu_gates() {
+    let build = |b: &mut ProgramBuilder| {
+        let gate = b.embed(&matrix("gate", &[[3_f32.ln()], [-1000.0]]));
+        let up = b.embed(&matrix("up", &[[4.0], [1.0]]));
+        b.glu(gate, up, Activation::Silu)
+    };
+    assert_gives(build, &[3.0 * 3_f32.ln(), 0.0]);
+}
+
+#[test]
+fn rope_turns_its_pairs_and_leaves_the_rest() {
+    for (pairing, turned) in
+        [(Pairing::Adjacent, [-4.0, 2.0, 6.0, 8.0]), (Pairing::Halves, [-6.0, 4.0, 2.0, 8.0])]
+    {
+        let build = |b: &mut ProgramBuilder| {
+            let x = b.embed(&matrix("x", &[[1.0, 2.0, 3.0, 4.0, 5.0]; 2]));
+            b.rope(x, &Rope { head_size: 5, frequencies: vec![FRAC_PI_2, 0.0], magnitude: 2.0, pairing })
+        };
+        assert_gives(build, &[&[2.0, 4.0, 6.0, 8.0, 5.0][..], &turned, &[5.0]].concat());
+    }
+}
+
+#[test]
+fn attention_is_causal_grouped_and_caches_f16() {
+    let build = |b: &mut ProgramBuilder| {
+        let q = b.embed(&matrix("q", &[[0.0, 1.0, 0.0, 1.0]; 2]));
+        let k = b.embed(&matrix("k", &[[0.0, 1.0], [1.0, 0.0]]));
+        let v = b.embed(&matrix("v", &[[4.0, 8.001], [8.0, 0.0]]));
+        b.attention(q, k, v, Attention { heads: 4, kv_heads: 2, head_size: 1, scale: 3_f32.ln() })
+    };
+    assert_gives(build, &[4.0, 4.0, 8.0, 8.0, 6.0, 7.0, 4.0, 6.0]);
+}

@@ -1,0 +1,126 @@
+//! Cases for attention over the paged cache, with queries, keys and values straight from tables.
+
+use super::data::Random;
+use super::script::{ALL_TOKENS, Script, Sequence, program, steps};
+use super::{Cases, Expect, Scenario, Tolerance};
+use crate::{Attention, Program, ProgramBuilder, Want};
+
+/// Scores then spread by 2, so that a few positions dominate, as in real models.
+const USUAL: [f32; 3] = [2.0, 1.0, 1.0];
+
+type Plot = fn(Script) -> Scenario;
+
+pub fn cases(cases: &mut Cases) {
+    let mut add = |shape: Attention, stds: [f32; 3], name: &str, plot: Plot| {
+        cases.add("attention", format!("{}, {name}", describe(shape)), Tolerance::ATTENTION, move |random| {
+            let program = attend(random, shape, stds);
+            plot(Script::new(random, program))
+        });
+    };
+    let head_sizes = [8, 16, 64, 80, 96, 100, 128, 256].map(|head_size| shape(4, 2, head_size));
+    let groups = [(3, 3, 64), (9, 3, 64), (8, 2, 128), (8, 1, 128), (32, 1, 64)];
+    for shape in
+        head_sizes.into_iter().chain(groups.map(|(heads, kv_heads, size)| shape(heads, kv_heads, size)))
+    {
+        add(shape, USUAL, "a prompt in odd chunks", chunks);
+        add(shape, USUAL, "short spans at depth", depths);
+    }
+    for shape in [shape(3, 1, 64), shape(4, 1, 128), shape(2, 2, 80)] {
+        add(shape, USUAL, "a long chunk among decoding sequences", mixed);
+        add(shape, USUAL, "70 sequences", crowd);
+        add(shape, USUAL, "reused pages", reuse);
+        add(shape, [0.0, 1.0, 1.0], "equal scores", depths);
+        add(shape, [2e-3, 1e3, 1e4], "large keys and values", chunks);
+        add(Attention { scale: 1.0, ..shape }, [0.15, 1.0, 1.0], "a scale of 1", chunks);
+    }
+    add(shape(2, 1, 64), USUAL, "200 repeats", |script| Scenario { plays: 200, ..reuse(script) });
+    add(shape(2, 1, 128), USUAL, "a long chunk at depth", |mut script| {
+        let filled = script.filled_pages(8);
+        let mut sequence = script.deep(&filled, 1500);
+        script.all(&mut sequence, 300).step();
+        script.finish()
+    });
+    cases.add("attention", "prompts of 1 to 600 tokens", Tolerance::ATTENTION, |random| {
+        let program = attend(random, shape(2, 1, 64), USUAL);
+        steps(random, program, ALL_TOKENS)
+    });
+    for (name, stds) in [("keys", [1.0, 1e5, 1.0]), ("values", [1.0, 1.0, 1e5])] {
+        cases.add("attention", format!("{name} beyond f16"), Expect::Refusal, move |random| {
+            let program = attend(random, shape(2, 1, 64), stds);
+            steps(random, program, &[5])
+        });
+    }
+}
+
+pub fn shape(heads: usize, kv_heads: usize, head_size: usize) -> Attention {
+    Attention { heads, kv_heads, head_size, scale: (head_size as f32).sqrt().recip() }
+}
+
+pub fn describe(shape: Attention) -> String {
+    format!("{}/{} heads of {}", shape.heads, shape.kv_heads, shape.head_size)
+}
+
+fn attend(random: &mut Random, shape: Attention, [q, k, v]: [f32; 3]) -> Program {
+    let mut b = ProgramBuilder::default();
+    let [q, k, v] = [(shape.heads, q), (shape.kv_heads, k), (shape.kv_heads, v)]
+        .map(|(heads, std)| b.embed(&random.inputs(heads * shape.head_size, std)));
+    let result = b.attention(q, k, v, shape);
+    program(b, result)
+}
+
+/// Chunks that start and end inside pages and on their edges.
+pub fn chunks(mut script: Script) -> Scenario {
+    let mut sequence = Sequence::default();
+    for tokens in [1, 2, 7, 53, 1, 1, 17, 131, 1, 3] {
+        script.all(&mut sequence, tokens).step();
+    }
+    script.finish()
+}
+
+fn depths(mut script: Script) -> Scenario {
+    let filled = script.filled_pages(6);
+    let mut sequences = [255, 1024, 3001].map(|position| script.deep(&filled, position));
+    for tokens in [1, 1, 5] {
+        sequences.iter_mut().for_each(|sequence| _ = script.all(sequence, tokens).step());
+    }
+    sequences.iter_mut().for_each(|sequence| _ = script.all(sequence, 1));
+    script.step().all(&mut sequences[1], 19).step();
+    script.finish()
+}
+
+pub fn mixed(mut script: Script) -> Scenario {
+    let filled = script.filled_pages(4);
+    let mut running: Vec<_> = (0..20).map(|index| script.deep(&filled, 1 + index * 47)).collect();
+    let mut prompt = Sequence::default();
+    for (place, tokens) in [(20, 201), (0, 77), (9, 2)] {
+        let (before, after) = running.split_at_mut(place);
+        before.iter_mut().for_each(|sequence| _ = script.all(sequence, 1));
+        script.all(&mut prompt, tokens);
+        after.iter_mut().for_each(|sequence| _ = script.all(sequence, 1));
+        script.step();
+    }
+    script.finish()
+}
+
+fn crowd(mut script: Script) -> Scenario {
+    let mut sequences = vec![Sequence::default(); 70];
+    for longest in [12, 1, 3, 1] {
+        for sequence in &mut sequences {
+            let tokens = 1 + script.random.below(longest);
+            script.all(sequence, tokens);
+        }
+        script.step();
+        script.random.shuffle(&mut sequences);
+    }
+    script.finish()
+}
+
+/// What an earlier sequence left beyond a span's end must not count.
+fn reuse(mut script: Script) -> Scenario {
+    let [mut first, mut second, mut third] = <[Sequence; 3]>::default();
+    script.span(&mut first, 192, Want::Logits(2)).step().release(first);
+    script.all(&mut second, 1).all(&mut third, 70).step();
+    script.all(&mut third, 1).all(&mut second, 20).step();
+    script.all(&mut second, 1).step();
+    script.finish()
+}

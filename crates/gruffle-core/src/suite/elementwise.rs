@@ -1,0 +1,131 @@
+//! Cases for the ops that treat each row alone: embed, rms_norm, add, glu and rope.
+
+use super::data::{Random, poison};
+use super::script::{Script, Sequence, program, steps};
+use super::{Cases, Expect, Scenario, Tolerance};
+use crate::TensorType::{BF16, F16, F32};
+use crate::{Activation, Pairing, ProgramBuilder, Rope, Tensor, Want, formats};
+
+const TOKENS: &[usize] = &[1, 2, 9, 70];
+const WIDTHS: [usize; 7] = [1, 33, 64, 172, 576, 4096, 8200];
+
+pub fn cases(cases: &mut Cases) {
+    embed(cases);
+    rms_norm(cases);
+    for width in WIDTHS {
+        cases.add("add", format!("width {width}"), Tolerance::F32, move |random| {
+            let mut b = ProgramBuilder::default();
+            let [x, y] = [1.0, 3.0].map(|std| b.embed(&random.inputs(width, std)));
+            let sum = b.add(x, y);
+            // An operand that is read again must outlive the first sum.
+            let sum = b.add(sum, x);
+            steps(random, program(b, sum), TOKENS)
+        });
+    }
+    // The exponential of a gate of -1000 overflows.
+    for (width, gate_std) in WIDTHS.map(|width| (width, 2.0)).into_iter().chain([(256, 30.0), (256, 1000.0)])
+    {
+        cases.add(
+            "glu",
+            format!("silu, width {width}, gates of {gate_std}"),
+            Tolerance::F32,
+            move |random| {
+                let mut b = ProgramBuilder::default();
+                let [gate, up] = [gate_std, 1.0].map(|std| b.embed(&random.inputs(width, std)));
+                let result = b.glu(gate, up, Activation::Silu);
+                steps(random, program(b, result), TOKENS)
+            },
+        );
+    }
+    for pairing in [Pairing::Adjacent, Pairing::Halves] {
+        for (head_size, pairs, magnitude) in
+            [(8, 4, 1.0), (64, 32, 1.0), (128, 64, 1.2), (80, 10, 1.0), (100, 25, 0.9)]
+        {
+            let description =
+                format!("{pairing:?}, {pairs} pairs in heads of {head_size}, times {magnitude}");
+            let rope = Rope { magnitude, ..rope(head_size, pairs, pairing) };
+            cases.add("rope", description, Tolerance::F32, move |random| turn(random, &rope));
+        }
+    }
+}
+
+/// Frequencies as Llama 3 has them.
+pub fn rope(head_size: usize, pairs: usize, pairing: Pairing) -> Rope {
+    let frequencies = (0..pairs).map(|pair| 500_000_f64.powf(-(pair as f64) / pairs as f64)).collect();
+    Rope { head_size, frequencies, magnitude: 1.0, pairing }
+}
+
+fn embed(cases: &mut Cases) {
+    let lookup = |table: &Tensor| {
+        let mut b = ProgramBuilder::default();
+        let x = b.embed(table);
+        program(b, x)
+    };
+    for &kind in formats::SUPPORTED {
+        let widths = [172, 576, 768].into_iter().filter(|width| width % kind.block_weights() == 0);
+        for width in widths {
+            cases.add("embed", format!("{kind}, width {width}"), Tolerance::F32, move |random| {
+                let table = random.blocks(kind, 301, width, 1.0);
+                steps(random, lookup(&table), &[1, 9, 600])
+            });
+        }
+        cases.add("embed", format!("{kind}, NaN in the table"), Expect::Refusal, move |random| {
+            let table = poison(&random.blocks(kind, 1, 256, 1.0), 0);
+            steps(random, lookup(&table), &[2])
+        });
+    }
+    cases.add("embed", "spans that want some rows or none", Tolerance::F32, move |random| {
+        let table = random.inputs(96, 1.0);
+        some_outputs(Script::new(random, lookup(&table)))
+    });
+}
+
+/// Steps whose outputs are few of their rows, or none.
+pub fn some_outputs(mut script: Script) -> Scenario {
+    let [mut a, mut b, mut c] = <[Sequence; 3]>::default();
+    script.span(&mut a, 70, Want::Nothing).step();
+    script.span(&mut a, 9, Want::Logits(4)).span(&mut b, 5, Want::Nothing).all(&mut c, 2).step();
+    script.span(&mut b, 1, Want::Nothing).step();
+    script.span(&mut c, 3, Want::Nothing).span(&mut b, 140, Want::Logits(1)).step();
+    script.span(&mut a, 40, Want::Logits(20)).span(&mut c, 33, Want::Nothing).step();
+    script.finish()
+}
+
+fn rms_norm(cases: &mut Cases) {
+    let normalise = |random: &mut Random, inputs: Tensor, gain: Tensor, epsilon: f32| {
+        let mut b = ProgramBuilder::default();
+        let x = b.embed(&inputs);
+        let result = b.rms_norm(x, &gain, epsilon);
+        steps(random, program(b, result), TOKENS)
+    };
+    for (kind, width) in WIDTHS.map(|width| (F32, width)).into_iter().chain([(F16, 576), (BF16, 576)]) {
+        cases.add("rms_norm", format!("{kind} gains, width {width}"), Tolerance::F32, move |random| {
+            let (inputs, gain) = (random.inputs(width, 3.0), random.gain(kind, width));
+            normalise(random, inputs, gain, 1e-5)
+        });
+    }
+    for epsilon in [1e-6, 0.5] {
+        cases.add("rms_norm", format!("extreme inputs, epsilon {epsilon}"), Tolerance::F32, move |random| {
+            let (inputs, gain) = (random.extreme_inputs(576), random.gain(F32, 576));
+            normalise(random, inputs, gain, epsilon)
+        });
+    }
+    cases.add("rms_norm", "NaN in the gains", Expect::Refusal, move |random| {
+        let (inputs, gain) = (random.inputs(64, 1.0), poison(&random.gain(F32, 64), 0));
+        normalise(random, inputs, gain, 1e-5)
+    });
+}
+
+fn turn(random: &mut Random, rope: &Rope) -> Scenario {
+    let mut b = ProgramBuilder::default();
+    let x = b.embed(&random.inputs(3 * rope.head_size, 1.0));
+    let result = b.rope(x, rope);
+    let mut script = Script::new(random, program(b, result));
+    let filled = script.filled_pages(1);
+    let mut sequences = [0, 8191, 100_000].map(|position| script.deep(&filled, position));
+    for tokens in [1, 40] {
+        sequences.iter_mut().for_each(|sequence| _ = script.all(sequence, tokens));
+        script.step();
+    }
+    script.finish()
+}

@@ -1,0 +1,224 @@
+//! Cases for the runs of ops that back ends fuse, up to a whole model.
+
+use super::attention::{chunks, describe, mixed, shape};
+use super::data::{Random, poison};
+use super::elementwise::{rope, some_outputs};
+use super::script::{ALL_TOKENS, SOME_TOKENS, Script, program, steps};
+use super::{Cases, Expect, Scenario, Tolerance};
+use crate::Pairing::{Adjacent, Halves};
+use crate::TensorType::{BF16, F16, F32, Q2_K, Q3_K, Q4_0, Q4_1, Q4_K, Q5_0, Q5_1, Q5_K, Q6_K, Q8_0};
+use crate::{
+    Activation, Attention, Draw, Program, ProgramBuilder, Rope, Tensor, TensorType, Value, Want, formats,
+};
+
+/// Gate, up and down. The activation doubles the gate's squared error.
+const FEED_FORWARD: Tolerance = Tolerance::matmuls(4);
+/// Query, key, value and output, with scores of variance one.
+const SELF_ATTENTION: Tolerance = Tolerance { matmuls: 4, ..Tolerance::ATTENTION };
+/// Two layers of both, and the logits.
+const MODEL: Tolerance = Tolerance { matmuls: 17, other: 2.0 * Tolerance::ATTENTION.other };
+
+pub fn cases(cases: &mut Cases) {
+    for &kind in formats::SUPPORTED {
+        projections(cases, kind);
+    }
+    feed_forward(cases);
+    self_attention(cases);
+    models(cases);
+}
+
+/// A program under construction, whose weights are random.
+struct Net<'a> {
+    b: ProgramBuilder,
+    random: &'a mut Random,
+    /// The residual stream.
+    x: Value,
+    width: usize,
+}
+
+impl<'a> Net<'a> {
+    fn new(random: &'a mut Random, width: usize, std: f32) -> Self {
+        let inputs = random.inputs(width, std);
+        Self::from_table(random, &inputs)
+    }
+
+    fn from_table(random: &'a mut Random, table: &Tensor) -> Self {
+        let mut b = ProgramBuilder::default();
+        Self { x: b.embed(table), b, random, width: table.columns() }
+    }
+
+    fn norm(&mut self) -> Value {
+        self.b.rms_norm(self.x, &self.random.gain(F32, self.width), 1e-5)
+    }
+
+    /// Adds a projection of `branch` to the residual stream.
+    fn join(&mut self, branch: Value, kind: TensorType, columns: usize) {
+        let update = self.b.matmul(branch, &self.random.weight(kind, self.width, columns));
+        self.x = self.b.add(self.x, update);
+    }
+
+    /// Gate and up come out at about `size`, and so their product at its square.
+    fn feed_forward(&mut self, [gate, up, down]: [TensorType; 3], hidden: usize, size: f32) {
+        let x = self.norm();
+        let std = size / (self.width as f32).sqrt();
+        let [gate, up] =
+            [gate, up].map(|kind| self.b.matmul(x, &self.random.blocks(kind, hidden, self.width, std)));
+        let product = self.b.glu(gate, up, Activation::Silu);
+        self.join(product, down, hidden);
+    }
+
+    fn self_attention(&mut self, kinds: [TensorType; 4], shape: Attention, rope: &Rope) {
+        let heads = [shape.heads, shape.kv_heads, shape.kv_heads];
+        let weights = [0, 1, 2].map(|i| self.random.weight(kinds[i], heads[i] * shape.head_size, self.width));
+        self.self_attention_with(&weights, kinds[3], shape, rope);
+    }
+
+    fn self_attention_with(
+        &mut self,
+        weights: &[Tensor; 3],
+        output: TensorType,
+        shape: Attention,
+        rope: &Rope,
+    ) {
+        let x = self.norm();
+        let [q, k, v] = weights.each_ref().map(|weight| self.b.matmul(x, weight));
+        let [q, k] = [q, k].map(|x| self.b.rope(x, rope));
+        let heads = self.b.attention(q, k, v, shape);
+        self.join(heads, output, shape.heads * shape.head_size);
+    }
+
+    fn steps(self, sizes: &[usize]) -> Scenario {
+        steps(self.random, program(self.b, self.x), sizes)
+    }
+
+    fn script(self) -> Script<'a> {
+        Script::new(self.random, program(self.b, self.x))
+    }
+}
+
+fn projections(cases: &mut Cases, kind: TensorType) {
+    cases.add(
+        "layer",
+        format!("norm, {kind} matmul, extreme inputs"),
+        Tolerance::matmuls(1),
+        move |random| {
+            let inputs = random.extreme_inputs(768);
+            let mut net = Net::from_table(random, &inputs);
+            let x = net.norm();
+            net.x = net.b.matmul(x, &net.random.weight(kind, 131, 768));
+            net.steps(&[&[1; 24], SOME_TOKENS].concat())
+        },
+    );
+    cases.add("layer", format!("{kind} matmul, residual"), Tolerance::matmuls(1), move |random| {
+        let mut net = Net::new(random, 136, 1.0);
+        let branch = net.b.embed(&net.random.inputs(512, 1.0));
+        net.join(branch, kind, 512);
+        net.steps(SOME_TOKENS)
+    });
+}
+
+fn feed_forward(cases: &mut Cases) {
+    let mut add =
+        |kinds: [TensorType; 3], width: usize, hidden: usize, size: f32, tokens: &'static [usize]| {
+            let [gate, up, down] = kinds;
+            let most = tokens[tokens.len() - 1];
+            let description = format!(
+                "feed-forward {gate} {up} {down}, {width} x {hidden}, gates of {size}, to {most} tokens"
+            );
+            cases.add("layer", description, FEED_FORWARD, move |random| {
+                let mut net = Net::new(random, width, 0.3);
+                net.feed_forward(kinds, hidden, size);
+                net.steps(tokens)
+            });
+        };
+    for &kind in formats::SUPPORTED {
+        add([kind; 3], 256, 512, 1.0, SOME_TOKENS);
+    }
+    add([Q4_K, Q4_K, Q6_K], 256, 256, 1.0, ALL_TOKENS);
+    add([Q4_0, Q8_0, Q4_1], 96, 160, 1.0, ALL_TOKENS);
+    add([Q3_K, Q5_K, Q2_K], 256, 768, 1.0, SOME_TOKENS);
+    add([Q5_0, Q5_0, Q4_K], 576, 1536, 1.0, &[1, 7, 50]);
+    add([Q8_0, Q8_0, F16], 64, 172, 1.0, SOME_TOKENS);
+    // Products beyond 1e5, and beyond 1e7.
+    for size in [400.0, 5000.0] {
+        add([Q4_K, Q4_K, Q6_K], 256, 512, size, SOME_TOKENS);
+        add([F16, Q8_0, Q4_0], 256, 512, size, SOME_TOKENS);
+    }
+}
+
+fn self_attention(cases: &mut Cases) {
+    let mut add =
+        |kinds: [TensorType; 4], width, shape: Attention, (pairs, pairing), name, plot: fn(Script) -> _| {
+            let [q, k, v, output] = kinds;
+            let heads = describe(shape);
+            let description =
+                format!("attention {q} {k} {v} {output}, {heads}, {pairs} pairs {pairing:?}, {name}");
+            cases.add("layer", description, SELF_ATTENTION, move |random| {
+                // A small residual, which cannot hide the branch's error.
+                let mut net = Net::new(random, width, 0.05);
+                net.self_attention(kinds, shape, &rope(shape.head_size, pairs, pairing));
+                plot(net.script())
+            });
+        };
+    for &kind in formats::SUPPORTED {
+        add([kind; 4], 256, shape(4, 2, 64), (32, Adjacent), "chunks", chunks);
+    }
+    add([Q4_K, Q5_K, Q6_K, Q3_K], 256, shape(4, 1, 128), (64, Adjacent), "mixed steps", mixed);
+    add([Q4_K, Q4_K, Q6_K, Q4_K], 256, shape(2, 1, 128), (64, Halves), "chunks", chunks);
+    add([Q5_0, Q5_1, Q8_0, Q4_1], 576, shape(9, 3, 64), (32, Adjacent), "chunks", chunks);
+    add([Q4_0, F16, Q8_0, Q4_0], 96, shape(4, 2, 80), (10, Halves), "chunks", chunks);
+    add([BF16, Q8_0, F32, F16], 160, shape(2, 2, 100), (50, Adjacent), "chunks", chunks);
+    add([F32; 4], 64, shape(8, 4, 8), (4, Adjacent), "mixed steps", mixed);
+    add([Q8_0; 4], 128, shape(2, 1, 64), (32, Adjacent), "positions 8191 and 100000", |mut script| {
+        let filled = script.filled_pages(4);
+        for position in [8191, 100_000] {
+            let mut sequence = script.deep(&filled, position);
+            script.all(&mut sequence, 1).step().all(&mut sequence, 18).step();
+        }
+        script.finish()
+    });
+    for (index, name) in ["query", "key", "value"].into_iter().enumerate() {
+        cases.add("layer", format!("NaN in the {name} weights"), Expect::Refusal, move |random| {
+            let mut weights = [128, 64, 64].map(|rows| random.weight(Q8_0, rows, 128));
+            weights[index] = poison(&weights[index], 5);
+            let mut net = Net::new(random, 128, 1.0);
+            net.self_attention_with(&weights, Q8_0, shape(2, 1, 64), &rope(64, 32, Adjacent));
+            net.steps(&[3])
+        });
+    }
+}
+
+fn models(cases: &mut Cases) {
+    for (kind, other) in [(Q4_K, Q6_K), (Q4_0, Q8_0), (F32, F16)] {
+        for (name, plot) in [("chunks", chunks as fn(Script) -> _), ("few outputs", some_outputs)] {
+            cases.add("layer", format!("two layers of {kind} and {other}, {name}"), MODEL, move |random| {
+                let table = random.blocks(other, 320, 256, 1.0);
+                let program = model(random, kind, &table, &table);
+                plot(Script::new(random, program))
+            });
+        }
+    }
+    cases.add("layer", "NaN in the logits of a draw", Expect::Refusal, |random| {
+        let table = random.blocks(Q6_K, 320, 256, 1.0);
+        let output = poison(&random.weight(Q6_K, 320, 256), 200);
+        let program = model(random, Q4_K, &table, &output);
+        let mut script = Script::new(random, program);
+        script.span(&mut Default::default(), 3, Want::Token(Draw::GREEDY)).step();
+        script.finish()
+    });
+}
+
+/// A llama of two layers, whose last feed-forward sees the output rows alone.
+fn model(random: &mut Random, kind: TensorType, table: &Tensor, output: &Tensor) -> Program {
+    let mut net = Net::from_table(random, table);
+    for last in [false, true] {
+        net.self_attention([kind, kind, table.kind, kind], shape(4, 2, 64), &rope(64, 32, Adjacent));
+        if last {
+            net.x = net.b.select_outputs(net.x);
+        }
+        net.feed_forward([kind, kind, table.kind], 512, 1.0);
+    }
+    let x = net.norm();
+    let logits = net.b.matmul(x, output);
+    net.b.finish(logits)
+}

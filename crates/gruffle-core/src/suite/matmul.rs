@@ -1,0 +1,113 @@
+//! Cases for a matmul alone, in every weight type.
+
+use super::data::{Random, poison};
+use super::script::{ALL_TOKENS, SOME_TOKENS, program, steps};
+use super::{Cases, Expect, Scenario, Tolerance};
+use crate::TensorType::{F16, Q4_0, Q4_K, Q6_K, Q8_0};
+use crate::{ProgramBuilder, Tensor, TensorType, formats};
+
+const ONE: Tolerance = Tolerance::matmuls(1);
+
+pub fn cases(cases: &mut Cases) {
+    for &kind in formats::SUPPORTED {
+        shapes(cases, kind);
+        ranges(cases, kind);
+    }
+    for (kind, columns) in [(F16, 64), (Q8_0, 96), (Q6_K, 256)] {
+        cases.add("matmul", format!("{kind}, 51865 x {columns}, as logits"), ONE, move |random| {
+            let mut b = ProgramBuilder::default();
+            let x = b.embed(&random.inputs(columns, 1.0));
+            let x = b.select_outputs(x);
+            let logits = b.matmul(x, &random.weight(kind, 51_865, columns));
+            steps(random, b.finish(logits), &[1, 5, 35])
+        });
+    }
+    // More of the largest tiles than a GPU has multiprocessors.
+    for kind in [Q4_0, Q4_K] {
+        add_shape(cases, kind, 8456, 256, &[1, 530], "many tiles");
+    }
+    for (kind, rows, columns) in [(Q4_K, 130, 4096), (Q8_0, 300, 576)] {
+        cases.add("matmul", format!("{kind}, {rows} x {columns}, 200 repeats"), ONE, move |random| {
+            let (inputs, weight) = (random.inputs(columns, 1.0), random.weight(kind, rows, columns));
+            Scenario { plays: 200, ..multiply(random, &inputs, &weight, &[1, 8, 40]) }
+        });
+    }
+}
+
+fn shapes(cases: &mut Cases, kind: TensorType) {
+    add_shape(cases, kind, 136, 512, ALL_TOKENS, "1 to 600 tokens");
+    for rows in [1, 2, 3, 15, 16, 17, 127, 128, 129, 255, 256, 257] {
+        add_shape(cases, kind, rows, 256, SOME_TOKENS, "row edges");
+    }
+    let columns = (1..=33).map(|n| 32 * n).chain([172, 1280, 2304]);
+    for columns in columns.filter(|columns| columns % kind.block_weights() == 0) {
+        add_shape(cases, kind, 24, columns, SOME_TOKENS, "column edges");
+    }
+    add_shape(cases, kind, 20, 14336, SOME_TOKENS, "long rows");
+}
+
+fn add_shape(
+    cases: &mut Cases,
+    kind: TensorType,
+    rows: usize,
+    columns: usize,
+    tokens: &'static [usize],
+    why: &str,
+) {
+    cases.add("matmul", format!("{kind}, {rows} x {columns}, {why}"), ONE, move |random| {
+        let (inputs, weight) = (random.inputs(columns, 1.0), random.weight(kind, rows, columns));
+        multiply(random, &inputs, &weight, tokens)
+    });
+}
+
+fn ranges(cases: &mut Cases, kind: TensorType) {
+    const ROWS: usize = 72;
+    const COLUMNS: usize = 512;
+    for std in [1e-5, 0.02, 100.0] {
+        cases.add("matmul", format!("{kind}, quantized weights of {std:e}"), ONE, move |random| {
+            let values = random.gaussian(ROWS * COLUMNS, std);
+            let (inputs, weight) = (random.inputs(COLUMNS, 1.0), random.tensor(kind, COLUMNS, &values));
+            multiply(random, &inputs, &weight, SOME_TOKENS)
+        });
+    }
+    // Either makes the f16 scales subnormal. Any less, and those of the larger blocks would be zero.
+    let tiny = if kind.block_weights() > 32 { 3e-4 } else { 1e-5 };
+    for std in [tiny, 100.0] {
+        cases.add("matmul", format!("{kind}, random blocks of {std:e}"), ONE, move |random| {
+            let (inputs, weight) = (random.inputs(COLUMNS, 1.0), random.blocks(kind, ROWS, COLUMNS, std));
+            multiply(random, &inputs, &weight, SOME_TOKENS)
+        });
+    }
+    cases.add("matmul", format!("{kind}, extreme inputs"), ONE, move |random| {
+        let (inputs, weight) = (random.extreme_inputs(COLUMNS), random.weight(kind, ROWS, COLUMNS));
+        multiply(random, &inputs, &weight, &[&[1; 24], SOME_TOKENS].concat())
+    });
+    cases.add("matmul", format!("{kind}, rows of zero weights"), ONE, move |random| {
+        let mut values = random.gaussian(ROWS * COLUMNS, 0.02);
+        values.chunks_mut(COLUMNS).step_by(5).for_each(|row| row.fill(0.0));
+        let (inputs, weight) = (random.inputs(COLUMNS, 1.0), random.tensor(kind, COLUMNS, &values));
+        multiply(random, &inputs, &weight, SOME_TOKENS)
+    });
+    // Rounding the first product to integers for the second must not lose the NaN.
+    for tokens in [1, 40] {
+        cases.add(
+            "matmul",
+            format!("{kind}, NaN in a weight, step of {tokens}"),
+            Expect::Refusal,
+            move |random| {
+                let mut b = ProgramBuilder::default();
+                let x = b.embed(&random.inputs(256, 1.0));
+                let x = b.matmul(x, &poison(&random.weight(kind, 256, 256), 37));
+                let result = b.matmul(x, &random.weight(kind, 16, 256));
+                steps(random, program(b, result), &[tokens])
+            },
+        );
+    }
+}
+
+fn multiply(random: &mut Random, inputs: &Tensor, weight: &Tensor, tokens: &[usize]) -> Scenario {
+    let mut b = ProgramBuilder::default();
+    let x = b.embed(inputs);
+    let result = b.matmul(x, weight);
+    steps(random, program(b, result), tokens)
+}

@@ -1,0 +1,127 @@
+//! Writes a case's batches as a scheduler would.
+
+use super::Scenario;
+use super::data::Random;
+use crate::{Batch, Limits, PAGE_TOKENS, Program, ProgramBuilder, Span, Token, Value, Want};
+
+/// A few step sizes, far enough apart to reach each of a back end's matmul kernels.
+pub const SOME_TOKENS: &[usize] = &[1, 2, 7, 13, 30, 50, 131];
+/// Step sizes on both sides of every likely tile edge and dispatch threshold.
+pub const ALL_TOKENS: &[usize] =
+    &[1, 2, 3, 4, 5, 6, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129, 255, 256, 257, 600];
+
+/// A program that returns the output rows of `result`.
+pub fn program(mut builder: ProgramBuilder, result: Value) -> Program {
+    let logits = builder.select_outputs(result);
+    builder.finish(logits)
+}
+
+/// One step of each size, of fresh sequences that want all their rows.
+pub fn steps(random: &mut Random, program: Program, sizes: &[usize]) -> Scenario {
+    let mut script = Script::new(random, program);
+    for &tokens in sizes {
+        let mut sequence = Sequence::default();
+        script.all(&mut sequence, tokens).step().release(sequence);
+    }
+    script.finish()
+}
+
+/// How far a sequence has come.
+#[derive(Clone, Default)]
+pub struct Sequence {
+    position: usize,
+    pages: Vec<u32>,
+}
+
+pub struct Script<'a> {
+    pub random: &'a mut Random,
+    program: Program,
+    batches: Vec<Batch>,
+    spans: Vec<Span>,
+    pages: u32,
+    released: Vec<u32>,
+}
+
+impl<'a> Script<'a> {
+    pub fn new(random: &'a mut Random, program: Program) -> Self {
+        Self { random, program, batches: Vec::new(), spans: Vec::new(), pages: 0, released: Vec::new() }
+    }
+
+    /// Adds a span of the given tokens to the step.
+    pub fn span_of(&mut self, sequence: &mut Sequence, tokens: Vec<Token>, want: Want) -> &mut Self {
+        let position = sequence.position;
+        sequence.position += tokens.len();
+        while sequence.pages.len() * PAGE_TOKENS < sequence.position {
+            sequence.pages.push(self.released.pop().unwrap_or_else(|| {
+                self.pages += 1;
+                self.pages - 1
+            }));
+        }
+        self.spans.push(Span { tokens, position, pages: sequence.pages.clone(), want });
+        self
+    }
+
+    /// Adds a span of random tokens.
+    pub fn span(&mut self, sequence: &mut Sequence, tokens: usize, want: Want) -> &mut Self {
+        let vocabulary = self.program.vocabulary();
+        let tokens = (0..tokens).map(|_| Token::Id(self.random.below(vocabulary) as u32)).collect();
+        self.span_of(sequence, tokens, want)
+    }
+
+    /// Adds a span that wants all its rows.
+    pub fn all(&mut self, sequence: &mut Sequence, tokens: usize) -> &mut Self {
+        self.span(sequence, tokens, Want::Logits(tokens))
+    }
+
+    /// Ends the step.
+    pub fn step(&mut self) -> &mut Self {
+        self.batches.push(Batch { spans: std::mem::take(&mut self.spans) });
+        self
+    }
+
+    /// Lets later sequences take this one's pages, with what it left in them.
+    pub fn release(&mut self, sequence: Sequence) {
+        self.released.extend(sequence.pages);
+    }
+
+    /// Fills pages in a step of their own, for [`Self::deep`].
+    pub fn filled_pages(&mut self, count: usize) -> Vec<u32> {
+        let mut sequences = vec![Sequence::default(); count];
+        sequences.iter_mut().for_each(|sequence| _ = self.span(sequence, PAGE_TOKENS, Want::Nothing));
+        self.step();
+        sequences.iter().map(|sequence| sequence.pages[0]).collect()
+    }
+
+    /// A sequence at `position`, whose past is drawn from `filled` pages. Getting there token by token would
+    /// take the reference quadratic time.
+    pub fn deep(&mut self, filled: &[u32], position: usize) -> Sequence {
+        let pages = (0..position / PAGE_TOKENS).map(|_| filled[self.random.below(filled.len())]).collect();
+        let mut sequence = Sequence { position: position - position % PAGE_TOKENS, pages };
+        if sequence.position < position {
+            let mut last_page = Sequence::default();
+            self.span(&mut last_page, position % PAGE_TOKENS, Want::Nothing).step();
+            sequence = Sequence { position, pages: [sequence.pages, last_page.pages].concat() };
+        }
+        sequence
+    }
+
+    /// Shuffles the page numbers, and sets the tightest limits that hold the batches.
+    pub fn finish(mut self) -> Scenario {
+        let mut shuffled: Vec<u32> = (0..self.pages).collect();
+        self.random.shuffle(&mut shuffled);
+        let spans = self.batches.iter_mut().flat_map(|batch| &mut batch.spans);
+        spans.flat_map(|span| &mut span.pages).for_each(|page| *page = shuffled[*page as usize]);
+        let most = |count: fn(&Span) -> usize| {
+            self.batches.iter().map(|batch| batch.spans.iter().map(count).sum()).max().unwrap_or(0)
+        };
+        let limits = Limits {
+            tokens: most(|span| span.tokens.len()),
+            sequences: most(|_| 1),
+            outputs: most(Span::outputs),
+            context: self.batches.iter().flat_map(|batch| &batch.spans).map(Span::end).max().unwrap_or(0),
+            pages: shuffled.len(),
+            adjustments: most(|span| span.draw().map_or(0, |draw| draw.adjustments.len())),
+        };
+        Scenario { program: self.program, limits, batches: self.batches, plays: 2 }
+    }
+}
