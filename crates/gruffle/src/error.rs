@@ -22,6 +22,9 @@ pub enum Error {
         /// The most that a sequence may hold.
         context: usize,
     },
+    /// A model cannot be converted.
+    #[error(transparent)]
+    Convert(#[from] crate::convert::ConvertError),
     /// The device has too little memory.
     #[error("{0}")]
     OutOfMemory(String),

@@ -1,6 +1,7 @@
 //! Runs quantized language models (GGUF files) on GPUs and CPUs.
 
 mod chat;
+pub mod convert;
 mod device;
 mod error;
 mod tokenizer;

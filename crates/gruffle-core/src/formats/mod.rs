@@ -96,11 +96,15 @@ pub fn dequantize(kind: TensorType, bytes: &[u8], weights: &mut [f32]) {
 /// If `kind` is not [`SUPPORTED`], or the lengths do not match.
 pub fn quantize(kind: TensorType, weights: &[f32], bytes: &mut [u8]) -> Result<(), QuantizeError> {
     assert_eq!(kind.bytes(&[weights.len()]), Some(bytes.len()), "bytes for {} of {kind}", weights.len());
-    // Without an early exit the loop is vectorised.
-    if !weights.iter().fold(true, |finite, weight| finite & weight.is_finite()) {
-        return Err(QuantizeError::NotFinite);
-    }
+    check_finite(weights)?;
     let stored = with_block!(kind, B => quantizer::quantize::<B>(weights, bytemuck::cast_slice_mut(bytes)),
         _ => float::narrow(kind, weights, bytes));
     stored.ok_or(QuantizeError::TooLarge(kind))
+}
+
+/// Fails if a weight is NaN or infinite.
+pub fn check_finite(weights: &[f32]) -> Result<(), QuantizeError> {
+    // Without an early exit the loop is vectorised.
+    let finite = weights.iter().fold(true, |finite, weight| finite & weight.is_finite());
+    finite.then_some(()).ok_or(QuantizeError::NotFinite)
 }

@@ -1,0 +1,116 @@
+//! Reads a folder as transformers saves it.
+//!
+//! An architecture is one file that names its settings and tensors, and a line in [`ARCHITECTURES`].
+
+mod chat_template;
+mod checkpoint;
+mod json;
+mod llama;
+mod pre_tokenizer;
+mod rope;
+mod sentencepiece;
+mod special_tokens;
+mod vocabulary;
+
+use std::path::Path;
+
+use gruffle_gguf::{Metadata, Tensor, TensorType, Value};
+
+use self::checkpoint::Checkpoint;
+use self::json::Json;
+use super::encode::{RowOrder, Source};
+use super::error::{ConvertError, Result};
+
+struct Architecture {
+    /// GGUF's name for it.
+    name: &'static str,
+    /// The values of `model_type` in `config.json` that mean it.
+    model_types: &'static [&'static str],
+    describe: fn(&Json, &mut Model) -> Result<()>,
+}
+
+const ARCHITECTURES: &[Architecture] =
+    &[Architecture { name: "llama", model_types: &["llama", "mistral"], describe: llama::describe }];
+
+/// Refuses a model of a kind that cannot be imported, for which `config.json` alone need be in the folder.
+pub fn check_config(folder: &Path) -> Result<()> {
+    find_architecture(&read_config(folder)?).map(drop)
+}
+
+pub(super) fn import(folder: &Path) -> Result<(Metadata, Vec<Source>)> {
+    let config = read_config(folder)?;
+    let architecture = find_architecture(&config)?;
+    let mut model = Model {
+        architecture: architecture.name,
+        checkpoint: Checkpoint::open(folder)?,
+        metadata: Metadata::new(),
+        tensors: Vec::new(),
+    };
+    model.metadata.insert("general.architecture", architecture.name);
+    model.metadata.insert("general.type", "model");
+    if let Some(name) = folder.canonicalize().ok().as_deref().and_then(Path::file_name) {
+        model.metadata.insert("general.name", name.to_string_lossy().as_ref());
+    }
+    (architecture.describe)(&config, &mut model)?;
+    model.checkpoint.finish()?;
+    vocabulary::import(folder, &config, &mut model.metadata)?;
+    Ok((model.metadata, model.tensors))
+}
+
+fn read_config(folder: &Path) -> Result<Json> {
+    let config = Json::read(folder, "config.json")?;
+    if !config.exists() {
+        let what = match folder.join("adapter_config.json").exists() {
+            true => "holds a LoRA adapter: merge it into its base model first",
+            false => "has no config.json, so it is not a model as transformers saves it",
+        };
+        return Err(ConvertError::Source(format!("the folder {} {what}", folder.display())));
+    }
+    if config.value("quantization_config").is_some() {
+        let method = config.get("quantization_config.quant_method")?.unwrap_or("an unnamed method");
+        let reason =
+            format!("the weights are already quantized, by {method}: convert the original model instead");
+        return Err(ConvertError::Unsupported(reason));
+    }
+    Ok(config)
+}
+
+fn find_architecture(config: &Json) -> Result<&'static Architecture> {
+    let model_type: &str = config.require("model_type")?;
+    ARCHITECTURES.iter().find(|known| known.model_types.contains(&model_type)).ok_or_else(|| {
+        let known: Vec<_> = ARCHITECTURES.iter().flat_map(|known| known.model_types).copied().collect();
+        let known = known.join(", ");
+        ConvertError::Unsupported(format!(
+            "gruffle cannot import models of type {model_type}; it imports {known}"
+        ))
+    })
+}
+
+/// The model that an architecture's file describes.
+struct Model {
+    architecture: &'static str,
+    checkpoint: Checkpoint,
+    metadata: Metadata,
+    tensors: Vec<Source>,
+}
+
+impl Model {
+    /// Sets one of the architecture's own keys.
+    fn set(&mut self, key: &str, value: impl Into<Value>) {
+        self.metadata.insert(format!("{}.{key}", self.architecture), value);
+    }
+
+    /// Takes the checkpoint's `{from}.weight` as `{to}.weight`. The shape has the row length first.
+    fn weight(&mut self, from: &str, to: &str, shape: &[usize], order: RowOrder) -> Result<()> {
+        let mut tensor = self.checkpoint.take(&format!("{from}.weight"), shape)?;
+        tensor.name = format!("{to}.weight");
+        self.tensors.push(Source { tensor, order });
+        Ok(())
+    }
+
+    /// Adds a vector that the checkpoint only implies.
+    fn computed(&mut self, name: &str, values: &[f32]) {
+        let data = bytemuck::cast_slice(values).to_vec();
+        self.tensors.push(Tensor::new(name, &[values.len()], TensorType::F32, data).into());
+    }
+}

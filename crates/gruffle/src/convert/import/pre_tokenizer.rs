@@ -1,0 +1,113 @@
+//! Recognises how a byte-level BPE tokenizer splits text. GGUF stores a name for that, not the rules.
+
+use serde_json::Value;
+
+use super::json::Json;
+use crate::convert::error::{ConvertError, Result};
+
+/// One step of a pre-tokenizer.
+#[derive(Clone, Copy)]
+enum Step {
+    /// Splits around each match of this expression.
+    Split(&'static str),
+    /// The same, for a list of letters that is too long to spell out.
+    SplitStarting(&'static str),
+    /// Splits around digits.
+    Digits,
+    /// Maps bytes to characters, after splitting by GPT-2's expression or not.
+    Bytes { gpt2_split: bool },
+}
+
+use Step::{Bytes, Digits, Split, SplitStarting};
+
+const LLAMA3: &str = concat!(
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}",
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+);
+const TEKKEN: &str = concat!(
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+",
+    r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*",
+    r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+);
+const LINE_ENDS: Step = Split(r"[\r\n]");
+const CJK: Step = Split("[\u{4e00}-\u{9fa5}\u{800}-\u{4e00}\u{ac00}-\u{d7ff}]+");
+const ONLY_BYTES: Step = Bytes { gpt2_split: false };
+
+/// `starcoder` has the same steps as `smollm`, and engines treat the two names alike.
+const KNOWN: &[(&str, &[Step])] = &[
+    ("llama-bpe", &[Split(LLAMA3), ONLY_BYTES]),
+    ("tekken", &[Split(TEKKEN), ONLY_BYTES]),
+    ("gpt-2", &[Bytes { gpt2_split: true }]),
+    ("smollm", &[Digits, Bytes { gpt2_split: true }]),
+    ("deepseek-coder", &[LINE_ENDS, Split(r"\s?\p{L}+"), Split(r"\s?\p{P}+"), CJK, Digits, ONLY_BYTES]),
+    (
+        "deepseek-llm",
+        &[
+            LINE_ENDS,
+            SplitStarting("\\s?[A-Za-z\u{b5}\u{c0}-\u{d6}\u{d8}-\u{f6}"),
+            Split("\\s?[!-/:-~\u{ff01}-\u{ff0f}\u{ff1a}-\u{ff5e}\u{2018}-\u{201f}\u{3000}-\u{3002}]+"),
+            Split(r"\s+$"),
+            CJK,
+            Digits,
+            ONLY_BYTES,
+        ],
+    ),
+];
+
+impl Step {
+    fn matches(self, step: &Value) -> bool {
+        // Files spell line ends in an expression both as escapes and as themselves.
+        let expression = || {
+            let isolates =
+                step["type"] == "Split" && step["behavior"] == "Isolated" && step["invert"] != true;
+            let expression = step["pattern"]["Regex"].as_str().filter(|_| isolates);
+            expression.unwrap_or_default().replace('\r', r"\r").replace('\n', r"\n")
+        };
+        match self {
+            Split(known) => expression() == known,
+            SplitStarting(known) => expression().starts_with(known),
+            Digits => step["type"] == "Digits" && step["individual_digits"] == true,
+            Bytes { gpt2_split } => {
+                step["type"] == "ByteLevel"
+                    && step["add_prefix_space"] != true
+                    && step["use_regex"].as_bool().unwrap_or(true) == gpt2_split
+            }
+        }
+    }
+}
+
+/// The steps of one stage of `tokenizer.json`, such as its normalizer, with sequences flattened.
+pub(super) fn steps<'a>(tokenizer: &'a Json, stage: &str) -> Vec<&'a Value> {
+    fn flatten(step: &Value) -> Vec<&Value> {
+        match ["pretokenizers", "normalizers", "processors"].iter().find_map(|key| step[key].as_array()) {
+            Some(members) => members.iter().flat_map(flatten).collect(),
+            None => vec![step],
+        }
+    }
+    tokenizer.value(stage).map(flatten).unwrap_or_default()
+}
+
+/// The value of `tokenizer.ggml.pre`.
+pub(super) fn name(tokenizer: &Json) -> Result<&'static str> {
+    for normalizer in steps(tokenizer, "normalizer") {
+        let kind = &normalizer["type"];
+        if kind != "NFC" {
+            return Err(ConvertError::Unsupported(format!(
+                "GGUF cannot express the tokenizer's {kind} normalizer"
+            )));
+        }
+        tracing::warn!(
+            "GGUF cannot express the tokenizer's NFC normalizer: give the model text in composed form"
+        );
+    }
+    let found = steps(tokenizer, "pre_tokenizer");
+    let matches = |known: &[Step]| {
+        known.len() == found.len() && known.iter().zip(&found).all(|(known, step)| known.matches(step))
+    };
+    KNOWN.iter().find(|(_, known)| matches(known)).map(|&(name, _)| name).ok_or_else(|| {
+        let known = KNOWN.iter().map(|&(name, _)| name).collect::<Vec<_>>().join(", ");
+        ConvertError::Unsupported(format!(
+            "the pre-tokenizer in tokenizer.json is none that gruffle knows ({known})"
+        ))
+    })
+}
