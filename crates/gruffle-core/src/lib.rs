@@ -6,6 +6,7 @@ mod backend;
 mod batch;
 mod cache_dir;
 mod error;
+mod lock;
 pub mod formats;
 pub mod host;
 mod program;
@@ -18,6 +19,7 @@ pub use batch::{Batch, PAGE_TOKENS, Span, Token, Want};
 pub use cache_dir::cache_dir;
 pub use error::{Error, Result};
 pub use gruffle_gguf::{Tensor, TensorType};
+pub use lock::lock_file;
 pub use program::{
     Activation, Attention, CacheId, Op, Pairing, Program, ProgramBuilder, Rope, RopeId, Rows, Value, WeightId,
 };

@@ -25,6 +25,9 @@ pub enum Error {
     /// A model cannot be converted.
     #[error(transparent)]
     Convert(#[from] crate::convert::ConvertError),
+    /// A model could not be fetched from Hugging Face, and is not cached.
+    #[error("{0}")]
+    Download(String),
     /// The device has too little memory.
     #[error("{0}")]
     OutOfMemory(String),

@@ -4,6 +4,7 @@ mod chat;
 pub mod convert;
 mod device;
 mod error;
+pub mod hub;
 mod tokenizer;
 
 pub use chat::{ChatError, ChatTemplate, Message, Role};

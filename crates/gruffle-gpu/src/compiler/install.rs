@@ -1,6 +1,6 @@
 //! Puts NVIDIA's NVRTC wheel into gruffle's cache. The user's pip does it, so their index and proxy apply.
 
-use std::fs::{self, File, TryLockError};
+use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -33,7 +33,8 @@ pub fn install(driver: Option<u32>) -> Result<Nvrtc, String> {
     let parent = folder.parent().unwrap_or(&folder);
     let unwritable = |error: io::Error| format!("cannot write to {}: {error}", parent.display());
 
-    let _lock = lock(parent).map_err(unwritable)?;
+    let waiting = || tracing::info!("waiting for another process to install NVRTC");
+    let _lock = gruffle_core::lock_file(&parent.join("lock"), waiting).map_err(unwritable)?;
     if let Ok(nvrtc) = search::named(&folder, driver) {
         return Ok(nvrtc);
     }
@@ -48,16 +49,6 @@ pub fn install(driver: Option<u32>) -> Result<Nvrtc, String> {
     run_pip(pip, &target)?;
     fs::rename(&target, &folder).map_err(unwritable)?;
     search::named(&folder, driver)
-}
-
-fn lock(folder: &Path) -> io::Result<File> {
-    fs::create_dir_all(folder)?;
-    let file = File::create(folder.join("lock"))?;
-    if let Err(TryLockError::WouldBlock) = file.try_lock() {
-        tracing::info!("waiting for another process to install NVRTC");
-        file.lock()?;
-    }
-    Ok(file)
 }
 
 /// Clears away a damaged install and interrupted ones. What cannot be removed fails the final rename instead.

@@ -1,0 +1,36 @@
+//! A repository at one commit, as the hub has it or as the cache does.
+
+use std::path::PathBuf;
+
+use super::client::Client;
+use super::names::{Listing, Repo};
+use super::store::Store;
+use super::{Hub, Progress, Stage};
+use crate::{Error, Result};
+
+pub struct Source<'a> {
+    pub hub: &'a Hub,
+    pub repo: &'a Repo,
+    pub store: &'a Store,
+    /// `None` if the listing is of what is cached.
+    pub client: Option<&'a Client<'a>>,
+    pub listing: Listing,
+}
+
+impl Source<'_> {
+    /// Downloads those of the listed files that are not cached, in order, and returns the snapshot's folder.
+    pub fn fetch(&self, files: &[&str]) -> Result<PathBuf> {
+        let commit = &self.listing.commit;
+        if let Some(client) = self.client {
+            for &file in files {
+                let report = |done, total| {
+                    (self.hub.on_progress)(Progress { stage: Stage::Download, file, done, total })
+                };
+                self.store.fetch(client, commit, file, &report).map_err(|failure| {
+                    Error::Download(format!("cannot get {file} of {}: {}", self.repo, failure.into_cause()))
+                })?;
+            }
+        }
+        Ok(self.store.snapshot(commit))
+    }
+}
