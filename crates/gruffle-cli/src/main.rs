@@ -4,7 +4,11 @@
 #[allow(dead_code)]
 mod common;
 
+mod bench;
 mod completions;
+mod inspect;
+mod perplexity;
+mod run;
 mod tokenize;
 
 use std::io::{self, Write};
@@ -29,6 +33,14 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Answer a prompt, or chat
+    Run(Box<run::Args>),
+    /// Measure the speed of prompts and of generation
+    Bench(bench::Args),
+    /// Measure how well a model predicts a text, or how far it is from saved probabilities
+    Perplexity(perplexity::Args),
+    /// Show a file's metadata and tensors, the memory that it needs, and whether it will run
+    Inspect(inspect::Args),
     /// Print the tokens of a text
     Tokenize(tokenize::Args),
     /// Print a shell's completion script
@@ -43,6 +55,10 @@ enum Command {
 impl Command {
     fn run(self) -> Result<()> {
         match self {
+            Self::Run(args) => run::run(*args),
+            Self::Bench(args) => bench::run(args),
+            Self::Perplexity(args) => perplexity::run(args),
+            Self::Inspect(args) => inspect::run(args),
             Self::Tokenize(args) => tokenize::run(args),
             Self::Completions(args) => completions::run(args),
             Self::Serve { .. } => bail!("`serve` is not supported: this version has no HTTP server"),

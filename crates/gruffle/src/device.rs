@@ -3,7 +3,9 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::{Error, Result};
+use gruffle_core::{Backend, Reference};
+
+use crate::{Error, Options, Result};
 
 /// Where a model runs. Parses from `auto`, `cpu` and `cuda:N`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -16,6 +18,18 @@ pub enum Device {
     Cpu,
     /// The NVIDIA GPU with this ordinal. If it does not work, that is an error.
     Cuda(usize),
+}
+
+impl Options {
+    /// Opens the device, and says which it is.
+    #[doc(hidden)]
+    pub fn backend(&self) -> Result<(Device, Box<dyn Backend>)> {
+        let _ = (self.threads, self.fusion);
+        match self.device {
+            Device::Auto | Device::Cpu => Ok((Device::Cpu, Box::new(Reference))),
+            Device::Cuda(_) => Err(Error::Unsupported("this build has no GPU back end".into())),
+        }
+    }
 }
 
 impl FromStr for Device {

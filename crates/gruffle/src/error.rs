@@ -4,6 +4,18 @@
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
+    /// The file cannot be read, is no GGUF file, or lacks a key.
+    #[error(transparent)]
+    File(#[from] gruffle_gguf::Error),
+    /// The vocabulary cannot be used, or cannot spell a text.
+    #[error(transparent)]
+    Tokenizer(#[from] crate::TokenizerError),
+    /// The chat template is invalid, or fails on a chat.
+    #[error(transparent)]
+    Chat(#[from] crate::ChatError),
+    /// A chat was asked of a model that has no template, and none was given.
+    #[error("the model has no chat template")]
+    NoChatTemplate,
     /// The file is well-formed, but does not hold a whole and consistent model.
     #[error("{0}")]
     Model(String),

@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 
 use anyhow::{Result, bail};
-use gruffle::Device;
+use gruffle::{Device, Options};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Device")]
@@ -31,6 +31,14 @@ enum Tier {
 }
 
 impl DeviceFlags {
+    pub fn options(&self) -> Result<Options> {
+        let options = Options::default().device(self.device()?).fusion(!self.no_fusion);
+        Ok(match self.threads {
+            Some(threads) => options.threads(threads.get()),
+            None => options,
+        })
+    }
+
     /// A forced tier asks for a GPU, so it never falls back either.
     pub fn device(&self) -> Result<Device> {
         match (self.device, self.tier) {

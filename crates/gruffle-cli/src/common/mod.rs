@@ -1,6 +1,8 @@
 //! What the subcommands share. A subcommand flattens the groups of flags that it needs into its `Args`.
 
 pub mod device;
+pub mod engine;
+pub mod input;
 pub mod log;
 pub mod output;
 pub mod source;

@@ -1,0 +1,93 @@
+//! `gruffle bench`: tokens a second for prompts and for generation, through the engine that `run` uses.
+
+mod report;
+mod test;
+
+use std::num::NonZeroU32;
+
+use anyhow::{Result, ensure};
+use gruffle::{Engine, Model};
+
+use crate::common::engine::EngineFlags;
+use crate::common::source::SourceFlags;
+use report::{Format, Report};
+use test::Test;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Prompt lengths; 0 skips these tests
+    #[arg(short = 'p', long, value_name = "N,..", value_delimiter = ',', default_value = "512,4096")]
+    n_prompt: Vec<u32>,
+    /// Tokens to generate; 0 skips these tests
+    #[arg(short = 'n', long, value_name = "N,..", value_delimiter = ',', default_value = "128")]
+    n_gen: Vec<u32>,
+    /// Tokens already in each sequence's context
+    #[arg(short = 'd', long, value_name = "N,..", value_delimiter = ',', default_value = "0")]
+    n_depth: Vec<u32>,
+    /// Sequences that generate at once
+    #[arg(long, value_name = "N,..", value_delimiter = ',', default_value = "1")]
+    parallel: Vec<NonZeroU32>,
+    /// Timed runs of each test, after one that is not timed
+    #[arg(short, long, value_name = "N", default_value = "5")]
+    repetitions: NonZeroU32,
+    #[arg(short, long, value_name = "FORMAT", default_value = "md")]
+    output: Format,
+    /// Random weights in place of a file: llama3-1b, llama3-8b or llama3-70b, and a type such as q4_k_m
+    #[arg(long, value_name = "SHAPE:TYPE", group = "source", help_heading = "Model")]
+    synthetic: Option<String>,
+    #[command(flatten)]
+    source: SourceFlags,
+    #[command(flatten)]
+    engine: EngineFlags,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let tests = args.tests();
+    ensure!(!tests.is_empty(), "there is nothing to measure: -p and -n are both 0");
+    let model = match &args.synthetic {
+        Some(name) => Model::synthetic(name)?,
+        None => Model::open(args.source.path()?)?,
+    };
+    let mut engine = load(&model, &args.engine, &tests)?;
+    let mut report = Report::start(args.output, model.name(), engine.device())?;
+    for test in tests {
+        test.measure(&mut engine)?;
+        let samples = (0..args.repetitions.get()).map(|_| test.measure(&mut engine));
+        report.add(test, samples.collect::<Result<_>>()?)?;
+    }
+    report.finish()
+}
+
+/// One engine serves all tests, with a cache in which no sequence ever waits.
+fn load(model: &Model, flags: &EngineFlags, tests: &[Test]) -> Result<Engine> {
+    let most = |size: fn(&Test) -> usize| tests.iter().map(size).max().unwrap_or(0);
+    let needed = most(Test::context);
+    let context =
+        flags.context.map_or(needed, |tokens| if tokens == 0 { model.trained_context() } else { tokens });
+    ensure!(needed <= context, "a test needs {needed} tokens, but the context holds {context}");
+    let options = flags.options(model)?.prefix_reuse(false).context(context);
+    let options =
+        options.sequences(most(|test| test.n_parallel)).cache_tokens(most(Test::cache_tokens).max(context));
+    Ok(Engine::new(model, options)?)
+}
+
+impl Args {
+    fn tests(&self) -> Vec<Test> {
+        let sizes = |list: &[u32]| {
+            list.iter().filter(|&&size| size > 0).map(|&size| size as usize).collect::<Vec<_>>()
+        };
+        let mut tests = Vec::new();
+        for &depth in &self.n_depth {
+            let empty = Test { n_prompt: 0, n_gen: 0, n_depth: depth as usize, n_parallel: 1 };
+            tests.extend(sizes(&self.n_prompt).into_iter().map(|n_prompt| Test { n_prompt, ..empty }));
+            for n_gen in sizes(&self.n_gen) {
+                tests.extend(self.parallel.iter().map(|count| Test {
+                    n_gen,
+                    n_parallel: count.get() as usize,
+                    ..empty
+                }));
+            }
+        }
+        tests
+    }
+}

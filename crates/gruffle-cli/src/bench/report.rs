@@ -1,0 +1,112 @@
+//! The results, as a table that grows with each test or as JSON at the end.
+
+use std::io::{self, Write};
+
+use anyhow::Result;
+use gruffle::Device;
+use serde::Serialize;
+
+use super::Test;
+use crate::common::output::print_json;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    Md,
+    Json,
+    Csv,
+}
+
+#[derive(Serialize)]
+struct Row {
+    model: String,
+    device: String,
+    #[serde(flatten)]
+    test: Test,
+    #[serde(flatten)]
+    speed: Speed,
+}
+
+/// In tokens a second.
+#[derive(Debug, PartialEq, Serialize)]
+struct Speed {
+    avg_ts: f64,
+    stddev_ts: f64,
+    median_ts: f64,
+    samples_ts: Vec<f64>,
+}
+
+impl Speed {
+    fn of(samples: Vec<f64>) -> Self {
+        let (count, mut sorted) = (samples.len(), samples.clone());
+        sorted.sort_by(f64::total_cmp);
+        let mean = samples.iter().sum::<f64>() / count as f64;
+        let squares: f64 = samples.iter().map(|sample| (sample - mean).powi(2)).sum();
+        Self {
+            avg_ts: mean,
+            stddev_ts: (squares / (count - 1).max(1) as f64).sqrt(),
+            median_ts: sorted[(count - 1) / 2].midpoint(sorted[count / 2]),
+            samples_ts: samples,
+        }
+    }
+}
+
+pub struct Report {
+    format: Format,
+    model: String,
+    device: String,
+    rows: Vec<Row>,
+}
+
+impl Report {
+    pub fn start(format: Format, model: &str, device: Device) -> Result<Self> {
+        let mut out = io::stdout();
+        match format {
+            Format::Md => {
+                writeln!(out, "| {:<22} | {:>21} | {:>10} |", "test", "tokens/s", "median")?;
+                writeln!(out, "|{:-<24}|{:->23}|{:->12}|", "", ":", ":")?;
+            }
+            Format::Csv => {
+                writeln!(out, "model,device,n_prompt,n_gen,n_depth,n_parallel,avg_ts,stddev_ts,median_ts")?
+            }
+            Format::Json => {}
+        }
+        Ok(Self { format, model: model.into(), device: device.to_string(), rows: Vec::new() })
+    }
+
+    pub fn add(&mut self, test: Test, samples: Vec<f64>) -> Result<()> {
+        let speed = Speed::of(samples);
+        let Speed { avg_ts, stddev_ts, median_ts, .. } = speed;
+        let Test { n_prompt, n_gen, n_depth, n_parallel } = test;
+        let (model, device) = (self.model.clone(), self.device.clone());
+        match self.format {
+            Format::Md => {
+                let mean = format!("{avg_ts:.2} ± {stddev_ts:.2}");
+                writeln!(io::stdout(), "| {test:<22} | {mean:>21} | {median_ts:>10.2} |")?;
+            }
+            Format::Csv => writeln!(
+                io::stdout(),
+                "\"{}\",{device},{n_prompt},{n_gen},{n_depth},{n_parallel},{avg_ts},{stddev_ts},{median_ts}",
+                model.replace('"', "\"\""),
+            )?,
+            Format::Json => self.rows.push(Row { model, device, test, speed }),
+        }
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result<()> {
+        if self.format == Format::Json { print_json(&self.rows) } else { Ok(()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_deviation_is_a_samples_and_the_median_lies_between_the_middle_two() {
+        let samples_ts = vec![9.0, 1.0, 1.0, 5.0];
+        let expected = Speed { avg_ts: 4.0, stddev_ts: (44.0_f64 / 3.0).sqrt(), median_ts: 3.0, samples_ts };
+        assert_eq!(Speed::of(expected.samples_ts.clone()), expected);
+        assert_eq!(Speed::of(vec![7.0]).stddev_ts, 0.0);
+    }
+}

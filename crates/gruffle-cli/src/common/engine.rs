@@ -1,0 +1,107 @@
+//! The flags that size an engine.
+
+use std::num::NonZeroUsize;
+
+use anyhow::{Result, bail};
+use gruffle::{Device, Model, Options};
+use tracing::info;
+
+use super::device::DeviceFlags;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Engine")]
+pub struct EngineFlags {
+    /// The most tokens in a sequence; 0 is all that the model was trained for
+    #[arg(short, long = "ctx-size", value_name = "N")]
+    pub context: Option<usize>,
+    /// The most tokens in a step [default: 4096 on a GPU, 512 on the CPU]
+    #[arg(long, value_name = "N")]
+    ubatch_size: Option<NonZeroUsize>,
+    /// Caps the step too
+    #[arg(short, long, value_name = "N")]
+    batch_size: Option<NonZeroUsize>,
+    /// Layers on the GPU: all, or 0 for the CPU
+    #[arg(long, alias = "n-gpu-layers", value_name = "N", value_parser = parse_layers)]
+    gpu_layers: Option<usize>,
+    /// The type of cached keys
+    #[arg(long = "cache-type-k", value_name = "f16", value_parser = parse_cache_type)]
+    _cache_type_k: Option<()>,
+    /// The type of cached values
+    #[arg(long = "cache-type-v", value_name = "f16", value_parser = parse_cache_type)]
+    _cache_type_v: Option<()>,
+    #[command(flatten)]
+    idle: IdleFlags,
+    #[command(flatten)]
+    device: DeviceFlags,
+}
+
+impl EngineFlags {
+    pub fn options(&self, model: &Model) -> Result<Options> {
+        self.idle.note();
+        let mut options = self.device.options()?;
+        let layers = model.program().caches().len();
+        match (self.gpu_layers, self.device.device()?) {
+            (Some(0), Device::Auto) => options = options.device(Device::Cpu),
+            (Some(count), device) if count < layers && device != Device::Cpu => bail!(
+                "-ngl {count} would leave some of the {layers} layers off the GPU, which is not supported: \
+                 drop -ngl, or use --device cpu"
+            ),
+            _ => {}
+        }
+        if let Some(tokens) = self.ubatch_size {
+            options = options.step_tokens(tokens.get());
+        }
+        if let Some(tokens) = self.batch_size {
+            options = options.step_tokens_at_most(tokens.get());
+        }
+        Ok(match self.context {
+            Some(tokens) => options.context(tokens),
+            None => options,
+        })
+    }
+}
+
+fn parse_layers(text: &str) -> Result<usize> {
+    Ok(if matches!(text, "all" | "auto" | "-1") { usize::MAX } else { text.parse()? })
+}
+
+fn parse_cache_type(name: &str) -> Result<()> {
+    match name.eq_ignore_ascii_case("f16") {
+        true => Ok(()),
+        false => bail!("a {name} KV cache is not supported: the cache holds f16"),
+    }
+}
+
+/// llama.cpp's flags that cannot matter here, accepted so that scripts carry over.
+#[derive(clap::Args)]
+struct IdleFlags {
+    #[arg(long, hide = true, num_args = 0..=1, default_missing_value = "on")]
+    flash_attn: Option<String>,
+    #[arg(long, hide = true)]
+    jinja: bool,
+    #[arg(long, hide = true)]
+    no_warmup: bool,
+    #[arg(long, hide = true)]
+    no_display_prompt: bool,
+    #[arg(long, hide = true)]
+    simple_io: bool,
+    #[arg(long, hide = true)]
+    single_turn: bool,
+}
+
+impl IdleFlags {
+    fn note(&self) {
+        let flags = [
+            ("-fa", self.flash_attn.is_some()),
+            ("--jinja", self.jinja),
+            ("--no-warmup", self.no_warmup),
+            ("--no-display-prompt", self.no_display_prompt),
+            ("--simple-io", self.simple_io),
+            ("-st", self.single_turn),
+        ];
+        let given: Vec<_> = flags.into_iter().filter_map(|(name, given)| given.then_some(name)).collect();
+        if !given.is_empty() {
+            info!("note: these flags change nothing in gruffle: {}", given.join(", "));
+        }
+    }
+}

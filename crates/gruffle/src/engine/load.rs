@@ -1,0 +1,56 @@
+//! Putting a model on a device.
+
+use std::collections::{HashMap, VecDeque};
+use std::time::Instant;
+use std::{panic, thread};
+
+use gruffle_core::Limits;
+use tracing::{debug, info, warn};
+
+use crate::scheduler::Scheduler;
+use crate::{ChatTemplate, Device, Engine, Model, Options, Result, Tokenizer};
+
+impl Engine {
+    /// Loads a model onto a device, and allocates all the device memory that it will need.
+    ///
+    /// The engine does not borrow the model, which may be dropped or loaded again.
+    pub fn new(model: &Model, options: Options) -> Result<Self> {
+        let start = Instant::now();
+        let (tokenizer, loaded) = thread::scope(|scope| {
+            let tokenizer = scope.spawn(|| Tokenizer::from_metadata(&model.metadata));
+            let loaded = load_program(model, &options);
+            (tokenizer.join().unwrap_or_else(|payload| panic::resume_unwind(payload)), loaded)
+        });
+        let (tokenizer, (device, limits, scheduler)) = (tokenizer?, loaded?);
+        debug!(
+            "loaded in {:.2?} with {} MiB allocated, for {limits:?}",
+            start.elapsed(),
+            scheduler.memory() >> 20
+        );
+        let own_template = || ChatTemplate::from_metadata(&model.metadata).map_err(|fault| fault.to_string());
+        let template = options.chat_template.map(Ok).or_else(|| own_template().transpose());
+        let (open, ready) = (HashMap::new(), VecDeque::new());
+        Ok(Self { scheduler, tokenizer, template, device, context: limits.context, open, ready })
+    }
+}
+
+fn load_program(model: &Model, options: &Options) -> Result<(Device, Limits, Scheduler)> {
+    let (device, backend) = options.backend()?;
+    let (program, trained) = (model.program(), model.trained_context());
+    let limits = options.limits(trained, device)?;
+    let context = limits.context;
+    info!(
+        "{} on {}, with a context of {context} tokens (trained for {trained})",
+        model.name(),
+        backend.describe()
+    );
+    if context > trained {
+        warn!("the model was trained for {trained} tokens, so its text will decay before {context}");
+    }
+    let executable = backend.load(program, limits)?;
+    Ok((
+        device,
+        limits,
+        Scheduler::new(executable, limits, program.width(program.result()), options.prefix_reuse),
+    ))
+}

@@ -1,0 +1,40 @@
+//! What the program's `bench` and `perplexity` need beyond the public interface.
+
+use crate::scheduler::{Goal, Output};
+use crate::{Engine, Error, Result};
+
+#[doc(hidden)]
+impl Engine {
+    /// Computes the first `depth` tokens of each open request, and waits for the device.
+    ///
+    /// # Panics
+    /// If a prompt is no longer than that.
+    pub fn prefill(&mut self, depth: usize) -> Result<()> {
+        Ok(self.scheduler.prefill(depth).inspect_err(|_| self.forget_requests())?)
+    }
+
+    /// Hands `take` the logits of each position from `first` on, in order and some whole rows at a time.
+    ///
+    /// # Panics
+    /// If the engine is not idle, or `first` is no position of `tokens`.
+    pub fn score<E: From<Error>>(
+        &mut self,
+        tokens: &[u32],
+        first: usize,
+        mut take: impl FnMut(&[f32]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        assert!(self.is_idle() && first < tokens.len());
+        self.check_prompt(tokens)?;
+        let id = self.scheduler.add(tokens.to_vec(), Goal::Score { from: first });
+        loop {
+            for event in self.scheduler.step().map_err(Error::from)? {
+                if let Output::Logits(rows) = event.output {
+                    take(&rows).inspect_err(|_| self.scheduler.cancel(id))?;
+                }
+                if event.last {
+                    return Ok(());
+                }
+            }
+        }
+    }
+}

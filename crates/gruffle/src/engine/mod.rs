@@ -1,0 +1,188 @@
+//! A model on a device, with its requests: text in, text out.
+
+mod load;
+mod measure;
+mod options;
+mod reply;
+mod request;
+mod stop;
+mod update;
+
+use std::collections::{HashMap, VecDeque};
+use std::fmt;
+
+pub use options::Options;
+pub use reply::Reply;
+pub use request::Request;
+pub use update::{Finish, FinishReason, Update};
+
+use crate::sampling::Sampler;
+use crate::scheduler::{Goal, Output, Scheduler};
+use crate::{ChatTemplate, Decoder, Device, Error, RequestId, Result, Tokenizer};
+use request::Prompt;
+use stop::StopFilter;
+use update::{Drawn, Transcript};
+
+/// A model on a device, with its KV cache and its open requests.
+///
+/// [`generate`](Self::generate) streams one reply. For several at once, [`submit`](Self::submit) each and
+/// call [`step`](Self::step) until the engine [is idle](Self::is_idle). An engine works only inside those
+/// calls, and can be moved to another thread.
+pub struct Engine {
+    scheduler: Scheduler,
+    tokenizer: Tokenizer,
+    /// A model's template that does not compile is an error only for chats.
+    template: Option<Result<ChatTemplate, String>>,
+    device: Device,
+    context: usize,
+    open: HashMap<RequestId, Transcript>,
+    /// Updates that nobody has been given yet.
+    ready: VecDeque<Update>,
+}
+
+impl Engine {
+    /// Starts a request, and returns its reply as an iterator. Other requests go on meanwhile, and their
+    /// updates wait for the next [`step`](Self::step).
+    pub fn generate(&mut self, request: Request) -> Result<Reply<'_>> {
+        Ok(Reply { request: Some(self.submit(request)?), engine: self })
+    }
+
+    /// Checks a request and queues it.
+    pub fn submit(&mut self, request: Request) -> Result<RequestId> {
+        let Request { prompt, sampling, max_tokens, stops, ignore_end_tokens } = request;
+        sampling.check()?;
+        self.check_tokens(sampling.bias.keys())?;
+        if stops.iter().any(String::is_empty) {
+            return Err(Error::Invalid("a stop string must not be empty".into()));
+        }
+        let tokens = self.encode(prompt)?;
+        self.check_prompt(&tokens)?;
+        let prompt_tokens = tokens.len();
+        // The last token is never an input, so it needs no place in the context.
+        let count = max_tokens.clamp(1, self.context - prompt_tokens + 1);
+        let id = self.scheduler.add(tokens, Goal::Generate { count, sampler: Sampler::new(sampling) });
+        let (decoder, stops) = (Decoder::new(), StopFilter::new(stops));
+        let transcript =
+            Transcript { decoder, stops, ignore_end_tokens, max_tokens, prompt_tokens, generated_tokens: 0 };
+        self.open.insert(id, transcript);
+        Ok(id)
+    }
+
+    /// Waits for one step of the model, and returns what it gave: nothing, while it works on prompts.
+    ///
+    /// An error ends every open request.
+    pub fn step(&mut self) -> Result<Vec<Update>> {
+        if self.ready.is_empty() && !self.open.is_empty() {
+            self.advance()?;
+        }
+        Ok(self.ready.drain(..).collect())
+    }
+
+    /// Ends a request at once, if it is still open. It gets no further update.
+    pub fn cancel(&mut self, request: RequestId) {
+        self.close(request);
+        self.ready.retain(|update| update.request != request);
+    }
+
+    /// Whether every request has had its last update, or was cancelled.
+    pub fn is_idle(&self) -> bool {
+        self.open.is_empty() && self.ready.is_empty()
+    }
+
+    /// The model's tokenizer.
+    pub fn tokenizer(&self) -> &Tokenizer {
+        &self.tokenizer
+    }
+
+    /// The template that chats go through. Fails if there is none, or if the model's is invalid.
+    pub fn chat_template(&self) -> Result<&ChatTemplate> {
+        let template = self.template.as_ref().ok_or(Error::NoChatTemplate)?;
+        template.as_ref().map_err(|fault| Error::Model(fault.clone()))
+    }
+
+    /// Where the model runs: never [`Device::Auto`].
+    pub fn device(&self) -> Device {
+        self.device
+    }
+
+    /// The most tokens in a prompt. A reply ends when the two together pass this.
+    pub fn context(&self) -> usize {
+        self.context
+    }
+
+    fn encode(&self, prompt: Prompt) -> Result<Vec<u32>> {
+        match prompt {
+            Prompt::Chat(messages) => Ok(self.chat_template()?.encode(&self.tokenizer, &messages)?),
+            Prompt::Text(text) => Ok(self.tokenizer.encode(text)?),
+            Prompt::Tokens(tokens) => Ok(tokens),
+        }
+    }
+
+    fn check_prompt(&self, tokens: &[u32]) -> Result<()> {
+        match tokens.len() {
+            0 => {
+                Err(Error::Invalid("the prompt is empty, and this model needs a token to start from".into()))
+            }
+            tokens if tokens > self.context => Err(Error::ContextOverflow { tokens, context: self.context }),
+            _ => self.check_tokens(tokens),
+        }
+    }
+
+    fn check_tokens<'a>(&self, tokens: impl IntoIterator<Item = &'a u32>) -> Result<()> {
+        let size = self.tokenizer.vocabulary_size();
+        match tokens.into_iter().find(|&&token| token as usize >= size) {
+            Some(token) => Err(Error::Invalid(format!("token {token} is beyond the vocabulary of {size}"))),
+            None => Ok(()),
+        }
+    }
+
+    fn advance(&mut self) -> Result<()> {
+        let events = self.scheduler.step().inspect_err(|_| self.forget_requests())?;
+        for event in events {
+            let (Output::Token(token), Some(transcript)) = (event.output, self.open.get_mut(&event.id))
+            else {
+                unreachable!("each sequence belongs to an open request, which draws tokens");
+            };
+            let drawn = Drawn { request: event.id, token, reused_tokens: event.reused, last: event.last };
+            let update = transcript.push(&self.tokenizer, drawn);
+            if update.finish.is_some() {
+                self.close(event.id);
+            }
+            self.ready.push_back(update);
+        }
+        Ok(())
+    }
+
+    /// The request must be open, or have an update waiting.
+    fn next_update(&mut self, request: RequestId) -> Result<Update> {
+        let mut searched = 0;
+        loop {
+            let found = self.ready.range(searched..).position(|update| update.request == request);
+            if let Some(update) = found.and_then(|index| self.ready.remove(searched + index)) {
+                return Ok(update);
+            }
+            searched = self.ready.len();
+            self.advance()?;
+        }
+    }
+
+    fn close(&mut self, request: RequestId) {
+        self.scheduler.cancel(request);
+        self.open.remove(&request);
+    }
+
+    /// Follows the scheduler, which drops every sequence when it fails.
+    fn forget_requests(&mut self) {
+        self.open.clear();
+        self.ready.clear();
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Engine")
+            .field("device", &self.device)
+            .field("context", &self.context)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,188 @@
+//! How a model is loaded.
+
+use gruffle_core::{Limits, PAGE_TOKENS};
+
+use crate::{ChatTemplate, Device, Error, Result};
+
+/// Longer contexts cost memory that most uses never touch, so they must be asked for.
+const DEFAULT_CONTEXT: usize = 8192;
+const GPU_STEP_TOKENS: usize = 4096;
+const CPU_STEP_TOKENS: usize = 512;
+/// A row of logits can be half a megabyte.
+const MAX_OUTPUTS: usize = 256;
+/// Room for a default penalty window and some biases in each draw. The host makes draws that need more.
+const ADJUSTMENTS_PER_SEQUENCE: usize = 256;
+/// Keeps every position and cache row within the 32 bits that devices count them in.
+const MAX_CACHE_TOKENS: usize = 1 << 28;
+
+/// How an [`Engine`](crate::Engine) loads its model. The defaults serve one request at a time, quickly.
+///
+/// ```
+/// use gruffle::{Device, Options};
+///
+/// let options = Options::default().device(Device::Cpu).context(2048).sequences(4);
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Options {
+    pub(crate) device: Device,
+    pub(crate) threads: Option<usize>,
+    pub(crate) fusion: bool,
+    pub(crate) prefix_reuse: bool,
+    pub(crate) chat_template: Option<ChatTemplate>,
+    context: Option<usize>,
+    sequences: usize,
+    cache_tokens: Option<usize>,
+    step_tokens: Option<usize>,
+    step_cap: usize,
+    scoring: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            device: Device::Auto,
+            threads: None,
+            fusion: true,
+            prefix_reuse: true,
+            chat_template: None,
+            context: None,
+            sequences: 1,
+            cache_tokens: None,
+            step_tokens: None,
+            step_cap: usize::MAX,
+            scoring: false,
+        }
+    }
+}
+
+impl Options {
+    /// Where the model runs. Default [`Device::Auto`].
+    pub fn device(self, device: Device) -> Self {
+        Self { device, ..self }
+    }
+
+    /// Threads of the CPU back end. Default: one for each core.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads: Some(threads), ..self }
+    }
+
+    /// The most tokens in a sequence; 0 is all that the model was trained for. Default: that, up to 8,192.
+    pub fn context(self, tokens: usize) -> Self {
+        Self { context: Some(tokens), ..self }
+    }
+
+    /// How many requests run at once; later ones wait. Default 1.
+    pub fn sequences(self, sequences: usize) -> Self {
+        Self { sequences, ..self }
+    }
+
+    /// The size of the KV cache that the sequences share, which is at least the context. When it is full,
+    /// the newest requests wait. Default: a whole context for each sequence.
+    pub fn cache_tokens(self, tokens: usize) -> Self {
+        Self { cache_tokens: Some(tokens), ..self }
+    }
+
+    /// The most tokens that a step computes. Default 4,096 on a GPU and 512 on the CPU.
+    pub fn step_tokens(self, tokens: usize) -> Self {
+        Self { step_tokens: Some(tokens), ..self }
+    }
+
+    /// Whether a prompt skips the start that an earlier request left in the cache. Default true.
+    pub fn prefix_reuse(self, prefix_reuse: bool) -> Self {
+        Self { prefix_reuse, ..self }
+    }
+
+    /// Replaces the model's own chat template.
+    pub fn chat_template(self, template: ChatTemplate) -> Self {
+        Self { chat_template: Some(template), ..self }
+    }
+
+    /// Whether the GPU fuses ops.
+    #[doc(hidden)]
+    pub fn fusion(self, fusion: bool) -> Self {
+        Self { fusion, ..self }
+    }
+
+    /// Caps the step, whether it is given or the device's default.
+    #[doc(hidden)]
+    pub fn step_tokens_at_most(self, step_cap: usize) -> Self {
+        Self { step_cap, ..self }
+    }
+
+    /// Makes room for many rows of logits in a step.
+    #[doc(hidden)]
+    pub fn scoring(self) -> Self {
+        Self { scoring: true, ..self }
+    }
+
+    /// What a back end must allocate for, given the context that the model was trained for.
+    #[doc(hidden)]
+    pub fn limits(&self, trained: usize, device: Device) -> Result<Limits> {
+        let invalid = |sentence: String| Err(Error::Invalid(sentence));
+        let context = match self.context {
+            None => trained.min(DEFAULT_CONTEXT),
+            Some(0) => trained,
+            Some(tokens) => tokens,
+        };
+        let step = self
+            .step_tokens
+            .unwrap_or(if device == Device::Cpu { CPU_STEP_TOKENS } else { GPU_STEP_TOKENS })
+            .min(self.step_cap);
+        if step == 0 || self.sequences == 0 {
+            return invalid("the number of sequences and the tokens of a step must be at least 1".into());
+        }
+        let pages = match self.cache_tokens {
+            Some(tokens) if tokens < context => {
+                return invalid(format!("a cache of {tokens} tokens cannot hold a context of {context}"));
+            }
+            Some(tokens) => tokens.div_ceil(PAGE_TOKENS),
+            None => context.div_ceil(PAGE_TOKENS).saturating_mul(self.sequences),
+        };
+        if pages > MAX_CACHE_TOKENS / PAGE_TOKENS {
+            return invalid(format!(
+                "a context of {context} tokens needs a KV cache beyond the limit of {MAX_CACHE_TOKENS} in all"
+            ));
+        }
+        // A running sequence holds a page of its own.
+        let sequences = self.sequences.min(pages);
+        let tokens = step.min(context * sequences).min(pages * PAGE_TOKENS);
+        let outputs = if self.scoring { tokens } else { sequences.min(tokens) }.min(MAX_OUTPUTS);
+        let adjustments = ADJUSTMENTS_PER_SEQUENCE * sequences.min(MAX_OUTPUTS);
+        Ok(Limits { tokens, sequences, outputs, context, pages, adjustments })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sizes(options: Options, trained: usize, device: Device) -> [usize; 4] {
+        let limits = options.limits(trained, device).unwrap();
+        [limits.context, limits.tokens, limits.outputs, limits.pages]
+    }
+
+    #[test]
+    fn defaults_follow_the_model_and_the_device() {
+        let (options, gpu) = (Options::default, Device::Cuda(0));
+        assert_eq!(sizes(options(), 131_072, gpu), [8192, 4096, 1, 128]);
+        assert_eq!(sizes(options(), 2048, Device::Cpu), [2048, 512, 1, 32]);
+        assert_eq!(sizes(options().context(0), 131_072, gpu), [131_072, 4096, 1, 2048]);
+        assert_eq!(sizes(options().context(100).sequences(3), 2048, gpu), [100, 300, 3, 6]);
+        assert_eq!(sizes(options().context(512).scoring(), 2048, gpu), [512, 512, 256, 8]);
+        assert_eq!(sizes(options().step_tokens(1).scoring(), 64, gpu), [64, 1, 1, 1]);
+    }
+
+    #[test]
+    fn impossible_sizes_are_errors() {
+        let options = Options::default;
+        for (options, cause) in [
+            (options().sequences(0), "at least 1"),
+            (options().step_tokens(0), "at least 1"),
+            (options().cache_tokens(100), "100 tokens cannot hold a context of 2048"),
+            (options().context(usize::MAX).sequences(usize::MAX), "beyond the limit"),
+        ] {
+            assert!(options.limits(2048, Device::Cpu).unwrap_err().to_string().contains(cause), "{cause}");
+        }
+    }
+}

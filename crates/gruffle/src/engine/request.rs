@@ -1,0 +1,70 @@
+//! What a program asks of an engine.
+
+use crate::{Message, Sampling};
+
+/// A prompt, and how to continue it.
+///
+/// ```
+/// use gruffle::{Message, Request, Sampling};
+///
+/// let request = Request::chat([Message::user("Name a colour.")]).sampling(Sampling::greedy()).max_tokens(20);
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Request {
+    pub(super) prompt: Prompt,
+    pub(super) sampling: Sampling,
+    pub(super) max_tokens: usize,
+    pub(super) stops: Vec<String>,
+    pub(super) ignore_end_tokens: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Prompt {
+    Chat(Vec<Message>),
+    Text(String),
+    Tokens(Vec<u32>),
+}
+
+impl Request {
+    /// Asks for the assistant's next message, through the chat template.
+    pub fn chat(messages: impl Into<Vec<Message>>) -> Self {
+        Self::new(Prompt::Chat(messages.into()))
+    }
+
+    /// Continues raw text. BOS is added if the model uses one, and control tokens may be spelled out.
+    pub fn text(text: impl Into<String>) -> Self {
+        Self::new(Prompt::Text(text.into()))
+    }
+
+    /// Continues exactly these tokens.
+    pub fn tokens(tokens: impl Into<Vec<u32>>) -> Self {
+        Self::new(Prompt::Tokens(tokens.into()))
+    }
+
+    fn new(prompt: Prompt) -> Self {
+        let sampling = Sampling::default();
+        Self { prompt, sampling, max_tokens: usize::MAX, stops: Vec::new(), ignore_end_tokens: false }
+    }
+
+    /// Sets how tokens are drawn.
+    pub fn sampling(self, sampling: Sampling) -> Self {
+        Self { sampling, ..self }
+    }
+
+    /// Ends the reply after this many tokens. By default only the context limits it.
+    pub fn max_tokens(self, max_tokens: usize) -> Self {
+        Self { max_tokens, ..self }
+    }
+
+    /// Adds a string that ends the reply, and is left out of it.
+    pub fn stop(mut self, text: impl Into<String>) -> Self {
+        self.stops.push(text.into());
+        self
+    }
+
+    /// Goes on past the model's end tokens.
+    pub fn ignore_end_tokens(self, ignore_end_tokens: bool) -> Self {
+        Self { ignore_end_tokens, ..self }
+    }
+}

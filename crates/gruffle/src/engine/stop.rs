@@ -1,0 +1,70 @@
+//! Ends a stream of text at the first stop string, however the text is cut into pieces.
+
+use std::mem;
+
+pub struct StopFilter {
+    stops: Vec<String>,
+    /// Text that may turn out to start a stop string.
+    held: String,
+}
+
+impl StopFilter {
+    /// No stop string may be empty.
+    pub fn new(stops: Vec<String>) -> Self {
+        Self { stops, held: String::new() }
+    }
+
+    /// Returns the text that is now certain, and whether a stop string follows it.
+    pub fn push(&mut self, text: &str) -> (String, bool) {
+        self.held.push_str(text);
+        let found = self.stops.iter().filter_map(|stop| self.held.find(stop).map(|at| (at + stop.len(), at)));
+        if let Some((_, start)) = found.min() {
+            self.held.truncate(start);
+            return (self.finish(), true);
+        }
+        let may_stop = |&start: &usize| self.stops.iter().any(|stop| stop.starts_with(&self.held[start..]));
+        let doubtful = self.held.char_indices().map(|(start, _)| start).find(may_stop);
+        (self.held.drain(..doubtful.unwrap_or(self.held.len())).collect(), false)
+    }
+
+    /// Gives up the text that was held back.
+    pub fn finish(&mut self) -> String {
+        mem::take(&mut self.held)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Cuts the text after each character whose bit is set.
+    fn filter(text: &str, stops: &[&str], cuts: u32) -> (String, bool) {
+        let mut filter = StopFilter::new(stops.iter().map(|&stop| stop.into()).collect());
+        let (mut piece, mut passed) = (String::new(), String::new());
+        for (index, character) in text.chars().enumerate() {
+            piece.push(character);
+            if cuts >> index & 1 == 1 || index + 1 == text.chars().count() {
+                let (text, stopped) = filter.push(&mem::take(&mut piece));
+                passed += &text;
+                if stopped {
+                    return (passed, true);
+                }
+            }
+        }
+        (passed + &filter.finish(), false)
+    }
+
+    #[test]
+    fn every_split_gives_the_same_text() {
+        for cuts in 0..1 << 7 {
+            assert_eq!(filter("xééébyz", &["ééb"], cuts), ("xé".into(), true));
+            assert_eq!(filter("abcdefg", &["bcde", "cd"], cuts), ("ab".into(), true));
+            assert_eq!(filter("ab<en<e", &["<end>"], cuts), ("ab<en<e".into(), false));
+        }
+    }
+
+    #[test]
+    fn text_that_cannot_start_a_stop_is_not_held() {
+        assert_eq!(StopFilter::new(vec!["<end>".into()]).push("a <b <e"), ("a <b ".into(), false));
+    }
+}

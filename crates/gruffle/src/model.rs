@@ -1,0 +1,66 @@
+//! A model that is known to be whole, and is not yet on a device.
+
+use std::fmt;
+use std::path::Path;
+
+use gruffle_core::{Program, Tensor};
+use gruffle_gguf::{Gguf, Metadata};
+
+use crate::{Result, models};
+
+/// A checked model file. Opening one maps it and reads no weights; an [`Engine`](crate::Engine) runs it.
+pub struct Model {
+    name: String,
+    trained_context: usize,
+    pub(crate) metadata: Metadata,
+    program: Program,
+}
+
+impl Model {
+    /// Opens a GGUF file, or a set of shards by its first. The files must not change while they are in use.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let (path, file) = (path.as_ref(), Gguf::open(&path)?);
+        Self::new(
+            file.metadata().clone(),
+            file.tensors(),
+            &path.file_name().unwrap_or_default().to_string_lossy(),
+        )
+    }
+
+    /// A model with random weights, named by shape and type as in `llama3-8b:q4_k_m`.
+    #[doc(hidden)]
+    pub fn synthetic(name: &str) -> Result<Self> {
+        let (metadata, tensors) = models::synthetic::build(name)?;
+        Self::new(metadata, &tensors, name)
+    }
+
+    fn new(metadata: Metadata, tensors: &[Tensor], source: &str) -> Result<Self> {
+        let (program, trained_context) = models::build(&metadata, tensors)?;
+        // The name is only ever shown, so a missing or odd one is no reason to refuse the model.
+        let stated = metadata.get::<&str>("general.name").ok().flatten().filter(|name| !name.is_empty());
+        let name = stated.unwrap_or(source).replace(char::is_control, " ");
+        Ok(Self { name, trained_context, metadata, program })
+    }
+
+    /// What the model calls itself, or else its file's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The longest sequence that the model was trained for, in tokens.
+    pub fn trained_context(&self) -> usize {
+        self.trained_context
+    }
+
+    /// The ops and the weights.
+    #[doc(hidden)]
+    pub fn program(&self) -> &Program {
+        &self.program
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Model").field("name", &self.name).finish_non_exhaustive()
+    }
+}

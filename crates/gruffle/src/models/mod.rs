@@ -1,0 +1,51 @@
+//! Architectures. Each is one file that checks a model's keys and tensors and emits its [`Program`].
+
+mod keys;
+mod llama;
+mod rope;
+pub(crate) mod synthetic;
+#[cfg(test)]
+mod tests;
+mod weights;
+
+use gruffle_core::{Program, Tensor};
+use gruffle_gguf::Metadata;
+
+use crate::{Error, Result};
+use keys::Keys;
+use weights::Weights;
+
+type Build = fn(&Keys, &mut Weights) -> Result<Program>;
+
+/// By the value of `general.architecture`.
+const ARCHITECTURES: &[(&str, Build)] = &[("llama", llama::build)];
+
+/// The program that a file describes, and the context that it was trained for.
+pub(crate) fn build(metadata: &Metadata, tensors: &[Tensor]) -> Result<(Program, usize)> {
+    let architecture = metadata.require::<&str>("general.architecture")?;
+    refuse_companions(metadata, architecture)?;
+    let Some((_, build)) = ARCHITECTURES.iter().find(|(name, _)| *name == architecture) else {
+        let known = ARCHITECTURES.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
+        return Err(Error::Unsupported(format!(
+            "the architecture {architecture:?} is not supported; gruffle runs {known}"
+        )));
+    };
+    if tensors.is_empty() {
+        return Err(Error::Model("the file has no tensors: it holds only metadata or a vocabulary".into()));
+    }
+    let (keys, mut weights) = (Keys::new(metadata, architecture), Weights::new(tensors));
+    let program = build(&keys, &mut weights)?;
+    weights.refuse_unused()?;
+    Ok((program, keys.size("context_length")?))
+}
+
+/// Files that are published beside a model, and often downloaded in its place.
+fn refuse_companions(metadata: &Metadata, architecture: &str) -> Result<()> {
+    let kind = match (metadata.get::<&str>("general.type")?, architecture) {
+        (Some("adapter"), _) => "a LoRA adapter",
+        (Some("mmproj" | "projector"), _) | (_, "clip") => "a multimodal projector (mmproj)",
+        (_, "controlvector") => "a control vector",
+        _ => return Ok(()),
+    };
+    Err(Error::Unsupported(format!("the file is {kind}, not a language model: give the model's own file")))
+}

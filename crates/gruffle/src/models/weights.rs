@@ -1,0 +1,61 @@
+//! A file's tensors, handed out once each with their shape and type checked.
+
+use std::collections::BTreeMap;
+
+use gruffle_core::{Tensor, formats};
+
+use crate::{Error, Result};
+
+pub struct Weights<'a> {
+    unused: BTreeMap<&'a str, &'a Tensor>,
+}
+
+impl<'a> Weights<'a> {
+    pub fn new(tensors: &'a [Tensor]) -> Self {
+        Self { unused: tensors.iter().map(|tensor| (tensor.name.as_str(), tensor)).collect() }
+    }
+
+    /// The tensor `name.weight`. Its shape gives the row length first.
+    pub fn take(&mut self, name: &str, shape: &[usize]) -> Result<&'a Tensor> {
+        let missing = || Error::Model(format!("the model lacks the tensor {name}.weight"));
+        self.optional(name, shape)?.ok_or_else(missing)
+    }
+
+    pub fn optional(&mut self, name: &str, shape: &[usize]) -> Result<Option<&'a Tensor>> {
+        let Some(tensor) = self.unused.remove(format!("{name}.weight").as_str()) else { return Ok(None) };
+        let Tensor { name, kind, shape: found, .. } = tensor;
+        if significant(found) != significant(shape) {
+            return Err(Error::Model(format!(
+                "tensor {name} has the shape {found:?}, but the model's keys call for {shape:?}"
+            )));
+        }
+        if !formats::SUPPORTED.contains(kind) {
+            let known = formats::SUPPORTED.iter().map(|kind| kind.name()).collect::<Vec<_>>().join(", ");
+            return Err(Error::Unsupported(format!(
+                "tensor {name} has the type {kind}, which is not supported; gruffle computes with {known}"
+            )));
+        }
+        Ok(Some(tensor))
+    }
+
+    /// A tensor that nothing reads means that the model would compute something other than it should.
+    pub fn refuse_unused(self) -> Result<()> {
+        if let Some(bias) = self.unused.keys().find(|name| name.ends_with(".bias")) {
+            return Err(Error::Unsupported(format!("biases are not supported, and the model has {bias}")));
+        }
+        let Some(first) = self.unused.keys().next() else { return Ok(()) };
+        let others = match self.unused.len() - 1 {
+            0 => String::new(),
+            count => format!(" and {count} more"),
+        };
+        Err(Error::Model(format!(
+            "the file has the unused tensor {first}{others}: its block_count is wrong, or it is a variant of \
+             its architecture that gruffle lacks"
+        )))
+    }
+}
+
+/// A shape without its trailing sizes of one, which writers keep or drop as they like.
+fn significant(shape: &[usize]) -> &[usize] {
+    &shape[..shape.iter().rposition(|&size| size != 1).map_or(0, |last| last + 1)]
+}

@@ -1,0 +1,229 @@
+//! Decides what each step computes.
+//!
+//! A step spends a token budget on tokens that are known but not yet computed, generating sequences first.
+//! That one rule covers prompts, their chunks, generation, and recomputing after a pre-emption.
+//!
+//! Where the back end queues two steps, the next is submitted before the last is collected, with its input
+//! named as "the token that the last step draws". A sequence that turns out to have ended is cancelled, and
+//! the surplus token finds no owner. Steps run in order, so its pages can be handed on at once.
+
+mod pages;
+mod plan;
+mod sequence;
+#[cfg(test)]
+mod tests;
+
+use std::collections::VecDeque;
+use std::mem;
+
+use gruffle_core::{Executable, Limits, Outputs, PAGE_TOKENS, Result};
+
+use pages::PagePool;
+use plan::{Claim, Plan, Ticket};
+pub(crate) use sequence::Goal;
+use sequence::Sequence;
+
+/// Names a request within its engine. Later requests have greater ids.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct RequestId(u64);
+
+/// What a step gave for one sequence.
+pub(crate) struct Event {
+    pub id: RequestId,
+    pub output: Output,
+    /// Tokens of the prompt that were found in the cache.
+    pub reused: usize,
+    /// Whether the goal is met, and the sequence gone.
+    pub last: bool,
+}
+
+pub(crate) enum Output {
+    Token(u32),
+    /// The rows of the next positions to be scored.
+    Logits(Vec<f32>),
+}
+
+pub(crate) struct Scheduler {
+    executable: Box<dyn Executable>,
+    limits: Limits,
+    /// Logits in a row.
+    vocabulary: usize,
+    reuse_prefixes: bool,
+    pool: PagePool,
+    /// Oldest first. The first `running` hold pages, and the rest wait.
+    sequences: Vec<Sequence>,
+    running: usize,
+    in_flight: VecDeque<Vec<Ticket>>,
+    next_id: u64,
+}
+
+impl Scheduler {
+    pub fn new(
+        executable: Box<dyn Executable>,
+        limits: Limits,
+        vocabulary: usize,
+        reuse_prefixes: bool,
+    ) -> Self {
+        assert!(limits.pages * PAGE_TOKENS >= limits.context, "the oldest sequence must always fit");
+        let (pool, sequences, in_flight) = (PagePool::new(limits.pages), Vec::new(), VecDeque::new());
+        Self {
+            executable,
+            limits,
+            vocabulary,
+            reuse_prefixes,
+            pool,
+            sequences,
+            running: 0,
+            in_flight,
+            next_id: 0,
+        }
+    }
+
+    /// Bytes that the model takes on its device.
+    pub fn memory(&self) -> usize {
+        self.executable.memory()
+    }
+
+    /// Queues a sequence, which has at least one token and whose inputs will fit the context.
+    pub fn add(&mut self, tokens: Vec<u32>, goal: Goal) -> RequestId {
+        self.next_id += 1;
+        self.sequences.push(Sequence::new(RequestId(self.next_id), tokens, goal));
+        RequestId(self.next_id)
+    }
+
+    /// Forgets a sequence, if it is still there. No later step reports on it.
+    pub fn cancel(&mut self, id: RequestId) {
+        if let Some(index) = self.find(id) {
+            self.pool.release(self.sequences.remove(index).table);
+            self.running -= usize::from(index < self.running);
+        }
+    }
+
+    /// Keeps the device's queue full and collects its oldest step. An error drops every sequence.
+    pub fn step(&mut self) -> Result<Vec<Event>> {
+        self.step_below(usize::MAX).map(Option::unwrap_or_default)
+    }
+
+    /// Computes the sequences' first `depth` positions and no more. No position among them may want output.
+    pub fn prefill(&mut self, depth: usize) -> Result<()> {
+        while let Some(events) = self.step_below(depth)? {
+            assert!(events.is_empty(), "a prompt ends within the prefill");
+        }
+        Ok(())
+    }
+
+    /// None if there was nothing to do.
+    fn step_below(&mut self, horizon: usize) -> Result<Option<Vec<Event>>> {
+        self.fill_queue(horizon).and_then(|()| self.collect()).inspect_err(|_| self.reset())
+    }
+
+    fn fill_queue(&mut self, horizon: usize) -> Result<()> {
+        // A span can name a token of the step just before it, and of no earlier one.
+        let depth = self.executable.queue_depth().min(2);
+        while self.in_flight.len() < depth && !self.in_flight.iter().flatten().any(Ticket::wants_logits) {
+            let plan = self.plan(horizon);
+            if plan.tickets.is_empty() {
+                break;
+            }
+            self.executable.submit(&plan.batch)?;
+            self.in_flight.push_back(plan.tickets);
+        }
+        Ok(())
+    }
+
+    fn plan(&mut self, horizon: usize) -> Plan {
+        let all_fit = self.grow_tables();
+        let mut plan = Plan::new(self.limits, horizon);
+        let (generating, prompting): (Vec<_>, Vec<_>) =
+            self.sequences[..self.running].iter_mut().partition(|sequence| sequence.backlog() == 1);
+        generating.into_iter().chain(prompting).for_each(|sequence| plan.add(sequence));
+        // A sequence that was just pre-empted may have a step in flight, and must not start again before it ends.
+        while all_fit && plan.has_room() && self.admit() {
+            plan.add(&mut self.sequences[self.running - 1]);
+        }
+        plan
+    }
+
+    /// Gives each running sequence the pages for its inputs. False if the youngest had to give up theirs.
+    fn grow_tables(&mut self) -> bool {
+        let (mut index, before) = (0, self.running);
+        while let Some(sequence) = self.sequences[..self.running].get_mut(index) {
+            let inputs = sequence.inputs();
+            if self.pool.grow(&mut sequence.table, inputs) {
+                index += 1;
+            } else {
+                self.running -= 1;
+                self.pool.release(mem::take(&mut self.sequences[self.running].table));
+            }
+        }
+        self.running == before
+    }
+
+    /// Starts the oldest waiting sequence, if there are pages for all that it knows.
+    fn admit(&mut self) -> bool {
+        let next = self.sequences.get_mut(self.running).filter(|_| self.running < self.limits.sequences);
+        let Some(sequence) = next else { return false };
+        let Some((table, reused)) = self.pool.open(sequence.reusable(), sequence.inputs()) else {
+            return false;
+        };
+        (sequence.table, sequence.submitted) = (table, reused);
+        sequence.reused.get_or_insert(reused);
+        self.running += 1;
+        true
+    }
+
+    fn collect(&mut self) -> Result<Option<Vec<Event>>> {
+        let Some(tickets) = self.in_flight.pop_front() else { return Ok(None) };
+        let mut outputs = self.executable.collect()?;
+        Ok(Some(tickets.into_iter().filter_map(|ticket| self.redeem(ticket, &mut outputs)).collect()))
+    }
+
+    fn redeem(&mut self, Ticket { id, end, claim }: Ticket, outputs: &mut Outputs) -> Option<Event> {
+        let index = self.find(id)?;
+        let sequence = &mut self.sequences[index];
+        if self.reuse_prefixes {
+            self.pool.publish(&mut sequence.table, &sequence.tokens[..end]);
+        }
+        let rows = |first: usize, count: usize| first * self.vocabulary..(first + count) * self.vocabulary;
+        let output = match claim {
+            Claim::Nothing => return None,
+            Claim::Token { slot } => Output::Token(outputs.tokens[slot]),
+            Claim::HostDraw { row, draw } => {
+                Output::Token(draw.sample(&mut outputs.logits[rows(row, 1)], sequence.tokens[end - 1]))
+            }
+            // A step's logits can be a hundred megabytes, so a sole owner takes them without a copy.
+            Claim::Logits { row, count } if rows(row, count) == (0..outputs.logits.len()) => {
+                Output::Logits(mem::take(&mut outputs.logits))
+            }
+            Claim::Logits { row, count } => Output::Logits(outputs.logits[rows(row, count)].to_vec()),
+        };
+        if let Output::Token(token) = output {
+            sequence.tokens.push(token);
+        }
+        let event = Event { id, output, reused: sequence.reused.unwrap_or(0), last: sequence.is_complete() };
+        if event.last {
+            self.cancel(id);
+        }
+        Some(event)
+    }
+
+    fn find(&self, id: RequestId) -> Option<usize> {
+        self.sequences.binary_search_by_key(&id, |sequence| sequence.id).ok()
+    }
+
+    /// After a failure nothing in the cache can be trusted.
+    fn reset(&mut self) {
+        for _ in self.in_flight.drain(..) {
+            // Nobody is left to want the result, or to be told of a second failure.
+            let _ = self.executable.collect();
+        }
+        (self.sequences, self.running, self.pool) = (Vec::new(), 0, PagePool::new(self.limits.pages));
+    }
+}
+
+/// The device must be done with the surplus step before its memory goes.
+impl Drop for Scheduler {
+    fn drop(&mut self) {
+        self.reset();
+    }
+}

@@ -1,0 +1,131 @@
+//! Who holds which page of the KV cache, and which prefixes the pages still spell.
+
+use std::collections::{BTreeMap, HashMap};
+
+use gruffle_core::PAGE_TOKENS;
+
+/// Stands for all tokens from a sequence's start to the end of a full page. Never given out twice, so a
+/// page whose predecessor was evicted cannot be found.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+struct Prefix(u64);
+
+/// What decides a full page's bytes: everything before it, and its own tokens.
+type Content = (Prefix, [u32; PAGE_TOKENS]);
+
+/// One sequence's pages.
+#[derive(Default)]
+pub struct PageTable {
+    pages: Vec<u32>,
+    /// How many of them are on offer to other sequences, and what those spell.
+    published: usize,
+    prefix: Prefix,
+}
+
+impl PageTable {
+    /// The pages that hold the first `positions`.
+    pub fn covering(&self, positions: usize) -> &[u32] {
+        &self.pages[..positions.div_ceil(PAGE_TOKENS)]
+    }
+}
+
+#[derive(Clone, Default)]
+struct Page {
+    users: u32,
+    content: Option<Box<Content>>,
+    released_at: u64,
+}
+
+pub struct PagePool {
+    pages: Vec<Page>,
+    /// Unused pages that hold nothing of value. A stack, so that few pages are ever touched.
+    blank: Vec<u32>,
+    /// Unused pages that hold a prefix, by the time of their release.
+    idle: BTreeMap<u64, u32>,
+    published: HashMap<Content, (u32, Prefix)>,
+    clock: u64,
+}
+
+impl PagePool {
+    pub fn new(count: usize) -> Self {
+        Self {
+            pages: vec![Page::default(); count],
+            blank: (0..count as u32).rev().collect(),
+            idle: BTreeMap::new(),
+            published: HashMap::new(),
+            clock: 0,
+        }
+    }
+
+    /// Pages that no sequence holds.
+    pub fn available(&self) -> usize {
+        self.blank.len() + self.idle.len()
+    }
+
+    /// A table with room for `positions`, sharing the pages that already hold a prefix of `reusable`, and
+    /// the length of that prefix. Changes nothing if there is no room.
+    pub fn open(&mut self, reusable: &[u32], positions: usize) -> Option<(PageTable, usize)> {
+        let mut table = PageTable::default();
+        for &tokens in reusable.as_chunks().0 {
+            let Some(&(page, prefix)) = self.published.get(&(table.prefix, tokens)) else { break };
+            table.pages.push(page);
+            table.prefix = prefix;
+        }
+        table.published = table.pages.len();
+        let in_use = table.pages.iter().filter(|&&page| self.pages[page as usize].users > 0).count();
+        if positions.div_ceil(PAGE_TOKENS) - in_use > self.available() {
+            return None;
+        }
+        for &index in &table.pages {
+            let page = &mut self.pages[index as usize];
+            page.users += 1;
+            self.idle.remove(&page.released_at);
+        }
+        let reused = table.published * PAGE_TOKENS;
+        self.grow(&mut table, positions).then_some((table, reused))
+    }
+
+    /// Makes room for `positions`, evicting the prefixes that have been idle longest. False if pages run out.
+    pub fn grow(&mut self, table: &mut PageTable, positions: usize) -> bool {
+        while table.pages.len() * PAGE_TOKENS < positions {
+            let Some(index) = self.blank.pop().or_else(|| Some(self.idle.pop_first()?.1)) else {
+                return false;
+            };
+            let page = &mut self.pages[index as usize];
+            if let Some(content) = page.content.take() {
+                self.published.remove(&*content);
+            }
+            page.users = 1;
+            table.pages.push(index);
+        }
+        true
+    }
+
+    /// Offers the table's full pages to other sequences. The cache must hold all of `computed`.
+    pub fn publish(&mut self, table: &mut PageTable, computed: &[u32]) {
+        for (&tokens, &index) in computed.as_chunks().0.iter().zip(&table.pages).skip(table.published) {
+            let content = (table.prefix, tokens);
+            let (_, prefix) = self.published.entry(content).or_insert_with(|| {
+                self.pages[index as usize].content = Some(Box::new(content));
+                self.clock += 1;
+                (index, Prefix(self.clock))
+            });
+            table.prefix = *prefix;
+            table.published += 1;
+        }
+    }
+
+    /// Gives back a table's pages, the last first: a prefix is then evicted from its end.
+    pub fn release(&mut self, table: PageTable) {
+        for index in table.pages.into_iter().rev() {
+            let page = &mut self.pages[index as usize];
+            page.users -= 1;
+            if page.users == 0 && page.content.is_some() {
+                self.clock += 1;
+                page.released_at = self.clock;
+                self.idle.insert(self.clock, index);
+            } else if page.users == 0 {
+                self.blank.push(index);
+            }
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Packing sequences' spans into one step, within the back end's limits.
+
+use gruffle_core::{Batch, Draw, Limits, Want};
+
+use super::RequestId;
+use super::sequence::Sequence;
+
+/// Where a span's result will lie in its step's outputs.
+pub enum Claim {
+    Nothing,
+    Token {
+        slot: usize,
+    },
+    /// A draw with more adjustments than the device takes, which the host makes from a row of logits.
+    HostDraw {
+        row: usize,
+        draw: Draw,
+    },
+    Logits {
+        row: usize,
+        count: usize,
+    },
+}
+
+/// What the host must remember of a span until its step is collected.
+pub struct Ticket {
+    pub id: RequestId,
+    pub end: usize,
+    pub claim: Claim,
+}
+
+impl Ticket {
+    pub fn wants_logits(&self) -> bool {
+        matches!(self.claim, Claim::HostDraw { .. } | Claim::Logits { .. })
+    }
+}
+
+/// A step in the making.
+pub struct Plan {
+    pub batch: Batch,
+    pub tickets: Vec<Ticket>,
+    /// What is left of the limits.
+    room: Limits,
+    /// No position from this one on is computed.
+    horizon: usize,
+    slots: usize,
+    rows: usize,
+}
+
+impl Plan {
+    pub fn new(limits: Limits, horizon: usize) -> Self {
+        Self { batch: Batch::default(), tickets: Vec::new(), room: limits, horizon, slots: 0, rows: 0 }
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.room.tokens > 0
+    }
+
+    /// Adds as much of a sequence's backlog as fits.
+    pub fn add(&mut self, sequence: &mut Sequence) {
+        let end = self.horizon.min(sequence.submitted + self.room.tokens);
+        let Some(mut span) = sequence.take_span(end, self.room.outputs) else { return };
+        self.room.tokens -= span.tokens.len();
+        self.room.outputs -= span.outputs();
+        let claim = match &span.want {
+            Want::Nothing => Claim::Nothing,
+            Want::Token(draw) if draw.adjustments.len() <= self.room.adjustments => {
+                self.room.adjustments -= draw.adjustments.len();
+                sequence.slot = self.slots;
+                self.slots += 1;
+                Claim::Token { slot: sequence.slot }
+            }
+            Want::Token(draw) => {
+                let claim = Claim::HostDraw { row: self.take_rows(1), draw: draw.clone() };
+                span.want = Want::Logits(1);
+                claim
+            }
+            &Want::Logits(count) => Claim::Logits { row: self.take_rows(count), count },
+        };
+        self.tickets.push(Ticket { id: sequence.id, end: span.end(), claim });
+        self.batch.spans.push(span);
+    }
+
+    fn take_rows(&mut self, count: usize) -> usize {
+        self.rows += count;
+        self.rows - count
+    }
+}

@@ -1,0 +1,136 @@
+//! The scheduler's policies, one case each. `properties` checks its results under random load.
+
+mod fake;
+mod properties;
+
+use std::sync::{Arc, Mutex};
+
+use gruffle_core::{Batch, Limits, Token};
+
+use super::{Goal, Output, RequestId, Scheduler};
+use crate::sampling::{Sampler, Sampling};
+use fake::{Fake, Log, VOCABULARY};
+
+const LIMITS: Limits =
+    Limits { tokens: 100, sequences: 4, outputs: 4, context: 320, pages: 20, adjustments: 8 };
+
+struct Rig {
+    scheduler: Scheduler,
+    log: Arc<Mutex<Log>>,
+}
+
+impl Rig {
+    fn new(limits: Limits, depth: usize, reuse: bool) -> Self {
+        let log = Arc::default();
+        let fake = Fake::new(limits, depth, Arc::clone(&log));
+        Self { scheduler: Scheduler::new(Box::new(fake), limits, VOCABULARY, reuse), log }
+    }
+
+    fn generate(&mut self, prompt: &[u32], count: usize) -> RequestId {
+        let sampler = Sampler::new(Sampling::greedy());
+        self.scheduler.add(prompt.to_vec(), Goal::Generate { count, sampler })
+    }
+
+    /// Steps until no sequence is left, and returns the tokens drawn.
+    fn drain(&mut self) -> Vec<u32> {
+        let mut tokens = Vec::new();
+        while !self.scheduler.sequences.is_empty() {
+            tokens.extend(self.scheduler.step().unwrap().iter().filter_map(|event| match event.output {
+                Output::Token(token) => Some(token),
+                Output::Logits(_) => None,
+            }));
+        }
+        tokens
+    }
+
+    fn take_batches(&self) -> Vec<Batch> {
+        std::mem::take(&mut self.log.lock().unwrap().batches)
+    }
+
+    /// The position and length of each span of each step since the last call.
+    fn take_shapes(&self) -> Vec<Vec<(usize, usize)>> {
+        let shape =
+            |batch: &Batch| batch.spans.iter().map(|span| (span.position, span.tokens.len())).collect();
+        self.take_batches().iter().map(shape).collect()
+    }
+}
+
+#[test]
+fn a_long_prompt_is_chunked_around_a_generating_sequence() {
+    let mut rig = Rig::new(LIMITS, 1, false);
+    rig.generate(&[1; 10], 3);
+    rig.generate(&[2; 250], 1);
+    rig.drain();
+    assert_eq!(rig.take_shapes(), [[(0, 10), (0, 90)], [(10, 1), (90, 99)], [(11, 1), (189, 61)]]);
+}
+
+#[test]
+fn a_deep_queue_stays_a_step_ahead_and_stops_at_a_known_end() {
+    let mut rig = Rig::new(LIMITS, 2, false);
+    rig.generate(&[1, 2], 5);
+    rig.scheduler.step().unwrap();
+    assert_eq!(rig.take_shapes(), [[(0, 2)], [(2, 1)]]);
+    rig.drain();
+    let inputs: Vec<_> = rig.take_batches().iter().flat_map(|batch| batch.spans[0].tokens.clone()).collect();
+    assert_eq!(inputs, [Token::Sampled(0); 3]);
+}
+
+#[test]
+fn the_next_turn_computes_only_what_follows_the_last_full_page() {
+    for (reuse, first_span) in [(true, (192, 28)), (false, (0, 100))] {
+        let mut rig = Rig::new(LIMITS, 2, reuse);
+        let mut chat = vec![3; 150];
+        rig.generate(&chat, 50);
+        chat.extend(rig.drain());
+        chat.extend([4; 20]);
+        rig.take_batches();
+        rig.generate(&chat, 1);
+        rig.drain();
+        assert_eq!(rig.take_shapes()[0], [first_span]);
+    }
+}
+
+#[test]
+fn eviction_takes_the_oldest_prefix_and_its_end_first() {
+    let mut rig = Rig::new(Limits { pages: 6, tokens: 320, ..LIMITS }, 1, true);
+    for (token, length) in [(1, 192), (2, 128), (3, 128), (2, 129), (1, 129)] {
+        rig.generate(&vec![token; length], 1);
+        rig.drain();
+    }
+    assert_eq!(rig.take_shapes()[3..], [[(128, 1)], [(64, 65)]]);
+}
+
+#[test]
+fn when_pages_run_out_the_youngest_is_computed_again() {
+    let mut rig = Rig::new(Limits { pages: 2, context: 128, tokens: 128, ..LIMITS }, 1, false);
+    rig.generate(&[1; 64], 2);
+    rig.generate(&[2; 64], 2);
+    rig.drain();
+    assert_eq!(rig.take_shapes(), [vec![(0, 64), (0, 64)], vec![(64, 1)], vec![(0, 65)]]);
+}
+
+#[test]
+fn a_prefill_stops_at_its_depth() {
+    let mut rig = Rig::new(LIMITS, 2, false);
+    rig.generate(&[1; 71], 1);
+    rig.generate(&[2; 71], 1);
+    rig.scheduler.prefill(70).unwrap();
+    assert_eq!(rig.take_shapes(), [vec![(0, 70), (0, 30)], vec![(30, 40)]]);
+    rig.drain();
+    assert_eq!(rig.take_shapes(), [[(70, 1), (70, 1)]]);
+}
+
+#[test]
+fn a_failed_step_drops_every_sequence_and_the_cache() {
+    let mut rig = Rig::new(LIMITS, 2, true);
+    rig.generate(&[1; 90], 4);
+    let expected = rig.drain();
+    rig.generate(&[1; 90], 4);
+    rig.log.lock().unwrap().fail_next_collect = true;
+    assert!(rig.scheduler.step().is_err());
+    assert!(rig.scheduler.sequences.is_empty());
+    rig.take_batches();
+    rig.generate(&[1; 90], 4);
+    assert_eq!(rig.drain(), expected);
+    assert_eq!(rig.take_shapes()[0], [(0, 90)]);
+}
