@@ -6,6 +6,7 @@ use std::path::Path;
 use gruffle_core::{Program, Tensor};
 use gruffle_gguf::{Gguf, Metadata};
 
+use crate::hub::Hub;
 use crate::{Result, models};
 
 /// A checked model file. Opening one maps it and reads no weights; an [`Engine`](crate::Engine) runs it.
@@ -25,6 +26,12 @@ impl Model {
             file.tensors(),
             &path.file_name().unwrap_or_default().to_string_lossy(),
         )
+    }
+
+    /// Opens a model from Hugging Face, named `owner/name` or `owner/name:TYPE`, downloading and converting
+    /// it the first time. For progress reports or to stay offline, use a [`Hub`] and [`open`](Self::open).
+    pub fn from_hub(name: &str) -> Result<Self> {
+        Self::open(Hub::from_env()?.gguf(name)?)
     }
 
     /// A model with random weights, named by shape and type as in `llama3-8b:q4_k_m`.

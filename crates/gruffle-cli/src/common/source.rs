@@ -1,8 +1,13 @@
 //! The flags that name a model.
 
 use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result};
+use gruffle::hub::{Hub, Progress, Stage};
+use indicatif::ProgressBar;
+
+use super::log::byte_bar;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -22,9 +27,31 @@ pub struct SourceFlags {
 impl SourceFlags {
     /// The model's GGUF file, downloaded and converted if need be.
     pub fn path(&self) -> Result<PathBuf> {
-        match &self.model {
-            Some(path) => Ok(path.clone()),
-            None => bail!("-hf is not supported: give a file with -m"),
+        match &self.hf_repo {
+            Some(repo) => Ok(hub(self.offline)?.gguf(repo)?),
+            None => self.model.clone().context("name a model with -m or -hf"),
         }
     }
+}
+
+/// Hugging Face, with a bar for each file that is downloaded or converted.
+pub fn hub(offline: bool) -> Result<Hub> {
+    let shown = Mutex::new(None);
+    let draw =
+        move |progress: Progress| draw(&mut shown.lock().unwrap_or_else(PoisonError::into_inner), progress);
+    Ok(Hub::from_env()?.offline(offline).on_progress(draw))
+}
+
+fn draw(shown: &mut Option<ProgressBar>, progress: Progress) {
+    let verb = if progress.stage == Stage::Convert { "converting" } else { "downloading" };
+    let label = format!("{verb} {}", progress.file);
+    shown.take_if(|bar| bar.message() != label);
+    let bar = shown.get_or_insert_with(|| {
+        // What an earlier run downloaded must not count towards the speed.
+        let bar = byte_bar(&label, progress.total).with_position(progress.done);
+        bar.reset_eta();
+        bar
+    });
+    bar.set_position(progress.done);
+    shown.take_if(|_| progress.done >= progress.total);
 }
