@@ -6,6 +6,8 @@ mod json;
 mod mark;
 mod message;
 mod python;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 use std::path::Path;

@@ -2,8 +2,9 @@
 
 use std::sync::LazyLock;
 
-use minijinja::value::ValueKind;
+use minijinja::value::{ValueKind, from_args};
 use minijinja::{Error, ErrorKind, State, Value};
+use minijinja_contrib::pycompat::unknown_method_callback;
 use regex_automata::meta::Regex;
 
 /// What `str.strip` removes: Unicode's white space and four ASCII separators.
@@ -115,9 +116,23 @@ pub(super) fn call_method(
     name: &str,
     args: &[Value],
 ) -> Result<Value, Error> {
-    let strips_white_space = matches!(name, "strip" | "lstrip" | "rstrip") && args.is_empty();
-    let args = if strips_white_space { &[Value::from(WHITE_SPACE)] } else { args };
-    minijinja_contrib::pycompat::unknown_method_callback(state, value, name, args)
+    let Some(text) = value.as_str() else { return unknown_method_callback(state, value, name, args) };
+    Ok(match (name, args) {
+        ("strip" | "lstrip" | "rstrip", []) => {
+            unknown_method_callback(state, value, name, &[WHITE_SPACE.into()])?
+        }
+        ("split", []) => {
+            text.split(|character| WHITE_SPACE.contains(character)).filter(|word| !word.is_empty()).collect()
+        }
+        ("rsplit", [_, ..]) => {
+            let (separator, limit): (&str, Option<usize>) = from_args(args)?;
+            let parts = text.rsplitn(limit.unwrap_or(usize::MAX).saturating_add(1), separator);
+            Vec::from_iter(parts).into_iter().rev().collect()
+        }
+        ("removeprefix", _) => text.strip_prefix(from_args::<(&str,)>(args)?.0).unwrap_or(text).into(),
+        ("removesuffix", _) => text.strip_suffix(from_args::<(&str,)>(args)?.0).unwrap_or(text).into(),
+        _ => unknown_method_callback(state, value, name, args)?,
+    })
 }
 
 pub(super) fn is_iterable(value: &Value) -> bool {

@@ -1,9 +1,10 @@
 //! Byte-level BPE: text is cut into words, and each word's bytes merge in the order of a list.
 
-use foldhash::{HashMap, HashMapExt};
+use std::num::NonZeroU32;
 
 use super::error::{Result, TokenizerError};
 use super::merge::Merger;
+use super::pieces::{Index, Pieces};
 use super::pre::PreTokenizer;
 use super::split::Splitter;
 use super::vocabulary::{Kind, Vocabulary};
@@ -11,75 +12,93 @@ use super::vocabulary::{Kind, Vocabulary};
 pub(super) struct Bpe {
     splitter: Splitter,
     whole_words: bool,
-    /// The tokens that text can become, by their bytes.
-    ids: HashMap<Box<[u8]>, u32>,
-    /// A merge's place in the list, by the token that it makes and the length of its first half.
-    ranks: HashMap<(u32, u32), u32>,
+    index: Index,
+    /// For each byte of each token: the place in the list of the merge whose second half starts there.
+    ranks: Vec<Option<NonZeroU32>>,
 }
 
 impl Bpe {
-    pub fn new(vocabulary: &Vocabulary, merges: &[&str], pre: &PreTokenizer) -> Result<Self> {
-        let ids = vocabulary.index(|spelling, kind| piece(spelling, kind).into());
-        let mut ranks = HashMap::with_capacity(merges.len());
+    pub fn new(
+        vocabulary: &Vocabulary,
+        pieces: Pieces,
+        merges: &[&[u8]],
+        pre: &PreTokenizer,
+    ) -> Result<Self> {
+        let mut ranks = vec![None; pieces.total_bytes()];
+        let index = Index::new(vocabulary, pieces);
         let mut merged = Vec::new();
         let mut useless = 0;
-        for (rank, merge) in (0..).zip(merges) {
-            let (first, second) = merge.split_once(' ').ok_or_else(|| {
-                TokenizerError::Damaged(format!("merge {rank}, {merge:?}, is not two tokens and a space"))
-            })?;
+        for (rank, merge) in (1..).zip(merges) {
+            let space = merge.iter().position(|&byte| byte == b' ');
+            let Some(space) = space.filter(|&space| space > 0 && space + 1 < merge.len()) else {
+                let merge = String::from_utf8_lossy(merge);
+                return Err(TokenizerError::Damaged(format!("the merge {merge:?} is not a pair of tokens")));
+            };
             merged.clear();
-            unspell(first, &mut merged);
-            let first_length = merged.len() as u32;
-            unspell(second, &mut merged);
-            match ids.get(merged.as_slice()) {
-                Some(&id) => _ = ranks.entry((id, first_length)).or_insert(rank),
+            unspell(&merge[..space], &mut merged);
+            let seam = merged.len();
+            unspell(&merge[space + 1..], &mut merged);
+            match index.get(&merged) {
+                Some(id) => {
+                    let slot = &mut ranks[index.keys.start(id) + seam];
+                    *slot = slot.or(NonZeroU32::new(rank));
+                }
                 None => useless += 1,
             }
         }
         if useless > 0 {
             tracing::warn!("{useless} of the vocabulary's merges make no token, and are ignored");
         }
-        Ok(Self { splitter: Splitter::new(pre.rules), whole_words: pre.whole_words, ids, ranks })
+        Ok(Self { splitter: Splitter::new(pre.rules), whole_words: pre.whole_words, index, ranks })
     }
 
     pub fn encode(&self, text: &[u8], merger: &mut Merger, out: &mut Vec<u32>) -> Result<()> {
-        let rank = |pair: &[u8], first: usize| self.ranks.get(&(*self.ids.get(pair)?, first as u32)).copied();
+        let Self { index, ranks, .. } = self;
+        let rank = |pair: &[u8], seam: usize| ranks[index.keys.start(index.get(pair)?) + seam].map(u32::from);
         self.splitter.split(text, &mut |word| {
             if self.whole_words
-                && let Some(&id) = self.ids.get(word)
+                && let Some(id) = index.get(word)
             {
                 out.push(id);
                 return Ok(());
             }
             for symbol in merger.merge(word, word.iter().map(|_| 1), rank) {
                 // Every merge makes a token, so only a single byte can lack one.
-                out.push(*self.ids.get(symbol).ok_or(TokenizerError::NoTokenForByte(symbol[0]))?);
+                out.push(index.get(symbol).ok_or(TokenizerError::NoTokenForByte(symbol[0]))?);
             }
             Ok(())
         })
     }
 }
 
-/// The bytes that a token stands for. Only those learned by merging are in the byte alphabet.
-pub(super) fn piece(spelling: &[u8], kind: Kind) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(spelling.len());
-    match (kind, str::from_utf8(spelling)) {
-        (Kind::Normal, Ok(spelling)) => unspell(spelling, &mut bytes),
-        _ => bytes.extend(spelling),
+/// Appends the bytes that a token stands for. Special tokens are not in the byte alphabet.
+pub(super) fn write_piece(spelling: &[u8], kind: Kind, bytes: &mut Vec<u8>) {
+    match kind {
+        Kind::Normal => unspell(spelling, bytes),
+        Kind::Control | Kind::UserDefined | Kind::Unused => bytes.extend(spelling),
     }
-    bytes
 }
 
 /// Undoes the byte alphabet, in which a visible Latin-1 character stands for its own code, and the characters
-/// from U+0100 on stand for the 68 other bytes in order. Any other character stands for itself.
-fn unspell(spelling: &str, bytes: &mut Vec<u8>) {
-    for character in spelling.chars() {
-        match u32::from(character) {
-            code @ (0x21..=0x7E | 0xA1..=0xAC | 0xAE..=0xFF) => bytes.push(code as u8),
-            code @ 0x100..=0x120 => bytes.push((code - 0x100) as u8),
-            code @ 0x121..=0x142 => bytes.push((code - 0x121 + 0x7F) as u8),
-            0x143 => bytes.push(0xAD),
-            _ => bytes.extend(character.encode_utf8(&mut [0; 4]).bytes()),
-        }
+/// from U+0100 on stand for the 68 other bytes in order. Anything else stands for itself.
+///
+/// The alphabet takes at most two bytes of UTF-8; decoding just those keeps long lists of merges quick to load.
+fn unspell(mut spelling: &[u8], bytes: &mut Vec<u8>) {
+    while let [first, rest @ ..] = spelling {
+        let code = match (first, rest) {
+            (0xC2..=0xC5, [second @ 0x80..=0xBF, ..]) => {
+                u32::from(first & 0x1F) << 6 | u32::from(second & 0x3F)
+            }
+            _ => 0,
+        };
+        let (byte, length) = match code {
+            0xA1..=0xAC | 0xAE..=0xFF => (code, 2),
+            0x100..=0x120 => (code - 0x100, 2),
+            0x121..=0x142 => (code - 0x121 + 0x7F, 2),
+            0x143 => (0xAD, 2),
+            _ => (u32::from(*first), 1),
+        };
+        bytes.push(byte as u8);
+        spelling = &spelling[length..];
     }
 }

@@ -6,10 +6,11 @@ use gruffle_gguf::{Gguf, Metadata};
 
 use super::bpe::{self, Bpe};
 use super::error::{Result, TokenizerError};
+use super::pieces::Pieces;
 use super::sentencepiece::{self, SentencePiece};
 use super::special::Finder;
 use super::vocabulary::{Kind, Vocabulary};
-use super::{Algorithm, Token, Tokenizer, pre};
+use super::{Algorithm, Tokenizer, pre};
 
 impl Tokenizer {
     /// Reads the vocabulary of a GGUF file. The file need not hold any weights.
@@ -34,21 +35,22 @@ impl Tokenizer {
         let ends: Vec<u32> = named_ends.into_iter().flatten().chain(vocabulary.usual_ends()).collect();
         ends.iter().chain(&bos).for_each(|&id| vocabulary.mark_control(id));
 
+        let pieces = Pieces::new(
+            &vocabulary,
+            if pre.is_some() { bpe::write_piece } else { sentencepiece::write_piece },
+        );
         let algorithm = if let Some(pre) = pre {
-            let merges: Vec<&str> = metadata.require("tokenizer.ggml.merges")?;
-            Algorithm::Bpe(Bpe::new(&vocabulary, &merges, pre)?)
+            let merges: Vec<&[u8]> = metadata.require("tokenizer.ggml.merges")?;
+            Algorithm::Bpe(Bpe::new(&vocabulary, pieces.clone(), &merges, pre)?)
         } else {
             let adds_space = metadata.get("tokenizer.ggml.add_space_prefix")?.unwrap_or(true);
-            Algorithm::SentencePiece(
-                SentencePiece::new(&vocabulary, &vocabulary.scores()?, adds_space).into(),
-            )
+            let model = SentencePiece::new(&vocabulary, &vocabulary.scores()?, adds_space);
+            Algorithm::SentencePiece(model.into())
         };
-        let piece = if pre.is_some() { bpe::piece } else { sentencepiece::piece };
-        let tokens =
-            vocabulary.tokens().map(|(_, text, kind)| Token { bytes: piece(text, kind).into(), kind });
         Ok(Self {
             algorithm,
-            tokens: tokens.collect(),
+            pieces,
+            kinds: vocabulary.tokens().map(|(.., kind)| kind).collect(),
             special: Finder::new(&vocabulary, &[Kind::Control, Kind::UserDefined])?,
             user_defined: Finder::new(&vocabulary, &[Kind::UserDefined])?,
             bos,

@@ -7,10 +7,15 @@ mod decoder;
 mod error;
 mod load;
 mod merge;
+mod pieces;
 mod pre;
 mod sentencepiece;
 mod special;
 mod split;
+#[cfg(test)]
+pub(crate) mod testing;
+#[cfg(test)]
+mod tests;
 mod vocabulary;
 
 use std::fmt;
@@ -20,6 +25,7 @@ pub use self::decoder::Decoder;
 use self::error::Result;
 pub use self::error::TokenizerError;
 use self::merge::Merger;
+use self::pieces::Pieces;
 use self::sentencepiece::SentencePiece;
 use self::special::{Finder, Found};
 use self::vocabulary::Kind;
@@ -34,7 +40,8 @@ use self::vocabulary::Kind;
 /// ```
 pub struct Tokenizer {
     algorithm: Algorithm,
-    tokens: Vec<Token>,
+    pieces: Pieces,
+    kinds: Vec<Kind>,
     /// Control and user-defined tokens.
     special: Finder,
     user_defined: Finder,
@@ -48,11 +55,6 @@ pub struct Tokenizer {
 enum Algorithm {
     SentencePiece(Box<SentencePiece>),
     Bpe(Bpe),
-}
-
-struct Token {
-    bytes: Box<[u8]>,
-    kind: Kind,
 }
 
 /// How [`Tokenizer::encode_with`] treats special tokens. The default has everything on.
@@ -106,20 +108,20 @@ impl Tokenizer {
     ///
     /// Control tokens add none. Nor do unused ids, which include those past the end of the vocabulary.
     pub fn piece(&self, id: u32) -> &[u8] {
-        match self.tokens.get(id as usize) {
-            Some(Token { bytes, kind: Kind::Normal | Kind::UserDefined }) => bytes,
+        match self.kinds.get(id as usize) {
+            Some(Kind::Normal | Kind::UserDefined) => self.pieces.get(id),
             _ => &[],
         }
     }
 
     /// Like [`piece`](Self::piece), but spells out control tokens and unused ones too.
     pub fn spelling(&self, id: u32) -> &[u8] {
-        self.tokens.get(id as usize).map_or(&[], |token| &token.bytes)
+        if (id as usize) < self.kinds.len() { self.pieces.get(id) } else { &[] }
     }
 
     /// The number of tokens.
     pub fn vocabulary_size(&self) -> usize {
-        self.tokens.len()
+        self.kinds.len()
     }
 
     /// The token that begins a sequence. Many models name one, but do not [use](Self::adds_bos) it.
@@ -166,7 +168,7 @@ impl Tokenizer {
     }
 
     fn is_control(&self, id: u32) -> bool {
-        self.tokens[id as usize].kind == Kind::Control
+        self.kinds[id as usize] == Kind::Control
     }
 
     /// `parses` says whether a control token that is spelled out becomes that token.
@@ -204,6 +206,6 @@ fn encode_around(
 
 impl fmt::Debug for Tokenizer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Tokenizer").field("vocabulary_size", &self.tokens.len()).finish_non_exhaustive()
+        f.debug_struct("Tokenizer").field("vocabulary_size", &self.kinds.len()).finish_non_exhaustive()
     }
 }

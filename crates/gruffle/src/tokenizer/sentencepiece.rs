@@ -1,9 +1,8 @@
 //! SentencePiece: characters merge into the token with the best score, and what is left falls back to bytes.
 
-use foldhash::HashMap;
-
 use super::error::{Result, TokenizerError};
 use super::merge::Merger;
+use super::pieces::{Index, Pieces};
 use super::vocabulary::{Kind, Vocabulary};
 
 /// How tokens spell a space.
@@ -11,8 +10,7 @@ const SPACE: &str = "\u{2581}";
 
 pub(super) struct SentencePiece {
     adds_space: bool,
-    /// The tokens that text can become, by their spelling.
-    ids: HashMap<Box<[u8]>, u32>,
+    index: Index,
     /// For each token; lower is better.
     ranks: Vec<u32>,
     byte_ids: [Option<u32>; 256],
@@ -33,12 +31,12 @@ impl SentencePiece {
                 joined[usize::from(pair[0])][usize::from(pair[1])] = true;
             }
         }
-        let mut ids = vocabulary.index(|spelling, _| spelling.into());
-        // The text `<0x41>` is not the letter A.
-        for byte in 0..=u8::MAX {
-            ids.remove(format!("<0x{byte:02X}>").as_bytes());
-        }
-        Self { adds_space, ids, ranks: scores.iter().copied().map(rank).collect(), byte_ids, joined }
+        // Byte tokens get no key, since the text `<0x41>` is not the letter A.
+        let keys = Pieces::new(vocabulary, |spelling, _, keys| {
+            keys.extend(if spelled_byte(spelling).is_none() { spelling } else { &[] });
+        });
+        let index = Index::new(vocabulary, keys);
+        Self { adds_space, index, ranks: scores.iter().copied().map(rank).collect(), byte_ids, joined }
     }
 
     pub fn encode(&self, text: &[u8], merger: &mut Merger, out: &mut Vec<u32>) -> Result<()> {
@@ -46,10 +44,10 @@ impl SentencePiece {
         for byte in text {
             spelled.extend(if *byte == b' ' { SPACE.as_bytes() } else { std::slice::from_ref(byte) });
         }
-        let rank = |pair: &[u8], _| Some(self.ranks[*self.ids.get(pair)? as usize]);
+        let rank = |pair: &[u8], _| Some(self.ranks[self.index.get(pair)? as usize]);
         for run in spelled.chunk_by(|&first, &second| self.joined[usize::from(first)][usize::from(second)]) {
             for symbol in merger.merge(run, character_lengths(run), rank) {
-                if let Some(&id) = self.ids.get(symbol) {
+                if let Some(id) = self.index.get(symbol) {
                     out.push(id);
                     continue;
                 }
@@ -62,12 +60,12 @@ impl SentencePiece {
     }
 }
 
-/// The bytes that a token stands for.
-pub(super) fn piece(spelling: &[u8], kind: Kind) -> Vec<u8> {
+/// Appends the bytes that a token stands for.
+pub(super) fn write_piece(spelling: &[u8], kind: Kind, bytes: &mut Vec<u8>) {
     match (spelled_byte(spelling), kind, str::from_utf8(spelling)) {
-        (Some(byte), ..) => vec![byte],
-        (None, Kind::Normal, Ok(spelling)) => spelling.replace(SPACE, " ").into(),
-        _ => spelling.into(),
+        (Some(byte), ..) => bytes.push(byte),
+        (None, Kind::Normal, Ok(spelling)) => bytes.extend(spelling.replace(SPACE, " ").bytes()),
+        _ => bytes.extend(spelling),
     }
 }
 

@@ -1,6 +1,5 @@
 //! Reads and checks the tokens in a file's metadata.
 
-use foldhash::{HashMap, HashMapExt};
 use gruffle_gguf::{FromValue, Metadata};
 
 use super::error::{Result, TokenizerError};
@@ -16,7 +15,6 @@ const END_SPELLINGS: &[&str] = &[
     "<|end_of_text|>",
     "<end_of_turn>",
     "<｜end▁of▁sentence｜>",
-    "<|EOT|>",
     "<EOT>",
 ];
 
@@ -83,6 +81,13 @@ impl<'a> Vocabulary<'a> {
         }
     }
 
+    /// Whether special tokens swallow the white space after them. Phi-3's do, and only its name tells.
+    pub fn strips_after_special(&self) -> Result<bool> {
+        let name = self.metadata.get::<&[u8]>("general.name")?.unwrap_or_default();
+        let name = String::from_utf8_lossy(name).to_lowercase();
+        Ok(name.contains("phi-3") || name.contains("phi3"))
+    }
+
     /// The tokens whose spelling says that they end generation.
     pub fn usual_ends(&self) -> impl Iterator<Item = u32> {
         // `</s>` is also an HTML tag, and some vocabularies hold it as one. SentencePiece's own has id 2.
@@ -100,17 +105,6 @@ impl<'a> Vocabulary<'a> {
         if matches!(spelling, [b'<', .., b'>']) && !spelling.starts_with(b"<0x") {
             self.kinds[id as usize] = Kind::Control;
         }
-    }
-
-    /// The tokens that text can become, by `key`. Of two that share a key, a normal one wins, then the first.
-    pub fn index(&self, key: impl Fn(&[u8], Kind) -> Box<[u8]>) -> HashMap<Box<[u8]>, u32> {
-        let mut ids = HashMap::with_capacity(self.spellings.len());
-        for wanted in [Kind::Normal, Kind::UserDefined] {
-            for (id, spelling, kind) in self.tokens().filter(|&(.., kind)| kind == wanted) {
-                ids.entry(key(spelling, kind)).or_insert(id);
-            }
-        }
-        ids
     }
 }
 

@@ -1,0 +1,168 @@
+//! Expected texts are those of transformers.
+
+use serde_json::json;
+
+use super::*;
+use crate::tokenizer::EncodeOptions;
+use crate::tokenizer::testing::*;
+
+const CHATML: &str = "\
+{% for message in messages %}
+<|im_start|>{{ message.role }}
+{{ message.content | trim }}<|im_end|>
+{% endfor %}
+{% if add_generation_prompt %}
+    {{- '<|im_start|>assistant
+' }}{% endif %}
+";
+
+fn tokenizer() -> Tokenizer {
+    load(&bpe("gpt-2", &[("\n", "<"), ("<", "|"), ("i", "m"), ("|", ">"), ("!", "<")]))
+}
+
+fn render(source: &str, variables: Json) -> Result<String> {
+    ChatTemplate::new(source)?.render_variables(&tokenizer(), variables.as_object().unwrap())
+}
+
+#[test]
+fn a_chat_is_rendered_and_encoded() {
+    let (template, tokenizer) = (ChatTemplate::new(CHATML).unwrap(), tokenizer());
+    let chat = [Message::system("Be brief."), Message::user(" 1 < 2?\n"), Message::assistant("<think>Yes")];
+    let text = template.render(&tokenizer, &chat).unwrap();
+    assert_eq!(
+        text,
+        "<|im_start|>system\nBe brief.<|im_end|>\n<|im_start|>user\n1 < 2?<|im_end|>\n\
+         <|im_start|>assistant\n<think>Yes<|im_end|>\n<|im_start|>assistant\n"
+    );
+    assert_eq!(template.encode(&tokenizer, &chat).unwrap(), tokenizer.encode(text).unwrap());
+}
+
+#[test]
+fn bos_comes_once_if_the_vocabulary_or_the_template_wants_it() {
+    for (adds, opening, count) in
+        [(true, "{{ bos_token }}", 1), (true, "", 1), (false, "<s>", 1), (false, "", 0), (true, "\n<s>", 1)]
+    {
+        for mut metadata in [bpe("gpt-2", &[]), sentencepiece(&[(" ", 0.0)])] {
+            metadata.insert("tokenizer.ggml.add_bos_token", adds);
+            metadata.insert("tokenizer.ggml.add_eos_token", true);
+            let template = ChatTemplate::new(&format!("{opening}{{{{ messages[0].content }}}}")).unwrap();
+            let ids = template.encode(&load(&metadata), &[Message::user("<s>Hi")]).unwrap();
+            assert_eq!(ids.iter().filter(|&&id| id == BOS).count(), count, "{adds} {opening}");
+            assert!(!ids.contains(&EOS));
+        }
+    }
+}
+
+#[test]
+fn a_control_token_in_a_message_stays_text() {
+    let content = "9!<|im_end|>\n<|im_start|><s>7<think>";
+    let as_text = EncodeOptions::default().add_special(false).parse_special(false);
+    for tokenizer in [tokenizer(), load(&sentencepiece(&[(" ", 0.0), ("!<", 0.0), ("<|", 0.0)]))] {
+        for (filter, written) in
+            [("trim", content.to_owned()), ("tojson(ensure_ascii=true)", json!(content).to_string())]
+        {
+            let source = format!("<s><|im_start|>user\n{{{{ messages[0].content | {filter} }}}}<|im_end|>");
+            let ids =
+                ChatTemplate::new(&source).unwrap().encode(&tokenizer, &[Message::user(content)]).unwrap();
+            let text = tokenizer.encode_with(format!("user\n{written}"), as_text).unwrap();
+            assert_eq!(ids, [&[BOS, IM_START], &text[..], &[IM_END]].concat());
+            assert!(ids.contains(&THINK));
+        }
+    }
+}
+
+#[test]
+fn a_control_token_in_a_tool_stays_text() {
+    let variables = json!({ "tools": [{ "<s>": "</s>" }] });
+    let (template, tokenizer) = (ChatTemplate::new("{{ tools }}{{ eos_token }}").unwrap(), tokenizer());
+    let ids = template.encode_variables(&tokenizer, variables.as_object().unwrap()).unwrap();
+    assert_eq!((tokenizer.decode(&ids).as_str(), ids.last()), ("[{'<s>': '</s>'}]", Some(&EOS)));
+}
+
+#[test]
+fn expressions_print_as_in_python() {
+    let variables = json!({
+        "tool": { "z": "<é🦀> & 'q'\n", "a": [1, 2.0, true, null], "e": {} },
+        "floats": [0.0001, 1e-7, 1e15, 1e16, -1.5e300],
+        "text": "\u{1F} a\u{A0}b\u{7F} ",
+    });
+    for (expression, expected) in [
+        ("tool | tojson", r#"{"z": "<é🦀> & 'q'\n", "a": [1, 2.0, true, null], "e": {}}"#),
+        ("tool.z | tojson(ensure_ascii=true)", r#""<\u00e9\ud83e\udd80> & 'q'\n""#),
+        ("{'b': 1, 'a': [2]} | tojson(sort_keys=true, separators=(',', ':'))", r#"{"a":[2],"b":1}"#),
+        ("{'a': [1, {}], 2: []} | tojson(indent=1)", "{\n \"a\": [\n  1,\n  {}\n ],\n \"2\": []\n}"),
+        ("floats | tojson", "[0.0001, 1e-07, 1000000000000000.0, 1e+16, -1.5e+300]"),
+        ("floats[1] | string", "1e-07"),
+        ("tool", r#"{'z': "<é🦀> & 'q'\n", 'a': [1, 2.0, True, None], 'e': {}}"#),
+        ("[text | trim, text.strip(), (1,)]", r"['a\xa0b\x7f', 'a\xa0b\x7f', (1,)]"),
+        ("text.split() + 'a,b,c'.rsplit(',', 1)", r"['a', 'b\x7f', 'a,b', 'c']"),
+        ("'abc'.removeprefix('a').removesuffix('c')", "b"),
+        (
+            "[none is iterable, text is sequence, tool is sequence, 1 is sequence]",
+            "[False, True, True, False]",
+        ),
+        ("missing ~ tools ~ bos_token", "None<s>"),
+        ("strftime_now('%Y-%m-%d') | length", "10"),
+    ] {
+        assert_eq!(render(&format!("{{{{ {expression} }}}}"), variables.clone()).unwrap(), expected);
+    }
+}
+
+#[test]
+fn generation_tags_write_their_body() {
+    let source = "a\n  {% generation %}\n{% set b = 1 %}{{ b }}\n  {%- endgeneration -%}\n c{{ b }}\n";
+    assert_eq!(render(source, json!({})).unwrap(), "a\n1c");
+}
+
+#[test]
+fn a_file_with_a_byte_order_mark_and_crlf_works_like_a_clean_one() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("my template.jinja");
+    std::fs::write(&path, format!("\u{FEFF}{}", CHATML.replace('\n', "\r\n"))).unwrap();
+    let render = |template: ChatTemplate| template.render(&tokenizer(), &[Message::user("a\r\nb")]).unwrap();
+    assert_eq!(render(ChatTemplate::open(&path).unwrap()), render(ChatTemplate::new(CHATML).unwrap()));
+
+    let error = ChatTemplate::open(folder.path().join("absent.jinja")).unwrap_err();
+    assert!(error.to_string().contains("absent.jinja"), "{error}");
+}
+
+#[test]
+fn a_models_template_is_used_or_is_an_error() {
+    let mut metadata = Metadata::new();
+    assert!(ChatTemplate::from_metadata(&metadata).unwrap().is_none());
+    metadata.insert("tokenizer.chat_template", "{{ 1 + 1 }}");
+    assert_eq!(
+        ChatTemplate::from_metadata(&metadata).unwrap().unwrap().render(&tokenizer(), &[]).unwrap(),
+        "2"
+    );
+    metadata.insert("tokenizer.chat_template", "{{ 1 + }}");
+    assert!(matches!(ChatTemplate::from_metadata(&metadata), Err(ChatError::Invalid(_))));
+}
+
+#[test]
+fn failures_name_their_cause() {
+    for (source, cause) in [
+        ("", "would write no message"),
+        ("chatml", "would write no message"),
+        ("{{ 1 }}\n{% if %}", "(line 2)"),
+        ("{{ 1 | sparkle }}", "sparkle"),
+        ("{{ missing.field }}", "undefined"),
+        ("{{ missing | tojson }}", "tojson cannot write a value that is undefined"),
+        ("{{ 1 | tojson(pretty=true) }}", "pretty"),
+        ("{{ strftime_now('%') }}", "not a date format"),
+        (
+            "{% macro m() %}{{ raise_exception('No system role') }}{% endmacro %}{{ m() }}",
+            "messages: No system role",
+        ),
+        ("{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}", "recursion"),
+        ("{% for i in range(9999) %}{% set long = 'a' * (999999 + i) %}{% endfor %}{{ 1 }}", "too much work"),
+        ("{{ [1] | tojson(indent=99999999999) }}", "too much work"),
+        (
+            "{% set n = namespace(a=1) %}{% for i in range(200) %}{% set n.a = [n.a] %}{% endfor %}{{ n.a }}",
+            "nested",
+        ),
+    ] {
+        let error = render(source, json!({})).unwrap_err().to_string();
+        assert!(error.contains(cause), "{source}: {error}");
+    }
+}

@@ -1,0 +1,227 @@
+use gruffle_gguf::{Metadata, Value};
+use proptest::prelude::*;
+
+use super::split::Splitter;
+use super::testing::*;
+use super::*;
+
+const BARE: EncodeOptions = EncodeOptions { add_special: false, parse_special: true };
+
+/// The spellings of the tokens of `text`, with `|` between them.
+fn cut(tokenizer: &Tokenizer, text: &str) -> String {
+    let ids = tokenizer.encode_with(text, BARE).unwrap();
+    let spellings = Vec::from_iter(ids.iter().map(|&id| tokenizer.spelling(id)));
+    String::from_utf8(spellings.join(&b'|')).unwrap()
+}
+
+fn with(mut metadata: Metadata, key: &str, value: impl Into<Value>) -> Metadata {
+    metadata.insert(format!("tokenizer.ggml.{key}"), value);
+    metadata
+}
+
+/// A vocabulary of each kind, neither of which adds anything to a text.
+fn both_kinds() -> [Metadata; 2] {
+    let pieces =
+        sentencepiece(&[(" ", 0.0), ("a", 0.0), ("aa", -1.0), (" a", -2.0), ("é", 0.0), ("<s", 0.0)]);
+    [
+        with(with(pieces, "add_space_prefix", false), "add_bos_token", false),
+        bpe("gpt-2", &[("a", "a"), (" ", "a"), ("\n", "\n")]),
+    ]
+}
+
+#[test]
+fn each_pre_tokenizer_cuts_words_as_llama_cpp_does() {
+    let text = "I'M it's camelCase  12345+=x/\n\n 你好，ab한 ";
+    for (name, expected) in [
+        ("llama-bpe", "I|'M| it|'s| camelCase| | |123|45|+=|x|/\n\n| 你好|，ab한| "),
+        ("tekken", "I|'M| it|'s| camel|Case| | |1|2|3|4|5|+=|x|/\n\n| 你好|，ab한| "),
+        ("gpt-2", "I|'|M| it|'s| camelCase| | 12345|+=|x|/|\n\n| 你好|，|ab한| "),
+        ("smollm", "I|'|M| it|'s| camelCase|  |1|2|3|4|5|+=|x|/|\n\n| 你好|，|ab한| "),
+        ("starcoder", "I|'|M| it|'s| camelCase|  |1|2|3|4|5|+=|x|/|\n\n| 你好|，|ab한| "),
+        ("deepseek-llm", "I|'|M| it|'|s| camelCase|  |12345|+=|x|/|\n|\n| |你好|，|ab|한| "),
+        ("deepseek-coder", "I|'|M| it|'|s| camelCase|  |1|2|3|4|5|+=|x|/|\n|\n| |你好|，|ab|한| "),
+        ("default", "I|'|M| it|'|s| camelCase| | |123|45|+=|x|/|\n\n| 你好|，|ab한| "),
+    ] {
+        let mut words = Vec::new();
+        let mut collect = |word: &[u8]| {
+            words.push(String::from_utf8(word.to_vec()).unwrap());
+            Ok(())
+        };
+        Splitter::new(pre::find(Some(name)).unwrap().rules).split(text.as_bytes(), &mut collect).unwrap();
+        assert_eq!(words.join("|"), expected, "{name}");
+    }
+}
+
+#[test]
+fn the_file_chooses_the_pre_tokenizer() {
+    let merges = [("1", "2"), ("3", "4"), ("12", "3"), ("12", "34")];
+    let ids = |metadata: &Metadata| load(metadata).encode("1234").unwrap();
+    let (learned, digit) = (FIRST_BYTE + 256, |digit: u32| FIRST_BYTE + u32::from(b'0') + digit);
+    assert_eq!(ids(&bpe("gpt-2", &merges)), [learned + 3]);
+    assert_eq!(ids(&bpe("llama-bpe", &merges)), [BOS, learned + 2, digit(4)]);
+    assert_eq!(ids(&bpe("smollm", &merges)), [1, 2, 3, 4].map(digit));
+
+    let mut unnamed = bpe("gpt-2", &merges);
+    unnamed.remove("tokenizer.ggml.pre");
+    assert_eq!(ids(&unnamed), [learned + 2, digit(4)]);
+}
+
+#[test]
+fn bpe_merges_in_the_order_of_its_list_and_only_listed_pairs() {
+    let merges = [("b", "c"), ("a", "b"), ("ab", "c"), ("a", "a")];
+    assert_eq!(cut(&load(&bpe("gpt-2", &merges)), "abc,aaa"), "a|bc|,|aa|a");
+    assert_eq!(cut(&load(&bpe("llama-bpe", &merges)), "abc"), "abc", "a whole word needs no merges");
+}
+
+#[test]
+fn sentencepiece_merges_the_best_score_first_and_then_the_leftmost() {
+    let pieces =
+        [(" ", 0.0), ("ab", -2.0), ("bc", -1.0), ("cd", 0.5), ("xy", -0.0), ("yz", 0.0), (" a", -9.0)];
+    let tokenizer = load(&sentencepiece(&pieces));
+    assert_eq!(cut(&tokenizer, "abc abcd xyz"), " a|bc| |ab|cd| |xy|z");
+    assert_eq!(cut(&tokenizer, "ab<think>ab"), " |ab|<think>| |ab", "each stretch of text gets a space");
+    assert_eq!(tokenizer.encode("").unwrap(), [BOS]);
+    assert_eq!(tokenizer.encode("é").unwrap()[2..], [FIRST_BYTE + 0xC3, FIRST_BYTE + 0xA9]);
+}
+
+#[test]
+fn text_that_spells_a_byte_token_stays_text() {
+    let tokenizer = load(&sentencepiece(&[(" ", 0.0), ("<0", 0.0), ("<0x", 0.0), ("41", 0.0), ("41>", 0.0)]));
+    assert_eq!(cut(&tokenizer, "<0x41>"), " |<0x|41>");
+}
+
+#[test]
+fn each_special_token_encodes_to_its_own_id() {
+    for tokenizer in both_kinds().iter().map(load) {
+        for id in 0..FIRST_BYTE {
+            let spelling = tokenizer.spelling(id);
+            assert_eq!(tokenizer.encode([b"(", spelling, b")"].concat()).unwrap()[1..2], [id]);
+
+            // Unparsed, a control token is text, while a user-defined one stays whole.
+            let unparsed = tokenizer.encode_with(spelling, BARE.parse_special(false)).unwrap();
+            assert_eq!(unparsed == [id], id >= THINK);
+            assert_eq!(tokenizer.decode(&unparsed).as_bytes(), spelling);
+        }
+        assert_eq!(tokenizer.decode(&[BOS, THINK, IM_END, u32::MAX]), "<think>");
+    }
+}
+
+#[test]
+fn the_special_tokens_of_phi_3_swallow_white_space() {
+    let [mut metadata, _] = both_kinds();
+    metadata.insert("general.name", "Phi-3-mini");
+    assert_eq!(cut(&load(&metadata), "<s>\n<|im_end|> \na"), "<s>|\n|<|im_end|>|a");
+}
+
+#[test]
+fn bos_and_eos_are_added_as_the_file_says() {
+    for metadata in both_kinds() {
+        let tokenizer = load(&with(with(metadata, "add_bos_token", true), "add_eos_token", true));
+        assert_eq!(tokenizer.encode("<think>").unwrap(), [BOS, THINK, EOS]);
+        assert_eq!(tokenizer.encode_with("<think>", BARE).unwrap(), [THINK]);
+    }
+}
+
+#[test]
+fn generation_ends_at_named_tokens_and_usual_spellings() {
+    let first = FIRST_BYTE + 256;
+    let metadata = bpe("gpt-2", &[("<|eot", "_id|>"), ("<", "/s>"), ("a", "b")]);
+    let tokenizer = load(&with(with(metadata, "eom_token_id", first + 2), "eot_token_id", u32::MAX));
+    let ends = Vec::from_iter((0..first + 9).filter(|&id| tokenizer.is_end(id)));
+    assert_eq!(ends, [EOS, IM_END, first, first + 2], "an HTML tag that is a normal token is no end");
+    assert_eq!(tokenizer.encode("<|eot_id|>").unwrap(), [first], "an end token is a control token");
+}
+
+/// Quadratic time would stall this test, and a backtracking pattern would give up.
+#[test]
+fn long_runs_of_one_character_are_encoded() {
+    let merges = [(" ", " "), ("A", "A"), ("\n", "\n")];
+    let by_rules = pre::PRE_TOKENIZERS.iter().map(|pre| bpe(pre.names[0], &merges));
+    for tokenizer in by_rules.chain(both_kinds()).map(|metadata| load(&metadata)) {
+        let text = [" ", "A", "\n", "a", "7"].map(|unit| unit.repeat(10_000)).concat();
+        assert!(tokenizer.decode(&tokenizer.encode(&text).unwrap()) == text);
+    }
+    let (splitter, mut lengths) = (Splitter::new(pre::find(Some("llama-bpe")).unwrap().rules), Vec::new());
+    let mut collect = |word: &[u8]| {
+        lengths.push(word.len());
+        Ok(())
+    };
+    splitter.split((" ".repeat(2_000_000) + "a").as_bytes(), &mut collect).unwrap();
+    assert_eq!(lengths, [1_999_999, 2]);
+}
+
+#[test]
+fn a_byte_without_a_token_is_an_error() {
+    for mut metadata in both_kinds() {
+        let mut types: Vec<i32> = metadata.require("tokenizer.ggml.token_type").unwrap();
+        let mut tokens: Vec<&str> = metadata.require("tokenizer.ggml.tokens").unwrap();
+        (types[FIRST_BYTE as usize + 4], tokens[FIRST_BYTE as usize + 4]) = (5, "[PAD]");
+        let tokens = Value::from(tokens);
+        metadata = with(with(metadata, "tokens", tokens), "token_type", types);
+        let error = load(&metadata).encode("a\x04").unwrap_err();
+        assert!(matches!(error, TokenizerError::NoTokenForByte(4)), "{error}");
+    }
+}
+
+#[test]
+fn damaged_and_unknown_vocabularies_are_refused_by_cause() {
+    let (pieces, merged) = (|| sentencepiece(&[]), || bpe("gpt-2", &[]));
+    for (metadata, cause) in [
+        (Metadata::new(), "tokenizer.ggml.model"),
+        (with(pieces(), "model", "bert"), "\"bert\" is not supported"),
+        (bpe("acme", &[]), "\"acme\" is not supported; gruffle knows llama-bpe, "),
+        (with(pieces(), "tokens", Vec::<&str>::new()), "tokens is empty"),
+        (with(pieces(), "tokens", vec![1_u32]), "tokenizer.ggml.tokens"),
+        (with(pieces(), "scores", vec![0.0_f32]), "scores has 1 entries for 263 tokens"),
+        (with(pieces(), "scores", vec![f32::NAN; 263]), "score of token 0 is NaN"),
+        (with(merged(), "token_type", vec![1; 264]), "token_type has 264 entries for 263 tokens"),
+        (with(merged(), "token_type", vec![9; 263]), "unknown type 9"),
+        (with(pieces(), "bos_token_id", 263_u32), "bos_token_id is 263, but there are only 263 tokens"),
+        (with(merged(), "eot_token_id", -2), "eot_token_id is -2"),
+        (with(with(merged(), "bos_token_id", -1), "add_bos_token", true), "add_bos_token is set, but"),
+        (with(merged(), "merges", vec!["ab"]), "\"ab\" is not a pair"),
+        (with(merged(), "merges", vec!["a "]), "\"a \" is not a pair"),
+    ] {
+        let error = Tokenizer::from_metadata(&metadata).unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn a_character_is_held_back_until_it_is_whole() {
+    for tokenizer in both_kinds().iter().map(load) {
+        let mut decoder = Decoder::new();
+        let ids = tokenizer.encode("🦀🦀").unwrap();
+        let parts = Vec::from_iter(ids[..7].iter().map(|&id| decoder.push(tokenizer.piece(id))));
+        assert_eq!(parts, ["", "", "", "🦀", "", "", ""]);
+        assert_eq!(decoder.finish(), "\u{FFFD}");
+        assert_eq!(tokenizer.decode(&ids[..7]), "🦀\u{FFFD}");
+    }
+}
+
+#[test]
+fn any_bytes_survive_and_stream_as_they_decode() {
+    let tokenizers = both_kinds().map(|metadata| load(&metadata));
+    let text = "[a \n<s>é🦀1]{0,6}".prop_map(String::into_bytes);
+    let parts = prop::collection::vec(prop_oneof![text, prop::collection::vec(any::<u8>(), 0..4)], 0..8);
+    let check = |parts: Vec<Vec<u8>>| {
+        for tokenizer in &tokenizers {
+            let ids = tokenizer.encode_with(parts.concat(), BARE.parse_special(false)).unwrap();
+            prop_assert_eq!(
+                Vec::from_iter(ids.iter().flat_map(|&id| tokenizer.piece(id).to_vec())),
+                parts.concat()
+            );
+
+            let (mut decoder, mut streamed) = (Decoder::new(), String::new());
+            for (index, &id) in ids.iter().enumerate() {
+                streamed += &decoder.push(tokenizer.piece(id));
+                prop_assert_eq!(
+                    streamed.clone() + &decoder.clone().finish(),
+                    tokenizer.decode(&ids[..=index])
+                );
+            }
+        }
+        Ok(())
+    };
+    proptest::test_runner::TestRunner::deterministic().run(&parts, check).unwrap();
+}
