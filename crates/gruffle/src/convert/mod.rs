@@ -13,6 +13,8 @@ mod import;
 mod mix;
 mod output;
 mod plan;
+#[cfg(test)]
+mod tests;
 
 use std::path::Path;
 

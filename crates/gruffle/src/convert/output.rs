@@ -25,7 +25,8 @@ impl Output {
     pub fn create(path: &Path, overwrite: bool) -> Result<Self> {
         let failed = |cause| ConvertError::Write { path: path.to_owned(), cause };
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let is_special = fs::metadata(path).is_ok_and(|found| !found.is_file());
+        let is_special = path.to_string_lossy().ends_with(std::path::is_separator)
+            || fs::metadata(path).is_ok_and(|found| !found.is_file());
         let Some(name) = path.file_name().filter(|_| !is_special) else {
             return Err(failed(io::Error::other("it is a folder or a device, not a file")));
         };

@@ -86,6 +86,15 @@ impl Json {
         Ok(size as usize)
     }
 
+    pub fn positive(&self, key: &str) -> Result<Option<f64>> {
+        match self.get::<f64>(key)? {
+            Some(number) if number <= 0.0 || (number as f32).is_infinite() => {
+                Err(self.invalid(&format!("{key} is {number}, but must be a positive f32")))
+            }
+            number => Ok(number),
+        }
+    }
+
     /// Refuses any value of a setting but the one that the result can express.
     pub fn only<'a, T: Deserialize<'a> + PartialEq + Display>(
         &'a self,

@@ -42,7 +42,7 @@ pub(super) fn describe(config: &Json, model: &mut Model) -> Result<()> {
     ] {
         model.set(key, size as u32);
     }
-    model.set("attention.layer_norm_rms_epsilon", config.get("rms_norm_eps")?.unwrap_or(1e-6_f32));
+    model.set("attention.layer_norm_rms_epsilon", config.positive("rms_norm_eps")?.unwrap_or(1e-6) as f32);
 
     let tied = config.get("tie_word_embeddings")?.unwrap_or(false);
     let shares_embeddings =

@@ -17,13 +17,7 @@ impl Settings<'_> {
     }
 
     fn positive(&self, name: &str) -> Result<Option<f64>> {
-        let key = self.key(name);
-        match self.0.get::<f64>(&key)? {
-            Some(number) if number <= 0.0 || (number as f32).is_infinite() => {
-                Err(self.0.invalid(&format!("{key} is {number}, but must be a positive f32")))
-            }
-            number => Ok(number),
-        }
+        self.0.positive(&self.key(name))
     }
 
     fn require(&self, name: &str) -> Result<f64> {
