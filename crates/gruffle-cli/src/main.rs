@@ -8,6 +8,7 @@ mod bench;
 mod completions;
 mod inspect;
 mod perplexity;
+mod quantize;
 mod run;
 mod tokenize;
 
@@ -41,6 +42,8 @@ enum Command {
     Perplexity(perplexity::Args),
     /// Show a file's metadata and tensors, the memory that it needs, and whether it will run
     Inspect(inspect::Args),
+    /// Convert a model to another mix of formats
+    Quantize(quantize::Args),
     /// Print the tokens of a text
     Tokenize(tokenize::Args),
     /// Print a shell's completion script
@@ -59,6 +62,7 @@ impl Command {
             Self::Bench(args) => bench::run(args),
             Self::Perplexity(args) => perplexity::run(args),
             Self::Inspect(args) => inspect::run(args),
+            Self::Quantize(args) => quantize::run(args),
             Self::Tokenize(args) => tokenize::run(args),
             Self::Completions(args) => completions::run(args),
             Self::Serve { .. } => bail!("`serve` is not supported: this version has no HTTP server"),

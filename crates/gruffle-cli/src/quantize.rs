@@ -1,0 +1,109 @@
+//! `gruffle quantize`: a model in another mix of formats.
+
+use std::fs;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use gruffle::convert::{Mix, Options, convert};
+use indicatif::HumanBytes;
+
+use crate::common::log::byte_bar;
+use crate::common::source;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A GGUF file, a safetensors folder, or a Hugging Face repository: OWNER/NAME for its safetensors,
+    /// OWNER/NAME:TYPE for its GGUF file
+    source: PathBuf,
+    /// The file to write
+    #[arg(value_name = "OUT.gguf")]
+    output: PathBuf,
+    #[arg(value_name = "TYPE", help = type_help())]
+    mix: Mix,
+    /// Give every matrix the main type, with no more bits for the sensitive ones
+    #[arg(long)]
+    pure: bool,
+    /// Replace the output if it exists
+    #[arg(long)]
+    overwrite: bool,
+    /// The number of threads [default: all cores]
+    #[arg(short, long, value_name = "N")]
+    threads: Option<NonZeroUsize>,
+    /// Use the Hugging Face cache alone
+    #[arg(long)]
+    offline: bool,
+    /// llama-quantize needs this to read a quantized file
+    #[arg(long = "allow-requantize", hide = true)]
+    _allow_requantize: bool,
+}
+
+fn type_help() -> String {
+    let names: Vec<_> = Mix::ALL.iter().map(Mix::to_string).collect();
+    format!("One of {}, in any case", names.join(", "))
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let output = &args.output;
+    // The conversion checks this too, but a refusal should not wait for a download.
+    ensure!(
+        args.overwrite || !output.is_file(),
+        "{} already exists; pass --overwrite to replace it",
+        output.display()
+    );
+    let options = Options::new(args.mix).pure(args.pure).overwrite(args.overwrite);
+    let (source, options) = match repository(&args.source) {
+        None => (args.source, options),
+        Some(repo) => fetch(repo, args.offline, options)
+            .with_context(|| format!("{repo} is no file or folder, so it was taken for a repository"))?,
+    };
+
+    let threads = rayon::ThreadPoolBuilder::new().num_threads(args.threads.map_or(0, usize::from));
+    threads.build().context("cannot start the threads")?.install(|| {
+        let mut bar = None;
+        convert(source, output, options, |done, total| {
+            bar.get_or_insert_with(|| byte_bar("converting", total)).set_position(done);
+        })
+    })?;
+    let size = HumanBytes(fs::metadata(output)?.len());
+    tracing::info!("wrote {} in {}: {size}", output.display(), args.mix);
+    Ok(())
+}
+
+/// The source as `OWNER/NAME[:TYPE]`, unless it looks like a path: a mistyped one should not go to the hub.
+fn repository(source: &Path) -> Option<&str> {
+    let text = source.to_str()?;
+    let is_address = ["https://", "hf.co/", "huggingface.co/"].iter().any(|start| text.starts_with(start));
+    let (owner, name) = text.split_once('/')?;
+    let is_path = owner.is_empty()
+        || Path::new(owner).exists()
+        || name.split(':').next().is_some_and(|name| name.contains('/') || name.ends_with(".gguf"));
+    (is_address || !is_path).then_some(text)
+}
+
+fn fetch(repo: &str, offline: bool, options: Options) -> Result<(PathBuf, Options)> {
+    let hub = source::hub(offline)?;
+    if repo.trim_start_matches("https://").contains(':') {
+        return Ok((hub.gguf(repo)?, options));
+    }
+    // The model would otherwise take the name of its folder in the cache, which is a hash.
+    let name = repo.trim_end_matches('/').rsplit('/').next().unwrap_or(repo);
+    Ok((hub.safetensors(repo)?, options.name(name)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_cannot_be_a_path_is_a_repository() {
+        for text in ["owner/name-1.5B", "owner/name:F16", "owner/name:a/b.gguf", "https://hf.co/owner/name"] {
+            assert_eq!(repository(Path::new(text)), Some(text));
+        }
+        for text in
+            ["name", "/name", "./name", "../name", "src/name", "a/b/c", "owner/name.gguf", "owner/name/"]
+        {
+            assert_eq!(repository(Path::new(text)), None, "{text}");
+        }
+    }
+}
