@@ -1,15 +1,13 @@
 //! The `gruffle` program. Each subcommand is a module with an `Args` and a `run`.
 
-// Parts of `common` wait for the subcommands that use them.
-#[allow(dead_code)]
-mod common;
-
 mod bench;
+mod common;
 mod completions;
 mod inspect;
 mod perplexity;
 mod quantize;
 mod run;
+mod synthetic;
 mod tokenize;
 
 use std::io::{self, Write};
@@ -46,6 +44,8 @@ enum Command {
     Quantize(quantize::Args),
     /// Print the tokens of a text
     Tokenize(tokenize::Args),
+    /// Write a model with a well-known shape and random weights, to time other engines on
+    Synthetic(synthetic::Args),
     /// Print a shell's completion script
     Completions(completions::Args),
     #[command(hide = true, disable_help_flag = true)]
@@ -64,6 +64,7 @@ impl Command {
             Self::Inspect(args) => inspect::run(args),
             Self::Quantize(args) => quantize::run(args),
             Self::Tokenize(args) => tokenize::run(args),
+            Self::Synthetic(args) => synthetic::run(args),
             Self::Completions(args) => completions::run(args),
             Self::Serve { .. } => bail!("`serve` is not supported: this version has no HTTP server"),
         }
@@ -72,8 +73,11 @@ impl Command {
 
 /// Exits with 0 on success and 1 on an error; the parser exits with 2 on bad usage.
 fn main() -> ExitCode {
-    let cli: Cli = common::spelling::parse();
+    let (cli, idle_flags) = common::spelling::parse::<Cli>();
     common::log::start(cli.verbose, cli.quiet);
+    if !idle_flags.is_empty() {
+        tracing::info!("note: these flags change nothing in gruffle: {}", idle_flags.join(", "));
+    }
     match cli.command.run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if common::output::is_closed_pipe(&error) => ExitCode::SUCCESS,

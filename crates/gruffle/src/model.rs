@@ -13,7 +13,7 @@ use crate::{Result, models};
 pub struct Model {
     name: String,
     trained_context: usize,
-    pub(crate) metadata: Metadata,
+    metadata: Metadata,
     program: Program,
 }
 
@@ -41,7 +41,7 @@ impl Model {
         Self::new(metadata, &tensors, name)
     }
 
-    fn new(metadata: Metadata, tensors: &[Tensor], source: &str) -> Result<Self> {
+    pub(crate) fn new(metadata: Metadata, tensors: &[Tensor], source: &str) -> Result<Self> {
         let (program, trained_context) = models::build(&metadata, tensors)?;
         // The name is only ever shown, so a missing or odd one is no reason to refuse the model.
         let stated = metadata.get::<&str>("general.name").ok().flatten().filter(|name| !name.is_empty());
@@ -57,6 +57,12 @@ impl Model {
     /// The longest sequence that the model was trained for, in tokens.
     pub fn trained_context(&self) -> usize {
         self.trained_context
+    }
+
+    /// The file's keys.
+    #[doc(hidden)]
+    pub fn metadata(&self) -> &Metadata {
+        &self.metadata
     }
 
     /// The ops and the weights.

@@ -20,8 +20,6 @@ pub struct DeviceFlags {
     /// Run each op as its own GPU kernel, to find a fault in a fused one
     #[arg(long)]
     no_fusion: bool,
-    #[arg(long, hide = true, value_name = "SIZE", value_parser = refuse_memory_cap)]
-    gpu_memory: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -53,10 +51,9 @@ fn parse_tier(name: &str) -> Result<Tier> {
     match name {
         "auto" => Ok(Tier::Auto),
         "wgmma" => Ok(Tier::Wgmma),
-        _ => bail!("the {name} tier is not supported: this version has wgmma alone"),
+        "mma" | "mma-turing" | "dp4a" => {
+            bail!("the {name} tier is not supported: this version has wgmma alone")
+        }
+        _ => bail!("there is no such tier: use auto or wgmma"),
     }
-}
-
-fn refuse_memory_cap(_: &str) -> Result<String> {
-    bail!("a cap on GPU memory is not supported: the whole model goes on one device")
 }

@@ -4,7 +4,6 @@ use std::num::NonZeroUsize;
 
 use anyhow::{Result, bail};
 use gruffle::{Device, Model, Options};
-use tracing::info;
 
 use super::device::DeviceFlags;
 
@@ -30,14 +29,11 @@ pub struct EngineFlags {
     #[arg(long = "cache-type-v", value_name = "f16", value_parser = parse_cache_type)]
     _cache_type_v: Option<()>,
     #[command(flatten)]
-    idle: IdleFlags,
-    #[command(flatten)]
     device: DeviceFlags,
 }
 
 impl EngineFlags {
     pub fn options(&self, model: &Model) -> Result<Options> {
-        self.idle.note();
         let mut options = self.device.options()?;
         let layers = model.program().caches().len();
         match (self.gpu_layers, self.device.device()?) {
@@ -69,39 +65,5 @@ fn parse_cache_type(name: &str) -> Result<()> {
     match name.eq_ignore_ascii_case("f16") {
         true => Ok(()),
         false => bail!("a {name} KV cache is not supported: the cache holds f16"),
-    }
-}
-
-/// llama.cpp's flags that cannot matter here, accepted so that scripts carry over.
-#[derive(clap::Args)]
-struct IdleFlags {
-    #[arg(long, hide = true, num_args = 0..=1, default_missing_value = "on")]
-    flash_attn: Option<String>,
-    #[arg(long, hide = true)]
-    jinja: bool,
-    #[arg(long, hide = true)]
-    no_warmup: bool,
-    #[arg(long, hide = true)]
-    no_display_prompt: bool,
-    #[arg(long, hide = true)]
-    simple_io: bool,
-    #[arg(long, hide = true)]
-    single_turn: bool,
-}
-
-impl IdleFlags {
-    fn note(&self) {
-        let flags = [
-            ("-fa", self.flash_attn.is_some()),
-            ("--jinja", self.jinja),
-            ("--no-warmup", self.no_warmup),
-            ("--no-display-prompt", self.no_display_prompt),
-            ("--simple-io", self.simple_io),
-            ("-st", self.single_turn),
-        ];
-        let given: Vec<_> = flags.into_iter().filter_map(|(name, given)| given.then_some(name)).collect();
-        if !given.is_empty() {
-            info!("note: these flags change nothing in gruffle: {}", given.join(", "));
-        }
     }
 }

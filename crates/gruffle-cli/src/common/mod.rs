@@ -2,6 +2,7 @@
 
 pub mod device;
 pub mod engine;
+mod foreign;
 pub mod input;
 pub mod log;
 pub mod output;

@@ -6,32 +6,50 @@ use std::ffi::OsString;
 use clap::error::ErrorKind;
 use clap::{Arg, Command, Parser};
 
+use super::foreign::{self, Foreign};
+
 /// Each single-dash flag, with the long flag that it stands for.
 const SINGLE_DASH: &[(&str, &str)] = &[
     ("-cnv", "conversation"),
     ("-ctk", "cache-type-k"),
     ("-ctv", "cache-type-v"),
     ("-dev", "device"),
-    ("-fa", "flash-attn"),
     ("-hf", "hf-repo"),
     ("-hfr", "hf-repo"),
     ("-ngl", "gpu-layers"),
     ("-no-cnv", "no-conversation"),
     ("-npl", "parallel"),
-    ("-st", "single-turn"),
     ("-sys", "system-prompt"),
     ("-ub", "ubatch-size"),
 ];
 
-/// Parses the program's arguments, or exits with 2.
-pub fn parse<T: Parser>() -> T {
-    try_parse(std::env::args_os()).unwrap_or_else(|error| error.exit())
+/// Parses the program's arguments, or exits with 2. Also returns the flags that were given to no effect.
+pub fn parse<T: Parser>() -> (T, Vec<String>) {
+    try_parse(std::env::args_os()).unwrap_or_else(|error| shorten(error).exit())
 }
 
-fn try_parse<T: Parser>(words: impl IntoIterator<Item = OsString>) -> Result<T, clap::Error> {
-    let command = adapt(T::command());
-    let words = respell(&command, words)?;
-    T::from_arg_matches(&command.try_get_matches_from(words)?)
+fn try_parse<T: Parser>(words: impl IntoIterator<Item = OsString>) -> Result<(T, Vec<String>), clap::Error> {
+    let (command, mut idle) = (adapt(T::command()), Vec::new());
+    let words = respell(&command, words, &mut idle)?;
+    Ok((T::from_arg_matches(&command.try_get_matches_from(words)?)?, idle))
+}
+
+/// Puts clap's complaint and its tip on one line, and drops the usage that follows them.
+fn shorten(error: clap::Error) -> clap::Error {
+    if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
+        return error;
+    }
+    let text = error.to_string();
+    let mut paragraphs = text.trim_start_matches("error: ").split("\n\n").map(str::trim);
+    let complaint = paragraphs.next().into_iter();
+    let tips = paragraphs.flat_map(str::lines).filter_map(|line| line.trim().strip_prefix("tip: "));
+    let parts =
+        complaint.chain(tips.take(1)).map(|part| part.lines().map(str::trim).collect::<Vec<_>>().join(" "));
+    usage_error(parts.collect::<Vec<_>>().join("; "))
+}
+
+fn usage_error(sentence: String) -> clap::Error {
+    clap::Error::raw(ErrorKind::UnknownArgument, sentence + "\n")
 }
 
 fn adapt(command: Command) -> Command {
@@ -50,12 +68,13 @@ fn needs_value(flag: &Arg) -> bool {
     !flag.is_positional() && flag.get_action().takes_values() && !optional
 }
 
-/// Rewrites single-dash long flags, and leaves values alone.
+/// Rewrites single-dash long flags, moves those without effect to `idle`, and leaves values alone.
 fn respell(
     mut command: &Command,
     words: impl IntoIterator<Item = OsString>,
+    idle: &mut Vec<String>,
 ) -> Result<Vec<OsString>, clap::Error> {
-    let mut words = words.into_iter();
+    let mut words = words.into_iter().peekable();
     let mut result = Vec::from_iter(words.next());
     while let Some(word) = words.next() {
         let text = word.to_str().unwrap_or_default();
@@ -64,29 +83,37 @@ fn respell(
             break;
         }
         command = command.find_subcommand(text).unwrap_or(command);
-        let respelled = long_form(command, text)?;
-        let takes_next = find(command, respelled.as_deref().unwrap_or(text)).is_some_and(needs_value);
-        result.push(respelled.map_or(word, OsString::from));
-        result.extend(takes_next.then(|| words.next()).flatten());
+        let (name, value) = text.split_at(text.find('=').unwrap_or(text.len()));
+        match foreign::find(name).filter(|_| find(command, name).is_none()) {
+            Some(Foreign::Lacking(feature)) => {
+                return Err(usage_error(format!("{name} asks for {feature}, which is not supported")));
+            }
+            Some(Foreign::Idle(is_value)) => {
+                idle.push(name.into());
+                words.next_if(|next| value.is_empty() && next.to_str().is_some_and(is_value));
+            }
+            None => {
+                let respelled = long_form(command, name)?.map(|long| long + value);
+                let takes_next = find(command, respelled.as_deref().unwrap_or(text)).is_some_and(needs_value);
+                result.push(respelled.map_or(word, OsString::from));
+                result.extend(takes_next.then(|| words.next()).flatten());
+            }
+        }
     }
     result.extend(words);
     Ok(result)
 }
 
 /// An unknown single-dash long flag is an error, since clap would read `-mg` as `-m g`.
-fn long_form(command: &Command, word: &str) -> Result<Option<String>, clap::Error> {
-    if !matches!(word.as_bytes(), [b'-', a, b, ..] if a.is_ascii_alphabetic() && b.is_ascii_alphabetic()) {
+fn long_form(command: &Command, name: &str) -> Result<Option<String>, clap::Error> {
+    if !matches!(name.as_bytes(), [b'-', a, b, ..] if a.is_ascii_alphabetic() && b.is_ascii_alphabetic()) {
         return Ok(None);
     }
-    let (name, value) = word.split_at(word.find('=').unwrap_or(word.len()));
     let long =
         SINGLE_DASH.iter().find(|(spelling, _)| *spelling == name).map(|(_, long)| format!("--{long}"));
     match long.filter(|long| find(command, long).is_some()) {
-        Some(long) => Ok(Some(long + value)),
-        None => {
-            let message = format!("`{}` has no flag {name}: see --help\n", command.get_name());
-            Err(clap::Error::raw(ErrorKind::UnknownArgument, message))
-        }
+        None => Err(usage_error(format!("`{}` has no flag {name}: see --help", command.get_name()))),
+        found => Ok(found),
     }
 }
 
@@ -114,7 +141,15 @@ mod tests {
     }
 
     fn parse(line: &str) -> Result<Flags, clap::Error> {
-        try_parse(line.split(' ').map(OsString::from))
+        try_parse(line.split(' ').map(OsString::from)).map(|(flags, _)| flags)
+    }
+
+    #[test]
+    fn a_flag_without_effect_takes_its_value_along() {
+        let words = "x -fa on --jinja -fa -p on --threads-batch=3 -tb 4".split(' ').map(OsString::from);
+        let (flags, idle) = try_parse::<Flags>(words).unwrap();
+        assert_eq!(flags, Flags { prompt: Some("on".into()), ..Flags::default() });
+        assert_eq!(idle, ["-fa", "--jinja", "-fa", "--threads-batch", "-tb"]);
     }
 
     #[test]

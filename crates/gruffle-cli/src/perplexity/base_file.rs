@@ -9,8 +9,8 @@ use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use gruffle::convert::Output;
 use rayon::prelude::*;
-use tempfile::NamedTempFile;
 
 use super::chunks::Chunks;
 use super::score::{DEPTH, Distribution};
@@ -22,26 +22,17 @@ fn row_bytes(vocabulary: usize) -> usize {
     8 + 2 * vocabulary.next_multiple_of(2)
 }
 
-/// Writes under another name, so that an interrupted run leaves no file that looks finished.
-pub struct BaseWriter {
-    file: NamedTempFile,
-    path: PathBuf,
-    replace: bool,
-}
+/// An interrupted run leaves no file that looks finished.
+pub struct BaseWriter(Output);
 
 impl BaseWriter {
     pub fn create(path: &Path, replace: bool) -> Result<Self> {
-        ensure!(!path.is_dir(), "{} is a folder", path.display());
         ensure!(
-            replace || !path.exists(),
+            replace || !path.is_file(),
             "{} exists: add --kl-divergence to compare with it, or --force to replace it",
             path.display()
         );
-        // `File::create_new` gives the usual permissions, where a temporary file's are private.
-        let mut names = tempfile::Builder::new();
-        names.prefix(path.file_name().unwrap_or_default()).suffix(".partial");
-        let file = names.make_in(path.parent().unwrap_or(path), |name| File::create_new(name));
-        Ok(Self { file: file.with_context(|| cannot_write(path))?, path: path.into(), replace })
+        Ok(Self(Output::create(path, replace)?))
     }
 
     pub fn write_header(&mut self, chunks: &Chunks, vocabulary: usize) -> Result<()> {
@@ -55,17 +46,12 @@ impl BaseWriter {
     }
 
     pub fn finish(self) -> Result<()> {
-        let persist = if self.replace { NamedTempFile::persist } else { NamedTempFile::persist_noclobber };
-        persist(self.file, &self.path).map(drop).with_context(|| cannot_write(&self.path))
+        Ok(self.0.publish()?)
     }
 
     fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        self.file.as_file_mut().write_all(bytes).with_context(|| cannot_write(&self.path))
+        Ok(self.0.file().write_all(bytes).map_err(|cause| self.0.error(cause))?)
     }
-}
-
-fn cannot_write(path: &Path) -> String {
-    format!("cannot write {}", path.display())
 }
 
 fn encode(row: &Distribution) -> Vec<u8> {

@@ -28,7 +28,8 @@ pub use self::import::check_config;
 pub use self::mix::Mix;
 #[doc(hidden)]
 pub use self::mix::Outline;
-use self::output::Output;
+#[doc(hidden)]
+pub use self::output::Output;
 
 /// The revision of the block formats' layout, as GGUF numbers it.
 const QUANTIZATION_VERSION: u32 = 2;

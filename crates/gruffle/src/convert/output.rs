@@ -15,7 +15,8 @@ use super::error::{ConvertError, Result};
 const SUFFIX: &str = ".partial";
 const RANDOM_CHARACTERS: usize = 6;
 
-pub(super) struct Output {
+#[doc(hidden)]
+pub struct Output {
     path: PathBuf,
     overwrite: bool,
     partial: NamedTempFile,

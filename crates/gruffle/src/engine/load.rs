@@ -17,7 +17,7 @@ impl Engine {
     pub fn new(model: &Model, options: Options) -> Result<Self> {
         let start = Instant::now();
         let (tokenizer, loaded) = thread::scope(|scope| {
-            let tokenizer = scope.spawn(|| Tokenizer::from_metadata(&model.metadata));
+            let tokenizer = scope.spawn(|| Tokenizer::from_metadata(model.metadata()));
             let loaded = load_program(model, &options);
             (tokenizer.join().unwrap_or_else(|payload| panic::resume_unwind(payload)), loaded)
         });
@@ -27,7 +27,8 @@ impl Engine {
             start.elapsed(),
             scheduler.memory() >> 20
         );
-        let own_template = || ChatTemplate::from_metadata(&model.metadata).map_err(|fault| fault.to_string());
+        let own_template =
+            || ChatTemplate::from_metadata(model.metadata()).map_err(|fault| fault.to_string());
         let template = options.chat_template.map(Ok).or_else(|| own_template().transpose());
         let (open, ready) = (HashMap::new(), VecDeque::new());
         Ok(Self { scheduler, tokenizer, template, device, context: limits.context, open, ready })

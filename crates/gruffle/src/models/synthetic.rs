@@ -1,14 +1,18 @@
 //! Models with well-known shapes and random weights, for benchmarks that need no file.
 
+use std::collections::BTreeMap;
+
 use gruffle_core::formats::{self, random_tensor};
 use gruffle_core::{Tensor, TensorType};
 use gruffle_gguf::{Metadata, Value};
-use rayon::prelude::*;
 
 use crate::{Error, Result};
 
 /// Keeps activations finite and far from zero: hardware runs faster on zeros than on real data.
 const WEIGHT_DEVIATION: f32 = 0.02;
+/// The matrices of one type are cut from a pool of this size, round and round, so that any model is made in a
+/// moment. It is beyond every processor's caches, so each weight is still read from memory.
+const POOL_BYTES: usize = 1 << 30;
 
 #[derive(Clone, Copy)]
 pub struct Shape {
@@ -72,7 +76,7 @@ pub fn build(name: &str) -> Result<(Metadata, Vec<Tensor>)> {
     let types = choose("type", types_name, plain.chain([("Q4_K_M", Types::Q4KMedium)]).collect())?;
     let mut metadata = metadata(shape);
     metadata.insert("general.name", format!("{shape_name} {types_name} (random weights)"));
-    Ok((metadata, tensors(shape, types)?))
+    Ok((metadata, tensors(shape, types)))
 }
 
 fn choose<T: Copy>(what: &str, wanted: &str, choices: Vec<(&str, T)>) -> Result<T> {
@@ -96,6 +100,8 @@ pub fn metadata(shape: Shape) -> Metadata {
         ("attention.head_count", shape.heads),
         ("attention.head_count_kv", shape.kv_heads),
         ("attention.key_length", shape.head_size),
+        ("attention.value_length", shape.head_size),
+        ("rope.dimension_count", shape.head_size),
     ] {
         metadata.insert(format!("llama.{key}"), size as u32);
     }
@@ -125,24 +131,32 @@ fn byte_vocabulary(size: usize) -> Metadata {
     metadata
 }
 
-pub fn tensors(shape: Shape, types: Types) -> Result<Vec<Tensor>> {
-    let matrices = matrices(shape, types);
-    let bytes: usize = matrices.iter().filter_map(|(_, shape, kind)| kind.bytes(shape)).sum();
-    // The system refuses one allocation that cannot fit, but would kill the process over many small ones.
-    if std::hint::black_box(&mut Vec::<u8>::new()).try_reserve_exact(bytes).is_err() {
-        let size = bytes as f64 / f64::from(1 << 30);
-        return Err(Error::OutOfMemory(format!("the host has no room for {size:.1} GiB of random weights")));
-    }
-    let draw = |(seed, (name, shape, kind)): (usize, &Matrix)| {
-        random_tensor(&format!("{name}.weight"), shape, *kind, WEIGHT_DEVIATION, seed as u64)
-    };
-    let mut tensors: Vec<_> = matrices.par_iter().enumerate().map(draw).collect();
+pub fn tensors(shape: Shape, types: Types) -> Vec<Tensor> {
+    let mut tensors = cut_from_pools(&matrices(shape, types), POOL_BYTES);
     let norms = (0..shape.layers).flat_map(|layer| ["attn", "ffn"].map(|role| format!("blk.{layer}.{role}")));
     tensors.extend(norms.chain(["output".into()]).map(|name| {
         let ones = 1.0_f32.to_le_bytes().repeat(shape.width);
         Tensor::new(format!("{name}_norm.weight"), &[shape.width], TensorType::F32, ones)
     }));
-    Ok(tensors)
+    tensors
+}
+
+/// A pool holds at least its largest matrix, and no more than all of them.
+fn cut_from_pools(matrices: &[Matrix], pool_bytes: usize) -> Vec<Tensor> {
+    let blocks = |(_, [columns, rows], kind): &Matrix| columns * rows / kind.block_weights();
+    let draw_pool = |kind: TensorType| {
+        let sizes = matrices.iter().filter(|matrix| matrix.2 == kind).map(blocks);
+        let count = sizes.clone().fold(pool_bytes / kind.block_bytes(), usize::max).min(sizes.sum());
+        random_tensor("pool", &[kind.block_weights(), count], kind, WEIGHT_DEVIATION, kind.id().into()).data
+    };
+    let mut pools = BTreeMap::new();
+    let cut = |matrix @ (name, shape, kind): &Matrix| {
+        let (pool, end) = pools.entry(*kind).or_insert_with(|| (draw_pool(*kind), 0));
+        let size = blocks(matrix) * kind.block_bytes();
+        *end = if *end + size <= pool.len() { *end + size } else { size };
+        Tensor::new(format!("{name}.weight"), shape, *kind, pool.slice(*end - size..*end))
+    };
+    matrices.iter().map(cut).collect()
 }
 
 type Matrix = (String, [usize; 2], TensorType);
@@ -177,6 +191,21 @@ mod tests {
         let weights: usize = matrices.iter().map(|(_, [columns, rows], _)| columns * rows).sum();
         assert_eq!(weights + 65 * 4096, 8_030_261_248);
         assert_eq!(matrices.iter().filter(|(.., kind)| *kind == TensorType::Q6_K).count(), 1 + 32);
+    }
+
+    #[test]
+    fn matrices_follow_one_another_round_their_pool() {
+        let matrices = [2, 3, 1, 2, 1].map(|rows| (String::new(), [32, rows], TensorType::Q8_0));
+        let offsets = |pool_rows: usize| {
+            let tensors = cut_from_pools(&matrices, pool_rows * 34);
+            let offset =
+                |tensor: &Tensor| (tensor.data.as_ptr().addr() - tensors[0].data.as_ptr().addr()) / 34;
+            tensors.iter().map(offset).collect::<Vec<_>>()
+        };
+        assert_eq!(
+            [offsets(100), offsets(6), offsets(0)],
+            [[0, 2, 5, 6, 8], [0, 2, 5, 0, 2], [0, 0, 0, 1, 0]]
+        );
     }
 
     #[test]

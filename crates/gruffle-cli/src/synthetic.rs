@@ -1,0 +1,29 @@
+//! `gruffle synthetic`: the model of `bench --synthetic` as a file, which other engines load too.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use gruffle::Model;
+use gruffle::convert::Output;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// llama3-1b, llama3-8b, llama3-70b or tiny, and a type such as q4_k_m
+    #[arg(value_name = "SHAPE:TYPE")]
+    name: String,
+    /// The GGUF file to write
+    #[arg(value_name = "OUT.gguf")]
+    output: PathBuf,
+    /// Replace the file if it exists
+    #[arg(long)]
+    force: bool,
+}
+
+pub fn run(Args { name, output, force }: Args) -> Result<()> {
+    ensure!(force || !output.is_file(), "{} exists: add --force to replace it", output.display());
+    let output = Output::create(&output, force)?;
+    let model = Model::synthetic(&name)?;
+    gruffle_gguf::write(output.file(), model.metadata(), model.program().weights())
+        .map_err(|cause| output.error(cause))?;
+    Ok(output.publish()?)
+}
