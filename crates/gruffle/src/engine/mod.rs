@@ -6,6 +6,8 @@ mod options;
 mod reply;
 mod request;
 mod stop;
+#[cfg(test)]
+mod tests;
 mod update;
 
 use std::collections::{HashMap, VecDeque};

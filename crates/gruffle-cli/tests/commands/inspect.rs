@@ -1,0 +1,29 @@
+use std::fs;
+
+use crate::Folder;
+
+#[test]
+fn the_plan_counts_the_weights_and_whole_pages_of_cache() {
+    let folder = Folder::new();
+    let report = folder.json("inspect -m m.gguf -c 100");
+    let (matrix_weights, norm_weights) = (2 * 320 * 256 + 2 * 256 * (2 * 256 + 2 * 128 + 3 * 512), 5 * 256);
+    assert_eq!(report["memory"]["weight_bytes"], matrix_weights / 32 * 34 + 4 * norm_weights);
+    assert_eq!(report["memory"]["cache_bytes"], 128 * 2 * (2 * 128) * 2);
+    assert_eq!(report["tensor_types"]["Q8_0"]["weights"], matrix_weights);
+    assert_eq!(report["metadata"]["llama.block_count"], 2);
+    assert!(folder.stdout("inspect -m m.gguf").ends_with("This file will run.\n"));
+}
+
+#[test]
+fn a_file_that_will_not_run_is_still_described() {
+    let folder = Folder::new();
+    let file = gruffle_gguf::Gguf::open(folder.path("m.gguf")).unwrap();
+    let mut metadata = file.metadata().clone();
+    metadata.insert("general.architecture", "qwen3");
+    gruffle_gguf::write(fs::File::create(folder.path("q.gguf")).unwrap(), &metadata, file.tensors()).unwrap();
+
+    let report = folder.json("inspect -m q.gguf");
+    assert_eq!((report["runs"].as_bool(), report["tensors"].as_array().unwrap().len()), (Some(false), 21));
+    assert!(report["reason"].as_str().unwrap().contains("\"qwen3\" is not supported"));
+    folder.refuses("run -m q.gguf -p a", 1, "\"qwen3\" is not supported");
+}

@@ -1,0 +1,61 @@
+use crate::{Folder, text};
+
+const GREEDY: &str = "run -m m.gguf --temp 0 -n 8 --ignore-eos";
+
+#[test]
+fn a_prompt_reads_the_same_from_a_flag_a_file_and_a_pipe() {
+    let folder = Folder::new();
+    let expected = folder.stdout(&format!(r"{GREEDY} -p a\nb"));
+    folder.write("prompt", "\u{FEFF}a\r\nb\r\n");
+    assert_eq!(folder.stdout(&format!("{GREEDY} -f prompt")), expected);
+    assert_cmd::Command::from_std(folder.command(GREEDY))
+        .write_stdin("a\nb\n")
+        .assert()
+        .stdout(expected.clone());
+    assert_ne!(folder.stdout(&format!("{GREEDY} -p other")), expected);
+}
+
+#[test]
+fn a_template_wraps_the_prompt_and_the_system_prompt() {
+    let folder = Folder::new();
+    let chat = folder.output(&format!("{GREEDY} --chat-template-file chat.jinja -sys a -p b"));
+    assert_eq!(text(chat.stdout), folder.stdout(&format!("{GREEDY} -no-cnv -p system:a;user:b;")));
+    assert!(text(chat.stderr).contains("prompt: 20 tokens"));
+}
+
+#[test]
+fn only_a_seed_repeats_an_answer() {
+    let folder = Folder::new();
+    let answer = |seed| folder.stdout(&format!("run -m m.gguf -p a -n 30 --ignore-eos -s {seed}"));
+    assert_eq!(answer(7), answer(7));
+    assert_ne!(answer(-1), answer(-1));
+}
+
+#[test]
+fn an_answer_that_the_context_cuts_off_says_so() {
+    let log = text(Folder::new().output(&format!("{GREEDY} -q -p a -c 8")).stderr);
+    assert!(log.contains("warning: the answer was cut off, since the context of 8 tokens is full"), "{log}");
+}
+
+#[test]
+fn the_end_of_input_ends_the_program_quietly() {
+    assert_eq!(Folder::new().stdout(GREEDY), "");
+}
+
+#[test]
+fn bad_prompts_and_files_are_named() {
+    let folder = Folder::new();
+    folder.write("binary", b"\xFF\x00\xC3");
+    folder.write("broken.jinja", "{{ messages");
+    for (flags, cause) in [
+        ("-p abcdef -c 5", "the prompt has 10 tokens, but the context holds 5: raise it with -c"),
+        ("-f absent", "cannot read absent"),
+        ("-f binary", "not UTF-8"),
+        ("-p a -sys b", "no chat template: give one with --chat-template-file"),
+        ("-p a --chat-template-file broken.jinja", "the chat template is invalid"),
+        ("-p a --top-p 2", "top-p must be from 0 to 1"),
+        ("-p a -m absent.gguf", "absent.gguf"),
+    ] {
+        folder.refuses(&format!("{GREEDY} {flags}"), 1, cause);
+    }
+}

@@ -1,0 +1,66 @@
+use assert_cmd::assert::OutputAssertExt;
+
+use crate::{Folder, text};
+
+#[test]
+fn bad_usage_gets_one_line_and_exit_code_2() {
+    let folder = Folder::new();
+    for (line, cause) in [
+        ("run -p a", "--model"),
+        ("run -m m.gguf --tmep 0", "'--tmep' found; a similar argument exists: '--temp'"),
+        ("run -m m.gguf -xyz 1", "no flag -xyz"),
+        ("run -m m.gguf -n many", "'many'"),
+        ("run -m m.gguf -p", "a value is required"),
+        ("run -m m.gguf -p a -f b", "cannot be used with"),
+        ("bench -m m.gguf -o xml", "possible values: md, json, csv"),
+        ("rum", "'run'"),
+    ] {
+        folder.refuses(line, 2, cause);
+    }
+}
+
+#[test]
+fn what_gruffle_lacks_is_refused_by_name() {
+    let folder = Folder::new();
+    for (flags, code, cause) in [
+        ("--tier mma", 2, "the mma tier is not supported"),
+        ("--device hip:0", 2, "HIP"),
+        ("--device cuda:0,cuda:1", 2, "several devices"),
+        ("--gpu-memory 8G", 2, "a cap on GPU memory"),
+        ("-ts 1,1", 2, "-ts asks for a model split over several GPUs"),
+        ("--cpu-moe", 2, "between GPU and CPU"),
+        ("-ctk q8_0", 2, "a q8_0 KV cache is not supported"),
+        ("--lora=a.gguf", 2, "LoRA"),
+        ("-ngl 1", 1, "some of the 2 layers off the GPU"),
+        ("--device cpu --tier wgmma", 1, "the device is the CPU"),
+    ] {
+        folder.refuses(&format!("run -m m.gguf -p a {flags}"), code, cause);
+    }
+}
+
+#[test]
+fn flags_that_cannot_matter_get_one_note() {
+    let (folder, line) = (Folder::new(), "run -m m.gguf -p a -n 5 --temp 0");
+    let output = folder.output(&format!("{line} -fa on --jinja -ngl 99 -ctk f16"));
+    assert_eq!(text(output.stdout), folder.stdout(line));
+    assert!(text(output.stderr).starts_with("note: these flags change nothing in gruffle: -fa, --jinja\n"));
+}
+
+#[test]
+fn a_closed_pipe_ends_each_command_quietly() {
+    let folder = Folder::new();
+    folder.write("text", "abcdefgh");
+    for line in [
+        "run -m m.gguf --device cpu -p a --ignore-eos",
+        "bench -m m.gguf --device cpu -p 2 -n 0",
+        "perplexity -m m.gguf --device cpu -f text -c 4",
+        "inspect -m m.gguf",
+        "inspect -m m.gguf -o json",
+        "tokenize -m m.gguf -p a",
+        "completions bash",
+        "--help",
+    ] {
+        let (_, writer) = std::io::pipe().unwrap();
+        folder.command(&format!("-q {line}")).stdout(writer).assert().success().stderr("");
+    }
+}
