@@ -4,6 +4,7 @@ mod bench;
 mod common;
 mod completions;
 mod inspect;
+mod ops;
 mod perplexity;
 mod quantize;
 mod run;
@@ -46,6 +47,8 @@ enum Command {
     Tokenize(tokenize::Args),
     /// Write a model with a well-known shape and random weights, to time other engines on
     Synthetic(synthetic::Args),
+    /// Test or time the operations that models are made of, on a device
+    Ops(ops::Args),
     /// Print a shell's completion script
     Completions(completions::Args),
     #[command(hide = true, disable_help_flag = true)]
@@ -65,6 +68,7 @@ impl Command {
             Self::Quantize(args) => quantize::run(args),
             Self::Tokenize(args) => tokenize::run(args),
             Self::Synthetic(args) => synthetic::run(args),
+            Self::Ops(args) => ops::run(args),
             Self::Completions(args) => completions::run(args),
             Self::Serve { .. } => bail!("`serve` is not supported: this version has no HTTP server"),
         }

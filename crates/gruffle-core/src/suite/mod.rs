@@ -9,6 +9,7 @@ pub(crate) mod data;
 mod elementwise;
 mod layer;
 mod matmul;
+mod perf;
 mod sample;
 mod script;
 
@@ -18,6 +19,7 @@ use std::{fmt, thread};
 
 use crate::{Backend, Batch, Error, Executable, Limits, Outputs, Precision, Program, Reference, Want};
 use data::Random;
+pub use perf::{Benchmark, benchmarks};
 
 /// The names that [`Case::op`] takes. A `layer` is several ops that a back end may fuse.
 pub const OPS: &[&str] =

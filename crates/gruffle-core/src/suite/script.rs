@@ -33,6 +33,13 @@ pub struct Sequence {
     pages: Vec<u32>,
 }
 
+impl Sequence {
+    /// A sequence that has filled these pages.
+    pub fn after(pages: Vec<u32>) -> Self {
+        Self { position: pages.len() * PAGE_TOKENS, pages }
+    }
+}
+
 pub struct Script<'a> {
     pub random: &'a mut Random,
     program: Program,
@@ -96,7 +103,7 @@ impl<'a> Script<'a> {
     /// take the reference quadratic time.
     pub fn deep(&mut self, filled: &[u32], position: usize) -> Sequence {
         let pages = (0..position / PAGE_TOKENS).map(|_| filled[self.random.below(filled.len())]).collect();
-        let mut sequence = Sequence { position: position - position % PAGE_TOKENS, pages };
+        let mut sequence = Sequence::after(pages);
         if sequence.position < position {
             let mut last_page = Sequence::default();
             self.span(&mut last_page, position % PAGE_TOKENS, Want::Nothing).step();

@@ -1,0 +1,86 @@
+//! `gruffle ops perf`
+
+use std::io::{self, Write};
+use std::num::NonZeroU16;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use gruffle_core::suite::{self, Benchmark};
+use serde::Serialize;
+
+use super::Selection;
+use crate::common::output::{Format, print_json};
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Args {
+    /// Tokens in a step
+    #[arg(short = 'n', long, value_name = "N,..", value_delimiter = ',', default_value = "1,512")]
+    tokens: Vec<NonZeroU16>,
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+    #[command(flatten)]
+    selection: Selection,
+}
+
+/// The rates are missing where the op is too quick to time.
+#[derive(Serialize)]
+struct Row<'a> {
+    op: &'static str,
+    shape: &'a str,
+    n_tokens: usize,
+    us: f64,
+    gb_per_s: Option<f64>,
+    tflop_per_s: Option<f64>,
+}
+
+impl<'a> Row<'a> {
+    fn new(benchmark: &'a Benchmark, time: Duration) -> Self {
+        let rate = |count: usize| (!time.is_zero()).then(|| count as f64 / time.as_secs_f64());
+        Self {
+            op: benchmark.op,
+            shape: &benchmark.description,
+            n_tokens: benchmark.tokens,
+            us: time.as_nanos() as f64 / 1e3,
+            gb_per_s: rate(benchmark.bytes).map(|rate| rate / 1e9),
+            tflop_per_s: benchmark.flops.and_then(rate).map(|rate| rate / 1e12),
+        }
+    }
+
+    fn print(&self) -> io::Result<()> {
+        let cell =
+            |rate: Option<f64>, digits| rate.map(|rate| format!("{rate:.digits$}")).unwrap_or_default();
+        let (tokens, us) = (self.n_tokens.to_string(), format!("{:.1}", self.us));
+        print_line([self.op, self.shape, &tokens, &us, &cell(self.gb_per_s, 1), &cell(self.tflop_per_s, 3)])
+    }
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let all = args.tokens.iter().flat_map(|tokens| suite::benchmarks(tokens.get().into())).collect();
+    let benchmarks = args.selection.choose(all, |case| (case.op, &case.description))?;
+    let backend = args.selection.backend()?;
+    if args.output == Format::Text {
+        print_line(["op", "shape", "tokens", "µs", "GB/s", "TFLOP/s"])?;
+        print_line(["---", "---", "--:", "--:", "--:", "--:"])?;
+    }
+    let mut rows = Vec::new();
+    for benchmark in &benchmarks {
+        let time = benchmark.measure(&*backend);
+        let row = Row::new(
+            benchmark,
+            time.with_context(|| format!("{}: {}", benchmark.op, benchmark.description))?,
+        );
+        match args.output {
+            Format::Text => row.print()?,
+            Format::Json => rows.push(row),
+        }
+    }
+    if args.output == Format::Json { print_json(&rows) } else { Ok(()) }
+}
+
+fn print_line([op, shape, tokens, us, bandwidth, arithmetic]: [&str; 6]) -> io::Result<()> {
+    writeln!(
+        io::stdout(),
+        "| {op:<9} | {shape:<38} | {tokens:>6} | {us:>10} | {bandwidth:>7} | {arithmetic:>8} |"
+    )
+}
