@@ -1,1 +1,84 @@
-//! gruffle's CPU back end.
+//! gruffle's CPU back end: repacked weights, eight-bit activations and vector kernels on a pool of threads.
+//!
+//! This crate is internal. Programs use the `gruffle` crate, which pins its exact version.
+
+mod attention;
+mod elementwise;
+mod interpreter;
+mod matmul;
+mod memory;
+mod plan;
+mod pool;
+mod rope;
+mod simd;
+
+use std::num::NonZeroUsize;
+use std::{env, thread};
+
+use gruffle_core::host::HostExecutable;
+use gruffle_core::{Backend, Error, Executable, Limits, Precision, Program, Result, formats};
+
+use interpreter::Interpreter;
+use pool::Pool;
+use simd::{Kernels, with_simd};
+
+/// Names the kernels to use in place of the best that the processor can run.
+const KERNELS_SETTING: &str = "GRUFFLE_CPU_KERNELS";
+/// More than any machine has cores, and few enough to start.
+const MAX_THREADS: usize = 4096;
+
+/// The host's processor.
+#[derive(Clone, Copy, Debug)]
+pub struct Cpu {
+    threads: usize,
+    kernels: Kernels,
+}
+
+impl Cpu {
+    /// Computes on so many threads, or else on one for each processor that the program may use.
+    pub fn new(threads: Option<usize>) -> Result<Self> {
+        let threads = threads.unwrap_or_else(|| thread::available_parallelism().map_or(1, NonZeroUsize::get));
+        if !(1..=MAX_THREADS).contains(&threads) {
+            return Err(Error::Device(format!("the CPU takes 1 to {MAX_THREADS} threads, not {threads}")));
+        }
+        let wanted = env::var_os(KERNELS_SETTING).unwrap_or_default();
+        Ok(Self { threads, kernels: choose_kernels(&wanted.to_string_lossy())? })
+    }
+}
+
+fn choose_kernels(wanted: &str) -> Result<Kernels> {
+    let (wanted, available) = (wanted.trim(), Kernels::available());
+    let found =
+        available.iter().find(|kernels| wanted.is_empty() || kernels.name().eq_ignore_ascii_case(wanted));
+    found.copied().ok_or_else(|| {
+        let names: Vec<_> = available.iter().map(|kernels| kernels.name()).collect();
+        let names = names.join(", ");
+        Error::Device(format!("{KERNELS_SETTING} is `{wanted}`, but this processor runs only {names}"))
+    })
+}
+
+impl Backend for Cpu {
+    fn describe(&self) -> String {
+        let plural = if self.threads == 1 { "" } else { "s" };
+        format!("CPU ({} thread{plural}, {} kernels)", self.threads, self.kernels.name())
+    }
+
+    fn precision(&self) -> Precision {
+        Precision::Int8
+    }
+
+    fn load(&self, program: &Program, limits: Limits) -> Result<Box<dyn Executable>> {
+        if let Some(weight) = program.weights().iter().find(|w| !formats::SUPPORTED.contains(&w.kind)) {
+            let message = format!("tensor {} has the unsupported type {}", weight.name, weight.kind);
+            return Err(Error::Unsupported(message));
+        }
+        let pool = Pool::new(self.threads)?;
+        with_simd!(self.kernels, simd => {
+            let interpreter = Interpreter::new(simd, pool, program, limits)?;
+            Ok(Box::new(HostExecutable::new(interpreter, program, limits, 1)))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -3,7 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
-use gruffle_core::{Backend, Reference};
+use gruffle_core::Backend;
+use gruffle_cpu::Cpu;
 
 use crate::{Error, Options, Result};
 
@@ -24,9 +25,9 @@ impl Options {
     /// Opens the device, and says which it is.
     #[doc(hidden)]
     pub fn backend(&self) -> Result<(Device, Box<dyn Backend>)> {
-        let _ = (self.threads, self.fusion);
+        let _ = self.fusion;
         match self.device {
-            Device::Auto | Device::Cpu => Ok((Device::Cpu, Box::new(Reference))),
+            Device::Auto | Device::Cpu => Ok((Device::Cpu, Box::new(Cpu::new(self.threads)?))),
             Device::Cuda(_) => Err(Error::Unsupported("this build has no GPU back end".into())),
         }
     }

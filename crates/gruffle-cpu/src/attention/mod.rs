@@ -1,0 +1,123 @@
+//! Causal attention over the paged cache: softmax(scale * q k) v, a page at a time.
+//!
+//! A task takes the queries of a block of tokens that share a KV head, so that each key and value is read once
+//! for all of them. A lone token has too few such tasks to occupy the threads, so its pages are split into
+//! parts, whose softmaxes are merged. Prompts are limited by f32 multiplications, generation by memory.
+
+mod cache;
+mod task;
+
+use std::ops::Range;
+
+use gruffle_core::{Attention, Batch, Limits, PAGE_TOKENS, Program, Result};
+
+use crate::elementwise::{each_row, exp};
+use crate::memory::{Buffer, Matrix};
+use crate::pool::Pool;
+use crate::simd::{Line, Simd, vectorised};
+pub use cache::Cache;
+use task::{Softmax, Task};
+
+/// Queries in a task. Their scores and sums stay in the first-level cache.
+const TASK_ROWS: usize = 24;
+/// Lone tokens are split into about this many tasks in all. Results would depend on the threads if this did.
+const SPLIT_TASKS: usize = 32;
+const MIN_PART_PAGES: usize = 2;
+
+/// Room for the softmaxes of any one layer.
+pub struct Scratch(Buffer<Line>);
+
+impl Scratch {
+    pub fn new(program: &Program, limits: Limits) -> Result<Self> {
+        let sizes = program.caches().iter().map(|shape| {
+            let rows = limits.tokens * shape.heads + SPLIT_TASKS * shape.heads / shape.kv_heads;
+            rows * Softmax::lines_per_row(shape.head_size)
+        });
+        Ok(Self(Buffer::new(&[sizes.max().unwrap_or(0)], "attention")?))
+    }
+
+    pub fn memory(&self) -> usize {
+        self.0.bytes()
+    }
+}
+
+/// Attends from each token to its sequence, all of which is in the cache.
+pub fn attend<S: Simd>(
+    simd: S,
+    pool: &mut Pool,
+    scratch: &mut Scratch,
+    (q, cache): (Matrix, &Cache),
+    batch: &Batch,
+    result: &mut [Line],
+) {
+    let shape = cache.shape;
+    let (mut tasks, token_tasks) = split(shape, batch, &mut scratch.0);
+    pool.chunks(&mut tasks, 1, |_, task| task[0].run(simd, q, cache));
+
+    let group = shape.heads / shape.kv_heads;
+    each_row(pool, result, q.width, |token, row| {
+        let tasks = &tasks[token_tasks[token].clone()];
+        let first_row = (token - tasks[0].token) * group;
+        row.fill(0.0);
+        for (parts, heads) in
+            tasks.chunks(tasks.len() / shape.kv_heads).zip(row.chunks_mut(group * shape.head_size))
+        {
+            for (index, head) in heads.chunks_mut(shape.head_size).enumerate() {
+                vectorised!(simd, merge(parts, first_row + index, head));
+            }
+        }
+    });
+}
+
+/// The tasks, and those that each token is in: every part of one KV head, then of the next.
+fn split<'a>(
+    shape: Attention,
+    batch: &'a Batch,
+    mut room: &'a mut [Line],
+) -> (Vec<Task<'a>>, Vec<Range<usize>>) {
+    let group = shape.heads / shape.kv_heads;
+    let block = (TASK_ROWS / group).max(1);
+    let most_parts = (SPLIT_TASKS / (batch.spans.len() * shape.kv_heads)).max(1);
+    let (mut tasks, mut token_tasks) = (Vec::new(), Vec::new());
+    for span in &batch.spans {
+        for start in (span.position..span.end()).step_by(block) {
+            let positions = start..span.end().min(start + block);
+            let (rows, pages) = (positions.len() * group, positions.end.div_ceil(PAGE_TOKENS));
+            let parts =
+                if span.tokens.len() == 1 { (pages / MIN_PART_PAGES).clamp(1, most_parts) } else { 1 };
+            let first_task = tasks.len();
+            for (kv_head, part) in
+                (0..shape.kv_heads).flat_map(|head| (0..parts).map(move |part| (head, part)))
+            {
+                let lines = room.split_off_mut(..rows * Softmax::lines_per_row(shape.head_size));
+                tasks.push(Task {
+                    kv_head,
+                    token: token_tasks.len(),
+                    positions: positions.clone(),
+                    table: &span.pages,
+                    pages: pages * part / parts..pages * (part + 1) / parts,
+                    softmax: Softmax::new(lines.expect("the scratch holds every token and every part"), rows),
+                });
+            }
+            token_tasks.extend(positions.map(|_| first_task..tasks.len()));
+        }
+    }
+    (tasks, token_tasks)
+}
+
+#[inline(always)]
+fn merge(parts: &[Task], row: usize, head: &mut [f32]) {
+    if let [whole] = parts {
+        return whole.softmax.add_to(row, whole.softmax.total(row).recip(), head);
+    }
+    let top = parts.iter().map(|part| part.softmax.top(row)).fold(f32::MIN, f32::max);
+    let mut total = 0.0;
+    for Task { softmax, .. } in parts {
+        let factor = exp(softmax.top(row) - top);
+        softmax.add_to(row, factor, head);
+        total += factor * softmax.total(row);
+    }
+    for number in head {
+        *number /= total;
+    }
+}

@@ -1,0 +1,141 @@
+//! The queries of a few tokens that share a KV head, over a run of pages.
+
+use std::ops::Range;
+
+use gruffle_core::PAGE_TOKENS;
+
+use super::cache::{Cache, KEY_PANELS};
+use crate::elementwise::{exp, sum};
+use crate::matmul::float::add_products;
+use crate::memory::{Matrix, lines};
+use crate::simd::{LANES, Line, Simd, vectorised};
+
+/// Its rows are the query heads of the first token, then those of the next.
+pub struct Task<'a> {
+    pub kv_head: usize,
+    /// The first token's row in the step.
+    pub token: usize,
+    pub positions: Range<usize>,
+    /// The sequence's page table, and the part of it to attend to.
+    pub table: &'a [u32],
+    pub pages: Range<usize>,
+    pub softmax: Softmax<'a>,
+}
+
+/// A softmax as far as it has come. A position's weight is exp(score - top), so all that has been summed
+/// shrinks when a row finds a higher top.
+pub struct Softmax<'a> {
+    /// Each row's highest score, in the first lane.
+    tops: &'a mut [Line],
+    /// The sum of each row's weights, spread over the lanes.
+    totals: &'a mut [Line],
+    /// The weighted sums of the values: a line for each row, value panel by value panel.
+    sums: &'a mut [Line],
+}
+
+impl<'a> Softmax<'a> {
+    pub fn lines_per_row(head_size: usize) -> usize {
+        2 + lines(head_size)
+    }
+
+    pub fn new(room: &'a mut [Line], rows: usize) -> Self {
+        let (tops, rest) = room.split_at_mut(rows);
+        let (totals, sums) = rest.split_at_mut(rows);
+        Self { tops, totals, sums }
+    }
+
+    pub fn top(&self, row: usize) -> f32 {
+        self.tops[row][0]
+    }
+
+    #[inline(always)]
+    pub fn total(&self, row: usize) -> f32 {
+        sum(self.totals[row])
+    }
+
+    /// Adds a multiple of a row's sums to a head.
+    #[inline(always)]
+    pub fn add_to(&self, row: usize, factor: f32, head: &mut [f32]) {
+        for (panel, numbers) in head.chunks_mut(LANES).enumerate() {
+            for (number, sum) in numbers.iter_mut().zip(&self.sums[panel * self.tops.len() + row]) {
+                *number += factor * sum;
+            }
+        }
+    }
+
+    fn clear(&mut self) {
+        self.tops.fill([f32::MIN; LANES]);
+        self.totals.fill([0.0; LANES]);
+        self.sums.fill([0.0; LANES]);
+    }
+
+    /// Turns a row's scores for one page into weights.
+    #[inline(always)]
+    fn weigh(&mut self, row: usize, scores: &mut [f32]) {
+        // Integers that are ordered as the scores are, since their maximum is vectorised.
+        let ordered = |bits: i32| bits ^ (bits >> 31 & i32::MAX);
+        let mut highest = i32::MIN;
+        for score in &*scores {
+            highest = highest.max(ordered(score.to_bits().cast_signed()));
+        }
+        let highest = f32::from_bits(ordered(highest).cast_unsigned());
+        if highest > self.top(row) {
+            let shrink = exp(self.top(row) - highest);
+            self.tops[row][0] = highest;
+            for line in self.sums[row..].iter_mut().step_by(self.tops.len()).chain([&mut self.totals[row]]) {
+                for x in line {
+                    *x *= shrink;
+                }
+            }
+        }
+        let (top, mut total) = (self.top(row), self.totals[row]);
+        for score in &mut *scores {
+            *score = exp(*score - top);
+        }
+        for weights in scores.as_chunks::<LANES>().0 {
+            for (total, weight) in total.iter_mut().zip(weights) {
+                *total += weight;
+            }
+        }
+        self.totals[row] = total;
+    }
+}
+
+impl Task<'_> {
+    pub fn run<S: Simd>(&mut self, simd: S, q: Matrix, cache: &Cache) {
+        let shape = cache.shape;
+        let (size, group) = (shape.head_size, shape.heads / shape.kv_heads);
+        let rows = self.positions.len() * group;
+        let mut queries = Vec::with_capacity(rows * size);
+        for token in self.token..self.token + self.positions.len() {
+            let heads = &q.row(token)[self.kv_head * group * size..][..group * size];
+            queries.extend(heads.iter().map(|x| x * shape.scale));
+        }
+        let mut scores = vec![[0.0; LANES]; KEY_PANELS * rows];
+        let mut weights = vec![[0.0; PAGE_TOKENS]; rows];
+        self.softmax.clear();
+
+        for page in self.pages.clone() {
+            let (keys, values) = cache.page(self.kv_head, self.table[page]);
+            let visible =
+                |position: usize| (position + 1).saturating_sub(page * PAGE_TOKENS).min(PAGE_TOKENS);
+            let filled = visible(self.positions.end - 1);
+            for (panel, scores) in keys.chunks(size).zip(scores.chunks_mut(rows)).take(lines(filled)) {
+                scores.fill([0.0; LANES]);
+                add_products(simd, panel, &queries, size, scores);
+            }
+            vectorised!(simd, {
+                for (row, weights) in weights.iter_mut().enumerate() {
+                    for (panel, line) in weights.as_chunks_mut().0.iter_mut().enumerate() {
+                        *line = scores[panel * rows + row];
+                    }
+                    weights[visible(self.positions.start + row / group)..].fill(f32::NEG_INFINITY);
+                    self.softmax.weigh(row, weights);
+                }
+            });
+            for (panel, sums) in values.chunks(PAGE_TOKENS).zip(self.softmax.sums.chunks_mut(rows)) {
+                add_products(simd, &panel[..filled], weights.as_flattened(), PAGE_TOKENS, sums);
+            }
+        }
+    }
+}

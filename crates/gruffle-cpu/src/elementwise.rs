@@ -1,0 +1,113 @@
+//! The ops that treat each row alone, as plain loops that the compiler vectorises.
+
+use gruffle_core::{Activation, Tensor, formats};
+
+use crate::memory::{Matrix, lines};
+use crate::pool::Pool;
+use crate::simd::{LANES, Line, Simd, vectorised};
+
+/// Adding this rounds a small number to an integer, which is then the low bits of the sum.
+pub const ROUNDER: f32 = (3 << 22) as f32;
+/// Numbers in a task. Fewer are done sooner than they are handed over.
+const TASK_NUMBERS: usize = 1 << 14;
+
+pub fn rows_per_task(width: usize) -> usize {
+    TASK_NUMBERS.div_ceil(width)
+}
+
+/// Has `fill` write each row of a result, padding included.
+pub fn each_row(pool: &mut Pool, result: &mut [Line], width: usize, fill: impl Fn(usize, &mut [f32]) + Sync) {
+    let task_rows = rows_per_task(width);
+    pool.chunks(result, task_rows * lines(width), |task, rows| {
+        for (index, row) in rows.chunks_mut(lines(width)).enumerate() {
+            fill(task * task_rows + index, row.as_flattened_mut());
+        }
+    });
+}
+
+/// A row of a weight, with its padding.
+pub fn widen_row(table: &Tensor, index: usize, row: &mut [f32]) {
+    let (numbers, padding) = row.split_at_mut(table.columns());
+    formats::dequantize(table.kind, table.row(index), numbers);
+    padding.fill(0.0);
+}
+
+pub fn rms_norm<S: Simd>(simd: S, x: Matrix, index: usize, gain: &[f32], epsilon: f32, result: &mut [f32]) {
+    vectorised!(simd, {
+        let row = x.row(index);
+        let mut squares = simd.splat(0.0);
+        for line in row.as_chunks().0 {
+            squares = simd.mul_add(simd.load(line), simd.load(line), squares);
+        }
+        let mean = sum(simd.store(squares)) / x.width as f32;
+        // Squares that overflow must not pass for a row of zeros.
+        let factor = if mean.is_finite() { (mean + epsilon).sqrt().recip() } else { f32::NAN };
+        for ((result, x), gain) in result.iter_mut().zip(row).zip(gain) {
+            *result = x * factor * gain;
+        }
+    })
+}
+
+pub fn add<S: Simd>(simd: S, a: &[f32], b: &[f32], result: &mut [f32]) {
+    vectorised!(simd, {
+        for ((result, a), b) in result.iter_mut().zip(a).zip(b) {
+            *result = a + b;
+        }
+    })
+}
+
+pub fn glu<S: Simd>(simd: S, gate: &[f32], up: &[f32], activation: Activation, result: &mut [f32]) {
+    vectorised!(simd, {
+        for ((result, &gate), up) in result.iter_mut().zip(gate).zip(up) {
+            let activated = match activation {
+                Activation::Silu => gate / (1.0 + exp(-gate)),
+            };
+            *result = activated * up;
+        }
+    })
+}
+
+#[inline(always)]
+pub fn sum(mut line: Line) -> f32 {
+    for half in [LANES / 2, LANES / 4, LANES / 8, 1] {
+        for lane in 0..half {
+            line[lane] += line[lane + half];
+        }
+    }
+    line[0]
+}
+
+/// Within two parts in ten million from -60 to 80. Below, it is zero, so that products with it do not become
+/// subnormal and slow. Above, it is infinite.
+#[inline(always)]
+pub fn exp(x: f32) -> f32 {
+    // ln 2 in two parts, the first so short that its multiples are exact.
+    const LN_2: [f32; 2] = [355.0 / 512.0, (std::f64::consts::LN_2 - 355.0 / 512.0) as f32];
+    let rounded = x * std::f32::consts::LOG2_E + ROUNDER;
+    let twos = rounded - ROUNDER;
+    let rest = x - twos * LN_2[0] - twos * LN_2[1];
+    let mut series = 1.0 / 5040.0;
+    for factorial in [720.0, 120.0, 24.0, 6.0, 2.0, 1.0, 1.0] {
+        series = series * rest + 1.0 / factorial;
+    }
+    let power = f32::from_bits((rounded.to_bits() << 23).wrapping_add(1.0_f32.to_bits()));
+    match x {
+        ..-60.0 => 0.0,
+        80.0.. => f32::INFINITY,
+        _ => series * power,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn exp_is_as_close_as_it_says() {
+        for x in (-60_000..80_000).map(|step| step as f32 / 1000.0) {
+            assert!((f64::from(exp(x)) / f64::from(x).exp() - 1.0).abs() < 2e-7, "{x}");
+        }
+        assert_eq!([f32::NEG_INFINITY, -61.0, 0.0, 1e30].map(exp), [0.0, 0.0, 1.0, f32::INFINITY]);
+        assert!(exp(f32::NAN).is_nan());
+    }
+}

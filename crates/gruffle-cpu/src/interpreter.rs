@@ -1,0 +1,192 @@
+//! Runs a program's ops, one stage after another.
+
+use std::collections::HashMap;
+use std::mem;
+
+use gruffle_core::host::Forward;
+use gruffle_core::{Batch, Limits, Op, Program, Result, Rows, Value, WeightId};
+
+use crate::attention::{self, Cache};
+use crate::elementwise::{self, each_row, widen_row};
+use crate::matmul::{self, Weights};
+use crate::memory::{Buffer, Matrix, lines};
+use crate::plan::Plan;
+use crate::pool::Pool;
+use crate::rope::Turns;
+use crate::simd::{LANES, Line, Simd};
+
+pub struct Interpreter<S> {
+    plan: Plan,
+    slots: Vec<Buffer<Line>>,
+    ops: Ops<S>,
+}
+
+/// All that the ops work with, but for the program's values.
+struct Ops<S> {
+    simd: S,
+    pool: Pool,
+    weights: Weights,
+    gains: HashMap<WeightId, Vec<f32>>,
+    turns: Vec<Turns>,
+    caches: Vec<Cache>,
+    matmul_scratch: matmul::Scratch,
+    attention_scratch: attention::Scratch,
+}
+
+/// A batch, row by row.
+struct Step<'a> {
+    program: &'a Program,
+    batch: &'a Batch,
+    tokens: &'a [u32],
+    cache_rows: Vec<usize>,
+    output_rows: Vec<usize>,
+}
+
+impl Step<'_> {
+    /// The lines that a value takes in this step.
+    fn lines(&self, value: Value) -> usize {
+        let rows = match self.program.rows(value) {
+            Rows::Tokens => self.tokens.len(),
+            Rows::Outputs => self.output_rows.len(),
+        };
+        rows * lines(self.program.width(value))
+    }
+}
+
+impl<S: Simd> Interpreter<S> {
+    pub fn new(simd: S, pool: Pool, program: &Program, limits: Limits) -> Result<Self> {
+        let plan = Plan::new(program);
+        let slots = plan.slots.iter().map(|&(rows, width)| {
+            let rows = if rows == Rows::Tokens { limits.tokens } else { limits.outputs };
+            Buffer::new(&[rows, lines(width)], "activations")
+        });
+        let slots = slots.collect::<Result<_>>()?;
+        Ok(Self { plan, slots, ops: Ops::new(simd, pool, program, limits)? })
+    }
+
+    fn value(&self, step: &Step, value: Value) -> Matrix<'_> {
+        read(&self.plan, &self.slots, step, value)
+    }
+}
+
+fn read<'a>(plan: &Plan, slots: &'a [Buffer<Line>], step: &Step, value: Value) -> Matrix<'a> {
+    Matrix { lines: &slots[plan.slot_of[value.0]][..step.lines(value)], width: step.program.width(value) }
+}
+
+impl<S: Simd> Forward for Interpreter<S> {
+    fn logits(&mut self, program: &Program, batch: &Batch, tokens: &[u32]) -> Result<Vec<f32>> {
+        let (positions, cache_rows): (Vec<_>, _) =
+            batch.positions().map(|(span, position)| (position, span.cache_row(position))).unzip();
+        let step = Step { program, batch, tokens, cache_rows, output_rows: batch.output_rows().collect() };
+        let Self { plan, slots, ops } = self;
+        ops.turns.iter_mut().for_each(|turns| turns.prepare(&mut ops.pool, &positions));
+
+        // A stage's results leave their slots while it writes them, so that it can read the others.
+        let mut results = Vec::new();
+        for stage in plan.stages.iter().filter(|stage| step.lines(stage[0]) > 0) {
+            let slot = |value: &Value| plan.slot_of[value.0];
+            results.extend(stage.iter().map(|value| mem::take(&mut slots[slot(value)])));
+            let outcome = ops.run(&step, stage, |value| read(plan, slots, &step, value), &mut results);
+            stage.iter().zip(results.drain(..)).for_each(|(value, result)| slots[slot(value)] = result);
+            outcome?;
+        }
+
+        let result = self.value(&step, program.result());
+        let mut logits = Vec::with_capacity(result.rows() * result.width);
+        (0..result.rows()).for_each(|row| logits.extend_from_slice(&result.row(row)[..result.width]));
+        Ok(logits)
+    }
+
+    fn memory(&self) -> usize {
+        self.slots.iter().map(Buffer::bytes).sum::<usize>() + self.ops.memory()
+    }
+}
+
+impl<S: Simd> Ops<S> {
+    fn new(simd: S, mut pool: Pool, program: &Program, limits: Limits) -> Result<Self> {
+        let gains = program.ops().filter_map(|(value, op)| {
+            let Op::RmsNorm { gain, .. } = op else { return None };
+            let mut row = vec![0.0; lines(program.width(value)) * LANES];
+            widen_row(program.weight(gain), 0, &mut row);
+            Some((gain, row))
+        });
+        Ok(Self {
+            simd,
+            gains: gains.collect(),
+            turns: program.ropes().iter().map(|rope| Turns::new(rope, limits)).collect::<Result<_>>()?,
+            caches: program.caches().iter().map(|&shape| Cache::new(shape, limits)).collect::<Result<_>>()?,
+            matmul_scratch: matmul::Scratch::new(program, limits)?,
+            attention_scratch: attention::Scratch::new(program, limits)?,
+            // Last, since it takes the longest.
+            weights: Weights::new(simd, &mut pool, program)?,
+            pool,
+        })
+    }
+
+    fn run<'a>(
+        &mut self,
+        step: &Step,
+        stage: &[Value],
+        get: impl Fn(Value) -> Matrix<'a> + Sync,
+        results: &mut [Buffer<Line>],
+    ) -> Result<()> {
+        let (simd, pool, program) = (self.simd, &mut self.pool, step.program);
+        let (width, result) = (program.width(stage[0]), &mut results[0][..step.lines(stage[0])]);
+        match program.op(stage[0]) {
+            Op::Embed { table } => each_row(pool, result, width, |index, row| {
+                widen_row(program.weight(table), step.tokens[index] as usize, row)
+            }),
+            Op::RmsNorm { x, gain, epsilon } => {
+                let (x, gain) = (get(x), &self.gains[&gain]);
+                each_row(pool, result, width, |index, row| {
+                    elementwise::rms_norm(simd, x, index, gain, epsilon, row)
+                })
+            }
+            Op::Matmul { x, .. } => {
+                let products = stage.iter().zip(results).map(|(&value, result)| {
+                    let Op::Matmul { weight, .. } = program.op(value) else {
+                        unreachable!("a stage of matmuls")
+                    };
+                    (self.weights.get(program, weight), &mut result[..step.lines(value)])
+                });
+                matmul::multiply(simd, pool, &mut self.matmul_scratch, get(x), products)
+            }
+            Op::Add { a, b } => each_row(pool, result, width, |index, row| {
+                elementwise::add(simd, get(a).row(index), get(b).row(index), row)
+            }),
+            Op::Glu { gate, up, activation } => each_row(pool, result, width, |index, row| {
+                elementwise::glu(simd, get(gate).row(index), get(up).row(index), activation, row)
+            }),
+            Op::Rope { x, rope } => each_row(pool, result, width, |index, row| {
+                row.copy_from_slice(get(x).row(index));
+                self.turns[rope.0].apply(simd, index, &mut row[..width])
+            }),
+            Op::Attention { q, k, v, cache } => {
+                let cache = &mut self.caches[cache.0];
+                cache.store(simd, pool, [q, k, v].map(&get), &step.cache_rows)?;
+                attention::attend(
+                    simd,
+                    pool,
+                    &mut self.attention_scratch,
+                    (get(q), cache),
+                    step.batch,
+                    result,
+                )
+            }
+            Op::SelectOutputs { x } => each_row(pool, result, width, |index, row| {
+                row.copy_from_slice(get(x).row(step.output_rows[index]))
+            }),
+        }
+        Ok(())
+    }
+
+    fn memory(&self) -> usize {
+        let gains = self.gains.values().map(|gain| size_of_val(gain.as_slice()));
+        let many =
+            gains.chain(self.turns.iter().map(Turns::memory)).chain(self.caches.iter().map(Cache::memory));
+        many.sum::<usize>()
+            + self.weights.memory()
+            + self.matmul_scratch.memory()
+            + self.attention_scratch.memory()
+    }
+}

@@ -1,0 +1,180 @@
+//! Products of a quantized panel with rounded activations.
+//!
+//! A group adds `step * scale * dot(codes, x) + offset * sum(x)` to each row's result. The rows are the lanes,
+//! and a quad of x goes to all of them, so no sum ever crosses lanes. Both kernels add in the same order, so a
+//! token's result does not depend on the size of its step.
+
+use std::marker::PhantomData;
+
+use bytemuck::Zeroable;
+use gruffle_core::formats::Block;
+
+use super::layout::{Bundle, PackedStrip};
+use super::rounded::Rounded;
+use super::{QUADS, STRIP, Strip, TILE};
+use crate::simd::{ByteLine, LANES, Line, Simd, vectorised};
+
+/// Strips that are unpacked at a time. They stay in the first-level cache.
+const STAGE: usize = 24;
+/// Far enough ahead to cover the latency of memory.
+const PREFETCH_BYTES: usize = 2048;
+
+/// Repeats a block for each quad, so that its shifts are constants.
+macro_rules! each_quad {
+    (|$quad:ident| $body:block) => {
+        each_quad!(@ $quad $body 0 1 2 3 4 5 6 7)
+    };
+    (@ $quad:ident $body:block $($index:literal)*) => {{
+        $({
+            let $quad: usize = $index;
+            $body
+        })*
+    }};
+}
+
+/// For a few tokens, where memory sets the pace: unpacks the weights in registers as they stream by.
+pub fn streamed<S: Simd, B: Block, const T: usize>(simd: S, panel: &[u8], x: &[[Rounded; T]]) -> [Line; T] {
+    vectorised!(simd, {
+        let mut results = [simd.splat(0.0); T];
+        let bundles = panel.chunks_exact(Bundle::<S, B>::BYTES);
+        for (bytes, x) in bundles.zip(x.chunks_exact(Bundle::<S, B>::STRIPS)) {
+            let bundle = Bundle::<S, B>::read(simd, bytes);
+            for (index, x) in x.iter().enumerate() {
+                bundle.prefetch(index, PREFETCH_BYTES);
+                add_strip::<S, B, T>(simd, &bundle.strip(index), x, &mut results);
+            }
+        }
+        let mut lines = [[0.0; LANES]; T];
+        for token in 0..T {
+            lines[token] = simd.store(results[token]);
+        }
+        lines
+    })
+}
+
+/// Room for the strips that [`staged`] has unpacked.
+#[derive(Zeroable)]
+pub struct Stage([UnpackedStrip; STAGE]);
+
+/// For many tokens, where arithmetic sets the pace: unpacks a run of strips once, and takes every tile of
+/// tokens over it. `x` has all strips of one tile, then those of the next.
+pub fn staged<S: Simd, B: Block>(
+    simd: S,
+    panel: &[u8],
+    x: &[[Rounded; TILE]],
+    stage: &mut Stage,
+    results: &mut [[Line; TILE]],
+) {
+    const { assert!(STAGE.is_multiple_of(Bundle::<S, B>::STRIPS)) };
+    let strips = x.len() / results.len();
+    let stage_bytes = STAGE / Bundle::<S, B>::STRIPS * Bundle::<S, B>::BYTES;
+    results.fill([[0.0; LANES]; TILE]);
+    for (index, bytes) in panel.chunks(stage_bytes).enumerate() {
+        let stage = unpack::<S, B>(simd, bytes, stage);
+        vectorised!(simd, {
+            for (lines, x) in results.iter_mut().zip(x.chunks_exact(strips)) {
+                let mut tile = [simd.splat(0.0); TILE];
+                for token in 0..TILE {
+                    tile[token] = simd.load(&lines[token]);
+                }
+                for (strip, x) in stage.iter().zip(&x[index * STAGE..]) {
+                    add_strip::<S, B, TILE>(simd, &Staged::<B>(strip, PhantomData), x, &mut tile);
+                }
+                for token in 0..TILE {
+                    lines[token] = simd.store(tile[token]);
+                }
+            }
+        });
+    }
+}
+
+#[inline(always)]
+fn add_strip<S: Simd, B: Block, const T: usize>(
+    simd: S,
+    strip: &impl Strip<S>,
+    x: &[Rounded; T],
+    results: &mut [S::Floats; T],
+) {
+    let mut sums = [simd.no_sums(); T];
+    each_quad!(|quad| {
+        let (group, index) = (4 * quad / B::GROUP, quad % (B::GROUP / 4));
+        let codes = strip.codes(simd, quad);
+        for token in 0..T {
+            sums[token] = simd.dot::<B>(sums[token], codes, x[token].quads[quad], index);
+        }
+        if index + 1 == B::GROUP / 4 {
+            add_group::<S, B, _, T>(simd, strip, group, x, &mut sums, results);
+        }
+    });
+}
+
+/// Moves a group's integer sums into the results.
+#[inline(always)]
+fn add_group<S: Simd, B: Block, P: Strip<S>, const T: usize>(
+    simd: S,
+    strip: &P,
+    group: usize,
+    x: &[Rounded; T],
+    sums: &mut [S::Sums; T],
+    results: &mut [S::Floats; T],
+) {
+    let (step, offset) = (strip.step(simd, group), strip.offset(simd, group));
+    for token in 0..T {
+        let scale = simd.mul(step, simd.splat(x[token].scale));
+        results[token] = simd.mul_add(simd.total(sums[token]), scale, results[token]);
+        if P::HAS_OFFSETS {
+            results[token] =
+                simd.mul_add(offset, simd.splat(x[token].group_sum(B::GROUP, group)), results[token]);
+        }
+        sums[token] = simd.no_sums();
+    }
+}
+
+#[derive(Zeroable)]
+#[repr(C, align(64))]
+struct UnpackedStrip {
+    codes: [ByteLine; QUADS],
+    /// A step and an offset for each group.
+    groups: [[Line; 2]; 2],
+}
+
+fn unpack<'a, S: Simd, B: Block>(simd: S, bundles: &[u8], stage: &'a mut Stage) -> &'a [UnpackedStrip] {
+    let stage = &mut stage.0[..bundles.len() / Bundle::<S, B>::BYTES * Bundle::<S, B>::STRIPS];
+    vectorised!(simd, {
+        let unpacked = stage.chunks_exact_mut(Bundle::<S, B>::STRIPS);
+        for (bytes, unpacked) in bundles.chunks_exact(Bundle::<S, B>::BYTES).zip(unpacked) {
+            let bundle = Bundle::<S, B>::read(simd, bytes);
+            for (index, unpacked) in unpacked.iter_mut().enumerate() {
+                let strip = bundle.strip(index);
+                bundle.prefetch(index, PREFETCH_BYTES);
+                each_quad!(|quad| { unpacked.codes[quad] = simd.store_bytes(strip.codes(simd, quad)) });
+                for group in 0..STRIP / B::GROUP {
+                    unpacked.groups[group] =
+                        [simd.store(strip.step(simd, group)), simd.store(strip.offset(simd, group))];
+                }
+            }
+        }
+    });
+    stage
+}
+
+struct Staged<'a, B>(&'a UnpackedStrip, PhantomData<B>);
+
+impl<S: Simd, B: Block> Strip<S> for Staged<'_, B> {
+    const HAS_OFFSETS: bool = PackedStrip::<S, B>::HAS_OFFSETS;
+
+    #[inline(always)]
+    fn codes(&self, simd: S, quad: usize) -> S::Bytes {
+        simd.load_bytes(&self.0.codes[quad])
+    }
+
+    #[inline(always)]
+    fn step(&self, simd: S, group: usize) -> S::Floats {
+        simd.load(&self.0.groups[group][0])
+    }
+
+    #[inline(always)]
+    fn offset(&self, simd: S, group: usize) -> S::Floats {
+        simd.load(&self.0.groups[group][1])
+    }
+}

@@ -1,0 +1,111 @@
+//! Repacking a program's matrices into panels, at load.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use gruffle_core::formats::Block;
+use gruffle_core::{Op, Program, Result, Tensor, TensorType, WeightId, with_block};
+
+use super::layout::Bundle;
+use crate::memory::{Buffer, lines};
+use crate::pool::Pool;
+use crate::simd::{LANES, Line, Simd, vectorised};
+
+/// Bytes that one task repacks.
+const TASK_BYTES: usize = 1 << 18;
+
+/// Every weight that a matmul reads, in the order of their use.
+pub struct Weights {
+    bytes: Buffer<u8>,
+    places: HashMap<WeightId, Range<usize>>,
+}
+
+/// One weight. Rows of zeros fill its last panel.
+#[derive(Clone, Copy)]
+pub struct Panels<'a> {
+    pub kind: TensorType,
+    pub count: usize,
+    pub bytes: &'a [u8],
+}
+
+impl<'a> Panels<'a> {
+    pub fn get(&self, index: usize) -> &'a [u8] {
+        let size = self.bytes.len() / self.count;
+        &self.bytes[index * size..][..size]
+    }
+}
+
+impl Weights {
+    pub fn new<S: Simd>(simd: S, pool: &mut Pool, program: &Program) -> Result<Self> {
+        let (mut places, mut end) = (HashMap::new(), 0_usize);
+        for (_, op) in program.ops() {
+            if let Op::Matmul { weight, .. } = op {
+                places.entry(weight).or_insert_with(|| {
+                    let (tensor, start) = (program.weight(weight), end.next_multiple_of(size_of::<Line>()));
+                    end = start + lines(tensor.rows()) * panel_bytes::<S>(tensor);
+                    start..end
+                });
+            }
+        }
+        let mut bytes = Buffer::new(&[end], "the weights")?;
+        bytes.prefer_huge_pages();
+        // In the order of the program, which is about that of the file.
+        let mut ordered: Vec<_> = places.iter().collect();
+        ordered.sort_by_key(|(_, place)| place.start);
+        for (&id, place) in ordered {
+            repack(simd, pool, program.weight(id), &mut bytes[place.clone()]);
+        }
+        Ok(Self { bytes, places })
+    }
+
+    pub fn get(&self, program: &Program, id: WeightId) -> Panels<'_> {
+        let tensor = program.weight(id);
+        Panels {
+            kind: tensor.kind,
+            count: lines(tensor.rows()),
+            bytes: &self.bytes[self.places[&id].clone()],
+        }
+    }
+
+    pub fn memory(&self) -> usize {
+        self.bytes.bytes()
+    }
+}
+
+fn panel_bytes<S: Simd>(tensor: &Tensor) -> usize {
+    with_block!(tensor.kind, B => tensor.columns() / B::WEIGHTS * Bundle::<S, B>::BYTES,
+        _ => LANES * tensor.row_bytes())
+}
+
+fn repack<S: Simd>(simd: S, pool: &mut Pool, tensor: &Tensor, panels: &mut [u8]) {
+    let (panel_bytes, row_bytes) = (panel_bytes::<S>(tensor), tensor.row_bytes());
+    let task_panels = TASK_BYTES.div_ceil(panel_bytes);
+    pool.chunks(panels, task_panels * panel_bytes, |task, panels| {
+        let rows = &tensor.data[task * task_panels * LANES * row_bytes..];
+        for (panel, rows) in panels.chunks_mut(panel_bytes).zip(rows.chunks(LANES * row_bytes)) {
+            for (lane, row) in rows.chunks(row_bytes).enumerate() {
+                with_block!(tensor.kind, B => write_blocks::<S, B>(simd, row, lane, panel),
+                _ => match tensor.kind {
+                    TensorType::F32 => write_floats::<4>(row, lane, panel),
+                    _ => write_floats::<2>(row, lane, panel),
+                });
+            }
+        }
+    });
+}
+
+fn write_blocks<S: Simd, B: Block>(simd: S, row: &[u8], lane: usize, panel: &mut [u8]) {
+    vectorised!(simd, {
+        for (block, bundle) in
+            bytemuck::cast_slice(row).iter().zip(panel.chunks_exact_mut(Bundle::<S, B>::BYTES))
+        {
+            Bundle::<S, B>::write(block, lane, bundle);
+        }
+    })
+}
+
+fn write_floats<const SIZE: usize>(row: &[u8], lane: usize, panel: &mut [u8]) {
+    for (number, column) in row.as_chunks::<SIZE>().0.iter().zip(panel.chunks_exact_mut(LANES * SIZE)) {
+        column[lane * SIZE..][..SIZE].copy_from_slice(number);
+    }
+}

@@ -1,0 +1,119 @@
+//! The few vector operations that kernels are written in, once for each instruction set.
+//!
+//! A vector has sixteen lanes of 32 bits everywhere: one register of AVX-512, two of AVX2 or four of NEON.
+//! So weights have one layout, and each kernel one source.
+
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+mod portable;
+
+use gruffle_core::formats::Block;
+use half::{bf16, f16};
+
+pub const LANES: usize = 16;
+
+/// A vector of numbers in memory: one cache line.
+pub type Line = [f32; LANES];
+/// Four bytes for each lane.
+pub type ByteLine = [u8; 4 * LANES];
+
+/// An instruction set. A value of the type is proof that the processor has it.
+///
+/// The methods become single instructions only where they are inlined into [`vectorised!`]. So all that lies
+/// between is `#[inline(always)]`, and uses loops in place of closures.
+pub trait Simd: Copy + Send + Sync + 'static {
+    /// Whether [`dot`](Self::dot) takes eight-bit codes as signed, less 128. Narrower codes are never signed.
+    const SIGNED_BYTES: bool;
+
+    /// An f32 in each lane.
+    type Floats: Copy;
+    /// Four bytes in each lane.
+    type Bytes: Copy;
+    /// An integer in each lane, as far as it has been summed.
+    type Sums: Copy;
+
+    /// Calls a kernel from a function that is compiled for this instruction set.
+    fn enable<R>(self, kernel: impl FnOnce() -> R) -> R;
+    /// Asks for memory that will be read soon. Any address will do.
+    fn prefetch(self, address: *const u8);
+
+    fn splat(self, x: f32) -> Self::Floats;
+    fn load(self, line: &Line) -> Self::Floats;
+    fn store(self, x: Self::Floats) -> Line;
+    fn widen_f16(self, x: &[f16; LANES]) -> Self::Floats;
+    fn widen_bf16(self, x: &[bf16; LANES]) -> Self::Floats;
+    fn widen_i8(self, x: &[i8; LANES]) -> Self::Floats;
+    fn mul(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    /// a * b + c
+    fn mul_add(self, a: Self::Floats, b: Self::Floats, c: Self::Floats) -> Self::Floats;
+
+    fn load_bytes(self, line: &ByteLine) -> Self::Bytes;
+    fn store_bytes(self, x: Self::Bytes) -> ByteLine;
+    /// Moves `bits` bits of each byte from bit `from` to bit `to`, and clears the rest.
+    fn field(self, x: Self::Bytes, bits: usize, from: usize, to: usize) -> Self::Bytes;
+    fn or(self, a: Self::Bytes, b: Self::Bytes) -> Self::Bytes;
+
+    fn no_sums(self) -> Self::Sums;
+    /// Adds to each lane the products of its four codes with the four numbers of `x`, none of which is -128.
+    /// A group of the format takes `B::GROUP / 4` calls in a row, which `index` counts.
+    fn dot<B: Block>(self, sums: Self::Sums, codes: Self::Bytes, x: [i8; 4], index: usize) -> Self::Sums;
+    /// The sums of a whole group.
+    fn total(self, sums: Self::Sums) -> Self::Floats;
+}
+
+/// Compiles a block for an instruction set.
+macro_rules! vectorised {
+    ($simd:expr, $body:expr) => {
+        $simd.enable(
+            #[inline(always)]
+            || $body,
+        )
+    };
+}
+pub(crate) use vectorised;
+
+/// The choice of an instruction set, at run time.
+#[derive(Clone, Copy, Debug)]
+pub enum Kernels {
+    #[cfg(target_arch = "x86_64")]
+    Avx2(avx2::Avx2),
+    Portable(portable::Portable),
+}
+
+/// Evaluates an expression with a name bound to the [`Simd`] in a [`Kernels`].
+macro_rules! with_simd {
+    ($kernels:expr, $simd:ident => $body:expr) => {
+        match $kernels {
+            #[cfg(target_arch = "x86_64")]
+            Kernels::Avx2($simd) => $body,
+            Kernels::Portable($simd) => $body,
+        }
+    };
+}
+pub(crate) use with_simd;
+
+impl Kernels {
+    /// All that this processor can run, the fastest first.
+    pub fn available() -> Vec<Self> {
+        let detected = [
+            #[cfg(target_arch = "x86_64")]
+            avx2::Avx2::detect().map(Self::Avx2),
+            Some(Self::Portable(portable::Portable)),
+        ];
+        detected.into_iter().flatten().collect()
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2(_) => "avx2",
+            Self::Portable(_) => "portable",
+        }
+    }
+}
+
+/// The bits of a byte that a field of so many covers, from bit `to` up.
+#[inline(always)]
+fn field_mask(bits: usize, to: usize) -> u8 {
+    (u8::MAX >> (8 - bits)) << to
+}

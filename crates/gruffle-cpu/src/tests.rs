@@ -1,0 +1,138 @@
+//! Each set of kernels that this processor can run, as a whole back end.
+
+use gruffle_core::formats::{Block, SUPPORTED, Unpacked, random_tensor};
+use gruffle_core::{Attention, Batch, PAGE_TOKENS, ProgramBuilder, Reference, Span, Tensor, TensorType};
+use gruffle_core::{Token, Value, Want, suite, with_block};
+use half::f16;
+
+use super::*;
+
+/// Rows in a table of inputs.
+const INPUTS: usize = 50;
+
+fn cpus(threads: usize) -> impl Iterator<Item = Cpu> {
+    Kernels::available().into_iter().map(move |kernels| Cpu { threads, kernels })
+}
+
+fn finish(mut builder: ProgramBuilder, result: Value) -> Program {
+    let logits = builder.select_outputs(result);
+    builder.finish(logits)
+}
+
+fn multiply(inputs: &Tensor, weight: &Tensor) -> Program {
+    let mut b = ProgramBuilder::default();
+    let x = b.embed(inputs);
+    let product = b.matmul(x, weight);
+    finish(b, product)
+}
+
+fn inputs(name: &str, width: usize) -> Tensor {
+    random_tensor(name, &[width, INPUTS], TensorType::F32, 1.0, name.as_bytes()[0].into())
+}
+
+fn limits(tokens: usize) -> Limits {
+    let pages = tokens.div_ceil(PAGE_TOKENS);
+    Limits { tokens, sequences: 1, outputs: tokens, context: tokens, pages, adjustments: 0 }
+}
+
+/// The results for every token of one sequence, which is computed in steps of these sizes.
+fn results(backend: &dyn Backend, program: &Program, steps: &[usize]) -> Vec<f32> {
+    let limits = limits(steps.iter().sum());
+    let mut executable = backend.load(program, limits).unwrap();
+    let (mut position, mut results) = (0, Vec::new());
+    for &step in steps {
+        let ids = (position..position + step).map(|at| Token::Id((at % program.vocabulary()) as u32));
+        let pages = (0..limits.pages as u32).collect();
+        let span = Span { tokens: ids.collect(), position, pages, want: Want::Logits(step) };
+        executable.submit(&Batch { spans: vec![span] }).unwrap();
+        results.extend(executable.collect().unwrap().logits);
+        position += step;
+    }
+    results
+}
+
+/// The sets share all code but their few primitives, so a sample of the cases does for the slower ones.
+#[test]
+fn the_op_suite_passes() {
+    for (rank, cpu) in cpus(2).enumerate() {
+        let cases: Vec<_> = suite::cases().into_iter().step_by(if rank == 0 { 1 } else { 7 }).collect();
+        let failed = suite::run(&cpu, &cases, 1, |case, outcome| {
+            if let Err(fault) = outcome {
+                eprintln!("{case}: {fault}");
+            }
+        });
+        assert_eq!(failed, 0, "on {}", cpu.describe());
+    }
+}
+
+/// Random blocks never come near the limit of the 16-bit sums.
+#[test]
+fn the_largest_codes_times_the_largest_activations_are_exact() {
+    fn extreme_rows<B: Block>() -> Vec<u8> {
+        let block = |code: u8| {
+            let mut parts = Unpacked::new(f16::ONE, f16::ZERO);
+            parts.scales[..B::GROUPS].fill(1);
+            parts.codes[..B::WEIGHTS].fill(code);
+            vec![B::pack(&parts); 256 / B::WEIGHTS]
+        };
+        bytemuck::cast_slice(&[block(0), block(u8::MAX >> (8 - B::BITS))].concat()).to_vec()
+    }
+    let x = bytemuck::cast_slice(&[[127.0_f32; 256], [-127.0; 256]]).to_vec();
+    let x = Tensor::new("x", &[256, 2], TensorType::F32, x);
+    for &kind in SUPPORTED {
+        let rows = with_block!(kind, B => extreme_rows::<B>(), _ => continue);
+        let program = multiply(&x, &Tensor::new("weight", &[256, 2], kind, rows));
+        let steps = [1, 1, 4, 10];
+        for cpu in cpus(1) {
+            assert_eq!(
+                results(&cpu, &program, &steps),
+                results(&Reference, &program, &steps),
+                "{kind}, {cpu:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_tokens_product_does_not_depend_on_the_size_of_its_step() {
+    for &kind in SUPPORTED {
+        let program = multiply(&inputs("x", 1024), &random_tensor("weight", &[1024, 40], kind, 0.1, 1));
+        for cpu in cpus(1) {
+            assert!(
+                results(&cpu, &program, &[1, 3, 7, 129]) == results(&cpu, &program, &[140]),
+                "{kind}, {cpu:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn results_do_not_depend_on_the_number_of_threads() {
+    let mut b = ProgramBuilder::default();
+    let [q, k, v] = [("q", 256), ("k", 64), ("v", 64)].map(|(name, width)| b.embed(&inputs(name, width)));
+    let heads = b.attention(q, k, v, Attention { heads: 8, kv_heads: 2, head_size: 32, scale: 0.2 });
+    let product = b.matmul(heads, &random_tensor("weight", &[256, 1000], TensorType::Q4_K, 0.1, 1));
+    let (program, steps) = (finish(b, product), [400, 1, 5, 1]);
+    for (one, many) in cpus(1).zip(cpus(5)) {
+        assert!(results(&one, &program, &steps) == results(&many, &program, &steps), "{many:?}");
+    }
+}
+
+#[test]
+fn what_cannot_be_had_is_refused_by_name() {
+    let refusal = |result: Result<()>| result.unwrap_err().to_string();
+    assert!(refusal(Cpu::new(Some(0)).map(drop)).contains("threads, not 0"));
+    assert!(refusal(Cpu::new(Some(5000)).map(drop)).contains("threads, not 5000"));
+    assert!(refusal(choose_kernels("mmx").map(drop)).contains("is `mmx`, but this processor runs only"));
+    assert_eq!(choose_kernels(" Portable\r").unwrap().name(), "portable");
+
+    let cpu = cpus(1).next().unwrap();
+    let exotic = Tensor::new("exotic", &[32, 1], TensorType::IQ4_NL, vec![0; 18]);
+    assert!(refusal(cpu.load(&multiply(&inputs("x", 32), &exotic), limits(1)).map(drop)).contains("IQ4_NL"));
+
+    let mut b = ProgramBuilder::default();
+    let x = b.embed(&inputs("x", 32));
+    let heads = b.attention(x, x, x, Attention { heads: 1, kv_heads: 1, head_size: 32, scale: 1.0 });
+    let vast = Limits { pages: usize::MAX / 2, ..limits(1) };
+    assert!(refusal(cpu.load(&finish(b, heads), vast).map(drop)).contains("no room for the KV cache"));
+}
