@@ -1,0 +1,168 @@
+// Causal attention for long spans, on wgmma.
+//
+// Maths:  softmax(scale * q . k) . v over the positions up to each query's own, a tile of keys at a time.
+// Layout: attention/cache.cuh in; the next projection's operand, or rows of f32, out.
+// Split:  a block for each task of 128 rows and each KV head, the longest first. One thread copies tiles of keys
+//         and of values in turn. Two warpgroups have 64 rows each and take turns on the tensor cores, so that
+//         one's exponentials hide behind the other's products.
+// Limit:  the tensor cores; for heads of 64, the exponentials.
+#pragma once
+
+#include "arch/wgmma.cuh"
+#include "attention/softmax.cuh"
+#include "attention/task.cuh"
+#include "ring.cuh"
+
+template <int HEAD_SIZE>
+struct PromptAttention {
+  Attention attention;
+
+  void run() const {
+    start_next_kernel();
+    Ring ring(shared_memory() + QUERY_BYTES, SLOTS, TILE_BYTES);
+    const int warp = warp_index();
+    if (warp == 0) ring.initialize(1, WARPS);
+    __syncthreads();
+    const Task task = attention.task(blockIdx.x / attention.heads.kv_heads);
+    const int kv_head = blockIdx.x % attention.heads.kv_heads;
+    wait_for_earlier_kernels();
+    if (warp < WARPS) {
+      take_registers();
+      attend(ring, task, kv_head, warp);
+    } else {
+      give_registers();
+      if (threadIdx.x == WARPS * LANES) copy_tiles(ring, task, kv_head);
+    }
+  }
+
+ private:
+  static constexpr int HEAD = round_up(HEAD_SIZE, MMA_DEPTH);
+  static constexpr int WARPS = 8;
+  static constexpr int PAGES = HEAD <= 128 ? 2 : 1, KEYS = PAGES * PAGE_TOKENS;  // in a tile
+  static constexpr int ROW_BYTES = HEAD * sizeof(half), EIGHT_ROWS = CORE * ROW_BYTES;
+  static constexpr int QUERY_BYTES = WARPS * 16 * ROW_BYTES, TILE_BYTES = KEYS * ROW_BYTES;
+  static constexpr int SLOTS = least(8, Ring::slots_in(SHARED_BYTES - QUERY_BYTES, TILE_BYTES));
+  static_assert(THREADS == 3 * WARPGROUP && SLOTS >= 4);
+
+  // Hardware barriers, one of each for each warpgroup.
+  static constexpr int QUERIES_LOADED = 1, TURN = 3;
+
+  __forceinline__ void copy_tiles(Ring& ring, const Task& task, int kv_head) const {
+    for (int first = 0; first < task.end_page; first += PAGES) {
+      int pages[PAGES];
+      // A page past the end is masked, but must hold numbers: the last one stands in.
+#pragma unroll
+      for (int i = 0; i < PAGES; ++i) pages[i] = attention.page(task, min(first + i, task.end_page - 1));
+      for (int part = KEY; part <= VALUE; ++part) {
+        const auto slot = ring.fill(TILE_BYTES);
+#pragma unroll
+        for (int i = 0; i < PAGES; ++i) {
+          const half* page = attention.heads.page<HEAD>(Part(part), pages[i], kv_head);
+          copy_async(slot.bytes + i * TILE_BYTES / PAGES, page, TILE_BYTES / PAGES, slot.barrier);
+        }
+      }
+    }
+  }
+
+  __forceinline__ void attend(Ring& ring, const Task& task, int kv_head, int warp) const {
+    const int side = warp / 4, first_row = 16 * warp;
+    load_queries(task, kv_head, first_row);
+    sync_threads(QUERIES_LOADED + side, WARPGROUP);
+    const SharedMatrix queries(shared_memory() + side * QUERY_BYTES / 2, CORE_BYTES, EIGHT_ROWS);
+    const auto row = [&](int half) { return attention.row(task, kv_head, first_row + half * CORE + core_row()); };
+    const int upper_position = row(0).position, lower_position = row(1).position;
+    const int seen_by_all = attention.row(task, kv_head, first_row).position + 1;
+
+    Softmax<HEAD> softmax;
+    float scores[KEYS / 2];
+    Fragment weights[KEYS / MMA_DEPTH];
+    const auto weigh = [&](int first_key) {
+      if (first_key + KEYS > seen_by_all) softmax.mask(scores, first_key, upper_position, lower_position);
+      softmax.weigh(scores, attention.scale, weights);
+      pin(weights), pin(softmax.sums);
+    };
+    const auto in_turn = [&](auto multiply) {
+      sync_threads(TURN + side, 2 * WARPGROUP);
+      wgmma_begin();
+      multiply();
+      wgmma_commit();
+      arrive_threads(TURN + 1 - side, 2 * WARPGROUP);
+      wgmma_wait<0>();
+      pin(scores), pin(softmax.sums);
+    };
+
+    if (side == 1) arrive_threads(TURN, 2 * WARPGROUP);
+    Ring::Draining keys = ring.drain(), values;
+    in_turn([&] { score(scores, queries, keys.bytes); });
+    keys.release();
+    int first_key = 0;
+    for (; first_key + KEYS < task.end_page * PAGE_TOKENS; first_key += KEYS) {
+      weigh(first_key);
+      values = ring.drain(), keys = ring.drain();
+      in_turn([&] { add_values(softmax.sums, weights, values.bytes), score(scores, queries, keys.bytes); });
+      values.release(), keys.release();
+    }
+    weigh(first_key);
+    values = ring.drain();
+    in_turn([&] { add_values(softmax.sums, weights, values.bytes); });
+
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const float factor = fast_reciprocal(softmax.total(half));
+      if (first_row + half * CORE + core_row() < task.rows) store(row(half), softmax.sums + 2 * half, factor);
+    }
+    if (side == 0) sync_threads(TURN, 2 * WARPGROUP);
+  }
+
+  __forceinline__ void load_queries(const Task& task, int kv_head, int first_row) const {
+    const int in_core = lane_index() % CORE;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const auto row = attention.row(task, kv_head, first_row + half * CORE + in_core);
+      const auto* from = reinterpret_cast<const Words<4>*>(attention.heads.query<HEAD>(row.token, row.head));
+      auto* to = reinterpret_cast<Words<4>*>(shared_memory() + (first_row + half * CORE) * ROW_BYTES);
+#pragma unroll
+      for (int first = 0; first < HEAD / CORE; first += LANES / CORE) {
+        const int core = first + lane_index() / CORE;
+        if (core < HEAD / CORE) to[core * CORE + in_core] = from[core];
+      }
+    }
+    fence_shared_for_async();
+  }
+
+  static __forceinline__ void score(float* scores, SharedMatrix queries, const u8* tile) {
+    const SharedMatrix keys(tile, CORE_BYTES, EIGHT_ROWS);
+#pragma unroll
+    for (int step = 0; step < HEAD / MMA_DEPTH; ++step) {
+      wgmma<KEYS>(scores, queries + 2 * CORE_BYTES * step, keys + 2 * CORE_BYTES * step, step > 0);
+    }
+  }
+
+  // A head that is no power of two takes several widths.
+  template <int DONE = 0, int WIDTH = 256>
+  static __forceinline__ void add_values(float* sums, const Fragment* weights, const u8* tile) {
+    constexpr bool FITS = DONE + WIDTH <= HEAD;
+    if constexpr (FITS) {
+      const SharedMatrix values(tile + DONE / CORE * CORE_BYTES, EIGHT_ROWS, CORE_BYTES);
+#pragma unroll
+      for (int step = 0; step < KEYS / MMA_DEPTH; ++step) {
+        wgmma<WIDTH, CoreRows::ACROSS>(sums + DONE / 2, weights[step], values + 2 * EIGHT_ROWS * step, true);
+      }
+    }
+    if constexpr (WIDTH > 16) add_values<DONE + FITS * WIDTH, WIDTH / 2>(sums, weights, tile);
+  }
+
+  __forceinline__ void store(Attention::Row row, const float* sums, float factor) const {
+    constexpr int TOGETHER = HEAD_SIZE % 128 == 0 ? 4 : HEAD_SIZE % 64 == 0 ? 2 : 1;
+#pragma unroll
+    for (int core = 0; core < HEAD / CORE; ++core) {
+      if (core / 4 % TOGETHER) continue;
+      float2 pairs[TOGETHER];
+#pragma unroll
+      for (int i = 0; i < TOGETHER; ++i) {
+        pairs[i] = {sums[4 * (core + 4 * i)] * factor, sums[4 * (core + 4 * i) + 1] * factor};
+      }
+      attention.store<HEAD_SIZE>(row, core * CORE + 2 * quad_lane(), pairs);
+    }
+  }
+};

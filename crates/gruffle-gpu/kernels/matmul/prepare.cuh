@@ -1,0 +1,90 @@
+// Makes the matmul's operand from rows of f32, with the norm before it.
+//
+// Maths:  each token is scaled by a power of two, so that its length is below 2^15. No value then overflows
+//         f16, and each product with a row of weights has a bound that is known at load.
+// Layout: matmul/input.cuh in, matmul/operand.cuh out.
+// Split:  a block for each token. A thread takes four columns from each quarter of a chunk, which make its
+//         rows of two cores.
+// Limit:  memory bandwidth for many tokens, and latency for few.
+#pragma once
+
+#include "arch/sync.cuh"
+#include "matmul/input.cuh"
+#include "matmul/operand.cuh"
+#include "reduce.cuh"
+#include "scaling.cuh"
+
+struct Prepare {
+  Input input;
+  Operand operand;
+
+  void run() const {
+    start_next_kernel();
+    const int first = threadIdx.x / 8 * CHUNK + threadIdx.x % 8 * 4, end = round_up(input.columns, CHUNK);
+    // Most rows take one pass of the block, which stays in registers.
+    Part kept = gains(first);
+    wait_for_earlier_kernels();
+
+    Sizes sizes = {};
+    kept = gained(first, kept, sizes);
+    for (int column = first + PASS; column < end; column += PASS) gained(column, gains(column), sizes);
+    sizes = reduce_block(sizes, Plus{});
+
+    // The squares of very large or small numbers leave f32.
+    const bool squares_fit = sizes.gained_squares > 0x1p-100f && is_finite(sizes.gained_squares);
+    const Scaling scaling = Scaling::to_fit(squares_fit ? sqrtf(sizes.gained_squares) : sizes.gained_bound);
+    if (threadIdx.x == 0) operand.scales[blockIdx.x] = scaling.undo * input.norm_factor(sizes.squares);
+    if (first < end) store(first, kept, scaling.apply);
+    for (int column = first + PASS; column < end; column += PASS) {
+      store(column, gained(column, gains(column), sizes), scaling.apply);
+    }
+  }
+
+ private:
+  static constexpr int PASS = THREADS * 16;
+
+  struct Part {
+    float4 quarters[4];
+  };
+
+  struct Sizes {
+    float squares, gained_squares, gained_bound;
+
+    Sizes operator+(Sizes b) const {
+      return {squares + b.squares, gained_squares + b.gained_squares, gained_bound + b.gained_bound};
+    }
+
+    friend Sizes exchange(Sizes a, int mask) {
+      return {::exchange(a.squares, mask), ::exchange(a.gained_squares, mask), ::exchange(a.gained_bound, mask)};
+    }
+  };
+
+  Part gains(int column) const {
+    Part part;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) part.quarters[i] = input.gains_at(column + 32 * i);
+    return part;
+  }
+
+  Part gained(int column, Part part, Sizes& sizes) const {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const float4 x = input.values(blockIdx.x, column + 32 * i);
+      const float4 y = part.quarters[i] = part.quarters[i] * x;
+      sizes = sizes + Sizes{squared_length(x), squared_length(y), 2 * largest_magnitude(y)};
+    }
+    return part;
+  }
+
+  void store(int column, const Part& part, float factor) const {
+    Words<4> rows[2];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const float4 y = part.quarters[i];
+      rows[0].at[i] = half2::round(y.x * factor, y.y * factor).bits;
+      rows[1].at[i] = half2::round(y.z * factor, y.w * factor).bits;
+    }
+    *operand.at<Words<4>>(blockIdx.x, Operand::place_of(column)) = rows[0];
+    *operand.at<Words<4>>(blockIdx.x, Operand::place_of(column + 2)) = rows[1];
+  }
+};

@@ -1,0 +1,31 @@
+// Rotary position embedding.
+//
+// Angles are fixed-point turns, so whole turns drop out exactly, at any position. In f32 the angle at position
+// 100,000 would be a hundredth of a radian off.
+#pragma once
+
+#include "arch/prelude.cuh"
+
+// How one pair turns.
+struct Rotation {
+  u64 frequency;  // in 2^-64 turns for each position
+  float magnitude;
+
+  float2 operator()(float2 pair, int position) const {
+    const u32 turn = frequency * u32(position) >> 32;
+    const float angle = (__uint_as_float(0x3f800000 | turn >> 9) - 1.0f) * 6.28318531f;
+    const float sin = magnitude * __sinf(angle), cos = magnitude * __cosf(angle);
+    return {pair.x * cos - pair.y * sin, pair.x * sin + pair.y * cos};
+  }
+};
+
+struct Rope {
+  const u64* frequencies;
+  int pairs;
+  float magnitude;
+
+  // Pairs beyond the last stand still.
+  Rotation rotation(int pair) const {
+    return pair < pairs ? Rotation{__ldg(frequencies + pair), magnitude} : Rotation{0, 1.0f};
+  }
+};

@@ -1,0 +1,64 @@
+// Weights as a GGUF file holds them.
+//
+// A format is the struct of its block, with
+//   WEIGHTS   how many a block holds
+//   Slab      the layout in which the matmuls read it
+// and either `value()` for a float, or `code(i)` and `group(i)` for weight i of a quantized block.
+#pragma once
+
+#include "arch/prelude.cuh"
+
+// What a run of 16 or 32 weights shares. A weight is d * scale * (code - zero) - dmin * min.
+struct Group {
+  float d = 0;
+  int scale = 1;
+  float dmin = 0;
+  int min = 1;
+};
+
+// Number i of those that take BITS bits each. The lowest bits of RUN bytes in a row hold RUN numbers, their
+// next bits the RUN numbers after those, and so on until these bytes are full.
+template <int BITS, int RUN>
+inline int field(const u8* bytes, u32 i) {
+  constexpr int LAYERS = 8 / BITS;
+  return bytes[i / (RUN * LAYERS) * RUN + i % RUN] >> (i / RUN % LAYERS * BITS) & ((1 << BITS) - 1);
+}
+
+// The scales and mins of Q4_K and Q5_K. The last four groups' top bits fill the bytes of the first four.
+struct SixBitGroups {
+  u8 bytes[12];
+
+  Group group(half d, half dmin, int index) const {
+    if (index < 4) return {d, bytes[index] & 63, dmin, bytes[index + 4] & 63};
+    const int low = bytes[index + 4];
+    return {d, (low & 15) | bytes[index - 4] >> 6 << 4, dmin, low >> 4 | bytes[index] >> 6 << 4};
+  }
+};
+
+template <class Format>
+struct FileRow {
+  const Format* blocks;
+  int columns;
+
+  FileRow(const void* matrix, i64 row, int columns)
+      : blocks(static_cast<const Format*>(matrix) + row * (columns / Format::WEIGHTS)), columns(columns) {}
+
+  // Past the row's end, these give zeros.
+  int code(u32 column) const { return column < columns ? block(column).code(column % Format::WEIGHTS) : 0; }
+
+  Group group(u32 column) const {
+    return column < columns ? block(column).group(column % Format::WEIGHTS) : Group{};
+  }
+
+  float weight(u32 column) const {
+    if constexpr (Format::WEIGHTS == 1) {
+      return column < columns ? block(column).value() : 0.0f;
+    } else {
+      const Group g = group(column);
+      return g.d * g.scale * (code(column) - Format::Slab::ZERO) - g.dmin * g.min;
+    }
+  }
+
+ private:
+  const Format& block(u32 column) const { return blocks[column / Format::WEIGHTS]; }
+};

@@ -1,0 +1,69 @@
+// Turns rows of a file into strips of slabs, once, at load.
+//
+// Maths:  each row is scaled by a power of two, so that its largest f16 is between 2^14 and 2^15.
+// Layout: file rows in, already in their resident order; weights/slab.cuh out.
+// Split:  a block for each strip. Its warps take slabs in turn: once to measure the rows, once to store them.
+// Limit:  the upload that feeds it.
+#pragma once
+
+#include "arch/sync.cuh"
+#include "reduce.cuh"
+#include "scaling.cuh"
+#include "weights/slab.cuh"
+
+// What the host needs to know about a matrix. It starts as zeros.
+struct Survey {
+  u32 longest[2];  // the bits of the largest squared length among the even rows, and the odd ones
+  u32 bad_row_end;  // one past the last row that holds NaN or infinity
+};
+
+template <class Format>
+struct Repack {
+  const u8* rows;
+  u8* slabs;
+  float* row_scales;  // of the whole matrix
+  Survey* survey;
+  int columns;
+  int first_row;
+
+  void run() const {
+    using Slab = typename Format::Slab;
+    constexpr int WARPS = THREADS / LANES;
+    __shared__ float bounds[WARPS][STRIP], squares[WARPS][STRIP];
+    wait_for_earlier_kernels();
+    const int warp = warp_index(), chunks = divide_up(columns, CHUNK);
+    const int in_strip = 2 * core_row(), row = blockIdx.x * STRIP + in_strip;
+    const FileRow<Format> pair[2] = {{rows, row, columns}, {rows, row + 1, columns}};
+
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      float bound = 0, square = 0;
+      for (int chunk = warp; chunk < chunks; chunk += WARPS) {
+        const int column = chunk * CHUNK + quad_lane() * LANE_COLUMNS;
+        bound = fmaxf(bound, Slab::bound(pair[r], column));
+        for (int i = column; i < column + LANE_COLUMNS; ++i) square += pair[r].weight(i) * pair[r].weight(i);
+      }
+      bound = reduce_lanes<4>(bound, Larger{}), square = reduce_lanes<4>(square, Plus{});
+      if (quad_lane() == 0) bounds[warp][in_strip + r] = bound, squares[warp][in_strip + r] = square;
+    }
+    __syncthreads();
+
+    float factors[2];
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      float bound = 0, square = 0;
+      for (int w = 0; w < WARPS; ++w) bound = fmaxf(bound, bounds[w][in_strip + r]), square += squares[w][in_strip + r];
+      const Scaling scaling = Scaling::to_fit(bound);
+      factors[r] = scaling.apply;
+      if (warp == 0 && quad_lane() == 0) {
+        row_scales[first_row + row + r] = scaling.undo;
+        atomicMax(&survey->longest[r], __float_as_uint(square));
+        if (!is_finite(square)) atomicMax(&survey->bad_row_end, first_row + row + r + 1);
+      }
+    }
+    for (int chunk = warp; chunk < chunks; chunk += WARPS) {
+      u8* slab = slabs + (i64(blockIdx.x) * chunks + chunk) * Slab::BYTES;
+      Slab::store(slab, pair, factors, chunk * CHUNK + quad_lane() * LANE_COLUMNS);
+    }
+  }
+};
