@@ -1,4 +1,20 @@
 //! Runs quantized language models (GGUF files) on GPUs and CPUs.
+//!
+//! A [`Model`] is a checked file. An [`Engine`] puts it on a device as its [`Options`] say, and turns each
+//! [`Request`] into a stream of [`Update`]s.
+//!
+//! ```no_run
+//! use gruffle::{Engine, Message, Model, Options, Request};
+//!
+//! let model = Model::from_hub("HuggingFaceTB/SmolLM2-135M-Instruct")?;
+//! let mut engine = Engine::new(&model, Options::default())?;
+//! for update in engine.generate(Request::chat([Message::user("Why is the sky blue?")]))? {
+//!     print!("{}", update?.text);
+//! }
+//! # Ok::<(), gruffle::Error>(())
+//! ```
+//!
+//! The library prints nothing: it logs through [`tracing`].
 
 mod chat;
 pub mod convert;
