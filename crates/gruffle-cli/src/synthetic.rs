@@ -16,12 +16,12 @@ pub struct Args {
     output: PathBuf,
     /// Replace the file if it exists
     #[arg(long)]
-    force: bool,
+    overwrite: bool,
 }
 
-pub fn run(Args { name, output, force }: Args) -> Result<()> {
-    ensure!(force || !output.is_file(), "{} exists: add --force to replace it", output.display());
-    let output = Output::create(&output, force)?;
+pub fn run(Args { name, output, overwrite }: Args) -> Result<()> {
+    ensure!(overwrite || !output.is_file(), "{} exists: add --overwrite to replace it", output.display());
+    let output = Output::create(&output, overwrite)?;
     let model = Model::synthetic(&name)?;
     gruffle_gguf::write(output.file(), model.metadata(), model.program().weights())
         .map_err(|cause| output.error(cause))?;

@@ -29,7 +29,7 @@ impl BaseWriter {
     pub fn create(path: &Path, replace: bool) -> Result<Self> {
         ensure!(
             replace || !path.is_file(),
-            "{} exists: add --kl-divergence to compare with it, or --force to replace it",
+            "{} exists: add --kl-divergence to compare with it, or --overwrite to replace it",
             path.display()
         );
         Ok(Self(Output::create(path, replace)?))

@@ -38,7 +38,7 @@ pub struct Args {
     kl_divergence: bool,
     /// Replace the base file if it exists
     #[arg(long, conflicts_with = "kl_divergence")]
-    force: bool,
+    overwrite: bool,
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Format,
     #[command(flatten)]
@@ -61,8 +61,11 @@ pub fn run(args: Args) -> Result<()> {
 
 fn score_text(args: &Args) -> Result<Summary> {
     let text = read_text(args.file.as_deref().context("give the text with -f")?)?;
-    let mut base =
-        args.kl_divergence_base.as_deref().map(|path| BaseWriter::create(path, args.force)).transpose()?;
+    let mut base = args
+        .kl_divergence_base
+        .as_deref()
+        .map(|path| BaseWriter::create(path, args.overwrite))
+        .transpose()?;
     let mut engine = load(args, args.engine.context.unwrap_or(DEFAULT_CHUNK))?;
     let tokens = engine.tokenizer().encode_with(text, EncodeOptions::default().parse_special(false))?;
     let chunks = Chunks::cut(tokens, engine.context())?.at_most(args.chunks);

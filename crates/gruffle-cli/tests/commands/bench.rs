@@ -37,5 +37,5 @@ fn impossible_tests_are_refused() {
     folder.refuses("bench --synthetic mamba-2.8b:q4_0", 1, "no synthetic shape \"mamba-2.8b\"");
     folder.refuses("bench --synthetic tiny:iq4_xs", 1, "no synthetic type \"iq4_xs\"");
     folder.refuses("bench -m m.gguf -npl 0", 2, "--parallel");
-    folder.refuses("synthetic tiny m.gguf", 1, "m.gguf exists: add --force");
+    folder.refuses("synthetic tiny m.gguf", 1, "m.gguf exists: add --overwrite");
 }

@@ -48,7 +48,7 @@ fn a_base_file_is_replaced_only_when_asked_and_never_left_unfinished() {
     folder.write("base", "mine");
     folder.refuses(SAVE, 1, "base exists");
     assert_eq!(fs::read(folder.path("base")).unwrap(), b"mine");
-    folder.stdout(&format!("{SAVE} --force"));
+    folder.stdout(&format!("{SAVE} --overwrite"));
     assert!(fs::read(folder.path("base")).unwrap().starts_with(b"_logits_"));
 }
 
