@@ -104,6 +104,9 @@ impl Hub {
                 Err(Miss::NoGguf | Miss::Lacks(_)) if checkpoint::is_in(files) => {
                     conversions.get(source, mix()?)
                 }
+                Err(Miss::NoGguf) if source.client.is_none() => {
+                    Err(Error::Invalid(format!("{repo} has no weights")))
+                }
                 Err(Miss::NoGguf) => Err(Error::Invalid(format!(
                     "{repo} holds no model that gruffle reads: neither GGUF files nor safetensors with a config.json"
                 ))),
@@ -159,7 +162,9 @@ impl Hub {
             }
             (None, Some(why)) => Err(Error::Download(why)),
             (None, None) => Err(Error::Download(match first_error {
-                Some(error) => format!("offline, and as cached, {error}"),
+                Some(error) => {
+                    format!("offline, and as cached, {error}; go online to download what is missing")
+                }
                 None => format!("offline, and {repo} is not in {}", self.settings.cache.display()),
             })),
         }

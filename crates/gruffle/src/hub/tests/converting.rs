@@ -112,6 +112,14 @@ fn a_conversion_of_a_partial_snapshot_does_not_stand_in_for_the_whole() {
 }
 
 #[test]
+fn a_download_that_stopped_before_the_weights_is_explained_offline() {
+    let (user, server) = (User::new(), Server::of(llama("llama")));
+    let folder = user.hub(&server).safetensors(REPO).unwrap();
+    fs::remove_file(folder.join("model.safetensors.index.json")).unwrap();
+    assert_fails(user.hub(&server).offline(true).gguf(REPO), "has no weights; go online");
+}
+
+#[test]
 fn what_cannot_be_converted_is_refused_before_the_weights() {
     let (user, server) = (User::new(), Server::of(llama("bert")));
     assert_fails(user.hub(&server).gguf("owner/name:Q9"), "Q9");
