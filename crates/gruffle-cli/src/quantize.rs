@@ -3,6 +3,8 @@
 use std::fs;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, ensure};
 use gruffle::convert::{Mix, Options, convert};
@@ -57,6 +59,7 @@ pub fn run(args: Args) -> Result<()> {
         Some(repo) => fetch(repo, args.offline, options)
             .with_context(|| format!("{repo} is no file or folder, so it was taken for a repository"))?,
     };
+    let options = options.cancel_flag(catch_interrupt()?);
 
     let threads = rayon::ThreadPoolBuilder::new().num_threads(args.threads.map_or(0, usize::from));
     threads.build().context("cannot start the threads")?.install(|| {
@@ -68,6 +71,14 @@ pub fn run(args: Args) -> Result<()> {
     let size = HumanBytes(fs::metadata(output)?.len());
     tracing::info!("wrote {} in {}: {size}", output.display(), args.mix);
     Ok(())
+}
+
+/// A flag that Ctrl-C sets. Ending the process at once would leave gigabytes of partial file behind.
+fn catch_interrupt() -> Result<Arc<AtomicBool>> {
+    let flag = Arc::new(AtomicBool::new(false));
+    let handlers = flag.clone();
+    ctrlc::set_handler(move || handlers.store(true, Ordering::Relaxed)).context("cannot catch Ctrl-C")?;
+    Ok(flag)
 }
 
 /// The source as `OWNER/NAME[:TYPE]`, unless it looks like a path: a mistyped one should not go to the hub.

@@ -5,7 +5,9 @@ mod bench;
 mod chat;
 mod inspect;
 mod perplexity;
+mod quantize;
 mod run;
+mod tokenize;
 mod usage;
 
 use std::fs;

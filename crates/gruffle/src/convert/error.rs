@@ -19,6 +19,9 @@ pub enum ConvertError {
     /// The output exists, and was not to be replaced.
     #[error("{} already exists", .0.display())]
     Exists(PathBuf),
+    /// The [flag](super::Options::cancel_flag) was set.
+    #[error("the conversion was cancelled, and nothing was written")]
+    Cancelled,
     /// The output cannot be written.
     #[error("cannot write {}: {cause}", path.display())]
     #[non_exhaustive]

@@ -17,6 +17,8 @@ mod plan;
 mod tests;
 
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use gruffle_gguf::{Gguf, Metadata, Writer};
 
@@ -41,12 +43,13 @@ pub struct Options {
     pure: bool,
     overwrite: bool,
     name: Option<String>,
+    cancelled: Arc<AtomicBool>,
 }
 
 impl Options {
     /// Converts to `mix`, and refuses to replace a file.
     pub fn new(mix: Mix) -> Self {
-        Self { mix, pure: false, overwrite: false, name: None }
+        Self { mix, pure: false, overwrite: false, name: None, cancelled: Arc::default() }
     }
 
     /// Whether every matrix takes the mix's main type, with no more bits for the sensitive ones.
@@ -65,6 +68,12 @@ impl Options {
     #[must_use]
     pub fn name(self, name: impl Into<String>) -> Self {
         Self { name: Some(name.into()), ..self }
+    }
+
+    /// A flag that any thread may set to end the conversion with [`ConvertError::Cancelled`].
+    #[must_use]
+    pub fn cancel_flag(self, cancelled: Arc<AtomicBool>) -> Self {
+        Self { cancelled, ..self }
     }
 }
 
@@ -103,6 +112,9 @@ pub fn convert(
         writer.write_data(&piece).map_err(failed)?;
         done += piece.len() as u64;
         progress(done, total);
+        if options.cancelled.load(Ordering::Relaxed) {
+            return Err(ConvertError::Cancelled);
+        }
     }
     writer.finish().map_err(failed)?;
     output.publish()

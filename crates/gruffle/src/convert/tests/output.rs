@@ -1,8 +1,9 @@
 //! From GGUF to GGUF, and what a conversion leaves on the disk.
 
 use std::fs::{self, File};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use gruffle_core::formats::random_tensor;
 use gruffle_gguf::{Gguf, Metadata, Tensor, TensorType};
@@ -100,9 +101,10 @@ fn a_failure_names_its_tensor_and_leaves_the_old_output() {
 }
 
 #[test]
-fn an_interrupted_conversion_leaves_nothing() {
-    let desk = Desk::new();
-    catch_unwind(AssertUnwindSafe(|| desk.convert(Mix::F16, |_, _| panic!("interrupted")))).unwrap_err();
+fn a_cancelled_conversion_leaves_nothing() {
+    let (desk, flag) = (Desk::new(), Arc::new(AtomicBool::new(false)));
+    let options = Options::new(Mix::F16).cancel_flag(flag.clone());
+    assert_fails(desk.convert(options, |_, _| flag.store(true, Ordering::Relaxed)), "cancelled");
     assert_eq!(desk.names(), ["in.gguf"]);
 }
 
