@@ -9,8 +9,8 @@ mod python;
 #[cfg(test)]
 mod tests;
 
-use std::fmt;
 use std::path::Path;
+use std::{fmt, fs, io};
 
 use gruffle_gguf::Metadata;
 use minijinja::Value;
@@ -45,12 +45,14 @@ impl ChatTemplate {
         Ok(Self { jinja: Jinja::compile(source)? })
     }
 
-    /// Compiles the template in a UTF-8 text file.
+    /// Compiles the template in a text file: UTF-8, or UTF-16 with a byte order mark.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        Self::new(
-            &std::fs::read_to_string(path).map_err(|reason| ChatError::Read { path: path.into(), reason })?,
-        )
+        let unreadable = |reason| ChatError::Read { path: path.into(), reason };
+        match encoding_rs::UTF_8.decode(&fs::read(path).map_err(unreadable)?) {
+            (source, _, false) => Self::new(&source),
+            _ => Err(unreadable(io::Error::new(io::ErrorKind::InvalidData, "it is not UTF-8 text"))),
+        }
     }
 
     /// Compiles a model's own template, if it has one.

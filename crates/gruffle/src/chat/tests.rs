@@ -118,10 +118,15 @@ fn generation_tags_write_their_body() {
 fn a_file_with_a_byte_order_mark_and_crlf_works_like_a_clean_one() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("my template.jinja");
-    std::fs::write(&path, format!("\u{FEFF}{}", CHATML.replace('\n', "\r\n"))).unwrap();
     let render = |template: ChatTemplate| template.render(&tokenizer(), &[Message::user("a\r\nb")]).unwrap();
-    assert_eq!(render(ChatTemplate::open(&path).unwrap()), render(ChatTemplate::new(CHATML).unwrap()));
+    let text = format!("\u{FEFF}{}", CHATML.replace('\n', "\r\n"));
+    for bytes in [text.encode_utf16().flat_map(u16::to_le_bytes).collect(), text.into_bytes()] {
+        std::fs::write(&path, bytes).unwrap();
+        assert_eq!(render(ChatTemplate::open(&path).unwrap()), render(ChatTemplate::new(CHATML).unwrap()));
+    }
 
+    std::fs::write(&path, b"{{ 1 }} caf\xE9").unwrap();
+    assert!(ChatTemplate::open(&path).unwrap_err().to_string().contains("not UTF-8"));
     let error = ChatTemplate::open(folder.path().join("absent.jinja")).unwrap_err();
     assert!(error.to_string().contains("absent.jinja"), "{error}");
 }
