@@ -74,7 +74,9 @@ struct Binary {
   const float* b;
 
   void run() const {
-    rows.fill([&](int row, int column) { return Combine{}(a[row * rows.width + column], b[row * rows.width + column]); });
+    rows.fill([&](int row, int column) {
+      return Combine{}(a[row * rows.width + column], b[row * rows.width + column]);
+    });
   }
 };
 
@@ -129,15 +131,17 @@ struct StoreHeads {
     start_next_kernel();
     wait_for_earlier_kernels();
     const Place place = heads.place(blockIdx.x);
-    if (place.cache_row == NO_ROW) return;
 #pragma unroll
     for (int index = 0; index < 3; ++index) {
       const Part part = Part(index);
       const float* row = parts[part] + i64(blockIdx.x) * heads.count(part) * HEAD_SIZE;
       for (int i = 2 * threadIdx.x; i < heads.count(part) * HEAD; i += 2 * THREADS) {
         const int head = i / HEAD, element = i % HEAD;
-        const float2 pair = element < HEAD_SIZE ? *reinterpret_cast<const float2*>(row + head * HEAD_SIZE + element) : float2{};
-        *heads.at<HEAD, half2>(part, head, element, blockIdx.x, place) = heads.narrow(pair);
+        const float2 pair = element < HEAD_SIZE
+                                ? *reinterpret_cast<const float2*>(row + head * HEAD_SIZE + element)
+                                : float2{};
+        heads.column<HEAD>(part, head, element)
+            .store(true, blockIdx.x, place, Words<1>{half2::round(pair.x, pair.y).bits});
       }
     }
   }

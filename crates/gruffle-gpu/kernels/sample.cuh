@@ -4,7 +4,8 @@
 //         token is the largest of the logits that pass, plus Gumbel noise. Masses are summed as integers, so
 //         their order does not matter.
 // Layout: rows of f32, which the penalties change in place.
-// Split:  a block for each draw. One pass finds the top. If there are thresholds to find, a second pass copies
+// Split:  a block for each draw. One pass finds the top. If there are thresholds to find, a second pass
+// copies
 //         the few logits that could pass to shared memory.
 // Limit:  how fast one multiprocessor reads a row from the L2 cache.
 #pragma once
@@ -118,7 +119,8 @@ struct Sample {
     Best best = own.of_block();
 
     if (draw.temperature != 0) {
-      const float top = best.score, floor = fmaxf(threshold(draw, candidates, own.score, top), top + draw.log_min_p);
+      const float top = best.score,
+                  floor = fmaxf(threshold(draw, candidates, own.score, top), top + draw.log_min_p);
       best = {};
       candidates.for_each([&](float logit, int index) {
         const u32 token = candidates.token(index);
@@ -179,7 +181,8 @@ struct Sample {
         floor = bisect(floor, top, [&](float x) { return __syncthreads_count(own_top >= x) >= draw.top_k; });
         shortlist(candidates, floor);
       }
-      floor = bisect(floor, top, [&](float x) { return candidates.sum_from(x, [](float) { return 1u; }) >= draw.top_k; });
+      floor = bisect(floor, top,
+                     [&](float x) { return candidates.sum_from(x, [](float) { return 1u; }) >= draw.top_k; });
       if (by_mass) total = candidates.sum_from(floor, mass);
     } else if (by_mass) {
       total = candidates.sum_from(floor, mass);

@@ -1,3 +1,106 @@
 //! gruffle's GPU back end.
+//!
+//! At load, `plan` fuses a program into stages, `layout` allocates for them, and `weights` uploads while
+//! `kernel` compiles. For each step, `step` describes the batch and `lower` lists the launches.
+//!
+//! This crate is internal. Programs use the `gruffle` crate, which pins its exact version.
 
 pub mod compiler;
+mod driver;
+mod executable;
+mod kernel;
+mod layout;
+mod lower;
+mod matmul;
+mod plan;
+mod projection;
+mod resources;
+mod self_test;
+mod step;
+mod target;
+mod tasks;
+mod tiling;
+mod tune;
+mod weights;
+
+use std::sync::Arc;
+use std::{panic, thread};
+
+use gruffle_core::{Backend, Error, Executable, Limits, Precision, Program, Result};
+
+pub use matmul::Matmul;
+pub use target::{DeviceInfo, Tier, devices};
+
+use compiler::Compiler;
+use driver::Context;
+use executable::GpuExecutable;
+use kernel::Library;
+use target::Target;
+
+/// An open GPU. Clones share its compiled kernels.
+#[derive(Clone)]
+pub struct Gpu {
+    description: String,
+    library: Arc<Library>,
+    target: Target,
+    fusion: bool,
+}
+
+impl Gpu {
+    /// Opens `cuda:ordinal`, and finds or installs a compiler for it.
+    pub fn open(ordinal: usize) -> Result<Self> {
+        let all = devices()?;
+        let missing =
+            || Error::Device(format!("there is no cuda:{ordinal}: the driver lists {} GPUs", all.len()));
+        let DeviceInfo { name, tier, reason, multiprocessors, .. } = all.get(ordinal).ok_or_else(missing)?;
+        let tier = tier.ok_or_else(|| Error::Unsupported(format!("{name} cannot be used: {reason}")))?;
+        let target = Target::new(tier, *multiprocessors);
+        let compiler = Compiler::find_or_install(Some(driver::version()?))?;
+        let library = Arc::new(Library::new(Context::retain(ordinal, name)?, compiler, target));
+        Ok(Self { description: format!("cuda:{ordinal} ({name}, {tier})"), library, target, fusion: true })
+    }
+
+    /// Whether ops are fused. Without, each is a kernel of its own.
+    pub fn with_fusion(self, fusion: bool) -> Self {
+        Self { fusion, ..self }
+    }
+
+    /// Cuts work up as for a device with so many multiprocessors. Any number gives right results.
+    pub fn with_multiprocessors(self, multiprocessors: usize) -> Self {
+        Self { target: Target { multiprocessors: multiprocessors.max(1), ..self.target }, ..self }
+    }
+
+    /// The compiler in use.
+    pub fn compiler(&self) -> &Compiler {
+        &self.library.compiler
+    }
+
+    /// Compiles and launches a matmul, and compares it with the reference.
+    pub fn self_test(&self) -> Result<()> {
+        self_test::run(self)
+    }
+}
+
+impl Backend for Gpu {
+    fn describe(&self) -> String {
+        self.description.clone()
+    }
+
+    fn precision(&self) -> Precision {
+        Precision::F16
+    }
+
+    fn load(&self, program: &Program, limits: Limits) -> Result<Box<dyn Executable>> {
+        Ok(Box::new(GpuExecutable::load(&self.library, &self.target, program, limits, self.fusion)?))
+    }
+}
+
+/// Runs `work` on so many threads at once, and returns the first failure.
+fn on_threads(threads: usize, work: impl Fn() -> Result<()> + Sync) -> Result<()> {
+    thread::scope(|scope| {
+        let handles: Vec<_> = (0..threads).map(|_| scope.spawn(&work)).collect();
+        handles
+            .into_iter()
+            .try_for_each(|handle| handle.join().unwrap_or_else(|payload| panic::resume_unwind(payload)))
+    })
+}

@@ -5,6 +5,8 @@ use std::str::FromStr;
 
 use gruffle_core::Backend;
 use gruffle_cpu::Cpu;
+use gruffle_gpu::Gpu;
+use tracing::info;
 
 use crate::{Error, Options, Result};
 
@@ -25,12 +27,30 @@ impl Options {
     /// Opens the device, and says which it is.
     #[doc(hidden)]
     pub fn backend(&self) -> Result<(Device, Box<dyn Backend>)> {
-        let _ = self.fusion;
+        let on_gpu = |ordinal, gpu: Gpu| (Device::Cuda(ordinal), Box::new(gpu.with_fusion(self.fusion)) as _);
         match self.device {
-            Device::Auto | Device::Cpu => Ok((Device::Cpu, Box::new(Cpu::new(self.threads)?))),
-            Device::Cuda(_) => Err(Error::Unsupported("this build has no GPU back end".into())),
+            Device::Cuda(ordinal) => return Ok(on_gpu(ordinal, Gpu::open(ordinal)?)),
+            Device::Auto => match first_working_gpu() {
+                Ok((ordinal, gpu)) => return Ok(on_gpu(ordinal, gpu)),
+                Err(why) => info!("using the CPU: {why}"),
+            },
+            Device::Cpu => {}
+        }
+        Ok((Device::Cpu, Box::new(Cpu::new(self.threads)?)))
+    }
+}
+
+/// The first GPU that passes its test, or what is wrong with each.
+fn first_working_gpu() -> std::result::Result<(usize, Gpu), String> {
+    let mut faults = Vec::new();
+    for device in gruffle_gpu::devices().map_err(|error| error.to_string())? {
+        match Gpu::open(device.ordinal).and_then(|gpu| gpu.self_test().map(|()| gpu)) {
+            Ok(gpu) => return Ok((device.ordinal, gpu)),
+            Err(error) => faults.push(error.to_string()),
         }
     }
+    faults.dedup();
+    Err(if faults.is_empty() { "the NVIDIA driver lists no GPU".into() } else { faults.join("; ") })
 }
 
 impl FromStr for Device {

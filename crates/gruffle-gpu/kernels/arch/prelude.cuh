@@ -1,11 +1,12 @@
 // The types and arithmetic that every kernel uses. NVRTC brings no headers, not even for f16.
 //
 // The host defines these before it includes a kernel:
-//   LANES        threads in a warp
-//   STRIP, CHUNK rows and columns in a slab of weights
-//   PAGE_TOKENS  positions in a page of the KV cache
-//   THREADS      threads in a block
-//   SHARED_BYTES dynamic shared memory of a block
+//   LANES          threads in a warp
+//   STRIP, CHUNK   rows and columns in a slab of weights
+//   PAGE_TOKENS    positions in a page of the KV cache
+//   TOKEN_PADDING  operands and places have room for a multiple of this many tokens
+//   THREADS        threads in a block
+//   SHARED_BYTES   dynamic shared memory of a block
 #pragma once
 
 using i8 = signed char;
@@ -99,10 +100,3 @@ inline u8* shared_memory() {
 }
 
 inline u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
-
-// Adds in the L2 cache, so that the thread never waits for the old value.
-inline void add_to(float* sum, float x) { asm volatile("red.global.add.f32 [%0], %1;" ::"l"(sum), "f"(x)); }
-
-inline void add_to(float2* sums, float2 x) {
-  asm volatile("red.global.add.v2.f32 [%0], {%1, %2};" ::"l"(sums), "f"(x.x), "f"(x.y));
-}

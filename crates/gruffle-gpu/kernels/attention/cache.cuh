@@ -3,11 +3,12 @@
 //     queries   [token] [head] [HEAD]
 //     KV cache  [page] [KV head] [keys, values] [8 positions] [HEAD / 8 cores] [position] [8 elements]
 //
-// A page of one head is one copy, and lands ready for the tensor cores. The cache never holds NaN or infinity,
-// so a weight of zero is enough to hide what an earlier sequence left in a page.
+// A page of one head is one copy, and lands ready for the tensor cores. The cache never holds NaN or
+// infinity, so a weight of zero is enough to hide what an earlier sequence left in a page.
 #pragma once
 
 #include "arch/mma.cuh"
+#include "arch/store.cuh"
 #include "step.cuh"
 
 enum Part { KEY, VALUE, QUERY };
@@ -36,18 +37,34 @@ struct Heads {
     return cache + ((i64(page) * kv_heads + kv_head) * 2 + part) * (PAGE_TOKENS * HEAD);
   }
 
-  template <int HEAD, class T>
-  T* at(Part part, int head, u32 element, int token, Place place) const {
-    const u32 row = place.cache_row, in_page = row % PAGE_TOKENS;
-    const u32 offset = in_page / CORE * CORE * HEAD + (element / CORE * CORE + in_page % CORE) * CORE + element % CORE;
-    return reinterpret_cast<T*>(part == QUERY ? query<HEAD>(token, head) + element
-                                              : page<HEAD>(part, row / PAGE_TOKENS, head) + offset);
-  }
+  // One element of one head, for any token.
+  template <int HEAD>
+  struct Column {
+    half* first;
+    u32 stride;  // from token to token for a query, and from page to page otherwise
+    bool is_query;
+    u32* fault;
 
-  // Rounds to f16. What does not fit fails the step.
-  half2 narrow(float2 x) const {
-    if (fabsf(x.x) <= HALF_MAX && fabsf(x.y) <= HALF_MAX) return half2::round(x.x, x.y);
-    step->results->attention_range = 1;
-    return {};
+    // Stores pairs of f16 from this element on. One that is not finite fails the step instead.
+    template <int N>
+    void store(bool wanted, int token, Place place, Words<N> pairs) const {
+      const u32 row = place.cache_row, in_page = row % PAGE_TOKENS / CORE * CORE * HEAD + row % CORE * CORE;
+      half* to = first + u64(is_query ? token : row / PAGE_TOKENS) * stride + (is_query ? 0 : in_page);
+      // An exponent of all ones carries into the sign.
+      u32 signs = 0;
+#pragma unroll
+      for (int i = 0; i < N; ++i) signs |= (pairs.at[i] & 0x7c007c00) + 0x04000400;
+      const bool counts = wanted & place.cache_row != NO_ROW, finite = !(signs & 0x80008000);
+      store_if(counts & finite, reinterpret_cast<Words<N>*>(to), pairs);
+      store_if(counts & !finite, reinterpret_cast<Words<1>*>(fault), {1});
+    }
+  };
+
+  template <int HEAD>
+  Column<HEAD> column(Part part, int head, u32 element) const {
+    u32* fault = &step->results->attention_range;
+    if (part == QUERY) return {query<HEAD>(0, head) + element, u32(heads * HEAD), true, fault};
+    const u32 in_page = element / CORE * CORE * CORE + element % CORE;
+    return {page<HEAD>(part, 0, head) + in_page, u32(kv_heads * 2 * PAGE_TOKENS * HEAD), false, fault};
   }
 };

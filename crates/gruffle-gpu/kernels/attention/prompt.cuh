@@ -2,7 +2,8 @@
 //
 // Maths:  softmax(scale * q . k) . v over the positions up to each query's own, a tile of keys at a time.
 // Layout: attention/cache.cuh in; the next projection's operand, or rows of f32, out.
-// Split:  a block for each task of 128 rows and each KV head, the longest first. One thread copies tiles of keys
+// Split:  a block for each task of 128 rows and each KV head, the longest first. One thread copies tiles of
+// keys
 //         and of values in turn. Two warpgroups have 64 rows each and take turns on the tensor cores, so that
 //         one's exponentials hide behind the other's products.
 // Limit:  the tensor cores; for heads of 64, the exponentials.
@@ -69,7 +70,9 @@ struct PromptAttention {
     load_queries(task, kv_head, first_row);
     sync_threads(QUERIES_LOADED + side, WARPGROUP);
     const SharedMatrix queries(shared_memory() + side * QUERY_BYTES / 2, CORE_BYTES, EIGHT_ROWS);
-    const auto row = [&](int half) { return attention.row(task, kv_head, first_row + half * CORE + core_row()); };
+    const auto row = [&](int half) {
+      return attention.row(task, kv_head, first_row + half * CORE + core_row());
+    };
     const int upper_position = row(0).position, lower_position = row(1).position;
     const int seen_by_all = attention.row(task, kv_head, first_row).position + 1;
 

@@ -12,9 +12,9 @@ struct Softmax {
   // Weights reach 2^HEADROOM, so that a long tail of small ones keeps its precision in f16.
   static constexpr float HEADROOM = 10;
 
-  float sums[HEAD / 2] = {};               // of weighted values
+  float sums[HEAD / 2] = {};             // of weighted values
   float tops[2] = {NO_SCORE, NO_SCORE};  // the largest scaled scores
-  float totals[2] = {};                    // this lane's part of the sum of weights
+  float totals[2] = {};                  // this lane's part of the sum of weights
 
   // Hides the keys after each row's position. The scores begin at `first_key`.
   template <int N>

@@ -75,7 +75,8 @@ struct SplitAttention {
     const int end_page = task.end_page - (first_key(task.end_page - 1) > last_position);
     const auto fetch = [&](int page) {
       if (page >= end_page || lane_index() > 0) return;
-      const half* keys = attention.heads.page<HEAD>(KEY, attention.page(task, page), kv_head) + warp * KEYS * HEAD;
+      const half* keys =
+          attention.heads.page<HEAD>(KEY, attention.page(task, page), kv_head) + warp * KEYS * HEAD;
       if (first_key(page) + KEYS > task.position) wait_for_earlier_kernels();
       const auto slot = filling.fill(2 * PART_BYTES);
       stream_async(slot.bytes, keys, PART_BYTES, slot.barrier);
@@ -131,8 +132,12 @@ struct SplitAttention {
 
   __forceinline__ void merge(const Task& task, int kv_head, int warp) const {
     const int quads = task.rows * QUADS;
-    const auto place = [&](int split) { return (task.first_partial + split) * attention.heads.kv_heads + kv_head; };
-    const auto of_split = [&](int split, int quad) { return partials + i64(place(split)) * ROWS * QUADS + quad; };
+    const auto place = [&](int split) {
+      return (task.first_partial + split) * attention.heads.kv_heads + kv_head;
+    };
+    const auto of_split = [&](int split, int quad) {
+      return partials + i64(place(split)) * ROWS * QUADS + quad;
+    };
     for (int quad = threadIdx.x; quad < quads; quad += THREADS) {
       const auto of_warp = [&](int w) {
         const float2 row = shared().tops_and_totals[w][quad / QUADS];

@@ -1,7 +1,7 @@
 // What both attention kernels are given.
 //
-// The query heads that share a KV head are rows of one matrix, so that the cache is read once for all of them:
-// row r of a span is token r / group, head r % group.
+// The query heads that share a KV head are rows of one matrix, so that the cache is read once for all of
+// them: row r of a span is token r / group, head r % group.
 #pragma once
 
 #include "attention/cache.cuh"

@@ -14,5 +14,7 @@ struct Q3_K {
   half d;
 
   int code(u32 i) const { return field<2, 32>(low_bits, i) | field<1, 32>(high_bits, i) << 2; }
-  Group group(u32 i) const { return {d, (field<4, 8>(scale_low_bits, i / 16) | field<2, 4>(scale_high_bits, i / 16) << 4) - 32}; }
+  Group group(u32 i) const {
+    return {d, (field<4, 8>(scale_low_bits, i / 16) | field<2, 4>(scale_high_bits, i / 16) << 4) - 32};
+  }
 };

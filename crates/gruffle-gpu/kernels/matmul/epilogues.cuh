@@ -2,11 +2,13 @@
 //
 // An epilogue has two ways in, each of which does the work that depends on the rows alone, and returns a
 // function for the rest:
-//   for_one(row)   for the only token of a step. The function takes the two sums.
-//   for_many(row)  for a whole warp. The function takes a Patch.
+//   for_one(row)          for the only token of a step. The function takes the two sums.
+//   for_many(row, token)  for a whole warp, from the lane's first token on. The function takes each Patch in
+//   turn.
 #pragma once
 
 #include "activation.cuh"
+#include "arch/store.cuh"
 #include "attention/cache.cuh"
 #include "matmul/operand.cuh"
 #include "rotation.cuh"
@@ -15,54 +17,47 @@
 struct Patch {
   float2 sums[2];  // by token, without the tokens' scales
   float scales[2];
-  int token;
-  int tokens;  // in the step: later ones are padding
+  int offset;     // of the even token from the lane's first
+  int remaining;  // tokens of the step from the lane's first on; those up to TOKEN_PADDING may be written too
 
-  bool exists(int i) const { return token + i < tokens; }
+  bool exists(int i) const { return offset + i < remaining; }
   float2 scaled(int i) const { return {sums[i].x * scales[i], sums[i].y * scales[i]}; }
 };
 
 // Writes rows of f32, or adds to them. Each element has one writer, so the order of adding is fixed.
-template <bool ADD>
+template <bool ADD, bool EVEN_WIDTH>
 struct ToRows {
   float* rows;
   i64 width;
 
   auto for_one(int row) const {
-    return [=, this](float2 sums) { put(rows, row, sums); };
+    return [=, this](float2 sums) { put(rows + row, row, sums, true); };
   }
 
-  auto for_many(int row) const {
-    return [=, this](const Patch& patch) {
-#pragma unroll
-      for (int i = 0; i < 2; ++i) {
-        if (patch.exists(i)) put(rows + (patch.token + i) * width, row, patch.scaled(i));
-      }
+  auto for_many(int row, int token) const {
+    return [=, this, even = rows + token * width + row](const Patch& patch) mutable {
+      put(even, row, patch.scaled(0), patch.exists(0));
+      put(even + width, row, patch.scaled(1), patch.exists(1));
+      even += CORE * width;
     };
   }
 
  private:
-  void put(float* token, int row, float2 sums) const {
-    const int count = width;
-    if (count % 2 == 0) {
-      if (row < count) put(reinterpret_cast<float2*>(token + row), sums);
+  void put(float* to, int row, float2 sums, bool exists) const {
+    const auto put_if = [](bool condition, auto* to, auto x) {
+      ADD ? add_if(condition, to, x) : store_if(condition, to, x);
+    };
+    if constexpr (EVEN_WIDTH) {
+      put_if(exists && row < int(width), reinterpret_cast<float2*>(to), sums);
     } else {
-      if (row < count) put(token + row, sums.x);
-      if (row + 1 < count) put(token + row + 1, sums.y);
-    }
-  }
-
-  template <class T>
-  static void put(T* target, T value) {
-    if constexpr (ADD) {
-      add_to(target, value);
-    } else {
-      *target = value;
+      put_if(exists && row < int(width), to, sums.x);
+      put_if(exists && row + 1 < int(width), to + 1, sums.y);
     }
   }
 };
 
-// A gated linear unit. Rows 2p and 2p + 1 are the gate and the up of the column at place p of the next operand.
+// A gated linear unit. Rows 2p and 2p + 1 are the gate and the up of the column at place p of the next
+// operand.
 //
 // No thread sees a whole token, so none can measure it for f16. But a product is at most the lengths of its
 // gate row and its up row times the squared length of the input, and `shrink` takes that bound to the top of
@@ -71,8 +66,8 @@ template <class Activation>
 struct ToGlu {
   Operand operand;  // for many tokens
   float* row_out;   // for one
-  int width;
-  float shrink;
+  i64 width;
+  float shrink, grow;  // their product is one
 
   auto for_one(int row) const {
     const int column = Operand::column_at(row / 2);
@@ -81,18 +76,16 @@ struct ToGlu {
     };
   }
 
-  auto for_many(int row) const {
-    const int core_place = row / STRIP * CORE;
+  auto for_many(int row, int token) const {
+    half2* first = operand.at<half2>(token / CORE * CORE, row / STRIP * CORE) + lane_index();
     return [=, this](const Patch& patch) {
       const auto product = [&](int i) {
         return patch.sums[i].x * shrink * patch.sums[i].y * Activation::share(patch.scaled(i).x);
       };
-      const half2 core = transpose(half2::round(product(0), product(1)));
-      operand.at<half2>(patch.token / CORE * CORE, core_place)[lane_index()] = core;
-      if (row == 0) {
-        const auto scale = [&](int i) { return __fdividef(patch.scales[i], shrink) * patch.scales[i]; };
-        *reinterpret_cast<float2*>(operand.scales + patch.token) = {scale(0), scale(1)};
-      }
+      first[patch.offset * CHUNK / 2] = transpose(half2::round(product(0), product(1)));
+      const auto scale = [&](int i) { return patch.scales[i] * grow * patch.scales[i]; };
+      store_if(row == 0, reinterpret_cast<float2*>(operand.scales + token) + patch.offset / 2,
+               {scale(0), scale(1)});
     };
   }
 };
@@ -106,48 +99,44 @@ struct ToAttention {
   int key_start, value_start;  // rows
 
   auto for_one(int row) const {
-    const Target target = locate(row);
+    const Target target = locate(row, 0);
     const Place place = heads.place(0);
-    return [=, this](float2 sums) {
-      if (!target.exists) return;
-      const half2 pair = heads.narrow(target.rotation(sums, place.position));
-      *heads.at<HEAD, half2>(target.part, target.head, target.element, 0, place) = pair;
+    return [=](float2 sums) {
+      target.column.store(target.exists, 0, place, Words<1>{target.turn(sums, place)});
     };
   }
 
-  auto for_many(int row) const {
-    const Target target = locate(row);
+  auto for_many(int row, int token) const {
     // Lanes of neighbouring rows trade, so that each has four elements of one token and sectors fill whole.
-    const int mine = core_row() % 2, element = target.element - 2 * mine;
+    const int mine = core_row() % 2;
+    const Target target = locate(row, mine);
     return [=, this](const Patch& patch) {
-      const Place places[2] = {heads.place(patch.token), heads.place(patch.token + 1)};
-      u32 pairs[2];
-#pragma unroll
-      for (int i = 0; i < 2; ++i) {
-        const float2 turned = target.rotation(patch.scaled(i), places[i].position);
-        pairs[i] = heads.narrow(places[i].cache_row == NO_ROW ? float2{} : turned).bits;
-      }
-      const u32 traded = exchange(mine ? pairs[0] : pairs[1], 4);
-      const Place place = mine ? places[1] : places[0];
-      if (target.exists && place.cache_row != NO_ROW) {
-        *heads.at<HEAD, Words<2>>(target.part, target.head, element, patch.token + mine, place) =
-            mine ? Words<2>{traded, pairs[1]} : Words<2>{pairs[0], traded};
-      }
+      const Place even = heads.place(token + patch.offset), odd = heads.place(token + patch.offset + 1);
+      const u32 first = target.turn(patch.scaled(0), even), second = target.turn(patch.scaled(1), odd);
+      const u32 traded = exchange(mine ? first : second, 4);
+      const Words<2> four = {mine ? traded : first, mine ? second : traded};
+      target.column.store(target.exists, token + patch.offset + mine, mine ? odd : even, four);
     };
   }
 
  private:
   struct Target {
-    Part part;
-    int head, element;
-    bool exists;
+    Heads::Column<HEAD> column;
     Rotation rotation;
+    bool exists;
+
+    u32 turn(float2 pair, Place place) const {
+      const float2 turned = rotation(pair, place.position);
+      return half2::round(turned.x, turned.y).bits;
+    }
   };
 
-  Target locate(int row) const {
+  // The column is so many pairs before the row's own.
+  Target locate(int row, int pairs_back) const {
     const Part part = row < key_start ? QUERY : row < value_start ? KEY : VALUE;
     const u32 in_part = row - (part == QUERY ? 0 : part == KEY ? key_start : value_start);
     const int head = in_part / HEAD, element = in_part % HEAD;
-    return {part, head, element, head < heads.count(part), rope.rotation(part == VALUE ? HEAD : element / 2)};
+    return {heads.column<HEAD>(part, head, element - 2 * pairs_back),
+            rope.rotation(part == VALUE ? HEAD : element / 2), head < heads.count(part)};
   }
 };

@@ -26,9 +26,12 @@ struct Input {
   }
 
   float4 gains_at(int column) const {
-    return gains && column < columns ? __ldg(reinterpret_cast<const float4*>(gains + column)) : float4{1, 1, 1, 1};
+    return gains && column < columns ? __ldg(reinterpret_cast<const float4*>(gains + column))
+                                     : float4{1, 1, 1, 1};
   }
 
   // What the norm multiplies a row by.
-  float norm_factor(float sum_of_squares) const { return gains ? rsqrtf(sum_of_squares / columns + epsilon) : 1.0f; }
+  float norm_factor(float sum_of_squares) const {
+    return gains ? rsqrtf(sum_of_squares / columns + epsilon) : 1.0f;
+  }
 };

@@ -1,7 +1,8 @@
 // Weights of any format times two or more tokens, on wgmma.
 //
 // Maths:  sums[row][token] = weights[row] . operand[token], in f16 with f32 sums.
-// Layout: weights/slab.cuh and matmul/operand.cuh. The weights are the left operand, because that one may come
+// Layout: weights/slab.cuh and matmul/operand.cuh. The weights are the left operand, because that one may
+// come
 //         from registers: they are unpacked on their way there, and never exist as f16 in memory.
 // Split:  a block takes tiles of ROWS x TOKENS as matmul/schedule.cuh says. One warp copies weights and
 //         another activations, a chunk to a slot. Eight warps multiply, each its own strips by all the tile's
@@ -44,8 +45,11 @@ struct Matmul {
   static constexpr int STRIPS = ROWS / STRIP / WARPS;  // of a warp
   static constexpr int SUMS = TOKENS / 2;              // of a lane, for each strip
   static constexpr bool TRADES_REGISTERS = THREADS == 3 * WARPGROUP;
+#ifndef LOOP
+#define LOOP 1
+#endif
   // Steps in a group of wgmmas. Two groups' fragments are alive at once.
-  static constexpr int GROUP_STEPS = STRIPS == 1 && TOKENS != 64 ? 4 : 2;
+  static constexpr int GROUP_STEPS = LOOP == 0 ? 4 : 2;
 
   static constexpr int ACTIVATION_BYTES = TOKENS * Operand::TOKEN_BYTES;
   static constexpr int SLOT_BYTES = ACTIVATION_BYTES + ROWS / STRIP * greatest(Formats::Slab::BYTES...);
@@ -97,11 +101,13 @@ struct Matmul {
 #pragma unroll
       for (int strip = 0; strip < STRIPS; ++strip) row_scales[strip] = matrix.scales(row + strip * STRIP);
 
-      float sums[STRIPS * SUMS];
+      // Each format has its own sums: where two main loops meet, the assembler serialises their wgmmas.
       matrix.with_strip<Formats...>(tile.x * (ROWS / STRIP), [&]<class Slab>(const u8*) {
+        float sums[STRIPS * SUMS];
         multiply<Slab>(ring, warp, piece.chunks, sums);
+        if (schedule.complete<WARPS, STRIPS * SUMS>(piece, warp, sums))
+          finish(sums, row_scales, row, tile.y * TOKENS);
       });
-      if (schedule.complete<WARPS, STRIPS * SUMS>(piece, warp, sums)) finish(sums, row_scales, row, tile.y * TOKENS);
     }
   }
 
@@ -121,23 +127,30 @@ struct Matmul {
       for (int first = 0; first < SLAB_STEPS; first += GROUP_STEPS) {
         Fragment weights[GROUP_STEPS * STRIPS];
 #pragma unroll
-        for (int i = 0; i < GROUP_STEPS * STRIPS; ++i) weights[i] = slabs[i % STRIPS].fragment(first + i / STRIPS);
+        for (int i = 0; i < GROUP_STEPS * STRIPS; ++i)
+          weights[i] = slabs[i % STRIPS].fragment(first + i / STRIPS);
         pin(weights);
         wgmma_begin();
 #pragma unroll
         for (int i = 0; i < GROUP_STEPS * STRIPS; ++i) {
           const int step = first + i / STRIPS;
-          wgmma<TOKENS>(sums + i % STRIPS * SUMS, weights[i], activations + 2 * CORE_BYTES * step, chunk + step > 0);
+          wgmma<TOKENS>(sums + i % STRIPS * SUMS, weights[i], activations + 2 * CORE_BYTES * step,
+                        chunk + step > 0);
         }
         wgmma_commit();
-        wgmma_wait<1>();
-        if (first == 0 && chunk > 0) previous.release();
+        if (LOOP == 2 && first == 6)
+          wgmma_wait<0>();
+        else
+          wgmma_wait<1>();
+        if (LOOP != 2 && first == 0 && chunk > 0) previous.release();
+        if (LOOP == 1 && first > 0 && first + GROUP_STEPS < SLAB_STEPS) end_basic_block(chunk);
       }
+      if (LOOP == 2) slot.release();
       previous = slot;
     }
     wgmma_wait<0>();
     pin(sums);
-    previous.release();
+    if (LOOP != 2) previous.release();
   }
 
   __forceinline__ void finish(const float (&sums)[STRIPS * SUMS], const float2 (&row_scales)[STRIPS], int row,
@@ -147,19 +160,21 @@ struct Matmul {
     float2 token_scales[TOKENS / CORE];
 #pragma unroll
     for (int group = 0; group < TOKENS / CORE; ++group) {
-      token_scales[group] = *reinterpret_cast<const float2*>(operand.scales + token + group * CORE);
+      token_scales[group] = reinterpret_cast<const float2*>(operand.scales + token)[group * CORE / 2];
     }
+    const int remaining = int(tokens) - first_token;
 #pragma unroll
     for (int strip = 0; strip < STRIPS; ++strip) {
-      const auto store = epilogue.for_many(row + strip * STRIP);
+      auto store = epilogue.for_many(row + strip * STRIP, token);
       const float2 r = row_scales[strip];
 #pragma unroll
       for (int group = 0; group < TOKENS / CORE; ++group) {
+        if (group * CORE % TOKEN_PADDING == 0 && group * CORE >= remaining) break;
         const float* s = sums + strip * SUMS + 4 * group;
         store(Patch{.sums = {{s[0] * r.x, s[2] * r.y}, {s[1] * r.x, s[3] * r.y}},
                     .scales = {token_scales[group].x, token_scales[group].y},
-                    .token = token + group * CORE,
-                    .tokens = int(tokens)});
+                    .offset = group * CORE,
+                    .remaining = int(tokens) - token});
       }
     }
   }

@@ -81,7 +81,8 @@ struct Matvec {
 
       for (int strip = round; strip < round_end; ++strip) {
         float2 sums;
-        matrix.with_strip<Formats...>(strip, [&]<class Slab>(const u8*) { sums = multiply<Slab>(ring, warp); });
+        matrix.with_strip<Formats...>(strip,
+                                      [&]<class Slab>(const u8*) { sums = multiply<Slab>(ring, warp); });
         if (strip == round && round > first) sync_threads(1, WARPS * LANES);
         if (quad_lane() == 0) shared.of_warps[warp][(strip - round) * CORE + core_row()] = sums;
       }
@@ -117,7 +118,8 @@ struct Matvec {
 #pragma unroll
       for (int i = 0; i < TOGETHER; ++i) {
         if (NORM) squares += squared_length(x[i]), x[i] = x[i] * gains[i];
-        const Scaling scaling = Scaling::to_fit(__uint_as_float(warp_max(__float_as_uint(largest_magnitude(x[i])))));
+        const Scaling scaling =
+            Scaling::to_fit(__uint_as_float(warp_max(__float_as_uint(largest_magnitude(x[i])))));
         if (batch + i * WARPS >= matrix.chunks) continue;
         Chunk& chunk = x_chunks()[batch + i * WARPS];
         const int t = lane / SLAB_STEPS, step = lane % SLAB_STEPS;
@@ -134,8 +136,8 @@ struct Matvec {
     sync_warp();
   }
 
-  // The tensor cores take eight tokens, and there is one. The even ones get the first half of its steps and the
-  // odd ones the second, which halves the loads of x.
+  // The tensor cores take eight tokens, and there is one. The even ones get the first half of its steps and
+  // the odd ones the second, which halves the loads of x.
   template <class Slab>
   __forceinline__ float2 multiply(Ring& ring, int warp) const {
     float2 sums = {};
@@ -144,7 +146,8 @@ struct Matvec {
       const Ring::Draining slot = ring.drain();
       if (first + warp < matrix.chunks) {
         const Chunk& chunk = x_chunks()[first + warp];
-        const Words<4> x[2] = {chunk.values[0][core_row() % 2][quad_lane()], chunk.values[1][core_row() % 2][quad_lane()]};
+        const Words<4> x[2] = {chunk.values[0][core_row() % 2][quad_lane()],
+                               chunk.values[1][core_row() % 2][quad_lane()]};
         Slab slab;
         slab.load(slot.bytes + warp * Slab::BYTES);
         float halves[2][4] = {};

@@ -55,7 +55,8 @@ struct Prepare {
     }
 
     friend Sizes exchange(Sizes a, int mask) {
-      return {::exchange(a.squares, mask), ::exchange(a.gained_squares, mask), ::exchange(a.gained_bound, mask)};
+      return {::exchange(a.squares, mask), ::exchange(a.gained_squares, mask),
+              ::exchange(a.gained_bound, mask)};
     }
   };
 

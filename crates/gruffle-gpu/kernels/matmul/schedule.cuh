@@ -22,7 +22,8 @@ struct Schedule {
 
   class Pieces {
    public:
-    explicit Pieces(const Schedule& schedule) : s_(schedule), tile_(blockIdx.x), next_(blockIdx.x * schedule.share) {}
+    explicit Pieces(const Schedule& schedule)
+        : s_(schedule), tile_(blockIdx.x), next_(blockIdx.x * schedule.share) {}
 
     bool next(Piece& piece) {
       if (tile_ < s_.whole_tiles) {
@@ -30,7 +31,9 @@ struct Schedule {
         tile_ += gridDim.x;
         return true;
       }
-      const int left = min((blockIdx.x + 1) * s_.share, (s_.row_tiles * s_.token_tiles - s_.whole_tiles) * s_.chunks) - next_;
+      const int left =
+          min((blockIdx.x + 1) * s_.share, (s_.row_tiles * s_.token_tiles - s_.whole_tiles) * s_.chunks) -
+          next_;
       const int first = u32(next_) % s_.chunks;
       piece = {s_.whole_tiles + int(u32(next_) / s_.chunks), first, min(left, s_.chunks - first)};
       next_ += piece.chunks;
@@ -57,7 +60,8 @@ struct Schedule {
     const int first = start / share, last = (start + chunks - 1) / share;
     // A block leaves at most one piece that starts a tile, and one that does not.
     const auto left_by = [&](int block) {
-      return partial_sums + (i64(2 * block + (block == first)) * WARPS + warp) * (N / 4 * LANES) + lane_index();
+      return partial_sums + (i64(2 * block + (block == first)) * WARPS + warp) * (N / 4 * LANES) +
+             lane_index();
     };
 #pragma unroll
     for (int i = 0; i < N; i += 4) {
@@ -68,16 +72,17 @@ struct Schedule {
 #pragma unroll
     for (int i = 0; i < N; ++i) sums[i] = 0;
     // Narrow tiles are short of time, not of registers: their loads from several blocks fly together.
-    constexpr int TOGETHER = greatest(1, 40 / N);
+    constexpr int TOGETHER = greatest(1, 32 / N);
+#pragma unroll 1
     for (int batch = first; batch <= last; batch += TOGETHER) {
 #pragma unroll
-      for (int j = 0; j < TOGETHER; ++j) {
-        const float4* part = left_by(min(batch + j, last));
-        const bool counts = batch + j <= last;
+      for (int block = batch; block < batch + TOGETHER; ++block) {
+        const float4* part = left_by(min(block, last));
 #pragma unroll
         for (int i = 0; i < N; i += 4) {
           const float4 x = __ldcg(part + i / 4 * LANES);
-          if (counts) sums[i] += x.x, sums[i + 1] += x.y, sums[i + 2] += x.z, sums[i + 3] += x.w;
+          if (block == batch || block <= last)
+            sums[i] += x.x, sums[i + 1] += x.y, sums[i + 2] += x.z, sums[i + 3] += x.w;
         }
       }
     }

@@ -26,7 +26,8 @@ struct Codes {
     }
     u32 gathered = 0;
 #pragma unroll
-    for (int word = 0; word < BITS; ++word) gathered |= words[word] >> spare_shift(pair, word) & spare_mask(pair, word);
+    for (int word = 0; word < BITS; ++word)
+      gathered |= words[word] >> spare_shift(pair, word) & spare_mask(pair, word);
     return {gathered};
   }
 
@@ -40,7 +41,8 @@ struct Codes {
       return;
     }
 #pragma unroll
-    for (int word = 0; word < BITS; ++word) words[word] |= (both & spare_mask(pair, word)) << spare_shift(pair, word);
+    for (int word = 0; word < BITS; ++word)
+      words[word] |= (both & spare_mask(pair, word)) << spare_shift(pair, word);
   }
 
  private:
@@ -48,7 +50,9 @@ struct Codes {
   static constexpr int LOWER = divide_up(PER_WORD, 2);
   static_assert(LOWER * BITS <= 11, "a masked code must stay below 2048");
 
-  static constexpr u32 mask(int from, int to) { return from < to ? half2::both((1 << to) - (1 << from)).bits : 0; }
+  static constexpr u32 mask(int from, int to) {
+    return from < to ? half2::both((1 << to) - (1 << from)).bits : 0;
+  }
 
   // The bit of a split pair's code at which a word's spare bits begin.
   static constexpr int spare_start(int pair, int word) { return word * SPARE - (pair - WHOLE_PAIRS) * BITS; }

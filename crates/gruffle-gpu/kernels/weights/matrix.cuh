@@ -17,7 +17,8 @@ struct Matrix {
     const i64 strip_bytes = chunks * Slab::BYTES;
     if constexpr (sizeof...(Later) > 0) {
       if (strip >= run_ends[run]) {
-        return with_strip<Later...>(strip, use, run + 1, skipped_bytes + (run_ends[run] - start) * strip_bytes);
+        return with_strip<Later...>(strip, use, run + 1,
+                                    skipped_bytes + (run_ends[run] - start) * strip_bytes);
       }
     }
     use.template operator()<Slab>(slabs + skipped_bytes + (strip - start) * strip_bytes);

@@ -13,7 +13,7 @@
 
 // What the host needs to know about a matrix. It starts as zeros.
 struct Survey {
-  u32 longest[2];  // the bits of the largest squared length among the even rows, and the odd ones
+  u32 longest[2];   // the bits of the largest squared length among the even rows, and the odd ones
   u32 bad_row_end;  // one past the last row that holds NaN or infinity
 };
 
@@ -52,7 +52,8 @@ struct Repack {
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       float bound = 0, square = 0;
-      for (int w = 0; w < WARPS; ++w) bound = fmaxf(bound, bounds[w][in_strip + r]), square += squares[w][in_strip + r];
+      for (int w = 0; w < WARPS; ++w)
+        bound = fmaxf(bound, bounds[w][in_strip + r]), square += squares[w][in_strip + r];
       const Scaling scaling = Scaling::to_fit(bound);
       factors[r] = scaling.apply;
       if (warp == 0 && quad_lane() == 0) {

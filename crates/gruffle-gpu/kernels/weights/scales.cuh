@@ -47,7 +47,9 @@ template <int ZERO_CODE>
 struct PlainScales {
   static constexpr int ZERO = ZERO_CODE, GROUPS = 1, BYTES = LANES * 4;
 
-  static void store(u8* bytes, const Group (&groups)[2][1]) { item<half2>(bytes, lane_index()) = round_d(groups); }
+  static void store(u8* bytes, const Group (&groups)[2][1]) {
+    item<half2>(bytes, lane_index()) = round_d(groups);
+  }
 
   static Line load(const u8* bytes, int) { return Line::through<ZERO>(item<half2>(bytes, lane_index())); }
 };
@@ -88,7 +90,8 @@ struct SixBitScales {
   static constexpr int ZERO = 0, GROUPS = 1, BYTES = RowFactors::BYTES + LANES * 3;
 
   static void store(u8* bytes, const Group (&groups)[2][1]) {
-    const u32 bits = groups[0][0].scale | groups[0][0].min << 6 | groups[1][0].scale << 12 | groups[1][0].min << 18;
+    const u32 bits =
+        groups[0][0].scale | groups[0][0].min << 6 | groups[1][0].scale << 12 | groups[1][0].min << 18;
     RowFactors::store(bytes, groups);
     item<u16>(bytes + LOW, lane_index()) = bits;
     item<u8>(bytes + HIGH, lane_index()) = bits >> 16;
@@ -109,7 +112,9 @@ struct NibbleScales {
   static constexpr int ZERO = 0, GROUPS = 2, BYTES = RowFactors::BYTES + LANES * 4;
 
   static void store(u8* bytes, const Group (&groups)[2][2]) {
-    const auto byte = [&](int row, int group) { return groups[row][group].scale | groups[row][group].min << 4; };
+    const auto byte = [&](int row, int group) {
+      return groups[row][group].scale | groups[row][group].min << 4;
+    };
     RowFactors::store(bytes, groups);
     item<u32>(bytes + RowFactors::BYTES, lane_index()) =
         byte(0, 0) | byte(0, 1) << 8 | byte(1, 0) << 16 | byte(1, 1) << 24;

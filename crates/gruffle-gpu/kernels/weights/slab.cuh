@@ -7,8 +7,8 @@
 //   - Its rows are neighbours, so a rotary pair, or a gate and its up, meet in one thread's sums.
 //   - Lanes' words are interleaved in 16 bytes, so no load has a bank conflict.
 //
-// The tensor cores take the lane's columns four at a time, which is not the order of the file. Activations are
-// stored in the same order: see matmul/operand.cuh. Each row is scaled by a power of two to suit f16.
+// The tensor cores take the lane's columns four at a time, which is not the order of the file. Activations
+// are stored in the same order: see matmul/operand.cuh. Each row is scaled by a power of two to suit f16.
 #pragma once
 
 #include "weights/codes.cuh"
@@ -31,10 +31,12 @@ class CodedSlab {
 
   void load(const u8* slab) {
 #pragma unroll
-    for (int quad = 0; quad < QUADS; ++quad) take(item<Words<4>>(slab, quad * LANES + lane_index()), 4 * quad);
+    for (int quad = 0; quad < QUADS; ++quad)
+      take(item<Words<4>>(slab, quad * LANES + lane_index()), 4 * quad);
     if (BITS % 2) take(item<Words<2>>(slab + QUADS * LANES * 16, lane_index()), 4 * QUADS);
 #pragma unroll
-    for (int group = 0; group < Scales::GROUPS; ++group) lines_[group] = Scales::load(slab + CODE_BYTES, group);
+    for (int group = 0; group < Scales::GROUPS; ++group)
+      lines_[group] = Scales::load(slab + CODE_BYTES, group);
   }
 
   Fragment fragment(int step) const {
@@ -120,7 +122,8 @@ class HalfSlab {
   template <class Row>
   static void store(u8* slab, const Row (&rows)[2], const float (&factors)[2], int column) {
     const auto pair = [&](int row, int first) {
-      return half2::round(rows[row].weight(first) * factors[row], rows[row].weight(first + 1) * factors[row]).bits;
+      return half2::round(rows[row].weight(first) * factors[row], rows[row].weight(first + 1) * factors[row])
+          .bits;
     };
     for (int step = 0; step < SLAB_STEPS; ++step) {
       const int first = column + 4 * step;

@@ -1,0 +1,220 @@
+//! A program on the GPU, and running its steps.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Instant;
+use std::{panic, thread};
+
+use gruffle_core::{Batch, Error, Executable, Limits, Outputs, Program, Result, Span, Want};
+use tracing::{debug, trace};
+
+use crate::driver::{Address, Event, Graph, Pinned, Stream};
+use crate::kernel::Library;
+use crate::kernel::args::Results;
+use crate::layout::{Layout, runs};
+use crate::lower::{kernels, lower};
+use crate::plan::{Plan, Stage};
+use crate::resources::Allocations;
+use crate::step::{self, Shape};
+use crate::target::Target;
+use crate::weights::{Upload, upload};
+
+/// One step runs while the next waits.
+const QUEUE_DEPTH: usize = 2;
+/// Steps of generation are padded to one of these sizes, and run as graphs. Launching a prompt's kernels one
+/// by one takes less time than they do.
+const GRAPH_SIZES: [usize; 6] = [1, 16, 32, 64, 128, 256];
+
+/// The host's side of a step in flight.
+struct Slot {
+    description: Pinned,
+    results: Pinned,
+    done: Event,
+}
+
+struct Submitted {
+    slot: usize,
+    draws: usize,
+    logits: Address,
+    /// The rows of logits to return.
+    wanted: Vec<Range<usize>>,
+}
+
+pub struct GpuExecutable {
+    /// First, since dropping it waits for the work that uses the rest.
+    stream: Stream,
+    graphs: Vec<(usize, Graph)>,
+    slots: Vec<Slot>,
+    next_slot: usize,
+    submitted: VecDeque<Submitted>,
+    /// How many tokens the last step drew.
+    drawn: usize,
+    plan: Plan,
+    layout: Layout,
+    limits: Limits,
+    allocations: Allocations,
+    library: Arc<Library>,
+}
+
+impl GpuExecutable {
+    pub fn load(
+        library: &Arc<Library>,
+        target: &Target,
+        program: &Program,
+        limits: Limits,
+        fusion: bool,
+    ) -> Result<Self> {
+        let (start, context, plan) = (Instant::now(), &library.context, Plan::new(program, fusion));
+        trace!("the plan is\n{plan}");
+        let (allocations, mut layout) =
+            Allocations::make(context, |allocate| Layout::new(&plan, &limits, target, allocate))?;
+        let kernels = kernels(&plan, &layout, &limits)?;
+        debug!("allocated after {:.2?}", start.elapsed());
+        thread::scope(|scope| {
+            let compiled = scope.spawn(|| library.prepare(&kernels));
+            let uploaded = upload_weights(library, &plan, &mut layout);
+            debug!("uploaded after {:.2?}", start.elapsed());
+            uploaded.and(compiled.join().unwrap_or_else(|payload| panic::resume_unwind(payload)))
+        })?;
+        debug!("{} kernels ready after {:.2?}", kernels.len(), start.elapsed());
+
+        let stream = Stream::new(context)?;
+        let most = limits.sequences.min(limits.tokens).min(limits.outputs);
+        let mut sizes: Vec<_> =
+            GRAPH_SIZES.iter().map(|&size| size.min(most)).filter(|&size| size > 0).collect();
+        sizes.dedup();
+        let capture = |size| {
+            let launches = lower(&plan, &layout, &Shape::generation(size, layout.groupings.len()))?.launches;
+            // SAFETY: lowering points into the layout, which outlives the graph.
+            Ok((size, stream.capture(|| unsafe { library.run(&stream, &launches) })?))
+        };
+        let graphs = sizes.into_iter().map(capture).collect::<Result<_>>()?;
+        let slot = |_| {
+            Ok(Slot {
+                description: Pinned::new(context, "the step", layout.step_bytes)?,
+                results: Pinned::new(
+                    context,
+                    "the step",
+                    size_of::<Results>() + limits.sequences * size_of::<u32>(),
+                )?,
+                done: Event::new(context)?,
+            })
+        };
+        let slots = (0..QUEUE_DEPTH).map(slot).collect::<Result<_>>()?;
+        let (submitted, library) = (VecDeque::new(), library.clone());
+        Ok(Self {
+            stream,
+            graphs,
+            slots,
+            next_slot: 0,
+            submitted,
+            drawn: 0,
+            plan,
+            layout,
+            limits,
+            allocations,
+            library,
+        })
+    }
+
+    fn download_logits(&self, step: &Submitted) -> Result<Vec<f32>> {
+        let width = self.plan.program.width(self.plan.program.result());
+        let mut logits = vec![0.0_f32; step.wanted.iter().map(Range::len).sum::<usize>() * width];
+        let mut rest = logits.as_mut_slice();
+        for rows in &step.wanted {
+            let part = rest.split_off_mut(..rows.len() * width).expect("there is room for all ranges");
+            let from = step.logits + (rows.start * width * size_of::<f32>()) as Address;
+            self.stream.download(from, bytemuck::cast_slice_mut(part))?;
+        }
+        gruffle_core::formats::check_finite(&logits).map(|()| logits).map_err(|_| Error::NonFiniteLogits)
+    }
+}
+
+fn upload_weights(library: &Library, plan: &Plan, layout: &mut Layout) -> Result<()> {
+    let runs_of = |stage: &Stage| {
+        if let Stage::Project { sink, .. } = stage { runs(&plan.program, sink) } else { vec![] }
+    };
+    let runs: Vec<_> = plan.stages.iter().map(runs_of).collect();
+    let tables =
+        layout.tables.iter().map(|(&table, &address)| Upload::Raw(plan.program.weight(table), address));
+    let mut matrices: Vec<_> = layout.matrices.iter_mut().collect();
+    // In the file's order, more or less, which a cold disk reads best.
+    matrices.sort_unstable_by_key(|&(&stage, _)| stage);
+    let matrices = matrices.into_iter().map(|(&stage, matrix)| Upload::Matrix(&runs[stage], matrix));
+    upload(library, &mut tables.chain(matrices).collect::<Vec<_>>())
+}
+
+/// The runs of output rows that spans want as logits.
+fn wanted_rows(spans: &[Span]) -> Vec<Range<usize>> {
+    let mut end = 0;
+    let rows = spans.iter().filter_map(|span| {
+        end += span.outputs();
+        matches!(span.want, Want::Logits(1..)).then(|| end - span.outputs()..end)
+    });
+    rows.collect()
+}
+
+impl Executable for GpuExecutable {
+    fn queue_depth(&self) -> usize {
+        QUEUE_DEPTH
+    }
+
+    fn submit(&mut self, batch: &Batch) -> Result<()> {
+        if self.submitted.len() == QUEUE_DEPTH
+            || self.submitted.back().is_some_and(|step| !step.wanted.is_empty())
+        {
+            return Err(Error::Batch("an earlier step must be collected first".into()));
+        }
+        batch.check(&self.plan.program, &self.limits, self.drawn)?;
+        let draws = batch.spans.iter().filter_map(Span::draw).count();
+        let graph = self.graphs.iter().find(|(size, _)| draws == batch.tokens() && draws <= *size);
+
+        let (layout, Slot { description, results, done }) = (&self.layout, &mut self.slots[self.next_slot]);
+        results.bytes()[..size_of::<Results>()].fill(0);
+        let (size, bytes) = (graph.map(|(size, _)| *size), description.bytes());
+        let (shape, used) =
+            step::describe(batch, size, &layout.groupings, &layout.target, results.address(), bytes);
+        let mut logits = 0;
+        // SAFETY: the batch is checked against the limits that the layout was made for, and this slot is not
+        // touched again before its step is collected.
+        unsafe {
+            self.stream.upload(layout.step, &bytes[..used])?;
+            if let Some((_, graph)) = graph {
+                self.stream.replay(graph)?;
+            } else {
+                let lowered = lower(&self.plan, layout, &shape)?;
+                self.library.run(&self.stream, &lowered.launches)?;
+                logits = lowered.logits;
+            }
+        }
+        self.stream.record(done)?;
+        self.submitted.push_back(Submitted {
+            slot: self.next_slot,
+            draws,
+            logits,
+            wanted: wanted_rows(&batch.spans),
+        });
+        (self.next_slot, self.drawn) = ((self.next_slot + 1) % QUEUE_DEPTH, draws);
+        Ok(())
+    }
+
+    fn collect(&mut self) -> Result<Outputs> {
+        let step = self.submitted.pop_front().ok_or_else(|| Error::Batch("no step was submitted".into()))?;
+        let slot = &mut self.slots[step.slot];
+        slot.done.wait()?;
+        let (faults, tokens) = slot.results.bytes().split_at(size_of::<Results>());
+        match bytemuck::pod_read_unaligned(faults) {
+            Results { attention_range: 1.., .. } => Err(Error::AttentionRange),
+            Results { non_finite_logits: 1.., .. } => Err(Error::NonFiniteLogits),
+            _ => {
+                let tokens = bytemuck::cast_slice(tokens)[..step.draws].to_vec();
+                Ok(Outputs { tokens, logits: self.download_logits(&step)? })
+            }
+        }
+    }
+
+    fn memory(&self) -> usize {
+        self.allocations.bytes()
+    }
+}

@@ -1,0 +1,77 @@
+//! The structs that the host shares with the kernels. A test holds each to its twin there, field by field.
+//!
+//! A kernel's parameter is a row of these and of single numbers, with no padding between them.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::driver::Address;
+
+macro_rules! shared_structs {
+    ($($name:ident = $twin:literal { $($field:ident: $kind:ty),* $(,)? })*) => {
+        $(
+            #[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
+            #[repr(C)]
+            pub struct $name { $(pub $field: $kind),* }
+        )*
+
+        /// C++ that compiles only if the twins agree.
+        #[cfg(test)]
+        pub fn assertions() -> String {
+            let mut text = String::new();
+            $(
+                text += &format!("static_assert(sizeof({}) == {});\n", $twin, size_of::<$name>());
+                $(text += &format!(
+                    "static_assert(offsetof({0}, {1}) == {2} && sizeof({0}::{1}) == {3});\n",
+                    $twin, stringify!($field), std::mem::offset_of!($name, $field), size_of::<$kind>()
+                );)*
+            )*
+            text
+        }
+    };
+}
+
+shared_structs! {
+    List = "List" { offset: i32, count: i32 }
+    Step = "Step" { results: Address, draws: List }
+    Results = "Results" { attention_range: u32, non_finite_logits: u32 }
+    Place = "Place" { position: i32, cache_row: i32 }
+    Adjustment = "Adjustment" { token: u32, count: u32, bias: f32 }
+    Draw = "Draw" {
+        key: u64, row: i32, last_token: i32, adjustments: List, temperature: f32, top_k: u32, top_p: f32,
+        log_min_p: f32, repeat_penalty: f32, frequency_penalty: f32, presence_penalty: f32, unused: u32,
+    }
+    Task = "Task" {
+        token: i32, position: i32, page_table: i32, first_row: i32, rows: i32, first_page: i32, end_page: i32,
+        split: i32, splits: i32, first_partial: i32,
+    }
+    Survey = "Survey" { longest: [f32; 2], bad_row_end: u32 }
+
+    Rows = "Rows" { out: Address, width: i64 }
+    Rope = "Rope" { frequencies: Address, pairs: i32, magnitude: f32 }
+    Matrix = "Matrix" { slabs: Address, row_scales: Address, run_ends: [i32; 3], chunks: i32 }
+    Input = "Input" { rows: Address, gains: Address, columns: i32, epsilon: f32 }
+    Operand = "Operand" { bytes: Address, scales: Address, chunk_bytes: i64 }
+    Schedule = "Schedule" {
+        partial_sums: Address, arrivals: Address, row_tiles: i32, token_tiles: i32, band: i32, whole_tiles: i32,
+        share: i32, chunks: i32,
+    }
+    Heads = "Heads" { step: Address, places: Address, queries: Address, cache: Address, heads: i32, kv_heads: i32 }
+    Attention = "Attention" {
+        heads: Heads, tasks: Address, operand: Operand, rows_out: Address, scale: f32, group: i32,
+    }
+    ToGlu = "ToGlu<Silu>" { operand: Operand, row_out: Address, width: i64, shrink: f32, grow: f32 }
+    ToAttention = "ToAttention<64>" { heads: Heads, rope: Rope, key_start: i32, value_start: i32 }
+}
+
+/// The cache row of a token that only pads a step, and a draw's `last_token` if it has none.
+pub const NO_ROW: i32 = -1;
+/// The size of the kernels' `Partial`.
+pub const PARTIAL_BYTES: usize = 32;
+/// The size of a ring's two barriers.
+pub const BARRIER_BYTES: usize = 16;
+
+/// The bytes of some plain values, one after another.
+macro_rules! pack {
+    ($($part:expr),* $(,)?) => { [$(bytemuck::bytes_of(&$part)),*].concat() };
+}
+pub(crate) use pack;

@@ -1,0 +1,88 @@
+//! Kernels that are compiled and loaded, and launching them.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::thread;
+
+use gruffle_core::{Error, Result};
+
+use super::Kernel;
+use super::headers::HEADERS;
+use crate::compiler::{Compiler, Unit};
+use crate::driver::{Context, Function, Stream};
+use crate::target::Target;
+
+/// A kernel with its arguments.
+#[derive(Clone, Debug)]
+pub struct Launch {
+    pub kernel: Kernel,
+    pub blocks: usize,
+    pub arguments: Vec<u8>,
+}
+
+type Entry = OnceLock<std::result::Result<Arc<Function>, String>>;
+
+/// A device's kernels. Each is compiled once, however many threads ask for it.
+pub struct Library {
+    pub context: Arc<Context>,
+    pub compiler: Compiler,
+    target: Target,
+    entries: Mutex<HashMap<Kernel, Arc<Entry>>>,
+}
+
+impl Library {
+    pub fn new(context: Arc<Context>, compiler: Compiler, target: Target) -> Self {
+        Self { context, compiler, target, entries: Mutex::default() }
+    }
+
+    /// Makes kernels ready, on all cores.
+    pub fn prepare(&self, kernels: &HashSet<Kernel>) -> Result<()> {
+        let queue = Mutex::new(kernels.iter());
+        let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
+        let work = || std::iter::from_fn(next).try_for_each(|kernel| self.function(kernel).map(drop));
+        crate::on_threads(thread::available_parallelism().map_or(1, usize::from).min(kernels.len()), work)
+    }
+
+    /// Queues launches. Each but the first may start before the one ahead of it has ended.
+    ///
+    /// # Safety
+    /// Each launch's arguments suit its kernel, and what they point to is valid until it has run.
+    pub unsafe fn run(&self, stream: &Stream, launches: &[Launch]) -> Result<()> {
+        for (index, Launch { kernel, blocks, arguments }) in launches.iter().enumerate() {
+            let blocks = i32::try_from(*blocks).map_err(|_| {
+                Error::Unsupported(format!("a step needs {blocks} blocks, more than a GPU can launch"))
+            })?;
+            // SAFETY: the caller's promise.
+            unsafe {
+                stream.launch(
+                    &*self.function(kernel)?,
+                    blocks.cast_unsigned(),
+                    arguments,
+                    index > 0 && crate::tune::get("pdl", 1) == 1,
+                )?
+            };
+        }
+        Ok(())
+    }
+
+    fn function(&self, kernel: &Kernel) -> Result<Arc<Function>> {
+        let mut entries = self.entries.lock().unwrap_or_else(PoisonError::into_inner);
+        let entry = entries.entry(kernel.clone()).or_default().clone();
+        drop(entries);
+        let loaded = entry.get_or_init(|| self.load(kernel).map(Arc::new).map_err(|error| error.to_string()));
+        loaded.clone().map_err(Error::Device)
+    }
+
+    fn load(&self, kernel: &Kernel) -> Result<Function> {
+        let (name, source, geometry) =
+            (kernel.name(), kernel.source(&self.target), kernel.geometry(&self.target));
+        let unit = Unit { name: &name, source: &source, headers: HEADERS, arch: self.target.arch };
+        Function::load(
+            &self.context,
+            &self.compiler.cached(&unit)?,
+            &name,
+            geometry.threads,
+            geometry.shared_bytes,
+        )
+    }
+}

@@ -1,0 +1,163 @@
+//! The kernels: what each is specialised on, the size of its blocks, and the source that makes it.
+//!
+//! Each is a struct in `kernels/`, whose fields are its arguments and whose `run` is its body.
+
+pub mod args;
+mod headers;
+mod library;
+#[cfg(test)]
+pub mod tests;
+
+use std::fmt::{self, Write};
+
+use gruffle_core::{Activation, PAGE_TOKENS, Pairing, TensorType};
+
+pub use library::{Launch, Library};
+
+use crate::target::Target;
+use crate::tiling::{Streaming, Tile};
+use crate::weights::{CHUNK, STRIP};
+
+/// Operands and places have room for a multiple of this many tokens.
+pub const TOKEN_PADDING: usize = 32;
+/// The columns that a block of an elementwise kernel writes.
+pub const BLOCK_COLUMNS: usize = 1024;
+
+/// What becomes of a projection's sums.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Epilogue {
+    Rows { add: bool, even_width: bool },
+    Glu(Activation),
+    Attention { head: usize },
+}
+
+/// One instance of a kernel.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Kernel {
+    Repack(TensorType),
+    Embed(TensorType),
+    Select,
+    RmsNorm,
+    Add,
+    Glu(Activation),
+    Turn(Pairing),
+    StoreHeads { head_size: usize },
+    Prepare,
+    Matmul { tile: Tile, epilogue: Epilogue, formats: Vec<TensorType> },
+    Matvec { streaming: Streaming, norm: bool, epilogue: Epilogue, formats: Vec<TensorType> },
+    PromptAttention { head_size: usize },
+    SplitAttention { head_size: usize },
+    Sample,
+}
+
+/// The size of a kernel's blocks.
+#[derive(Clone, Copy, Debug)]
+pub struct Geometry {
+    pub threads: usize,
+    /// Its registers and shared memory leave room for this many blocks on a multiprocessor.
+    pub blocks: usize,
+    pub shared_bytes: usize,
+}
+
+impl Kernel {
+    pub fn geometry(&self, target: &Target) -> Geometry {
+        let plain = |warps, blocks| Geometry { threads: warps * target.lanes, blocks, shared_bytes: 0 };
+        let ringed = |warps, blocks| Geometry {
+            shared_bytes: target.shared_bytes_each(blocks),
+            ..plain(warps, blocks)
+        };
+        match self {
+            Self::Matmul { tile, .. } => ringed(tile.warps(), tile.blocks()),
+            Self::Matvec { streaming, .. } => ringed(streaming.warps + 1, streaming.blocks),
+            Self::PromptAttention { .. } => ringed(12, 1),
+            Self::SplitAttention { .. } => ringed(4, 2),
+            Self::Sample => plain(32, 1),
+            Self::Repack(_) => plain(8, 1),
+            _ => plain(8, 4),
+        }
+    }
+
+    fn header(&self) -> &'static str {
+        match self {
+            Self::Repack(_) => "weights/repack",
+            Self::Prepare => "matmul/prepare",
+            Self::Matmul { .. } => "matmul/matmul",
+            Self::Matvec { .. } => "matmul/matvec",
+            Self::PromptAttention { .. } => "attention/prompt",
+            Self::SplitAttention { .. } => "attention/split",
+            Self::Sample => "sample",
+            _ => "rowwise",
+        }
+    }
+
+    fn formats(&self) -> &[TensorType] {
+        match self {
+            Self::Repack(format) | Self::Embed(format) => std::slice::from_ref(format),
+            Self::Matmul { formats, .. } | Self::Matvec { formats, .. } => formats,
+            _ => &[],
+        }
+    }
+
+    /// What profilers call it.
+    pub fn name(&self) -> String {
+        let text = self.to_string();
+        let words = text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+        format!("gruffle_{}", words.collect::<Vec<_>>().join("_"))
+    }
+
+    pub fn source(&self, target: &Target) -> String {
+        let Geometry { threads, blocks, shared_bytes } = self.geometry(target);
+        let constants = [
+            ("LANES", target.lanes),
+            ("STRIP", STRIP),
+            ("CHUNK", CHUNK),
+            ("PAGE_TOKENS", PAGE_TOKENS),
+            ("TOKEN_PADDING", TOKEN_PADDING),
+            ("THREADS", threads),
+            ("SHARED_BYTES", shared_bytes),
+        ];
+        let mut text = crate::tune::defines(self.header());
+        for (name, value) in constants {
+            _ = writeln!(text, "[[maybe_unused]] constexpr int {name} = {value};");
+        }
+        _ = writeln!(text, "#include \"{}.cuh\"", self.header());
+        for format in self.formats() {
+            _ = writeln!(text, "#include \"formats/{}.cuh\"", format.name().to_lowercase());
+        }
+        _ = writeln!(text, "extern \"C\" __global__ void __launch_bounds__({threads}, {blocks})");
+        _ = writeln!(text, "{}(const __grid_constant__ {self} kernel) {{ kernel.run(); }}", self.name());
+        text
+    }
+}
+
+/// Its type in C++.
+impl fmt::Display for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let formats = self.formats().iter().map(|format| format.name()).collect::<Vec<_>>().join(", ");
+        match self {
+            Self::Repack(_) => write!(f, "Repack<{formats}>"),
+            Self::Embed(_) => write!(f, "Embed<{formats}>"),
+            Self::Select | Self::RmsNorm | Self::Prepare | Self::Sample => write!(f, "{self:?}"),
+            Self::Add => write!(f, "Binary<Plus>"),
+            Self::Glu(activation) => write!(f, "Binary<Gated<{activation:?}>>"),
+            Self::Turn(pairing) => write!(f, "Turn<{}>", *pairing == Pairing::Halves),
+            Self::StoreHeads { head_size } => write!(f, "StoreHeads<{head_size}>"),
+            Self::Matmul { tile, epilogue, .. } => {
+                write!(f, "Matmul<{}, {}, {epilogue}, {formats}>", tile.rows, tile.tokens)
+            }
+            Self::Matvec { norm, epilogue, .. } => write!(f, "Matvec<{norm}, {epilogue}, {formats}>"),
+            Self::PromptAttention { head_size } => write!(f, "PromptAttention<{head_size}>"),
+            Self::SplitAttention { head_size } => write!(f, "SplitAttention<{head_size}>"),
+        }
+    }
+}
+
+impl fmt::Display for Epilogue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Rows { add, even_width } => write!(f, "ToRows<{add}, {even_width}>"),
+            Self::Glu(activation) => write!(f, "ToGlu<{activation:?}>"),
+            Self::Attention { head } => write!(f, "ToAttention<{head}>"),
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! Where everything that a plan needs is on the device. All of it is allocated at load.
+
+use std::collections::HashMap;
+use std::f64::consts::TAU;
+
+use gruffle_core::{
+    Attention, Error, Limits, Op, PAGE_TOKENS, Program, Result, Rope, Rows, Tensor, WeightId, formats,
+};
+
+use crate::driver::Address;
+use crate::kernel::args;
+use crate::plan::{Plan, Sink, Source, Stage};
+use crate::projection::{Packed, Projector};
+use crate::resources::{Allocate, Fill, constant};
+use crate::step;
+use crate::target::Target;
+use crate::tasks::{Grouping, SPLIT_ROWS};
+use crate::weights::{HEAD_PADDING, Matrix, Order, resident_format};
+
+const LARGEST_HEAD: usize = 256;
+
+pub struct Layout {
+    pub target: Target,
+    /// By stage.
+    pub matrices: HashMap<usize, Matrix>,
+    /// Embedding tables, as the file has them.
+    pub tables: HashMap<WeightId, Address>,
+    /// Norms' gains, as f32.
+    pub gains: HashMap<WeightId, Address>,
+    pub ropes: Vec<args::Rope>,
+    pub caches: Vec<Address>,
+    /// Those of the plan.
+    pub buffers: Vec<Address>,
+    pub projector: Projector,
+    pub gated: Packed,
+    pub attended: Packed,
+    pub queries: Address,
+    pub groupings: Vec<Grouping>,
+    pub attention_partials: Address,
+    pub attention_arrivals: Address,
+    pub step: Address,
+    pub step_bytes: usize,
+    /// The step's tokens, once those that the last step drew are looked up.
+    pub ids: Address,
+    pub drawn: Address,
+}
+
+impl Layout {
+    pub fn new(plan: &Plan, limits: &Limits, target: &Target, allocate: &mut Allocate) -> Result<Self> {
+        let program = &plan.program;
+        program.caches().iter().try_for_each(check_attention)?;
+        let (mut matrices, mut tables, mut gains) = (HashMap::new(), HashMap::new(), HashMap::new());
+        let (mut prepared_width, mut gated_width) = (0, 0);
+        for (index, stage) in plan.stages.iter().enumerate() {
+            let Stage::Project { source, sink } = stage else { continue };
+            matrices.insert(index, Matrix::allocate(&runs(program, sink), allocate)?);
+            if let Source::Rows { x, .. } = source {
+                prepared_width = program.width(*x).max(prepared_width);
+            }
+            if let Sink::Glu { out, .. } = sink {
+                gated_width = program.width(*out).max(gated_width);
+            }
+        }
+        for (_, op) in program.ops() {
+            match op {
+                Op::Embed { table } if !tables.contains_key(&table) => {
+                    let tensor = program.weight(table);
+                    resident_format(tensor)?;
+                    tables.insert(
+                        table,
+                        allocate(&format!("tensor {}", tensor.name), tensor.data.len(), Fill::Later)?,
+                    );
+                }
+                Op::RmsNorm { gain, .. } if !gains.contains_key(&gain) => {
+                    gains.insert(gain, constant(allocate, "a norm's gains", &widen(program.weight(gain))?)?);
+                }
+                _ => {}
+            }
+        }
+
+        let mut groupings = Vec::new();
+        for grouping in program.caches().iter().map(Grouping::of) {
+            groupings.extend((!groupings.contains(&grouping)).then_some(grouping));
+        }
+        let most = |size: &dyn Fn(&Attention) -> usize| program.caches().iter().map(size).max().unwrap_or(0);
+        let partials = |shape: &Attention| Grouping::of(shape).budget(target) * shape.kv_heads;
+        let partial_bytes =
+            most(&|shape| partials(shape) * SPLIT_ROWS * padded_head(shape) / 4 * args::PARTIAL_BYTES);
+        let query_bytes = most(&|shape| limits.tokens * shape.heads * padded_head(shape) * size_of::<u16>());
+        let cache_bytes =
+            |shape| limits.pages * PAGE_TOKENS * 2 * padded_head(shape) * size_of::<u16>() * shape.kv_heads;
+        let buffer_bytes = |&(rows, width): &(Rows, usize)| {
+            width * size_of::<f32>() * if rows == Rows::Tokens { limits.tokens } else { limits.outputs }
+        };
+        let step_bytes = step::capacity(limits, &groupings, target);
+        Ok(Self {
+            target: *target,
+            matrices,
+            tables,
+            gains,
+            ropes: program.ropes().iter().map(|rope| rotations(rope, allocate)).collect::<Result<_>>()?,
+            buffers: (plan
+                .buffers
+                .shapes
+                .iter()
+                .map(|shape| allocate("activations", buffer_bytes(shape), Fill::Scratch)))
+            .collect::<Result<_>>()?,
+            projector: Projector::allocate(target, limits.tokens, prepared_width, allocate)?,
+            gated: Packed::scaled(limits.tokens, gated_width, allocate)?,
+            attended: Packed::unscaled(
+                limits.tokens,
+                most(&|shape| shape.heads * shape.head_size),
+                allocate,
+            )?,
+            queries: allocate("queries", query_bytes, Fill::Scratch)?,
+            groupings,
+            attention_partials: allocate("partial attention", partial_bytes, Fill::Scratch)?,
+            attention_arrivals: allocate(
+                "partial attention",
+                most(&partials) * size_of::<[u32; 4]>(),
+                Fill::Zeros,
+            )?,
+            step: allocate("the step", step_bytes, Fill::Scratch)?,
+            step_bytes,
+            ids: allocate("the step", limits.tokens * size_of::<u32>(), Fill::Scratch)?,
+            drawn: allocate("the step", limits.sequences * size_of::<u32>(), Fill::Scratch)?,
+            caches: (program
+                .caches()
+                .iter()
+                .map(|shape| allocate("the KV cache", cache_bytes(shape), Fill::Zeros)))
+            .collect::<Result<_>>()?,
+        })
+    }
+}
+
+/// The tensors of a projection, in their resident order.
+pub fn runs(program: &Program, sink: &Sink) -> Vec<Order> {
+    let tensor = |weight| program.weight(weight).clone();
+    match *sink {
+        Sink::Rows { weight, .. } | Sink::Add { weight, .. } => vec![Order::Plain(tensor(weight))],
+        Sink::Glu { gate, up, .. } => vec![Order::Gated { gate: tensor(gate), up: tensor(up) }],
+        Sink::Attention { weights: [q, k, v], rope, cache } => {
+            let (rope, head_size) = (Some(&program.ropes()[rope.0]), program.caches()[cache.0].head_size);
+            let heads = |(weight, rope)| Order::heads(program.weight(weight), head_size, rope);
+            [(q, rope), (k, rope), (v, None)].map(heads).into()
+        }
+    }
+}
+
+pub fn padded_head(shape: &Attention) -> usize {
+    shape.head_size.next_multiple_of(HEAD_PADDING)
+}
+
+fn check_attention(&Attention { head_size, scale, .. }: &Attention) -> Result<()> {
+    if head_size > LARGEST_HEAD || !head_size.is_multiple_of(2) {
+        let why = format!(
+            "the heads have {head_size} elements, and the GPU needs an even number up to {LARGEST_HEAD}"
+        );
+        return Err(Error::Unsupported(why));
+    }
+    match scale > 0.0 {
+        true => Ok(()),
+        false => Err(Error::Unsupported(format!(
+            "attention has a scale of {scale}, and the GPU needs a positive one"
+        ))),
+    }
+}
+
+fn widen(gain: &Tensor) -> Result<Vec<f32>> {
+    resident_format(gain)?;
+    let mut wide = vec![0.0; gain.columns()];
+    formats::dequantize(gain.kind, gain.row(0), &mut wide);
+    formats::check_finite(&wide).map(|()| wide).map_err(|_| Error::NonFiniteWeight(gain.name.clone()))
+}
+
+/// See `kernels/rotation.cuh`.
+fn rotations(rope: &Rope, allocate: &mut Allocate) -> Result<args::Rope> {
+    let fixed_point = |radians: &f64| ((radians / TAU).rem_euclid(1.0) * 2_f64.powi(64)) as u64;
+    let frequencies: Vec<u64> = rope.frequencies.iter().map(fixed_point).collect();
+    Ok(args::Rope {
+        frequencies: constant(allocate, "rotary frequencies", &frequencies)?,
+        pairs: frequencies.len() as i32,
+        magnitude: rope.magnitude,
+    })
+}

@@ -1,0 +1,201 @@
+//! Turns a plan into the launches of a step of some shape.
+
+use std::collections::HashSet;
+use std::f32::consts::LOG2_E;
+
+use gruffle_core::{CacheId, Limits, Op, Result, Rows, Value};
+
+use crate::driver::Address;
+use crate::kernel::args::{self, List, pack};
+use crate::kernel::{BLOCK_COLUMNS, Epilogue, Kernel, Launch};
+use crate::layout::{Layout, padded_head};
+use crate::plan::{Plan, Sink, Source, Stage};
+use crate::projection::{Input, Output, Projector};
+use crate::step::Shape;
+use crate::tasks::Grouping;
+
+/// A step's launches, and where they leave the logits.
+pub struct Lowered {
+    pub launches: Vec<Launch>,
+    pub logits: Address,
+}
+
+pub fn lower(plan: &Plan, layout: &Layout, shape: &Shape) -> Result<Lowered> {
+    let mut step = Lowering { plan, layout, shape, buffers: layout.buffers.clone(), launches: Vec::new() };
+    for (index, stage) in plan.stages.iter().enumerate() {
+        match *stage {
+            Stage::Alone { op, out } => step.alone(index, op, out),
+            Stage::Project { source, sink } => step.project(index, source, sink)?,
+            Stage::Attend { cache, out, packed } => step.attend(cache, out, packed),
+        }
+    }
+    let result = plan.program.result();
+    let (logits, vocabulary) = (step.at(result), plan.program.width(result) as i64);
+    step.push(Kernel::Sample, shape.draws, pack![layout.step, logits, layout.ids, layout.drawn, vocabulary]);
+    Ok(Lowered { launches: step.launches, logits })
+}
+
+/// Every kernel that any step within the limits needs.
+pub fn kernels(plan: &Plan, layout: &Layout, limits: &Limits) -> Result<HashSet<Kernel>> {
+    let attention = vec![(1, true); layout.groupings.len()];
+    let same = Projector::token_counts(limits.tokens).map(|tokens| (tokens, tokens.min(limits.outputs)));
+    let mut kernels = HashSet::new();
+    for (tokens, outputs) in same.chain([(limits.tokens, limits.outputs.min(1))]) {
+        let shape = Shape { tokens, outputs, draws: 1, attention: attention.clone() };
+        kernels.extend(lower(plan, layout, &shape)?.launches.into_iter().map(|launch| launch.kernel));
+    }
+    Ok(kernels)
+}
+
+struct Lowering<'a> {
+    plan: &'a Plan,
+    layout: &'a Layout,
+    shape: &'a Shape,
+    buffers: Vec<Address>,
+    launches: Vec<Launch>,
+}
+
+impl Lowering<'_> {
+    fn at(&self, value: Value) -> Address {
+        self.buffers[self.plan.buffers.of(value)]
+    }
+
+    fn in_step(&self, offset: usize) -> Address {
+        self.layout.step + offset as Address
+    }
+
+    fn rows(&self, value: Value) -> usize {
+        match self.plan.program.rows(value) {
+            Rows::Tokens => self.shape.tokens,
+            Rows::Outputs => self.shape.outputs,
+        }
+    }
+
+    fn push(&mut self, kernel: Kernel, blocks: usize, arguments: Vec<u8>) {
+        self.launches.extend((blocks > 0).then_some(Launch { kernel, blocks, arguments }));
+    }
+
+    fn heads(&self, cache: CacheId) -> args::Heads {
+        let shape = self.plan.program.caches()[cache.0];
+        args::Heads {
+            step: self.layout.step,
+            places: self.in_step(self.shape.places()),
+            queries: self.layout.queries,
+            cache: self.layout.caches[cache.0],
+            heads: shape.heads as i32,
+            kv_heads: shape.kv_heads as i32,
+        }
+    }
+
+    fn alone(&mut self, index: usize, op: Op, out: Value) {
+        let (program, layout, rows) = (&self.plan.program, self.layout, self.rows(out));
+        let width = program.width(out);
+        let (kernel, inputs) = match op {
+            Op::Attention { q, k, v, cache } => {
+                let kernel = Kernel::StoreHeads { head_size: program.caches()[cache.0].head_size };
+                return self.push(kernel, rows, pack![self.heads(cache), [k, v, q].map(|x| self.at(x))]);
+            }
+            Op::RmsNorm { x, gain, epsilon } => {
+                let arguments = pack![self.at(out), self.at(x), layout.gains[&gain], width as i32, epsilon];
+                return self.push(Kernel::RmsNorm, rows, arguments);
+            }
+            // If all rows are outputs, the two buffers need only trade names. Either has room for this step.
+            Op::SelectOutputs { x } if rows == self.shape.tokens && self.plan.buffers.ends_at(x, index) => {
+                return self.buffers.swap(self.plan.buffers.of(x), self.plan.buffers.of(out));
+            }
+            Op::SelectOutputs { x } => {
+                (Kernel::Select, pack![self.at(x), self.in_step(self.shape.output_rows())])
+            }
+            Op::Embed { table } => (
+                Kernel::Embed(program.weight(table).kind),
+                pack![layout.tables[&table], self.in_step(self.shape.ids()), layout.drawn, layout.ids],
+            ),
+            Op::Add { a, b } => (Kernel::Add, pack![self.at(a), self.at(b)]),
+            Op::Glu { gate, up, activation } => (Kernel::Glu(activation), pack![self.at(gate), self.at(up)]),
+            Op::Rope { x, rope } => {
+                let (shape, places) = (&program.ropes()[rope.0], self.in_step(self.shape.places()));
+                (
+                    Kernel::Turn(shape.pairing),
+                    pack![self.at(x), places, layout.ropes[rope.0], shape.head_size as i64],
+                )
+            }
+            Op::Matmul { .. } => unreachable!("a matmul is always a projection"),
+        };
+        let arguments = [pack![args::Rows { out: self.at(out), width: width as i64 }], inputs].concat();
+        self.push(kernel, rows * width.div_ceil(BLOCK_COLUMNS), arguments);
+    }
+
+    fn project(&mut self, index: usize, source: Source, sink: Sink) -> Result<()> {
+        let (program, layout) = (&self.plan.program, self.layout);
+        let (Source::Rows { x, .. } | Source::Packed(x)) = source;
+        let (matrix, tokens) = (&layout.matrices[&index], self.rows(x));
+        if tokens == 0 {
+            return Ok(());
+        }
+        let input = match source {
+            Source::Rows { norm, .. } => {
+                let (gains, epsilon) = norm.map_or((0, 0.0), |norm| (layout.gains[&norm.gain], norm.epsilon));
+                Input::Rows { rows: self.at(x), gains, epsilon }
+            }
+            Source::Packed(_) if matches!(program.op(x), Op::Glu { .. }) => Input::Packed(layout.gated),
+            Source::Packed(_) => Input::Packed(layout.attended),
+        };
+        let output = match sink {
+            Sink::Rows { out, .. } => Output::rows(self.at(out), program.width(out), false),
+            Sink::Add { out, .. } => Output::rows(self.at(out), program.width(out), true),
+            Sink::Glu { activation, out, .. } => {
+                // An operand's tokens are shorter than 2^15. The margin below 65504 is for rounding.
+                let grow = (matrix.pair_bound * (2_f32.powi(30) / 60_000.0)).max(f32::MIN_POSITIVE);
+                let (operand, width) = (layout.gated.operand(tokens), program.width(out) as i64);
+                let arguments =
+                    args::ToGlu { operand, row_out: layout.gated.row, width, shrink: grow.recip(), grow };
+                Output(Epilogue::Glu(activation), pack![arguments])
+            }
+            Sink::Attention { rope, cache, .. } => {
+                let (key_start, value_start) = (matrix.starts[1] as i32, matrix.starts[2] as i32);
+                let arguments = args::ToAttention {
+                    heads: self.heads(cache),
+                    rope: layout.ropes[rope.0],
+                    key_start,
+                    value_start,
+                };
+                Output(
+                    Epilogue::Attention { head: padded_head(&program.caches()[cache.0]) },
+                    pack![arguments],
+                )
+            }
+        };
+        self.launches.extend(layout.projector.launches(matrix, input, output, tokens)?);
+        Ok(())
+    }
+
+    fn attend(&mut self, cache: CacheId, out: Value, packed: bool) {
+        let (layout, shape) = (self.layout, self.plan.program.caches()[cache.0]);
+        let grouping = Grouping::of(&shape);
+        let index = layout
+            .groupings
+            .iter()
+            .position(|known| *known == grouping)
+            .expect("the layout has all groupings");
+        let (operand, rows_out) = match packed {
+            true if self.shape.tokens > 1 => (layout.attended.operand(self.shape.tokens), 0),
+            true => (args::Operand::default(), layout.attended.row),
+            false => (args::Operand::default(), self.at(out)),
+        };
+        let prompt = args::Attention {
+            heads: self.heads(cache),
+            tasks: self.in_step(self.shape.tasks(index)),
+            operand,
+            rows_out,
+            scale: shape.scale * LOG2_E,
+            group: grouping.group as i32,
+        };
+        let split = args::Attention { tasks: prompt.tasks + size_of::<List>() as Address, ..prompt };
+        let ((prompt_tasks, has_split), head_size) = (self.shape.attention[index], shape.head_size);
+        self.push(Kernel::PromptAttention { head_size }, prompt_tasks * shape.kv_heads, pack![prompt]);
+        if has_split {
+            let arguments = pack![split, layout.attention_partials, layout.attention_arrivals];
+            self.push(Kernel::SplitAttention { head_size }, layout.target.multiprocessors, arguments);
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! The rules by which ops join a matmul.
+//!
+//! The walk goes from the last op to the first. A stage takes in the ops before it by reading their inputs in
+//! place of their results, and an op whose result no stage reads any more is left out.
+
+use std::collections::HashSet;
+
+use gruffle_core::{Op, Program, Value, WeightId};
+
+use super::{Norm, Sink, Source, Stage};
+
+pub fn stages(program: &Program, fusion: bool) -> Vec<Stage> {
+    let mut uses = vec![0; program.ops().len()];
+    program.ops().flat_map(|(_, op)| op.inputs()).for_each(|input| uses[input.0] += 1);
+    let mut walk = Walk { program, fusion, uses, read_later: HashSet::new(), packed: HashSet::new() };
+    let mut stages = Vec::new();
+    for (value, op) in program.ops().rev() {
+        let taken_in =
+            walk.uses[value.0] > 0 && !walk.read_later.contains(&value) && !walk.packed.contains(&value);
+        if taken_in {
+            continue;
+        }
+        if let Op::Attention { cache, .. } = op {
+            stages.push(Stage::Attend { cache, out: value, packed: walk.packed.contains(&value) });
+        }
+        let stage = walk.projection(value, op).unwrap_or(Stage::Alone { op, out: value });
+        walk.read_later.extend(stage.reads());
+        if let Stage::Project { source: Source::Packed(x), .. } = stage {
+            walk.packed.insert(x);
+        }
+        stages.push(stage);
+    }
+    stages.reverse();
+    stages
+}
+
+struct Walk<'a> {
+    program: &'a Program,
+    fusion: bool,
+    /// How many ops read each value.
+    uses: Vec<usize>,
+    read_later: HashSet<Value>,
+    packed: HashSet<Value>,
+}
+
+impl Walk<'_> {
+    fn projection(&self, out: Value, op: Op) -> Option<Stage> {
+        let (source, sink) = match op {
+            Op::Matmul { x, weight } => (self.source(x, out), Sink::Rows { weight, out }),
+            Op::Add { a, b } => self.residual(a, b, out).or_else(|| self.residual(b, a, out))?,
+            Op::Glu { activation, .. } if self.packed.contains(&out) => {
+                let (x, [gate, up]) = self.gated_unit(out)?;
+                (self.rows(x), Sink::Glu { gate, up, activation, out })
+            }
+            Op::Attention { q, k, v, cache } => {
+                let (Op::Rope { x: q, rope }, Op::Rope { x: k, rope: other }) =
+                    (self.sole(q)?, self.sole(k)?)
+                else {
+                    return None;
+                };
+                let (x, weights) = self.siblings([q, k, v])?;
+                let whole_heads =
+                    self.program.ropes()[rope.0].head_size == self.program.caches()[cache.0].head_size;
+                (rope == other && whole_heads)
+                    .then_some((self.rows(x), Sink::Attention { weights, rope, cache }))?
+            }
+            _ => return None,
+        };
+        Some(Stage::Project { source, sink })
+    }
+
+    /// `sum` is changed in place, so nothing may read it then or afterwards.
+    fn residual(&self, sum: Value, product: Value, out: Value) -> Option<(Source, Sink)> {
+        let (x, [weight]) = self.siblings([product])?;
+        let source = self.source(x, out);
+        let is_read = self.read_later.contains(&sum) || matches!(source, Source::Rows { x, .. } if x == sum);
+        (!is_read).then_some((source, Sink::Add { weight, sum, out }))
+    }
+
+    /// A gate and its up share their slabs, and so their format.
+    fn gated_unit(&self, value: Value) -> Option<(Value, [WeightId; 2])> {
+        let Op::Glu { gate, up, .. } = self.program.op(value) else { return None };
+        let kind = |weight| self.program.weight(weight).kind;
+        self.siblings([gate, up]).filter(|&(_, [gate, up])| kind(gate) == kind(up))
+    }
+
+    /// The input and the weights of matmuls that share one, and that nothing else needs.
+    fn siblings<const N: usize>(&self, products: [Value; N]) -> Option<(Value, [WeightId; N])> {
+        let (mut input, mut weights) = (None, [WeightId(0); N]);
+        for (product, slot) in products.into_iter().zip(&mut weights) {
+            let Op::Matmul { x, weight } = self.sole(product)? else { return None };
+            if *input.get_or_insert(x) != x {
+                return None;
+            }
+            *slot = weight;
+        }
+        Some((input?, weights))
+    }
+
+    /// The op of a value that only one op reads.
+    fn sole(&self, value: Value) -> Option<Op> {
+        (self.fusion && self.uses[value.0] == 1).then(|| self.program.op(value))
+    }
+
+    /// Packed values share their buffers, so no other may be made between `x` and its `reader`.
+    fn source(&self, x: Value, reader: Value) -> Source {
+        let could_pack = |value| {
+            matches!(self.program.op(value), Op::Attention { .. }) || self.gated_unit(value).is_some()
+        };
+        let undisturbed = || !(x.0 + 1..reader.0).map(Value).any(could_pack);
+        if self.sole(x).is_some() && could_pack(x) && undisturbed() {
+            Source::Packed(x)
+        } else {
+            self.rows(x)
+        }
+    }
+
+    fn rows(&self, x: Value) -> Source {
+        match self.program.op(x) {
+            Op::RmsNorm { x, gain, epsilon } if self.fusion => {
+                Source::Rows { x, norm: Some(Norm { gain, epsilon }) }
+            }
+            _ => Source::Rows { x, norm: None },
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! The description of a step that kernels read: see `kernels/step.cuh`.
+//!
+//! It is one upload. First come the parts whose offsets follow from the step's [`Shape`], so that a graph can
+//! point at them; the rest is found through lists.
+
+use bytemuck::{Pod, cast_slice};
+use gruffle_core::{Batch, Limits, PAGE_TOKENS, Span, Token};
+
+use crate::driver::Address;
+use crate::kernel::TOKEN_PADDING;
+use crate::kernel::args::{self, List, NO_ROW, Place};
+use crate::target::Target;
+use crate::tasks::{Extent, Grouping, Tasks};
+
+const ALIGNMENT: usize = 16;
+
+/// All that a step's launches depend on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Shape {
+    /// With those that pad it to the size of a graph, like the next two.
+    pub tokens: usize,
+    pub outputs: usize,
+    pub draws: usize,
+    /// For each grouping: the prompt kernel's tasks, and whether the split kernel has any.
+    pub attention: Vec<(usize, bool)>,
+}
+
+impl Shape {
+    /// A token for each of so many sequences.
+    pub fn generation(sequences: usize, groupings: usize) -> Self {
+        Self {
+            tokens: sequences,
+            outputs: sequences,
+            draws: sequences,
+            attention: vec![(0, true); groupings],
+        }
+    }
+
+    /// The offset of a grouping's list of prompt tasks. That of its split tasks follows.
+    pub fn tasks(&self, grouping: usize) -> usize {
+        size_of::<args::Step>() + 2 * grouping * size_of::<List>()
+    }
+
+    pub fn places(&self) -> usize {
+        self.tasks(self.attention.len())
+    }
+
+    pub fn ids(&self) -> usize {
+        self.places() + self.tokens.next_multiple_of(TOKEN_PADDING) * size_of::<Place>()
+    }
+
+    pub fn output_rows(&self) -> usize {
+        self.ids() + self.tokens * size_of::<i32>()
+    }
+
+    fn end(&self) -> usize {
+        self.output_rows() + self.outputs * size_of::<i32>()
+    }
+}
+
+/// The most bytes that any step's description takes.
+pub fn capacity(limits: &Limits, groupings: &[Grouping], target: &Target) -> usize {
+    let fixed = Shape::generation(limits.tokens, groupings.len()).end();
+    let tasks: usize = groupings.iter().map(|grouping| grouping.most_tasks(limits, target)).sum();
+    let page_table = limits.context.div_ceil(PAGE_TOKENS) * size_of::<u32>();
+    let lists = 2 * limits.sequences + 2 * groupings.len() + 1;
+    fixed
+        + tasks * size_of::<args::Task>()
+        + limits.sequences * (page_table + size_of::<args::Draw>())
+        + limits.adjustments * size_of::<args::Adjustment>()
+        + lists * ALIGNMENT
+}
+
+/// Describes a checked batch, padded to `graph` sequences if it is to run as one. Returns the bytes used.
+pub fn describe(
+    batch: &Batch,
+    graph: Option<usize>,
+    groupings: &[Grouping],
+    target: &Target,
+    results: Address,
+    bytes: &mut [u8],
+) -> (Shape, usize) {
+    let output_rows: Vec<i32> = batch.output_rows().map(|row| row as i32).collect();
+    let mut shape = Shape::generation(graph.unwrap_or(batch.tokens()), groupings.len());
+    if graph.is_none() {
+        (shape.outputs, shape.draws) = (output_rows.len(), batch.spans.iter().filter_map(Span::draw).count());
+    }
+    let mut writer = Writer { bytes, end: shape.end() };
+
+    let place = |(span, position): (&Span, usize)| Place {
+        position: position as i32,
+        cache_row: span.cache_row(position) as i32,
+    };
+    let mut places: Vec<_> = batch.positions().map(place).collect();
+    places.resize(shape.tokens.next_multiple_of(TOKEN_PADDING), Place { position: 0, cache_row: NO_ROW });
+    writer.put(shape.places(), &places);
+    let id = |token: &Token| match *token {
+        Token::Id(id) => id as i32,
+        Token::Sampled(index) => !(index as i32),
+    };
+    let mut ids: Vec<_> = batch.spans.iter().flat_map(|span| &span.tokens).map(id).collect();
+    ids.resize(shape.tokens, 0);
+    writer.put(shape.ids(), &ids);
+    writer.put(
+        shape.output_rows(),
+        &(0..shape.outputs).map(|row| output_rows.get(row).copied().unwrap_or(0)).collect::<Vec<_>>(),
+    );
+
+    let (extents, draws) = writer.append_spans(&batch.spans);
+    let header = args::Step { results, draws: writer.append(&draws) };
+    writer.put(0, &[header]);
+    for (index, grouping) in groupings.iter().enumerate() {
+        let Tasks { prompt, split } = grouping.tasks(&extents, target);
+        let lists = [writer.append(&prompt), writer.append(&split)];
+        writer.put(shape.tasks(index), &lists);
+        shape.attention[index] = (prompt.len(), !split.is_empty());
+    }
+    (shape, writer.end)
+}
+
+struct Writer<'a> {
+    bytes: &'a mut [u8],
+    end: usize,
+}
+
+impl Writer<'_> {
+    fn put<T: Pod>(&mut self, offset: usize, items: &[T]) {
+        self.bytes[offset..][..size_of_val(items)].copy_from_slice(cast_slice(items));
+    }
+
+    fn append<T: Pod>(&mut self, items: &[T]) -> List {
+        let offset = self.end.next_multiple_of(ALIGNMENT);
+        self.put(offset, items);
+        self.end = offset + size_of_val(items);
+        List { offset: offset as i32, count: items.len() as i32 }
+    }
+
+    /// Appends each span's page table and adjustments, and returns what points to those.
+    fn append_spans(&mut self, spans: &[Span]) -> (Vec<Extent>, Vec<args::Draw>) {
+        let (mut extents, mut draws, mut first_token, mut outputs) = (Vec::new(), Vec::new(), 0, 0);
+        for span in spans {
+            let page_table = self.append(&span.pages[..span.end().div_ceil(PAGE_TOKENS)]).offset as usize;
+            extents.push(Extent {
+                first_token,
+                tokens: span.tokens.len(),
+                position: span.position,
+                page_table,
+            });
+            first_token += span.tokens.len();
+            outputs += span.outputs();
+            let Some(draw) = span.draw() else { continue };
+            let adjustments = draw.adjustments.iter().map(|a| args::Adjustment {
+                token: a.token,
+                count: a.count,
+                bias: a.bias,
+            });
+            draws.push(args::Draw {
+                key: draw.key,
+                row: outputs as i32 - 1,
+                last_token: if draw.penalize_last { first_token as i32 - 1 } else { NO_ROW },
+                adjustments: self.append(&adjustments.collect::<Vec<_>>()),
+                temperature: draw.temperature,
+                top_k: draw.top_k,
+                top_p: draw.top_p,
+                log_min_p: draw.min_p.ln(),
+                repeat_penalty: draw.repeat_penalty,
+                frequency_penalty: draw.frequency_penalty,
+                presence_penalty: draw.presence_penalty,
+                unused: 0,
+            });
+        }
+        (extents, draws)
+    }
+}

@@ -1,0 +1,108 @@
+//! The devices, and the kernels that each can run.
+
+use std::fmt;
+
+use gruffle_core::Result;
+
+use crate::driver::{self, Properties};
+
+/// A family of kernels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Tier {
+    /// Hopper's asynchronous tensor cores and copy engine.
+    Wgmma,
+}
+
+impl Tier {
+    /// The best tier for a compute capability, and why.
+    fn choose((major, minor): (u32, u32)) -> (Option<Self>, String) {
+        match (major, minor) {
+            (9, 0) => (Some(Self::Wgmma), "compute capability 9.0 has wgmma".into()),
+            _ => (
+                None,
+                format!("it has compute capability {major}.{minor}, and the GPU kernels need 9.0 (Hopper)"),
+            ),
+        }
+    }
+}
+
+impl fmt::Display for Tier {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad("wgmma")
+    }
+}
+
+/// A GPU that the driver knows.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct DeviceInfo {
+    /// The N of `cuda:N`.
+    pub ordinal: usize,
+    /// What the driver calls it.
+    pub name: String,
+    /// Major and minor.
+    pub compute_capability: (u32, u32),
+    /// Bytes in all.
+    pub memory: usize,
+    /// How many it has.
+    pub multiprocessors: usize,
+    /// The kernels that it gets, if any.
+    pub tier: Option<Tier>,
+    /// Why those, or why none.
+    pub reason: String,
+}
+
+/// Every GPU. Without a working driver, the error says what is wrong with it.
+pub fn devices() -> Result<Vec<DeviceInfo>> {
+    let describe = |(ordinal, Properties { name, compute_capability, memory, multiprocessors })| {
+        let (tier, reason) = Tier::choose(compute_capability);
+        DeviceInfo { ordinal, name, compute_capability, memory, multiprocessors, tier, reason }
+    };
+    Ok(driver::properties()?.into_iter().enumerate().map(describe).collect())
+}
+
+/// All that the kernels and the host assume of a device. One value feeds both.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Target {
+    pub arch: &'static str,
+    pub lanes: usize,
+    pub multiprocessors: usize,
+    /// Of a multiprocessor.
+    pub shared_bytes: usize,
+}
+
+impl Target {
+    /// What the hardware keeps of each block's shared memory.
+    const RESERVED_BYTES: usize = 1024;
+
+    pub fn new(tier: Tier, multiprocessors: usize) -> Self {
+        match tier {
+            Tier::Wgmma => Self { arch: "sm_90a", lanes: 32, multiprocessors, shared_bytes: 228 << 10 },
+        }
+    }
+
+    /// The shared memory of a block, if so many are to fit into a multiprocessor.
+    pub fn shared_bytes_each(&self, blocks: usize) -> usize {
+        self.shared_bytes / blocks - Self::RESERVED_BYTES
+    }
+}
+
+#[cfg(test)]
+pub const H100: Target = Target { arch: "sm_90a", lanes: 32, multiprocessors: 132, shared_bytes: 228 << 10 };
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_hopper_has_a_tier_and_others_learn_why() {
+        assert_eq!(Tier::choose((9, 0)).0, Some(Tier::Wgmma));
+        assert_eq!(Target::new(Tier::Wgmma, 132), H100);
+        for capability in [(6, 1), (8, 9), (10, 0), (12, 0)] {
+            let (tier, reason) = Tier::choose(capability);
+            assert_eq!(tier, None);
+            assert!(reason.contains(&format!("{}.{}", capability.0, capability.1)), "{reason}");
+        }
+    }
+}
