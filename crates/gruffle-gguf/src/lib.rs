@@ -26,6 +26,7 @@ mod header;
 pub mod limits;
 mod map;
 mod metadata;
+mod resident;
 mod shard;
 mod tensor;
 mod value;
@@ -36,6 +37,8 @@ pub use file::Gguf;
 #[doc(hidden)]
 pub use map::map_file;
 pub use metadata::{FromValue, Metadata};
+#[doc(hidden)]
+pub use resident::release_pages;
 pub use tensor::{Tensor, TensorType};
 pub use value::{Array, Strings, Value};
 pub use writer::{Writer, write};

@@ -28,7 +28,7 @@ pub fn map_file(path: &Path) -> Result<Bytes> {
     let file = File::open(path).map_err(io_error)?;
     // SAFETY: the map is read-only, and all that is read from it is checked as untrusted. No program can
     // stop another from changing a mapped file; `Gguf::open` documents that this must not happen.
-    let bytes = Bytes::from_owner(unsafe { Mmap::map(&file) }.map_err(io_error)?);
+    let bytes = crate::resident::register(unsafe { Mmap::map(&file) }.map_err(io_error)?);
     match placeholder(&bytes) {
         Some(fault) => Err(fault.at(path)),
         None => Ok(bytes),

@@ -5,6 +5,7 @@
 //! token's result does not depend on the size of its step.
 
 use std::marker::PhantomData;
+use std::ptr;
 
 use bytemuck::Zeroable;
 use gruffle_core::formats::Block;
@@ -78,6 +79,8 @@ pub fn staged<S: Simd, B: Block>(
                     tile[token] = simd.load(&lines[token]);
                 }
                 for (strip, x) in stage.iter().zip(&x[index * STAGE..]) {
+                    // The next tile's strip, which no prefetcher of the processor's would guess.
+                    simd.prefetch_all(ptr::from_ref(x).wrapping_add(strips).cast(), size_of_val(x));
                     add_strip::<S, B, TILE>(simd, &Staged::<B>(strip, PhantomData), x, &mut tile);
                 }
                 for token in 0..TILE {

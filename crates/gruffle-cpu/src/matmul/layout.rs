@@ -102,9 +102,7 @@ impl<'a, S: Simd, B: Block> Bundle<'a, S, B> {
     #[inline(always)]
     pub fn prefetch(&self, strip: usize, distance: usize) {
         let share = Self::BYTES / Self::STRIPS;
-        for line in 0..share.div_ceil(LINE) {
-            self.simd.prefetch(self.bytes.as_ptr().wrapping_add(distance + strip * share + line * LINE));
-        }
+        self.simd.prefetch_all(self.bytes.as_ptr().wrapping_add(distance + strip * share), share);
     }
 
     /// `factor` times a group's scales or mins.

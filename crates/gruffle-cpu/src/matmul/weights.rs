@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use gruffle_core::formats::Block;
 use gruffle_core::{Op, Program, Result, Tensor, TensorType, WeightId, with_block};
+use gruffle_gguf::release_pages;
 
 use super::layout::Bundle;
 use crate::memory::{Buffer, lines};
@@ -13,6 +14,8 @@ use crate::simd::{LANES, Line, Simd, vectorised};
 
 /// Bytes that one task repacks.
 const TASK_BYTES: usize = 1 << 18;
+/// After so many tasks, the file's copy of their rows is let go: the weights are never in memory twice.
+const JOB_TASKS: usize = 64;
 
 /// Every weight that a matmul reads, in the order of their use.
 pub struct Weights {
@@ -55,6 +58,8 @@ impl Weights {
         for (&id, place) in ordered {
             repack(simd, pool, program.weight(id), &mut bytes[place.clone()]);
         }
+        // Reading a page brings back its neighbours.
+        program.weights().iter().for_each(|tensor| release_pages(&tensor.data));
         Ok(Self { bytes, places })
     }
 
@@ -80,18 +85,26 @@ fn panel_bytes<S: Simd>(tensor: &Tensor) -> usize {
 fn repack<S: Simd>(simd: S, pool: &mut Pool, tensor: &Tensor, panels: &mut [u8]) {
     let (panel_bytes, row_bytes) = (panel_bytes::<S>(tensor), tensor.row_bytes());
     let task_panels = TASK_BYTES.div_ceil(panel_bytes);
-    pool.chunks(panels, task_panels * panel_bytes, |task, panels| {
-        let rows = &tensor.data[task * task_panels * LANES * row_bytes..];
-        for (panel, rows) in panels.chunks_mut(panel_bytes).zip(rows.chunks(LANES * row_bytes)) {
-            for (lane, row) in rows.chunks(row_bytes).enumerate() {
-                with_block!(tensor.kind, B => write_blocks::<S, B>(simd, row, lane, panel),
-                _ => match tensor.kind {
-                    TensorType::F32 => write_floats::<4>(row, lane, panel),
-                    _ => write_floats::<2>(row, lane, panel),
-                });
+    let job_panels = task_panels * JOB_TASKS;
+    let jobs = panels.chunks_mut(job_panels * panel_bytes);
+    for (panels, rows) in jobs.zip(tensor.data.chunks(job_panels * LANES * row_bytes)) {
+        pool.chunks(panels, task_panels * panel_bytes, |task, panels| {
+            let rows = rows[task * task_panels * LANES * row_bytes..].chunks(LANES * row_bytes);
+            for (panel, rows) in panels.chunks_mut(panel_bytes).zip(rows) {
+                for (lane, row) in rows.chunks(row_bytes).enumerate() {
+                    write_row(simd, tensor.kind, row, lane, panel);
+                }
             }
-        }
-    });
+        });
+        release_pages(rows);
+    }
+}
+
+fn write_row<S: Simd>(simd: S, kind: TensorType, row: &[u8], lane: usize, panel: &mut [u8]) {
+    with_block!(kind, B => write_blocks::<S, B>(simd, row, lane, panel), _ => match kind {
+        TensorType::F32 => write_floats::<4>(row, lane, panel),
+        _ => write_floats::<2>(row, lane, panel),
+    })
 }
 
 fn write_blocks<S: Simd, B: Block>(simd: S, row: &[u8], lane: usize, panel: &mut [u8]) {

@@ -1,5 +1,6 @@
 //! AVX2 with FMA and F16C, which x86 processors have had since 2013. A vector is two registers.
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 
 use bytemuck::cast;
@@ -45,6 +46,16 @@ const fn narrow_run<B: Block>() -> usize {
     let largest_code = if B::BITS == 8 { 128 } else { (1 << B::BITS) - 1 };
     let run = 1 << (i16::MAX as usize / (2 * 127 * largest_code)).ilog2();
     if run < B::GROUP / 4 { run } else { B::GROUP / 4 }
+}
+
+/// Has a sum computed here and now. The compiler would otherwise finish one token of a tile before it starts
+/// the next, and keep the codes on the stack for that.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn pin(mut sum: __m256i) -> __m256i {
+    // SAFETY: there is no instruction.
+    unsafe { asm!("/* {} */", inout(ymm_reg) sum, options(nomem, nostack, preserves_flags)) };
+    sum
 }
 
 impl Simd for Avx2 {
@@ -155,15 +166,15 @@ impl Simd for Avx2 {
                 8 => _mm256_maddubs_epi16(_mm256_abs_epi8(codes), _mm256_sign_epi8(x, codes)),
                 _ => _mm256_maddubs_epi16(codes, x),
             };
-            _mm256_add_epi16(sums.narrow[half], products)
+            pin(_mm256_add_epi16(sums.narrow[half], products))
         });
         if !(index + 1).is_multiple_of(const { narrow_run::<B>() }) {
             return Sums { narrow, ..sums };
         }
-        let wide = both!(|half| _mm256_add_epi32(
-            sums.wide[half],
-            _mm256_madd_epi16(narrow[half], _mm256_set1_epi16(1))
-        ));
+        let wide = both!(|half| {
+            let widened = _mm256_madd_epi16(narrow[half], _mm256_set1_epi16(1));
+            pin(_mm256_add_epi32(sums.wide[half], widened))
+        });
         Sums { wide, ..self.no_sums() }
     }
 

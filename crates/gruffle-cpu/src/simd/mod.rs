@@ -5,6 +5,10 @@
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod portable;
 
 use gruffle_core::formats::Block;
@@ -36,6 +40,14 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn enable<R>(self, kernel: impl FnOnce() -> R) -> R;
     /// Asks for memory that will be read soon. Any address will do.
     fn prefetch(self, address: *const u8);
+
+    /// The same for a run of bytes that follows on from the last one asked for.
+    #[inline(always)]
+    fn prefetch_all(self, start: *const u8, bytes: usize) {
+        for line in 0..bytes.div_ceil(size_of::<Line>()) {
+            self.prefetch(start.wrapping_add(line * size_of::<Line>()));
+        }
+    }
 
     fn splat(self, x: f32) -> Self::Floats;
     fn load(self, line: &Line) -> Self::Floats;
@@ -76,7 +88,11 @@ pub(crate) use vectorised;
 #[derive(Clone, Copy, Debug)]
 pub enum Kernels {
     #[cfg(target_arch = "x86_64")]
+    Avx512(avx512::Avx512),
+    #[cfg(target_arch = "x86_64")]
     Avx2(avx2::Avx2),
+    #[cfg(target_arch = "aarch64")]
+    Neon(neon::Neon),
     Portable(portable::Portable),
 }
 
@@ -85,7 +101,11 @@ macro_rules! with_simd {
     ($kernels:expr, $simd:ident => $body:expr) => {
         match $kernels {
             #[cfg(target_arch = "x86_64")]
+            Kernels::Avx512($simd) => $body,
+            #[cfg(target_arch = "x86_64")]
             Kernels::Avx2($simd) => $body,
+            #[cfg(target_arch = "aarch64")]
+            Kernels::Neon($simd) => $body,
             Kernels::Portable($simd) => $body,
         }
     };
@@ -97,7 +117,11 @@ impl Kernels {
     pub fn available() -> Vec<Self> {
         let detected = [
             #[cfg(target_arch = "x86_64")]
+            avx512::Avx512::detect().map(Self::Avx512),
+            #[cfg(target_arch = "x86_64")]
             avx2::Avx2::detect().map(Self::Avx2),
+            #[cfg(target_arch = "aarch64")]
+            neon::Neon::detect().map(Self::Neon),
             Some(Self::Portable(portable::Portable)),
         ];
         detected.into_iter().flatten().collect()
@@ -106,7 +130,11 @@ impl Kernels {
     pub fn name(self) -> &'static str {
         match self {
             #[cfg(target_arch = "x86_64")]
+            Self::Avx512(_) => "avx512",
+            #[cfg(target_arch = "x86_64")]
             Self::Avx2(_) => "avx2",
+            #[cfg(target_arch = "aarch64")]
+            Self::Neon(_) => "neon",
             Self::Portable(_) => "portable",
         }
     }

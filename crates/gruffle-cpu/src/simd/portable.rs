@@ -2,6 +2,7 @@
 
 use std::array::from_fn;
 
+use bytemuck::cast;
 use gruffle_core::formats::Block;
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
@@ -15,7 +16,8 @@ impl Simd for Portable {
     const SIGNED_BYTES: bool = false;
 
     type Floats = Line;
-    type Bytes = ByteLine;
+    /// A word for each lane, its first byte lowest.
+    type Bytes = [u32; LANES];
     type Sums = [i32; LANES];
 
     fn enable<R>(self, kernel: impl FnOnce() -> R) -> R {
@@ -68,23 +70,23 @@ impl Simd for Portable {
     }
 
     #[inline]
-    fn load_bytes(self, line: &ByteLine) -> ByteLine {
-        *line
+    fn load_bytes(self, line: &ByteLine) -> Self::Bytes {
+        cast::<_, Self::Bytes>(*line).map(u32::from_le)
     }
 
     #[inline]
-    fn store_bytes(self, x: ByteLine) -> ByteLine {
-        x
+    fn store_bytes(self, x: Self::Bytes) -> ByteLine {
+        cast(x.map(u32::to_le))
     }
 
     #[inline]
-    fn field(self, x: ByteLine, bits: usize, from: usize, to: usize) -> ByteLine {
-        from_fn(|byte| x[byte] >> from << to & field_mask(bits, to))
+    fn field(self, x: Self::Bytes, bits: usize, from: usize, to: usize) -> Self::Bytes {
+        from_fn(|lane| x[lane] >> from << to & u32::from_le_bytes([field_mask(bits, to); 4]))
     }
 
     #[inline]
-    fn or(self, a: ByteLine, b: ByteLine) -> ByteLine {
-        from_fn(|byte| a[byte] | b[byte])
+    fn or(self, a: Self::Bytes, b: Self::Bytes) -> Self::Bytes {
+        from_fn(|lane| a[lane] | b[lane])
     }
 
     #[inline]
@@ -93,15 +95,23 @@ impl Simd for Portable {
     }
 
     #[inline]
-    fn dot<B: Block>(self, mut sums: Self::Sums, codes: ByteLine, x: [i8; 4], _: usize) -> Self::Sums {
-        for (sum, codes) in sums.iter_mut().zip(codes.as_chunks::<4>().0) {
-            *sum += codes.iter().zip(x).map(|(&code, x)| i32::from(code) * i32::from(x)).sum::<i32>();
-        }
+    fn dot<B: Block>(self, mut sums: Self::Sums, codes: Self::Bytes, x: [i8; 4], _: usize) -> Self::Sums {
+        add_products(&mut sums, &codes, x);
         sums
     }
 
     #[inline]
     fn total(self, sums: Self::Sums) -> Line {
         from_fn(|lane| sums[lane] as f32)
+    }
+}
+
+/// On its own this is vectorised. Inlined some hundred times, it takes longer to compile than all other kernels.
+#[inline(never)]
+fn add_products(sums: &mut [i32; LANES], codes: &[u32; LANES], x: [i8; 4]) {
+    for (sum, word) in sums.iter_mut().zip(codes) {
+        for (byte, x) in x.into_iter().enumerate() {
+            *sum += (word >> (8 * byte) & 0xff).cast_signed() * i32::from(x);
+        }
     }
 }
