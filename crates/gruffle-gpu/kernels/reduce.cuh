@@ -11,23 +11,23 @@ struct Larger {
   auto operator()(auto a, auto b) const { return max(a, b); }
 };
 
-// Combines each run of WIDTH lanes, and gives all of them the result.
-template <int WIDTH = LANES, class T>
+// Combines the lanes that are a multiple of STRIDE apart in each run of WIDTH, and gives all of them the result.
+template <int WIDTH = LANES, int STRIDE = 1, class T>
 inline T reduce_lanes(T value, auto combine) {
 #pragma unroll
-  for (int mask = WIDTH / 2; mask > 0; mask /= 2) value = combine(value, exchange(value, mask));
+  for (int mask = WIDTH / 2; mask >= STRIDE; mask /= 2) value = combine(value, exchange(value, mask));
   return value;
 }
 
-// Combines all threads of the block, and gives all of them the result.
-template <class T>
+// The same for all threads of the block.
+template <int STRIDE = 1, class T>
 inline T reduce_block(T value, auto combine) {
-  constexpr int WARPS = THREADS / LANES;
-  static_assert((WARPS & (WARPS - 1)) == 0);
-  __shared__ T of_warps[WARPS];
-  value = reduce_lanes(value, combine);
+  constexpr int PARTS = THREADS / LANES * STRIDE;
+  static_assert((PARTS & (PARTS - 1)) == 0 && PARTS <= LANES);
+  __shared__ T of_warps[PARTS];
+  value = reduce_lanes<LANES, STRIDE>(value, combine);
   __syncthreads();
-  if (lane_index() == 0) of_warps[threadIdx.x / LANES] = value;
+  if (lane_index() < STRIDE) of_warps[threadIdx.x / LANES * STRIDE + lane_index()] = value;
   __syncthreads();
-  return reduce_lanes<WARPS>(of_warps[lane_index() % WARPS], combine);
+  return reduce_lanes<PARTS, STRIDE>(of_warps[lane_index() % PARTS], combine);
 }

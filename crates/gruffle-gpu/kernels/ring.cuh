@@ -31,17 +31,15 @@ class Ring {
     fence_shared_for_async();
   }
 
-  struct Filling {
-    u8* bytes;
-    Barrier& barrier;
-  };
-
-  // Waits for the next slot to be empty, and announces that `bytes` will be copied to it. By one thread.
-  Filling fill(int bytes) {
+  // By a whole warp. Once the next slot is empty, one lane calls `copy(slot, barrier)`, which copies `bytes`.
+  __forceinline__ void fill(int bytes, auto copy) {
     Barriers& barriers = barriers_[slot_];
     barriers.empty.wait(lap_ ^ 1);
-    barriers.full.arrive_expecting(bytes);
-    return {advance(), barriers.full};
+    u8* slot = advance();
+    if (is_elected()) {
+      barriers.full.arrive_expecting(bytes);
+      copy(slot, barriers.full);
+    }
   }
 
   struct Draining {
@@ -51,7 +49,7 @@ class Ring {
     // By a whole warp, once it has read the slot.
     void release() const {
       sync_warp();
-      if (lane_index() == 0) empty->arrive();
+      if (is_elected()) empty->arrive();
     }
   };
 

@@ -121,9 +121,10 @@ impl Projector {
             Input::Packed(packed) => vec![self.matmul(matrix, packed.operand(tokens), output, tokens)],
             Input::Rows { .. } => {
                 let operand = self.prepared.operand(tokens);
-                let prepare =
-                    Launch { kernel: Kernel::Prepare, blocks: tokens, arguments: pack![rows, operand] };
-                vec![prepare, self.matmul(matrix, operand, output, tokens)]
+                let each = if tokens > crate::tune::get("pairs", 256) { 2 } else { 1 };
+let arguments = pack![rows, operand, tokens as i64];
+let prepare = Launch { kernel: Kernel::Prepare { tokens: each }, blocks: tokens.div_ceil(each), arguments };
+vec![prepare, self.matmul(matrix, operand, output, tokens)]
             }
         })
     }

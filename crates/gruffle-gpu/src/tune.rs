@@ -20,3 +20,7 @@ pub fn defines(header: &str) -> String {
         })
         .collect()
 }
+pub fn headers(own: &'static [(&'static str, &'static str)]) -> &'static [(&'static str, &'static str)] {
+    let Ok(dir) = std::env::var("K") else { return own };
+    own.iter().map(|(name, _)| (*name, &*std::fs::read_to_string(format!("{dir}/{name}")).unwrap().leak())).collect::<Vec<_>>().leak()
+}

@@ -12,6 +12,14 @@ inline int warp_index() { return __shfl_sync(ALL_LANES, threadIdx.x / LANES, 0);
 
 inline void sync_warp() { __syncwarp(); }
 
+// True in one lane. Unlike a test of the lane's index, it tells the compiler so, which otherwise wraps each
+// bulk copy in a loop over the lanes.
+inline bool is_elected() {
+  u32 elected;
+  asm volatile("{.reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p;}" : "=r"(elected));
+  return elected;
+}
+
 // The value of the lane whose index differs from this one's in the bits of `mask`.
 template <class T>
 inline T exchange(T value, int mask) {

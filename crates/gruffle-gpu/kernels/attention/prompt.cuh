@@ -2,7 +2,7 @@
 //
 // Maths:  softmax(scale * q . k) . v over the positions up to each query's own, a tile of keys at a time.
 // Layout: attention/cache.cuh in; the next projection's operand, or rows of f32, out.
-// Split:  a block for each task of 128 rows and each KV head, the longest first. One thread copies tiles of
+// Split:  a block for each task of 128 rows and each KV head, the longest first. One warp copies tiles of
 // keys
 //         and of values in turn. Two warpgroups have 64 rows each and take turns on the tensor cores, so that
 //         one's exponentials hide behind the other's products.
@@ -32,7 +32,7 @@ struct PromptAttention {
       attend(ring, task, kv_head, warp);
     } else {
       give_registers();
-      if (threadIdx.x == WARPS * LANES) copy_tiles(ring, task, kv_head);
+      if (warp == WARPS) copy_tiles(ring, task, kv_head);
     }
   }
 
@@ -55,12 +55,13 @@ struct PromptAttention {
 #pragma unroll
       for (int i = 0; i < PAGES; ++i) pages[i] = attention.page(task, min(first + i, task.end_page - 1));
       for (int part = KEY; part <= VALUE; ++part) {
-        const auto slot = ring.fill(TILE_BYTES);
+        ring.fill(TILE_BYTES, [&](u8* slot, Barrier& full) {
 #pragma unroll
         for (int i = 0; i < PAGES; ++i) {
           const half* page = attention.heads.page<HEAD>(Part(part), pages[i], kv_head);
-          copy_async(slot.bytes + i * TILE_BYTES / PAGES, page, TILE_BYTES / PAGES, slot.barrier);
-        }
+          copy_async(slot + i * TILE_BYTES / PAGES, page, TILE_BYTES / PAGES, full);
+}
+});
       }
     }
   }

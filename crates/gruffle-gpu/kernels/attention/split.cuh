@@ -74,18 +74,18 @@ struct SplitAttention {
     const int last_position = attention.row(task, kv_head, ROWS).position;
     const int end_page = task.end_page - (first_key(task.end_page - 1) > last_position);
     const auto fetch = [&](int page) {
-      if (page >= end_page || lane_index() > 0) return;
+      if (page >= end_page) return;
       const half* keys =
           attention.heads.page<HEAD>(KEY, attention.page(task, page), kv_head) + warp * KEYS * HEAD;
       if (first_key(page) + KEYS > task.position) wait_for_earlier_kernels();
-      const auto slot = filling.fill(2 * PART_BYTES);
-      stream_async(slot.bytes, keys, PART_BYTES, slot.barrier);
-      stream_async(slot.bytes + PART_BYTES, keys + PAGE_TOKENS * HEAD, PART_BYTES, slot.barrier);
-    };
+      filling.fill(2 * PART_BYTES, [&](u8* slot, Barrier& full) {
+stream_async(slot, keys, PART_BYTES, full);
+stream_async(slot + PART_BYTES, keys + PAGE_TOKENS * HEAD, PART_BYTES, full);
+});
+};
     const Attention::Row rows[2] = {attention.row(task, kv_head, core_row()),
                                     attention.row(task, kv_head, core_row() + CORE)};
     for (int slot = 0; slot < SLOTS; ++slot) fetch(task.first_page + slot);
-    sync_warp();
     wait_for_earlier_kernels();
 
     Fragment queries[HEAD / MMA_DEPTH];

@@ -35,8 +35,8 @@ struct Matmul {
       multiply_tiles(ring, warp);
     } else {
       if constexpr (TRADES_REGISTERS) give_registers();
-      if (warp == WARPS && lane_index() == 0) copy_weights(ring);
-      if (warp == WARPS + 1 && lane_index() == 0) copy_activations(ring);
+      if (warp == WARPS) copy_weights(ring);
+      if (warp == WARPS + 1) copy_activations(ring);
     }
   }
 
@@ -46,7 +46,7 @@ struct Matmul {
   static constexpr int SUMS = TOKENS / 2;              // of a lane, for each strip
   static constexpr bool TRADES_REGISTERS = THREADS == 3 * WARPGROUP;
 #ifndef LOOP
-#define LOOP 1
+#define LOOP 2
 #endif
   // Steps in a group of wgmmas. Two groups' fragments are alive at once.
   static constexpr int GROUP_STEPS = LOOP == 0 ? 4 : 2;
@@ -64,14 +64,14 @@ struct Matmul {
       matrix.with_strip<Formats...>(first_strip, [&]<class Slab>(const u8* slabs) {
         const i64 strip_bytes = matrix.chunks * Slab::BYTES;
         for (int chunk = piece.first_chunk; chunk < piece.first_chunk + piece.chunks; ++chunk) {
-          const auto slot = ring.fill(ROWS / STRIP * Slab::BYTES);
-#pragma unroll 4
-          for (int strip = 0; strip < ROWS / STRIP; ++strip) {
-            u8* to = slot.bytes + ACTIVATION_BYTES + strip * Slab::BYTES;
-            const u8* from = slabs + strip * strip_bytes + chunk * Slab::BYTES;
-            TOKENS < 128 ? stream_async(to, from, Slab::BYTES, slot.barrier)
-                         : copy_async(to, from, Slab::BYTES, slot.barrier);
-          }
+          ring.fill(ROWS / STRIP * Slab::BYTES, [&](u8* slot, Barrier& full) {
+            const u8* from = slabs + chunk * Slab::BYTES;
+#pragma unroll
+            for (int strip = 0; strip < ROWS / STRIP; ++strip, from += strip_bytes) {
+              u8* to = slot + ACTIVATION_BYTES + strip * Slab::BYTES;
+              TOKENS < 128 ? stream_async(to, from, Slab::BYTES, full) : copy_async(to, from, Slab::BYTES, full);
+            }
+          });
         }
       });
     }
@@ -85,8 +85,8 @@ struct Matmul {
       // What a short tile leaves in the slot only reaches the sums of tokens that do not exist.
       const int bytes = min(TOKENS, round_up(int(tokens) - first_token, CORE)) * Operand::TOKEN_BYTES;
       for (int chunk = piece.first_chunk; chunk < piece.first_chunk + piece.chunks; ++chunk) {
-        const auto slot = ring.fill(bytes);
-        copy_async(slot.bytes, operand.at<u8>(first_token, chunk * CHUNK), bytes, slot.barrier);
+        const u8* from = operand.at<u8>(first_token, 0) + chunk * operand.chunk_bytes;
+ring.fill(bytes, [&](u8* slot, Barrier& full) { copy_async(slot, from, bytes, full); });
       }
     }
   }

@@ -32,7 +32,7 @@ struct Matvec {
     __syncthreads();
     if (warp < WARPS) {
       multiply_strips(ring, warp, first, end);
-    } else if (lane_index() == 0) {
+    } else {
       copy_strips(ring, first, end);
     }
   }
@@ -61,8 +61,7 @@ struct Matvec {
       matrix.with_strip<Formats...>(strip, [&]<class Slab>(const u8* slabs) {
         for (int chunk = 0; chunk < matrix.chunks; chunk += WARPS) {
           const int bytes = min(WARPS, matrix.chunks - chunk) * Slab::BYTES;
-          const auto slot = ring.fill(bytes);
-          stream_async(slot.bytes, slabs + chunk * Slab::BYTES, bytes, slot.barrier);
+          ring.fill(bytes, [&](u8* slot, Barrier& full) { stream_async(slot, slabs + chunk * Slab::BYTES, bytes, full); });
         }
       });
     }

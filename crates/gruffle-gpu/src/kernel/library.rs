@@ -76,7 +76,7 @@ impl Library {
     fn load(&self, kernel: &Kernel) -> Result<Function> {
         let (name, source, geometry) =
             (kernel.name(), kernel.source(&self.target), kernel.geometry(&self.target));
-        let unit = Unit { name: &name, source: &source, headers: HEADERS, arch: self.target.arch };
+        let unit = Unit { name: &name, source: &source, headers: crate::tune::headers(HEADERS), arch: self.target.arch };
         Function::load(
             &self.context,
             &self.compiler.cached(&unit)?,

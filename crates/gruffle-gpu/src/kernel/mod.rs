@@ -42,7 +42,7 @@ pub enum Kernel {
     Glu(Activation),
     Turn(Pairing),
     StoreHeads { head_size: usize },
-    Prepare,
+    Prepare { tokens: usize },
     Matmul { tile: Tile, epilogue: Epilogue, formats: Vec<TensorType> },
     Matvec { streaming: Streaming, norm: bool, epilogue: Epilogue, formats: Vec<TensorType> },
     PromptAttention { head_size: usize },
@@ -71,7 +71,8 @@ impl Kernel {
             Self::Matvec { streaming, .. } => ringed(streaming.warps + 1, streaming.blocks),
             Self::PromptAttention { .. } => ringed(12, 1),
             Self::SplitAttention { .. } => ringed(4, 2),
-            Self::Sample => plain(32, 1),
+            Self::Prepare { tokens } => plain(8 * tokens, crate::tune::get("pblocks", 4) / tokens),
+Self::Sample => plain(32, 1),
             Self::Repack(_) => plain(8, 1),
             _ => plain(8, 4),
         }
@@ -80,7 +81,7 @@ impl Kernel {
     fn header(&self) -> &'static str {
         match self {
             Self::Repack(_) => "weights/repack",
-            Self::Prepare => "matmul/prepare",
+            Self::Prepare { .. } => "matmul/prepare",
             Self::Matmul { .. } => "matmul/matmul",
             Self::Matvec { .. } => "matmul/matvec",
             Self::PromptAttention { .. } => "attention/prompt",
@@ -137,8 +138,9 @@ impl fmt::Display for Kernel {
         match self {
             Self::Repack(_) => write!(f, "Repack<{formats}>"),
             Self::Embed(_) => write!(f, "Embed<{formats}>"),
-            Self::Select | Self::RmsNorm | Self::Prepare | Self::Sample => write!(f, "{self:?}"),
-            Self::Add => write!(f, "Binary<Plus>"),
+            Self::Select | Self::RmsNorm | Self::Sample => write!(f, "{self:?}"),
+            Self::Prepare { tokens } => write!(f, "Prepare<{tokens}>"),
+Self::Add => write!(f, "Binary<Plus>"),
             Self::Glu(activation) => write!(f, "Binary<Gated<{activation:?}>>"),
             Self::Turn(pairing) => write!(f, "Turn<{}>", *pairing == Pairing::Halves),
             Self::StoreHeads { head_size } => write!(f, "StoreHeads<{head_size}>"),
