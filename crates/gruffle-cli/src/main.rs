@@ -3,6 +3,7 @@
 mod bench;
 mod common;
 mod completions;
+mod devices;
 mod inspect;
 mod ops;
 mod perplexity;
@@ -47,6 +48,8 @@ enum Command {
     Tokenize(tokenize::Args),
     /// Write a model with a well-known shape and random weights, to time other engines on
     Synthetic(synthetic::Args),
+    /// List the devices, and try a kernel on each GPU
+    Devices(devices::Args),
     /// Test or time the operations that models are made of, on a device
     Ops(ops::Args),
     /// Print a shell's completion script
@@ -68,6 +71,7 @@ impl Command {
             Self::Quantize(args) => quantize::run(args),
             Self::Tokenize(args) => tokenize::run(args),
             Self::Synthetic(args) => synthetic::run(args),
+            Self::Devices(args) => devices::run(args),
             Self::Ops(args) => ops::run(args),
             Self::Completions(args) => completions::run(args),
             Self::Serve { .. } => bail!("`serve` is not supported: this version has no HTTP server"),

@@ -5,70 +5,91 @@
 
 #include "arch/sync.cuh"
 
+// Each slot is filled from SOURCES places, by a warp each.
+template <int SOURCES = 1>
 class Ring {
  public:
   struct Barriers {
-    Barrier full, empty;
+    Barrier full[SOURCES], empty;
   };
 
   // How many slots fit into `bytes`, with their barriers.
   static constexpr int slots_in(int bytes, int slot_bytes) { return bytes / (slot_bytes + sizeof(Barriers)); }
 
+  // By whole warps. The addresses go through a shuffle, or the compiler would derive them anew for each slot.
   Ring(u8* slots, Barriers* barriers, int count, int slot_bytes)
-      : slots_(slots), barriers_(barriers), count_(count), slot_bytes_(slot_bytes) {}
+      : slots_(from_first_lane(shared_address(slots))),
+        barriers_(from_first_lane(shared_address(barriers))),
+        count_(count),
+        slot_bytes_(slot_bytes) {}
 
   // With the barriers after the slots.
   Ring(u8* memory, int count, int slot_bytes)
       : Ring(memory, reinterpret_cast<Barriers*>(memory + count * slot_bytes), count, slot_bytes) {}
 
-  // By one warp, before a barrier. A slot is full after `fillers` calls of `fill`, and empty again after
-  // `drainers` calls of `release`.
-  void initialize(int fillers, int drainers) const {
-    for (int slot = lane_index(); slot < count_; slot += LANES) {
-      barriers_[slot].full.initialize(fillers);
-      barriers_[slot].empty.initialize(drainers);
-    }
+  // By one warp, before a barrier. A slot is empty again once so many warps have released it.
+  void initialize(int draining_warps) const {
+    by_one_lane([&] {
+      for (int slot = 0; slot < count_; ++slot) {
+        for (int source = 0; source < SOURCES; ++source) barriers(slot).full[source].initialize(1);
+        barriers(slot).empty.initialize(draining_warps);
+      }
+    });
     fence_shared_for_async();
   }
 
   // By a whole warp. Once the next slot is empty, one lane calls `copy(slot, barrier)`, which copies `bytes`.
+  template <int SOURCE = 0>
   __forceinline__ void fill(int bytes, auto copy) {
-    Barriers& barriers = barriers_[slot_];
-    barriers.empty.wait(lap_ ^ 1);
-    u8* slot = advance();
-    if (is_elected()) {
-      barriers.full.arrive_expecting(bytes);
-      copy(slot, barriers.full);
-    }
+    Barriers& own = barriers(slot_);
+    own.empty.wait(lap_ ^ 1);
+    u8* slot = shared_pointer<u8>(advance());
+    by_one_lane([&] {
+      own.full[SOURCE].arrive_expecting(bytes);
+      copy(slot, own.full[SOURCE]);
+    });
+  }
+
+  // Before source 0 fills a slot with about `bytes`: waits until little enough is on its way. Copies beyond
+  // what keeps memory busy only queue, and hold up every load that the kernel before this one waits for.
+  void pace(int bytes) const {
+    constexpr int ENOUGH_BYTES = 36000;
+    const int depth = min(count_, greatest(2, divide_up(ENOUGH_BYTES, bytes)));
+    const bool same_lap = slot_ >= depth;
+    barriers(slot_ - depth + (same_lap ? 0 : count_)).full[0].wait(lap_ ^ !same_lap);
   }
 
   struct Draining {
-    const u8* bytes;
-    Barrier* empty;
+    u32 address, empty;
+
+    const u8* bytes() const { return shared_pointer<u8>(address); }
 
     // By a whole warp, once it has read the slot.
     void release() const {
       sync_warp();
-      if (is_elected()) empty->arrive();
+      by_one_lane([&] { shared_pointer<Barrier>(empty)->arrive(); });
     }
   };
 
   // Waits for the next slot to be full.
   Draining drain() {
-    Barriers& barriers = barriers_[slot_];
-    barriers.full.wait(lap_);
-    return {advance(), &barriers.empty};
+    Barriers& own = barriers(slot_);
+    for (int source = 0; source < SOURCES; ++source) own.full[source].wait(lap_);
+    return {advance(), shared_address(&own.empty)};
   }
 
  private:
-  u8* advance() {
-    u8* bytes = slots_ + slot_ * slot_bytes_;
-    if (++slot_ == count_) slot_ = 0, lap_ ^= 1;
-    return bytes;
+  Barriers& barriers(int slot) const {
+    return *shared_pointer<Barriers>(barriers_ + slot * u32(sizeof(Barriers)));
   }
 
-  u8* slots_;
-  Barriers* barriers_;
+  u32 advance() {
+    const u32 address = slots_ + slot_ * slot_bytes_;
+    if (++slot_ == count_) slot_ = 0, lap_ ^= 1;
+    return address;
+  }
+
+  u32 slots_, barriers_;
   int count_, slot_bytes_;
   int slot_ = 0;
   u32 lap_ = 0;

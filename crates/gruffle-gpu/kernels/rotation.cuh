@@ -6,16 +6,21 @@
 
 #include "arch/prelude.cuh"
 
+struct Angle {
+  float cos, sin;
+
+  float2 turn(float2 pair) const { return {pair.x * cos - pair.y * sin, pair.x * sin + pair.y * cos}; }
+};
+
 // How one pair turns.
 struct Rotation {
   u64 frequency;  // in 2^-64 turns for each position
   float magnitude;
 
-  float2 operator()(float2 pair, int position) const {
-    const u32 turn = frequency * u32(position) >> 32;
-    const float angle = (__uint_as_float(0x3f800000 | turn >> 9) - 1.0f) * 6.28318531f;
-    const float sin = magnitude * __sinf(angle), cos = magnitude * __cosf(angle);
-    return {pair.x * cos - pair.y * sin, pair.x * sin + pair.y * cos};
+  Angle at(int position) const {
+    const u32 turns = frequency * u32(position) >> 32;
+    const float radians = (__uint_as_float(0x3f800000 | turns >> 9) - 1.0f) * 6.28318531f;
+    return {magnitude * __cosf(radians), magnitude * __sinf(radians)};
   }
 };
 

@@ -96,7 +96,7 @@ struct Turn {
       const bool second = HALVES ? element >= apart : element % 2;
       const float* first = own - second * apart;
       const Rotation rotation = rope.rotation(HALVES ? element % apart : element / 2);
-      const float2 turned = rotation({first[0], first[apart]}, places[row].position);
+      const float2 turned = rotation.at(places[row].position).turn({first[0], first[apart]});
       return second ? turned.y : turned.x;
     });
   }
@@ -140,8 +140,8 @@ struct StoreHeads {
         const float2 pair = element < HEAD_SIZE
                                 ? *reinterpret_cast<const float2*>(row + head * HEAD_SIZE + element)
                                 : float2{};
-        heads.column<HEAD>(part, head, element)
-            .store(true, blockIdx.x, place, Words<1>{half2::round(pair.x, pair.y).bits});
+        const Heads::Cell cell = heads.column<HEAD>(part, head, element).cell(true, blockIdx.x, place);
+        if (!cell.store(Words<1>{half2::round(pair.x, pair.y).bits})) heads.fault() = 1;
       }
     }
   }

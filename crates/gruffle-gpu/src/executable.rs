@@ -13,7 +13,7 @@ use crate::driver::{Address, Event, Graph, Pinned, Stream};
 use crate::kernel::Library;
 use crate::kernel::args::Results;
 use crate::layout::{Layout, runs};
-use crate::lower::{kernels, lower};
+use crate::lower::{all_launches, lower};
 use crate::plan::{Plan, Stage};
 use crate::resources::Allocations;
 use crate::step::{self, Shape};
@@ -69,7 +69,8 @@ impl GpuExecutable {
         trace!("the plan is\n{plan}");
         let (allocations, mut layout) =
             Allocations::make(context, |allocate| Layout::new(&plan, &limits, target, allocate))?;
-        let kernels = kernels(&plan, &layout, &limits)?;
+        let kernels =
+            all_launches(&plan, &layout, &limits)?.into_iter().map(|launch| launch.kernel).collect();
         debug!("allocated after {:.2?}", start.elapsed());
         thread::scope(|scope| {
             let compiled = scope.spawn(|| library.prepare(&kernels));

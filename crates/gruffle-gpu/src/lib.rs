@@ -16,11 +16,12 @@ mod plan;
 mod projection;
 mod resources;
 mod self_test;
+pub mod sources;
 mod step;
 mod target;
 mod tasks;
 mod tiling;
-mod tune;
+
 mod weights;
 
 use std::sync::Arc;

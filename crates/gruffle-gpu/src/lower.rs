@@ -1,6 +1,5 @@
 //! Turns a plan into the launches of a step of some shape.
 
-use std::collections::HashSet;
 use std::f32::consts::LOG2_E;
 
 use gruffle_core::{CacheId, Limits, Op, Result, Rows, Value};
@@ -35,16 +34,16 @@ pub fn lower(plan: &Plan, layout: &Layout, shape: &Shape) -> Result<Lowered> {
     Ok(Lowered { launches: step.launches, logits })
 }
 
-/// Every kernel that any step within the limits needs.
-pub fn kernels(plan: &Plan, layout: &Layout, limits: &Limits) -> Result<HashSet<Kernel>> {
+/// The launches of steps that between them need every kernel that any step within the limits needs.
+pub fn all_launches(plan: &Plan, layout: &Layout, limits: &Limits) -> Result<Vec<Launch>> {
     let attention = vec![(1, true); layout.groupings.len()];
     let same = Projector::token_counts(limits.tokens).map(|tokens| (tokens, tokens.min(limits.outputs)));
-    let mut kernels = HashSet::new();
+    let mut launches = Vec::new();
     for (tokens, outputs) in same.chain([(limits.tokens, limits.outputs.min(1))]) {
         let shape = Shape { tokens, outputs, draws: 1, attention: attention.clone() };
-        kernels.extend(lower(plan, layout, &shape)?.launches.into_iter().map(|launch| launch.kernel));
+        launches.extend(lower(plan, layout, &shape)?.launches);
     }
-    Ok(kernels)
+    Ok(launches)
 }
 
 struct Lowering<'a> {

@@ -8,7 +8,7 @@ use crate::kernel::{Epilogue, Kernel, Launch, TOKEN_PADDING};
 use crate::resources::{Allocate, Fill, constant};
 use crate::target::Target;
 use crate::tiling::{Problem, Streaming, Tile, Tiling};
-use crate::weights::{CHUNK, Matrix, STRIP};
+use crate::weights::{CHUNK, Matrix, ROW_PADDING, STRIP};
 
 /// Room for the activations that a projection reads: an operand, or one row of f32 if there is one token.
 #[derive(Clone, Copy, Debug)]
@@ -85,11 +85,11 @@ impl Projector {
     /// `columns` is the most that any [`Input::Rows`] has.
     pub fn allocate(target: &Target, tokens: usize, columns: usize, allocate: &mut Allocate) -> Result<Self> {
         let largest_tile = Tile::ALL.iter().map(|tile| tile.sums()).max().unwrap_or(0) * size_of::<f32>();
-        let warps = target.multiprocessors * Tile::MULTIPLYING_WARPS;
+        let warps = target.multiprocessors * ROW_PADDING / STRIP;
         Ok(Self {
             target: *target,
             prepared: Packed::scaled(tokens, columns, allocate)?,
-            partial_sums: allocate("partial sums", 2 * target.multiprocessors * largest_tile, Fill::Scratch)?,
+            partial_sums: allocate("partial sums", target.multiprocessors * largest_tile, Fill::Scratch)?,
             arrivals: allocate("partial sums", warps * size_of::<u32>(), Fill::Zeros)?,
         })
     }
@@ -121,10 +121,15 @@ impl Projector {
             Input::Packed(packed) => vec![self.matmul(matrix, packed.operand(tokens), output, tokens)],
             Input::Rows { .. } => {
                 let operand = self.prepared.operand(tokens);
-                let each = if tokens > crate::tune::get("pairs", 256) { 2 } else { 1 };
-let arguments = pack![rows, operand, tokens as i64];
-let prepare = Launch { kernel: Kernel::Prepare { tokens: each }, blocks: tokens.div_ceil(each), arguments };
-vec![prepare, self.matmul(matrix, operand, output, tokens)]
+                // Pairs write whole sectors, but their blocks are too large to fit beside a narrow matmul's.
+                let each = if tokens > 256 { 2 } else { 1 };
+                let arguments = pack![rows, operand, tokens as i64];
+                let prepare = Launch {
+                    kernel: Kernel::Prepare { tokens: each },
+                    blocks: tokens.div_ceil(each),
+                    arguments,
+                };
+                vec![prepare, self.matmul(matrix, operand, output, tokens)]
             }
         })
     }
@@ -161,11 +166,16 @@ vec![prepare, self.matmul(matrix, operand, output, tokens)]
             token_tiles: tiling.token_tiles as i32,
             band: tiling.band as i32,
             whole_tiles: tiling.whole_tiles as i32,
-            share: tiling.share as i32,
+            team: tiling.team as i32,
             chunks: matrix.args.chunks,
         };
         Launch {
-            kernel: Kernel::Matmul { tile: tiling.tile, epilogue, formats: matrix.formats.clone() },
+            kernel: Kernel::Matmul {
+                tile: tiling.tile,
+                leaves_room: tiling.leaves_room(problem, &self.target),
+                epilogue,
+                formats: matrix.formats.clone(),
+            },
             blocks: self.target.multiprocessors,
             arguments: [pack![matrix.args, operand, schedule, tokens as i64], after].concat(),
         }

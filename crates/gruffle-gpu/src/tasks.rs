@@ -82,16 +82,17 @@ impl Grouping {
         }
     }
 
-    /// Gives each task a part of the budget, by its length.
+    /// Gives each task a part of the budget, by its length, where that saves more than merging costs.
     fn split_keys(self, tasks: &[Task], target: &Target) -> Vec<Task> {
-        // Merging tasks takes about as long as this many pages.
-        let worth_splitting = crate::tune::get("splitpages", 5);
+        // Times are in the pages that a block gets through in them. It streams 2.5 times its share of memory.
+        const MERGING: usize = 4;
         let all_pages: usize = tasks.iter().map(|task| task.end_page as usize).sum();
+        let streaming = 5 * all_pages * self.kv_heads / (2 * target.multiprocessors);
         let (mut parts, mut partials) = (Vec::with_capacity(tasks.len()), 0);
         for task in tasks {
             let pages = task.end_page as usize;
-            let wanted = if pages <= worth_splitting { 1 } else { pages.div_ceil(2).min(MOST_SPLITS) };
-            let splits = (pages * self.budget(target) / all_pages).clamp(1, wanted);
+            let most = (pages * self.budget(target) / all_pages).clamp(1, pages.div_ceil(2).min(MOST_SPLITS));
+            let splits = if pages.div_ceil(most).max(streaming) + MERGING < pages { most } else { 1 };
             let edge = |split: usize| (pages * split / splits) as i32;
             parts.extend((0..splits).map(|split| Task {
                 first_page: edge(split),
@@ -104,5 +105,72 @@ impl Grouping {
             partials += if splits > 1 { splits } else { 0 };
         }
         parts
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::target::H100;
+
+    const LLAMA: Grouping = Grouping { kv_heads: 8, group: 4 };
+
+    fn extents(spans: &[(usize, usize)]) -> Vec<Extent> {
+        let mut end = 0;
+        let extent = |&(position, tokens): &(usize, usize)| {
+            end += tokens;
+            Extent { first_token: end - tokens, tokens, position, page_table: 0 }
+        };
+        spans.iter().map(extent).collect()
+    }
+
+    #[test]
+    fn keys_are_split_only_where_multiprocessors_would_idle() {
+        let tasks = |spans: &[(usize, usize)]| LLAMA.tasks(&extents(spans), &H100).split.len();
+        assert_eq!(tasks(&[(128, 1)]), 1);
+        assert_eq!(tasks(&[(8192, 1)]), 16);
+        assert_eq!(tasks(&[(512, 1); 8]), 8);
+        assert_eq!(tasks(&[(32768, 1), (10, 1)]), 16);
+    }
+
+    proptest! {
+        #[test]
+        fn each_row_meets_each_of_its_pages_once_and_all_fits(
+            spans in prop::collection::vec((0..5000_usize, prop_oneof![Just(1), 1..300_usize]), 1..20),
+            kv_heads in 1..9_usize,
+            group in prop_oneof![1..9_usize, Just(200)],
+            multiprocessors in 1..200_usize,
+        ) {
+            let (grouping, target) = (Grouping { kv_heads, group }, Target { multiprocessors, ..H100 });
+            let extents = extents(&spans);
+            let Tasks { prompt, split } = grouping.tasks(&extents, &target);
+            let tokens = spans.iter().map(|span| span.1).sum();
+            let limits = Limits { tokens, sequences: spans.len(), outputs: 0, context: 0, pages: 0, adjustments: 0 };
+            prop_assert!(prompt.len() + split.len() <= grouping.most_tasks(&limits, &target));
+
+            let mut partials: Vec<_> = split.iter().filter(|task| task.splits > 1).map(|task| task.first_partial + task.split).collect();
+            partials.sort_unstable();
+            prop_assert!(partials.len() <= grouping.budget(&target));
+            prop_assert!(partials.iter().copied().eq(0..partials.len() as i32));
+
+            let mut all = [prompt, split].concat();
+            all.sort_by_key(|task| task.first_page);
+            let mut pages_done = vec![0; tokens * group];
+            for task in all {
+                for done in &mut pages_done[task.token as usize * group + task.first_row as usize..][..task.rows as usize] {
+                    prop_assert_eq!(*done, task.first_page);
+                    *done = task.end_page;
+                }
+            }
+            for span in &extents {
+                for row in 0..span.tokens * group {
+                    let reached = pages_done[span.first_token * group + row] as usize * PAGE_TOKENS;
+                    prop_assert!(reached > span.position + row / group);
+                    prop_assert!(reached <= (span.position + span.tokens).next_multiple_of(PAGE_TOKENS));
+                }
+            }
+        }
     }
 }

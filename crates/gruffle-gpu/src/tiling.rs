@@ -4,7 +4,7 @@ use gruffle_core::{Error, Result};
 
 use crate::kernel::args::BARRIER_BYTES;
 use crate::target::Target;
-use crate::tune::get;
+
 use crate::weights::{CHUNK, STRIP};
 
 /// The part of a matmul's output that a block computes at a time.
@@ -17,28 +17,21 @@ pub struct Tile {
 impl Tile {
     /// Narrowest first.
     pub const ALL: [Self; 6] = [
-        Self { rows: 128, tokens: 16 },
-        Self { rows: 128, tokens: 32 },
+        Self { rows: 256, tokens: 16 },
+        Self { rows: 256, tokens: 32 },
+        Self { rows: 256, tokens: 64 },
         Self { rows: 128, tokens: 64 },
         Self { rows: 128, tokens: 128 },
-        Self { rows: 256, tokens: 128 },
         Self { rows: 128, tokens: 256 },
     ];
-    /// The warps that multiply.
-    pub const MULTIPLYING_WARPS: usize = 8;
 
     pub fn sums(self) -> usize {
         self.rows * self.tokens
     }
 
-    /// Two more warps copy. The largest tiles need the registers of a whole warpgroup of those.
+    /// One for each strip, and two that copy. The widest tile needs the registers of a whole warpgroup of those.
     pub fn warps(self) -> usize {
-        Self::MULTIPLYING_WARPS + if self.sums() > 128 * 128 { 4 } else { 2 }
-    }
-
-    /// Narrow tiles wait for memory, so they leave half of a multiprocessor to the next kernel's copies.
-    pub fn blocks(self) -> usize {
-        if self.tokens <= get("half", 32) { 2 } else { 1 }
+        self.rows / STRIP + if self.tokens > 128 { 4 } else { 2 }
     }
 
     /// What a chunk takes in shared memory.
@@ -46,14 +39,10 @@ impl Tile {
         self.tokens * CHUNK * size_of::<u16>() + self.rows / STRIP * slab_bytes
     }
 
-    /// Clocks for a chunk.
-    fn chunk_time(self, slab_bytes: usize, target: &Target) -> usize {
-        let slots = target.shared_bytes_each(self.blocks()) / (self.slot_bytes(slab_bytes) + BARRIER_BYTES);
-        let tensor_cores = self.sums() / 16;
-        let unpacking = self.rows / STRIP * get("unpack", 40);
-        let copying = self.slot_bytes(slab_bytes) / get("l2", 36);
-        let time = (tensor_cores + get("overhead", 150)).max(unpacking).max(copying);
-        if slots > 2 { time } else { time * 5 / 4 }
+    /// Clocks for a chunk: those of the tensor cores, of unpacking, or of the copy from the L2 cache.
+    fn chunk_time(self, slab_bytes: usize) -> usize {
+        let (multiplying, unpacking) = (100 + self.sums() / 16, 300 + 3 * self.rows + 4 * self.tokens);
+        multiplying.max(unpacking).max(self.slot_bytes(slab_bytes) / 48)
     }
 }
 
@@ -74,69 +63,58 @@ pub struct Tiling {
     pub token_tiles: usize,
     pub band: usize,
     pub whole_tiles: usize,
-    pub share: usize,
+    /// Blocks for each of the other tiles.
+    pub team: usize,
 }
 
 impl Tiling {
-    /// The tiling that a model of the clocks finds quickest.
+    /// The tiling that a model of the clocks finds quickest. The model's figures were measured on an H100.
     pub fn choose(problem: Problem, target: &Target) -> Self {
-        let enough = Tile::ALL.iter().map(|tile| tile.tokens).find(|&tokens| tokens >= problem.tokens);
-        let suits = |tile: &Tile| {
-            enough.is_none_or(|tokens| tile.tokens <= tokens) && tile.tokens >= enough.unwrap_or(128).min(128)
+        let widths = match problem.tokens.next_power_of_two().max(Tile::ALL[0].tokens) {
+            narrow @ ..=128 => narrow..=narrow,
+            _ => 128..=256,
         };
-        let forced =
-            |tile: &Tile| problem.tokens <= 128 || get("tile", 0) == 0 || Tile::ALL[get("tile", 0)] == *tile;
-        let tilings = Tile::ALL
-            .into_iter()
-            .filter(suits)
-            .filter(forced)
-            .flat_map(|tile| Self::candidates(tile, problem, target));
-        tilings
-            .min_by_key(|tiling| tiling.time(problem, target))
-            .expect("some tile suits any number of tokens")
+        let tiles = Tile::ALL.into_iter().filter(|tile| widths.contains(&tile.tokens));
+        let tilings = tiles.flat_map(|tile| Self::candidates(tile, problem, target));
+        tilings.min_by_key(|tiling| tiling.time(problem, target)).expect("each width has a tile")
     }
 
-    /// With no shared tiles; with the last round's shared by equal teams; and with them spread over all blocks.
-    fn candidates(tile: Tile, problem: Problem, target: &Target) -> Vec<Self> {
-        const BAND_BYTES: usize = 8 << 20;
-        const LEAST_SHARE: usize = 4;
+    /// With no teams, and with each size of team that the last round has blocks for.
+    fn candidates(tile: Tile, problem: Problem, target: &Target) -> impl Iterator<Item = Self> + use<> {
+        const BAND_BYTES: usize = 4 << 20;
+        const LEAST_CHUNKS: usize = 2;
         let (row_tiles, token_tiles) =
             (problem.rows.div_ceil(tile.rows), problem.tokens.div_ceil(tile.tokens));
-        let (tiles, blocks) = (row_tiles * token_tiles, target.multiprocessors);
-        let band =
-            (BAND_BYTES * get("band", 2) / 2 / (tile.tokens * problem.chunks * CHUNK * size_of::<u16>()))
-                .clamp(1, token_tiles);
-        let band = band.max(get("minband", 512) / tile.tokens).min(token_tiles);
-        let whole = Self { tile, row_tiles, token_tiles, band, whole_tiles: tiles, share: 0 };
-        let left = tiles % blocks;
-        if left == 0 {
-            return vec![whole];
-        }
-        let shares = [problem.chunks.div_ceil(blocks / left), (left * problem.chunks).div_ceil(blocks)];
-        let shared =
-            shares.map(|share| Self { whole_tiles: tiles - left, share: share.max(LEAST_SHARE), ..whole });
-        match get("split", 9) {
-            0 => return vec![whole],
-            1 => return vec![shared[0]],
-            2 => return vec![shared[1]],
-            _ => {}
-        }
-        [whole].into_iter().chain(shared.into_iter().filter(|tiling| tiling.share < problem.chunks)).collect()
+        let tile_bytes = tile.tokens * problem.chunks * CHUNK * size_of::<u16>();
+        let band = (BAND_BYTES / tile_bytes).max(256 / tile.tokens).clamp(1, token_tiles);
+        let whole =
+            Self { tile, row_tiles, token_tiles, band, whole_tiles: row_tiles * token_tiles, team: 1 };
+        let left = whole.whole_tiles % target.multiprocessors;
+        let largest_team =
+            target.multiprocessors.checked_div(left).unwrap_or(0).min(problem.chunks / LEAST_CHUNKS);
+        let teams =
+            (2..=largest_team).map(move |team| Self { whole_tiles: whole.whole_tiles - left, team, ..whole });
+        [whole].into_iter().chain(teams)
     }
 
     /// Clocks until the last block is done.
     fn time(&self, problem: Problem, target: &Target) -> usize {
-        let chunk = self.tile.chunk_time(problem.slab_bytes, target);
-        let epilogue = 500 + self.tile.sums() / 10;
+        let (chunk, epilogue) = (self.tile.chunk_time(problem.slab_bytes), 500 + self.tile.sums() / 10);
         let whole = self.whole_tiles.div_ceil(target.multiprocessors) * (problem.chunks * chunk + epilogue);
-        if self.share == 0 {
-            return whole;
-        }
-        let ragged = usize::from(!problem.chunks.is_multiple_of(self.share));
-        let (stores, loads) = (1 + ragged, problem.chunks.div_ceil(self.share) + ragged);
-        let exchange =
-            stores * get("atomic", 1500) + (stores + loads) * self.tile.sums() / get("partial", 10);
-        whole + self.share * chunk + exchange + epilogue
+        let gathering = 3000 + (1 + self.team) * self.tile.sums() / 10;
+        whole
+            + if self.team > 1 {
+                problem.chunks.div_ceil(self.team) * chunk + gathering + epilogue
+            } else {
+                0
+            }
+    }
+
+    /// Whether half of a multiprocessor's shared memory holds all that a block reads. It then starts beside the
+    /// attention before it, and has its weights when that ends.
+    pub fn leaves_room(&self, problem: Problem, target: &Target) -> bool {
+        let slots = target.shared_bytes_each(2) / (self.tile.slot_bytes(problem.slab_bytes) + BARRIER_BYTES);
+        self.tile == Tile::ALL[0] && self.whole_tiles == 0 && problem.chunks.div_ceil(self.team) <= slots
     }
 }
 
@@ -161,11 +139,7 @@ impl Streaming {
             target.shared_bytes_each(choice.blocks).saturating_sub(taken)
                 / (choice.warps * slab_bytes + BARRIER_BYTES)
         };
-        let roomy = choices
-            .into_iter()
-            .filter(|c| c.warps <= get("warps", 16))
-            .map(|choice| (choice, slots(choice).min(get("slots", 99))))
-            .find(|&(_, slots)| slots >= get("minslots", 3));
+        let roomy = choices.into_iter().map(|choice| (choice, slots(choice))).find(|&(_, slots)| slots >= 3);
         roomy.ok_or_else(|| {
             Error::Unsupported(format!("rows of {} weights are too long for the GPU", chunks * CHUNK))
         })
@@ -175,5 +149,65 @@ impl Streaming {
     pub fn sums_bytes(self, target: &Target) -> usize {
         const ROUND: usize = 8;
         (self.warps * ROUND * STRIP + target.lanes) * size_of::<f32>()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use gruffle_core::formats::SUPPORTED;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::projection::Projector;
+    use crate::target::H100;
+    use crate::weights::{ROW_PADDING, slab_bytes};
+
+    fn any_slab() -> impl Strategy<Value = usize> {
+        prop::sample::select(SUPPORTED).prop_map(|format| slab_bytes(format).unwrap())
+    }
+
+    #[test]
+    fn the_matrices_of_an_8b_model_keep_most_multiprocessors_busy() {
+        for (rows, chunks) in [(6144, 32), (4096, 32), (28672, 32), (4096, 112)] {
+            for tokens in [2, 16, 32, 64, 128, 256, 512, 4096] {
+                let tiling = Tiling::choose(Problem { rows, chunks, tokens, slab_bytes: 1184 }, &H100);
+                let shared = if tiling.team > 1 { chunks.div_ceil(tiling.team) } else { 0 };
+                let longest = tiling.whole_tiles.div_ceil(132) * chunks + shared;
+                let busy = (tiling.row_tiles * tiling.token_tiles * chunks) as f64 / (132 * longest) as f64;
+                assert!(busy > 0.7, "{busy:.2} for {tiling:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn rows_too_long_for_shared_memory_are_refused() {
+        assert_eq!(Streaming::choose(32, 1184, &H100).unwrap(), (Streaming { warps: 16, blocks: 2 }, 5));
+        assert_eq!(Streaming::choose(416, 4096, &H100).unwrap().0.blocks, 1);
+        assert!(Streaming::choose(1024, 1184, &H100).unwrap_err().to_string().contains("131072"));
+    }
+
+    proptest! {
+        #[test]
+        fn a_tiling_covers_its_problem_with_the_blocks_and_kernels_that_exist(
+            rows in 1..600_000_usize,
+            chunks in 1..450_usize,
+            tokens in prop_oneof![2..300_usize, 2..9000_usize],
+            slab_bytes in any_slab(),
+            multiprocessors in 1..200_usize,
+            small in any::<bool>(),
+        ) {
+            let target = Target { multiprocessors, ..H100 };
+            let problem = Problem { rows: if small { rows % 5000 + 1 } else { rows }, chunks, tokens, slab_bytes };
+            let tiling = Tiling::choose(problem, &target);
+            let Tiling { tile, row_tiles, token_tiles, band, whole_tiles, team } = tiling;
+            prop_assert!((problem.rows..=problem.rows.next_multiple_of(ROW_PADDING)).contains(&(row_tiles * tile.rows)));
+            prop_assert!((tokens..tokens + tile.tokens).contains(&(token_tiles * tile.tokens)));
+            prop_assert!((1..=token_tiles).contains(&band) && (1..=chunks).contains(&team));
+            prop_assert!((row_tiles * token_tiles - whole_tiles) * team <= multiprocessors);
+            let blocks = 1 + usize::from(tiling.leaves_room(problem, &target));
+            prop_assert!(2 * (tile.slot_bytes(slab_bytes) + BARRIER_BYTES) <= target.shared_bytes_each(blocks));
+            let compiled_for = Projector::token_counts(9000).filter(|&count| count >= tokens).min().unwrap();
+            prop_assert_eq!(Tiling::choose(Problem { tokens: compiled_for, ..problem }, &target), tiling);
+        }
     }
 }

@@ -13,6 +13,7 @@ use tempfile::tempdir;
 type Outcome = Result<(), Failed>;
 
 const DOUBLE: Unit = Unit {
+    registers: 255,
     name: "double.cu",
     source: "#include \"lib/twice.cuh\"\nextern \"C\" __global__ void run(float* x) { *x = twice(*x); }",
     headers: &[("lib/twice.cuh", "auto twice(auto x) { return x + x; }")],

@@ -21,6 +21,7 @@ pub mod convert;
 mod device;
 mod engine;
 mod error;
+pub mod gpu;
 pub mod hub;
 mod model;
 mod models;

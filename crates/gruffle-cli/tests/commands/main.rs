@@ -3,6 +3,7 @@
 mod bench;
 #[cfg(unix)]
 mod chat;
+mod devices;
 mod inspect;
 mod perplexity;
 mod quantize;

@@ -100,3 +100,8 @@ inline u8* shared_memory() {
 }
 
 inline u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
+
+template <class T>
+inline T* shared_pointer(u32 address) {
+  return static_cast<T*>(__cvta_shared_to_generic(address));
+}

@@ -25,16 +25,15 @@ inline void fence_shared_for_async() { asm volatile("fence.proxy.async.shared::c
 // True for the last of `warps` warps to call it, which then sees what they all wrote before. No warp waits
 // for another, so their blocks need not run at the same time. The counter is left at zero.
 inline bool is_last_warp(u32* counter, int warps) {
-  u32 before = 0;
+  u32 before = ~0u;
   sync_warp();
-  if (lane_index() == 0) {
+  by_one_lane([&] {
     asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
                  : "=r"(before)
                  : "l"(counter), "r"(warps - 1)
                  : "memory");
-  }
-  sync_warp();
-  return from_first_lane(before) == warps - 1;
+  });
+  return in_any_lane(before == warps - 1);
 }
 
 // A barrier in shared memory, whose phase ends when enough threads and all announced bytes have arrived.
@@ -59,7 +58,7 @@ struct Barrier {
   void wait(u32 parity) {
     asm volatile("{.reg .pred done;\n"
                  "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
-                 "@!done bra again;}" ::"r"(shared_address(this)),
+                 "@!done bra.uni again;}" ::"r"(shared_address(this)),
                  "r"(parity)
                  : "memory");
   }

@@ -12,12 +12,13 @@ inline int warp_index() { return __shfl_sync(ALL_LANES, threadIdx.x / LANES, 0);
 
 inline void sync_warp() { __syncwarp(); }
 
-// True in one lane. Unlike a test of the lane's index, it tells the compiler so, which otherwise wraps each
-// bulk copy in a loop over the lanes.
-inline bool is_elected() {
+// Runs `work` in one lane. A test of the lane's index would do too, but the compiler would wrap each bulk
+// copy in a loop over the lanes, and keep what follows out of uniform registers.
+__forceinline__ void by_one_lane(auto work) {
   u32 elected;
   asm volatile("{.reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p;}" : "=r"(elected));
-  return elected;
+  if (elected) work();
+  sync_warp();
 }
 
 // The value of the lane whose index differs from this one's in the bits of `mask`.
@@ -30,5 +31,7 @@ template <class T>
 inline T from_first_lane(T value) {
   return __shfl_sync(ALL_LANES, value, 0);
 }
+
+inline bool in_any_lane(bool condition) { return __any_sync(ALL_LANES, condition); }
 
 inline u32 warp_max(u32 value) { return __reduce_max_sync(ALL_LANES, value); }

@@ -13,8 +13,7 @@ struct SharedMatrix {
 
   // The strides are the bytes from a core to the next along the dot products, and across them.
   SharedMatrix(const void* start, int along, int across)
-      : descriptor(from_first_lane(shared_address(start) >> 4) | u64(along >> 4) << 16 |
-                   u64(across >> 4) << 32) {}
+      : descriptor(shared_address(start) >> 4 | u64(along >> 4) << 16 | u64(across >> 4) << 32) {}
 
   SharedMatrix operator+(int bytes) const {
     SharedMatrix moved = *this;
@@ -35,14 +34,6 @@ inline void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" :::
 template <int PENDING>
 inline void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
-}
-
-// A branch that is never taken. The assembler serialises wgmmas from registers if one basic block holds two
-// of their groups.
-inline void end_basic_block(int natural) {
-  asm volatile(
-      "{.reg .pred never; again: setp.lt.s32 never, %0, 0; @never nanosleep.u32 0; @never bra.uni again;}" ::
-          "r"(natural));
 }
 
 // Keeps the compiler from moving work on these registers across a begin or a wait.

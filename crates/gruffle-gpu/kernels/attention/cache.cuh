@@ -22,6 +22,8 @@ struct Heads {
 
   int count(Part part) const { return part == QUERY ? heads : kv_heads; }
 
+  u32& fault() const { return step->results->attention_range; }
+
   Place place(int token) const {
     const int2 both = __ldg(reinterpret_cast<const int2*>(places) + token);
     return {both.x, both.y};
@@ -37,34 +39,42 @@ struct Heads {
     return cache + ((i64(page) * kv_heads + kv_head) * 2 + part) * (PAGE_TOKENS * HEAD);
   }
 
-  // One element of one head, for any token.
+  // One element of one head of one token.
+  struct Cell {
+    half* address;
+    bool exists;
+
+    // Stores pairs of f16 from this element on. False if one is not finite: that must fail the step.
+    template <int N>
+    [[nodiscard]] bool store(Words<N> pairs) const {
+      // An exponent of all ones carries into the sign.
+      u32 signs = 0;
+#pragma unroll
+      for (int i = 0; i < N; ++i) signs |= (pairs.at[i] & 0x7c007c00) + 0x04000400;
+      const bool finite = !(signs & 0x80008000);
+      store_if(exists & finite, reinterpret_cast<Words<N>*>(address), pairs);
+      return finite | !exists;
+    }
+  };
+
+  // The same, for any token.
   template <int HEAD>
   struct Column {
     half* first;
     u32 stride;  // from token to token for a query, and from page to page otherwise
     bool is_query;
-    u32* fault;
 
-    // Stores pairs of f16 from this element on. One that is not finite fails the step instead.
-    template <int N>
-    void store(bool wanted, int token, Place place, Words<N> pairs) const {
+    Cell cell(bool exists, int token, Place place) const {
       const u32 row = place.cache_row, in_page = row % PAGE_TOKENS / CORE * CORE * HEAD + row % CORE * CORE;
-      half* to = first + u64(is_query ? token : row / PAGE_TOKENS) * stride + (is_query ? 0 : in_page);
-      // An exponent of all ones carries into the sign.
-      u32 signs = 0;
-#pragma unroll
-      for (int i = 0; i < N; ++i) signs |= (pairs.at[i] & 0x7c007c00) + 0x04000400;
-      const bool counts = wanted & place.cache_row != NO_ROW, finite = !(signs & 0x80008000);
-      store_if(counts & finite, reinterpret_cast<Words<N>*>(to), pairs);
-      store_if(counts & !finite, reinterpret_cast<Words<1>*>(fault), {1});
+      half* address = first + u64(is_query ? token : row / PAGE_TOKENS) * stride + (is_query ? 0 : in_page);
+      return {address, bool(exists & place.cache_row != NO_ROW)};
     }
   };
 
   template <int HEAD>
   Column<HEAD> column(Part part, int head, u32 element) const {
-    u32* fault = &step->results->attention_range;
-    if (part == QUERY) return {query<HEAD>(0, head) + element, u32(heads * HEAD), true, fault};
+    if (part == QUERY) return {query<HEAD>(0, head) + element, u32(heads * HEAD), true};
     const u32 in_page = element / CORE * CORE * CORE + element % CORE;
-    return {page<HEAD>(part, 0, head) + in_page, u32(kv_heads * 2 * PAGE_TOKENS * HEAD), false, fault};
+    return {page<HEAD>(part, 0, head) + in_page, u32(kv_heads * 2 * PAGE_TOKENS * HEAD), false};
   }
 };

@@ -20,9 +20,9 @@ struct PromptAttention {
 
   void run() const {
     start_next_kernel();
-    Ring ring(shared_memory() + QUERY_BYTES, SLOTS, TILE_BYTES);
+    Ring<> ring(shared_memory() + QUERY_BYTES, SLOTS, TILE_BYTES);
     const int warp = warp_index();
-    if (warp == 0) ring.initialize(1, WARPS);
+    if (warp == 0) ring.initialize(WARPS);
     __syncthreads();
     const Task task = attention.task(blockIdx.x / attention.heads.kv_heads);
     const int kv_head = blockIdx.x % attention.heads.kv_heads;
@@ -42,13 +42,13 @@ struct PromptAttention {
   static constexpr int PAGES = HEAD <= 128 ? 2 : 1, KEYS = PAGES * PAGE_TOKENS;  // in a tile
   static constexpr int ROW_BYTES = HEAD * sizeof(half), EIGHT_ROWS = CORE * ROW_BYTES;
   static constexpr int QUERY_BYTES = WARPS * 16 * ROW_BYTES, TILE_BYTES = KEYS * ROW_BYTES;
-  static constexpr int SLOTS = least(8, Ring::slots_in(SHARED_BYTES - QUERY_BYTES, TILE_BYTES));
+  static constexpr int SLOTS = least(8, Ring<>::slots_in(SHARED_BYTES - QUERY_BYTES, TILE_BYTES));
   static_assert(THREADS == 3 * WARPGROUP && SLOTS >= 4);
 
   // Hardware barriers, one of each for each warpgroup.
   static constexpr int QUERIES_LOADED = 1, TURN = 3;
 
-  __forceinline__ void copy_tiles(Ring& ring, const Task& task, int kv_head) const {
+  __forceinline__ void copy_tiles(Ring<>& ring, const Task& task, int kv_head) const {
     for (int first = 0; first < task.end_page; first += PAGES) {
       int pages[PAGES];
       // A page past the end is masked, but must hold numbers: the last one stands in.
@@ -57,16 +57,16 @@ struct PromptAttention {
       for (int part = KEY; part <= VALUE; ++part) {
         ring.fill(TILE_BYTES, [&](u8* slot, Barrier& full) {
 #pragma unroll
-        for (int i = 0; i < PAGES; ++i) {
-          const half* page = attention.heads.page<HEAD>(Part(part), pages[i], kv_head);
-          copy_async(slot + i * TILE_BYTES / PAGES, page, TILE_BYTES / PAGES, full);
-}
-});
+          for (int i = 0; i < PAGES; ++i) {
+            const half* page = attention.heads.page<HEAD>(Part(part), pages[i], kv_head);
+            copy_async(slot + i * TILE_BYTES / PAGES, page, TILE_BYTES / PAGES, full);
+          }
+        });
       }
     }
   }
 
-  __forceinline__ void attend(Ring& ring, const Task& task, int kv_head, int warp) const {
+  __forceinline__ void attend(Ring<>& ring, const Task& task, int kv_head, int warp) const {
     const int side = warp / 4, first_row = 16 * warp;
     load_queries(task, kv_head, first_row);
     sync_threads(QUERIES_LOADED + side, WARPGROUP);
@@ -96,19 +96,20 @@ struct PromptAttention {
     };
 
     if (side == 1) arrive_threads(TURN, 2 * WARPGROUP);
-    Ring::Draining keys = ring.drain(), values;
-    in_turn([&] { score(scores, queries, keys.bytes); });
+    Ring<>::Draining keys = ring.drain(), values;
+    in_turn([&] { score(scores, queries, keys.bytes()); });
     keys.release();
     int first_key = 0;
     for (; first_key + KEYS < task.end_page * PAGE_TOKENS; first_key += KEYS) {
       weigh(first_key);
       values = ring.drain(), keys = ring.drain();
-      in_turn([&] { add_values(softmax.sums, weights, values.bytes), score(scores, queries, keys.bytes); });
+      in_turn(
+          [&] { add_values(softmax.sums, weights, values.bytes()), score(scores, queries, keys.bytes()); });
       values.release(), keys.release();
     }
     weigh(first_key);
     values = ring.drain();
-    in_turn([&] { add_values(softmax.sums, weights, values.bytes); });
+    in_turn([&] { add_values(softmax.sums, weights, values.bytes()); });
 
 #pragma unroll
     for (int half = 0; half < 2; ++half) {

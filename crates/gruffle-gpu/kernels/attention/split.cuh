@@ -37,8 +37,8 @@ struct SplitAttention {
   void run() const {
     start_next_kernel();
     const int warp = warp_index(), kv_heads = attention.heads.kv_heads;
-    Ring filling(warp_memory(warp), shared().barriers[warp], SLOTS, 2 * PART_BYTES), draining = filling;
-    filling.initialize(1, 1);
+    Ring<> filling(warp_memory(warp), shared().barriers[warp], SLOTS, 2 * PART_BYTES), draining = filling;
+    filling.initialize(1);
     sync_warp();
     const int items = attention.tasks->count * kv_heads;
     for (int item = blockIdx.x; item < items; item += gridDim.x) {
@@ -61,7 +61,7 @@ struct SplitAttention {
 
   struct Shared {
     u8 slots[WARPS][SLOTS * 2 * PART_BYTES];  // after a task, each warp's sums: [ROWS][HEAD] of f32
-    Ring::Barriers barriers[WARPS][SLOTS];
+    Ring<>::Barriers barriers[WARPS][SLOTS];
     float2 tops_and_totals[WARPS][ROWS];
   };
   static_assert(sizeof(Shared) <= SHARED_BYTES);
@@ -69,7 +69,8 @@ struct SplitAttention {
   static Shared& shared() { return *reinterpret_cast<Shared*>(shared_memory()); }
   static u8* warp_memory(int warp) { return shared().slots[warp]; }
 
-  __forceinline__ void attend(Ring& filling, Ring& draining, const Task& task, int kv_head, int warp) const {
+  __forceinline__ void attend(Ring<>& filling, Ring<>& draining, const Task& task, int kv_head,
+                              int warp) const {
     const auto first_key = [&](int page) { return page * PAGE_TOKENS + warp * KEYS; };
     const int last_position = attention.row(task, kv_head, ROWS).position;
     const int end_page = task.end_page - (first_key(task.end_page - 1) > last_position);
@@ -79,10 +80,10 @@ struct SplitAttention {
           attention.heads.page<HEAD>(KEY, attention.page(task, page), kv_head) + warp * KEYS * HEAD;
       if (first_key(page) + KEYS > task.position) wait_for_earlier_kernels();
       filling.fill(2 * PART_BYTES, [&](u8* slot, Barrier& full) {
-stream_async(slot, keys, PART_BYTES, full);
-stream_async(slot + PART_BYTES, keys + PAGE_TOKENS * HEAD, PART_BYTES, full);
-});
-};
+        stream_async(slot, keys, PART_BYTES, full);
+        stream_async(slot + PART_BYTES, keys + PAGE_TOKENS * HEAD, PART_BYTES, full);
+      });
+    };
     const Attention::Row rows[2] = {attention.row(task, kv_head, core_row()),
                                     attention.row(task, kv_head, core_row() + CORE)};
     for (int slot = 0; slot < SLOTS; ++slot) fetch(task.first_page + slot);
@@ -97,11 +98,11 @@ stream_async(slot + PART_BYTES, keys + PAGE_TOKENS * HEAD, PART_BYTES, full);
 
     Softmax<HEAD> softmax;
     for (int page = task.first_page; page < end_page; ++page) {
-      const Ring::Draining slot = draining.drain();
+      const Ring<>::Draining slot = draining.drain();
       float scores[KEYS / 2] = {};
 #pragma unroll
       for (int step = 0; step < HEAD / MMA_DEPTH; ++step) {
-        const Fragment keys = load_cores<false>(slot.bytes + 2 * CORE_BYTES * step, EIGHT_ROWS);
+        const Fragment keys = load_cores<false>(slot.bytes() + 2 * CORE_BYTES * step, EIGHT_ROWS);
         mma(scores, queries[step], keys.cores[0], keys.cores[2]);
         mma(scores + 4, queries[step], keys.cores[1], keys.cores[3]);
       }
@@ -110,7 +111,8 @@ stream_async(slot + PART_BYTES, keys + PAGE_TOKENS * HEAD, PART_BYTES, full);
       softmax.weigh(scores, attention.scale, weights);
 #pragma unroll
       for (int step = 0; step < HEAD / MMA_DEPTH; ++step) {
-        const Fragment values = load_cores<true>(slot.bytes + PART_BYTES + 2 * CORE_BYTES * step, EIGHT_ROWS);
+        const Fragment values =
+            load_cores<true>(slot.bytes() + PART_BYTES + 2 * CORE_BYTES * step, EIGHT_ROWS);
         mma(softmax.sums + 8 * step, weights[0], values.cores[0], values.cores[1]);
         mma(softmax.sums + 8 * step + 4, weights[0], values.cores[2], values.cores[3]);
       }

@@ -101,8 +101,10 @@ struct ToAttention {
   auto for_one(int row) const {
     const Target target = locate(row, 0);
     const Place place = heads.place(0);
-    return [=](float2 sums) {
-      target.column.store(target.exists, 0, place, Words<1>{target.turn(sums, place)});
+    const Heads::Cell cell = target.column.cell(target.exists, 0, place);
+    const Angle angle = target.rotation.at(place.position);
+    return [=, this](float2 sums) {
+      if (!cell.store(Words<1>{turn(angle, sums)})) heads.fault() = 1;
     };
   }
 
@@ -110,12 +112,16 @@ struct ToAttention {
     // Lanes of neighbouring rows trade, so that each has four elements of one token and sectors fill whole.
     const int mine = core_row() % 2;
     const Target target = locate(row, mine);
+    auto* fault = reinterpret_cast<Words<1>*>(&heads.fault());
     return [=, this](const Patch& patch) {
       const Place even = heads.place(token + patch.offset), odd = heads.place(token + patch.offset + 1);
-      const u32 first = target.turn(patch.scaled(0), even), second = target.turn(patch.scaled(1), odd);
+      const u32 first = turn(target.rotation.at(even.position), patch.scaled(0));
+      const u32 second = turn(target.rotation.at(odd.position), patch.scaled(1));
       const u32 traded = exchange(mine ? first : second, 4);
       const Words<2> four = {mine ? traded : first, mine ? second : traded};
-      target.column.store(target.exists, token + patch.offset + mine, mine ? odd : even, four);
+      const Heads::Cell cell =
+          target.column.cell(target.exists, token + patch.offset + mine, mine ? odd : even);
+      store_if(!cell.store(four), fault, {1});
     };
   }
 
@@ -124,12 +130,12 @@ struct ToAttention {
     Heads::Column<HEAD> column;
     Rotation rotation;
     bool exists;
-
-    u32 turn(float2 pair, Place place) const {
-      const float2 turned = rotation(pair, place.position);
-      return half2::round(turned.x, turned.y).bits;
-    }
   };
+
+  static u32 turn(Angle angle, float2 pair) {
+    const float2 turned = angle.turn(pair);
+    return half2::round(turned.x, turned.y).bits;
+  }
 
   // The column is so many pairs before the row's own.
   Target locate(int row, int pairs_back) const {

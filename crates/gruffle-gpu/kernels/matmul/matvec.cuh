@@ -10,6 +10,7 @@
 
 #include "matmul/epilogues.cuh"
 #include "matmul/input.cuh"
+
 #include "reduce.cuh"
 #include "ring.cuh"
 #include "scaling.cuh"
@@ -19,16 +20,17 @@ template <bool NORM, class Epilogue, class... Formats>
 struct Matvec {
   Matrix matrix;
   Input input;
+
   int strips;
   int slots;
   Epilogue epilogue;
 
   void run() const {
     start_next_kernel();
-    Ring ring(reinterpret_cast<u8*>(x_chunks() + matrix.chunks), slots, SLOT_BYTES);
+    Ring<> ring(reinterpret_cast<u8*>(x_chunks() + matrix.chunks), slots, SLOT_BYTES);
     const int warp = warp_index();
     const int first = i64(strips) * blockIdx.x / gridDim.x, end = i64(strips) * (blockIdx.x + 1) / gridDim.x;
-    if (warp == WARPS) ring.initialize(1, WARPS);
+    if (warp == WARPS) ring.initialize(WARPS);
     __syncthreads();
     if (warp < WARPS) {
       multiply_strips(ring, warp, first, end);
@@ -56,18 +58,21 @@ struct Matvec {
   static Sums& shared_sums() { return *reinterpret_cast<Sums*>(shared_memory()); }
   static Chunk* x_chunks() { return reinterpret_cast<Chunk*>(shared_memory() + sizeof(Sums)); }
 
-  __forceinline__ void copy_strips(Ring& ring, int first, int end) const {
+  __forceinline__ void copy_strips(Ring<>& ring, int first, int end) const {
     for (int strip = first; strip < end; ++strip) {
       matrix.with_strip<Formats...>(strip, [&]<class Slab>(const u8* slabs) {
         for (int chunk = 0; chunk < matrix.chunks; chunk += WARPS) {
           const int bytes = min(WARPS, matrix.chunks - chunk) * Slab::BYTES;
-          ring.fill(bytes, [&](u8* slot, Barrier& full) { stream_async(slot, slabs + chunk * Slab::BYTES, bytes, full); });
+          ring.pace(WARPS * Slab::BYTES);
+          ring.fill(bytes, [&](u8* slot, Barrier& full) {
+            stream_async(slot, slabs + chunk * Slab::BYTES, bytes, full);
+          });
         }
       });
     }
   }
 
-  __forceinline__ void multiply_strips(Ring& ring, int warp, int first, int end) const {
+  __forceinline__ void multiply_strips(Ring<>& ring, int warp, int first, int end) const {
     Sums& shared = shared_sums();
     convert_x(warp);
     for (int round = first; round < end; round += ROUND) {
@@ -138,17 +143,16 @@ struct Matvec {
   // The tensor cores take eight tokens, and there is one. The even ones get the first half of its steps and
   // the odd ones the second, which halves the loads of x.
   template <class Slab>
-  __forceinline__ float2 multiply(Ring& ring, int warp) const {
+  __forceinline__ float2 multiply(Ring<>& ring, int warp) const {
     float2 sums = {};
 #pragma unroll 1
     for (int first = 0; first < matrix.chunks; first += WARPS) {
-      const Ring::Draining slot = ring.drain();
+      const Ring<>::Draining slot = ring.drain();
       if (first + warp < matrix.chunks) {
         const Chunk& chunk = x_chunks()[first + warp];
         const Words<4> x[2] = {chunk.values[0][core_row() % 2][quad_lane()],
                                chunk.values[1][core_row() % 2][quad_lane()]};
-        Slab slab;
-        slab.load(slot.bytes + warp * Slab::BYTES);
+        const Slab slab(slot.bytes() + warp * Slab::BYTES);
         float halves[2][4] = {};
 #pragma unroll
         for (int i = 0; i < SLAB_STEPS; ++i) {

@@ -3,7 +3,8 @@
 // Maths:  each token is scaled by a power of two, so that its length is below 2^15. No value then overflows
 //         f16, and each product with a row of weights has a bound that is known at load.
 // Layout: matmul/input.cuh in, matmul/operand.cuh out.
-// Split:  a block for each TOKENS tokens. A thread takes four columns from each quarter of a chunk, which make
+// Split:  a block for each TOKENS tokens. A thread takes four columns from each quarter of a chunk, which
+// make
 //         its rows of two cores. A row is half a sector, so many tokens go in pairs, in neighbouring lanes.
 // Limit:  memory bandwidth for many tokens, and latency for few.
 #pragma once
@@ -23,7 +24,7 @@ struct Prepare {
   void run() const {
     start_next_kernel();
     const u32 thread = threadIdx.x / TOKENS;
-const int first = thread / 8 * CHUNK + thread % 8 * 4, end = round_up(input.columns, CHUNK);
+    const int first = thread / 8 * CHUNK + thread % 8 * 4, end = round_up(input.columns, CHUNK);
     // Most rows take one pass of the block, which stays in registers.
     Part kept = gains(first);
     wait_for_earlier_kernels();

@@ -1,91 +1,75 @@
 // Which block multiplies which part of a matmul.
 //
-// The first `whole_tiles` go round the blocks. The chunks of the others, which would fill only part of a last
-// round, are laid end to end and cut into a `share` for each block. The blocks that share a tile leave their
-// sums in memory, and the last to finish adds them up in the order of their chunks.
+// The first `whole_tiles` go round the blocks. The others would fill only part of a last round, so a team of
+// blocks shares the chunks of each. They leave their sums in memory, and the last to finish adds them up in
+// the order of their chunks.
 #pragma once
 
 #include "arch/sync.cuh"
 
 // A run of chunks in one tile.
 struct Piece {
-  int tile, first_chunk, chunks;
+  int row_tile, token_tile;
+  int first_chunk, chunks;
+  bool is_shared;
 };
 
 struct Schedule {
-  float4* partial_sums;  // two tiles for each block
+  float4* partial_sums;  // a tile for each block
   u32* arrivals;         // a zero for each warp of each block
   int row_tiles, token_tiles;
   int band;  // token tiles that pass over the weights together: few enough for the L2 cache to keep them
-  int whole_tiles, share;
+  int whole_tiles, team;
   int chunks;
 
-  class Pieces {
-   public:
-    explicit Pieces(const Schedule& schedule)
-        : s_(schedule), tile_(blockIdx.x), next_(blockIdx.x * schedule.share) {}
-
-    bool next(Piece& piece) {
-      if (tile_ < s_.whole_tiles) {
-        piece = {tile_, 0, s_.chunks};
-        tile_ += gridDim.x;
-        return true;
-      }
-      const int left =
-          min((blockIdx.x + 1) * s_.share, (s_.row_tiles * s_.token_tiles - s_.whole_tiles) * s_.chunks) -
-          next_;
-      const int first = u32(next_) % s_.chunks;
-      piece = {s_.whole_tiles + int(u32(next_) / s_.chunks), first, min(left, s_.chunks - first)};
-      next_ += piece.chunks;
-      return left > 0;
-    }
-
-   private:
-    const Schedule& s_;
-    int tile_, next_;
-  };
-
-  // The row tile and the token tile.
-  int2 locate(u32 tile) const {
-    const u32 first = tile / (band * row_tiles) * band, in_band = tile - first * row_tiles;
-    const u32 width = min(band, token_tiles - int(first));
-    return {int(in_band / width), int(first + in_band % width)};
+  // How many pieces this block has.
+  int pieces() const {
+    return whole_pieces() + (blockIdx.x < (row_tiles * token_tiles - whole_tiles) * team);
   }
 
-  // Adds what other blocks computed of the piece's tile to a warp's sums. False if another block will.
+  Piece piece(int index) const {
+    const bool is_shared = index == whole_pieces();
+    const u32 tile = is_shared ? whole_tiles + blockIdx.x / team : index * gridDim.x + blockIdx.x;
+    const u32 band_start = tile / (band * row_tiles) * band, in_band = tile - band_start * row_tiles;
+    const u32 width = min(band, token_tiles - int(band_start)), member = blockIdx.x % team;
+    const int first = is_shared ? chunks * member / team : 0,
+              end = is_shared ? chunks * (member + 1) / team : chunks;
+    return {int(in_band / width), int(band_start + in_band % width), first, end - first, is_shared};
+  }
+
+  // Adds the rest of the team's sums to a warp's. False if another member will.
   template <int WARPS, int N>
-  __forceinline__ bool complete(Piece piece, int warp, float* sums) const {
-    if (piece.chunks == chunks) return true;
-    const u32 start = (piece.tile - whole_tiles) * chunks;
-    const int first = start / share, last = (start + chunks - 1) / share;
-    // A block leaves at most one piece that starts a tile, and one that does not.
+  __forceinline__ bool gather(int warp, float (&sums)[N]) const {
+    const int leader = blockIdx.x / team * team;
     const auto left_by = [&](int block) {
-      return partial_sums + (i64(2 * block + (block == first)) * WARPS + warp) * (N / 4 * LANES) +
-             lane_index();
+      return partial_sums + i64(block * WARPS + warp) * (N / 4 * LANES) + lane_index();
     };
 #pragma unroll
     for (int i = 0; i < N; i += 4) {
       __stcg(left_by(blockIdx.x) + i / 4 * LANES, float4{sums[i], sums[i + 1], sums[i + 2], sums[i + 3]});
     }
-    if (!is_last_warp(arrivals + first * WARPS + warp, last - first + 1)) return false;
+    if (!is_last_warp(arrivals + leader * WARPS + warp, team)) return false;
 
 #pragma unroll
     for (int i = 0; i < N; ++i) sums[i] = 0;
-    // Narrow tiles are short of time, not of registers: their loads from several blocks fly together.
+    // Narrow tiles are short of time, not of registers: their loads from several members fly together.
     constexpr int TOGETHER = greatest(1, 32 / N);
 #pragma unroll 1
-    for (int batch = first; batch <= last; batch += TOGETHER) {
+    for (int batch = 0; batch < team; batch += TOGETHER) {
 #pragma unroll
-      for (int block = batch; block < batch + TOGETHER; ++block) {
-        const float4* part = left_by(min(block, last));
+      for (int member = batch; member < batch + TOGETHER; ++member) {
+        const float4* part = left_by(leader + min(member, team - 1));
 #pragma unroll
         for (int i = 0; i < N; i += 4) {
           const float4 x = __ldcg(part + i / 4 * LANES);
-          if (block == batch || block <= last)
-            sums[i] += x.x, sums[i + 1] += x.y, sums[i + 2] += x.z, sums[i + 3] += x.w;
+          if (member > batch && member >= team) continue;
+          sums[i] += x.x, sums[i + 1] += x.y, sums[i + 2] += x.z, sums[i + 3] += x.w;
         }
       }
     }
     return true;
   }
+
+ private:
+  int whole_pieces() const { return (whole_tiles + gridDim.x - 1 - blockIdx.x) / gridDim.x; }
 };

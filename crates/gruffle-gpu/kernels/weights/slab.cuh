@@ -29,7 +29,7 @@ class CodedSlab {
   static constexpr int BYTES = CODE_BYTES + Scales::BYTES;
   static constexpr int ZERO = Scales::ZERO;
 
-  void load(const u8* slab) {
+  explicit CodedSlab(const u8* slab) {
 #pragma unroll
     for (int quad = 0; quad < QUADS; ++quad)
       take(item<Words<4>>(slab, quad * LANES + lane_index()), 4 * quad);
@@ -106,7 +106,7 @@ class HalfSlab {
   static constexpr int BYTES = STRIP * CHUNK * sizeof(half);
 
   // The whole slab would take too many registers, so each fragment is read when it is needed.
-  void load(const u8* slab) { slab_ = slab; }
+  explicit HalfSlab(const u8* slab) : slab_(slab) {}
 
   Fragment fragment(int step) const {
     const auto words = item<Words<4>>(slab_, step * LANES + lane_index());

@@ -94,7 +94,7 @@ mod tests {
 
     use super::*;
 
-    const UNIT: Unit = Unit { name: "a", source: "b", headers: &[("c", "d")], arch: "sm_90a" };
+    const UNIT: Unit = Unit { name: "a", source: "b", headers: &[("c", "d")], arch: "sm_90a", registers: 32 };
 
     #[test]
     fn every_input_changes_the_key() {

@@ -30,6 +30,8 @@ pub struct Unit<'a> {
     pub headers: &'a [(&'a str, &'a str)],
     /// The real architecture to compile for, such as `sm_90a`.
     pub arch: &'a str,
+    /// The most that a thread may use.
+    pub registers: usize,
 }
 
 /// Machine code for one architecture.
@@ -146,7 +148,7 @@ impl Compiler {
     }
 
     fn options(&self, unit: &Unit) -> Vec<String> {
-        self.nvrtc.options(unit.arch, self.line_info)
+        self.nvrtc.options(unit.arch, unit.registers, self.line_info)
     }
 }
 

@@ -114,8 +114,11 @@ impl Api {
 
     /// The patch level, which no call gives: it is in the banner of PTX. This also proves that compiling works.
     fn patch_level(&self, major: u32, minor: u32) -> Result<u32, String> {
-        let program =
-            Program::compile(self, &Unit { name: "empty", source: "", headers: &[], arch: "" }, &[])?;
+        let program = Program::compile(
+            self,
+            &Unit { name: "empty", source: "", headers: &[], arch: "", registers: 0 },
+            &[],
+        )?;
         let banner = program.text(&self.ptx)?;
         banner
             .split_once(&format!(" V{major}.{minor}."))
@@ -252,8 +255,8 @@ impl Nvrtc {
         &self.archs
     }
 
-    pub fn options(&self, arch: &str, line_info: bool) -> Vec<String> {
-        let mut options = vec![format!("--gpu-architecture={arch}")];
+    pub fn options(&self, arch: &str, registers: usize, line_info: bool) -> Vec<String> {
+        let mut options = vec![format!("--gpu-architecture={arch}"), format!("--maxrregcount={registers}")];
         options.extend(["--std=c++20", "-default-device", "--ptxas-options=-v"].map(String::from));
         if line_info {
             options.push("-lineinfo".into());

@@ -15,9 +15,9 @@ macro_rules! shared_structs {
         )*
 
         /// C++ that compiles only if the twins agree.
-        #[cfg(test)]
         pub fn assertions() -> String {
-            let mut text = String::new();
+            // NVRTC has no header for this.
+let mut text = String::from("#define offsetof(T, field) __INTADDR__(&((T*)0)->field)\n");
             $(
                 text += &format!("static_assert(sizeof({}) == {});\n", $twin, size_of::<$name>());
                 $(text += &format!(
@@ -53,7 +53,7 @@ shared_structs! {
     Operand = "Operand" { bytes: Address, scales: Address, chunk_bytes: i64 }
     Schedule = "Schedule" {
         partial_sums: Address, arrivals: Address, row_tiles: i32, token_tiles: i32, band: i32, whole_tiles: i32,
-        share: i32, chunks: i32,
+        team: i32, chunks: i32,
     }
     Heads = "Heads" { step: Address, places: Address, queries: Address, cache: Address, heads: i32, kv_heads: i32 }
     Attention = "Attention" {
@@ -67,8 +67,8 @@ shared_structs! {
 pub const NO_ROW: i32 = -1;
 /// The size of the kernels' `Partial`.
 pub const PARTIAL_BYTES: usize = 32;
-/// The size of a ring's two barriers.
-pub const BARRIER_BYTES: usize = 16;
+/// The most that a slot's barriers take in a ring.
+pub const BARRIER_BYTES: usize = 24;
 
 /// The bytes of some plain values, one after another.
 macro_rules! pack {

@@ -52,3 +52,27 @@ pub const HEADERS: &[(&str, &str)] = embed![
     "weights/scales.cuh",
     "weights/slab.cuh",
 ];
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+
+    fn count_files(folder: &Path) -> usize {
+        let paths = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
+        paths.map(|path| if path.is_dir() { count_files(&path) } else { 1 }).sum()
+    }
+
+    #[test]
+    fn every_file_is_embedded() {
+        assert_eq!(count_files(&Path::new(env!("CARGO_MANIFEST_DIR")).join("kernels")), HEADERS.len());
+    }
+
+    #[test]
+    fn only_arch_holds_assembly_and_conditions() {
+        for (name, text) in HEADERS.iter().filter(|(name, _)| !name.starts_with("arch/")) {
+            assert!(!["asm(", "asm volatile", "#if"].iter().any(|word| text.contains(word)), "{name}");
+        }
+    }
+}

@@ -7,9 +7,10 @@ use std::thread;
 use gruffle_core::{Error, Result};
 
 use super::Kernel;
-use super::headers::HEADERS;
-use crate::compiler::{Compiler, Unit};
+
+use crate::compiler::Compiler;
 use crate::driver::{Context, Function, Stream};
+use crate::sources::Source;
 use crate::target::Target;
 
 /// A kernel with its arguments.
@@ -53,14 +54,7 @@ impl Library {
                 Error::Unsupported(format!("a step needs {blocks} blocks, more than a GPU can launch"))
             })?;
             // SAFETY: the caller's promise.
-            unsafe {
-                stream.launch(
-                    &*self.function(kernel)?,
-                    blocks.cast_unsigned(),
-                    arguments,
-                    index > 0 && crate::tune::get("pdl", 1) == 1,
-                )?
-            };
+            unsafe { stream.launch(&*self.function(kernel)?, blocks.cast_unsigned(), arguments, index > 0)? };
         }
         Ok(())
     }
@@ -74,15 +68,8 @@ impl Library {
     }
 
     fn load(&self, kernel: &Kernel) -> Result<Function> {
-        let (name, source, geometry) =
-            (kernel.name(), kernel.source(&self.target), kernel.geometry(&self.target));
-        let unit = Unit { name: &name, source: &source, headers: crate::tune::headers(HEADERS), arch: self.target.arch };
-        Function::load(
-            &self.context,
-            &self.compiler.cached(&unit)?,
-            &name,
-            geometry.threads,
-            geometry.shared_bytes,
-        )
+        let (source, geometry) = (Source::new(kernel, &self.target, ""), kernel.geometry(&self.target));
+        let image = self.compiler.cached(&source.unit())?;
+        Function::load(&self.context, &image, &source.name, geometry.threads, geometry.shared_bytes)
     }
 }

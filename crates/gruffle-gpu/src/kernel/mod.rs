@@ -5,13 +5,12 @@
 pub mod args;
 mod headers;
 mod library;
-#[cfg(test)]
-pub mod tests;
 
 use std::fmt::{self, Write};
 
 use gruffle_core::{Activation, PAGE_TOKENS, Pairing, TensorType};
 
+pub use headers::HEADERS;
 pub use library::{Launch, Library};
 
 use crate::target::Target;
@@ -43,7 +42,7 @@ pub enum Kernel {
     Turn(Pairing),
     StoreHeads { head_size: usize },
     Prepare { tokens: usize },
-    Matmul { tile: Tile, epilogue: Epilogue, formats: Vec<TensorType> },
+    Matmul { tile: Tile, leaves_room: bool, epilogue: Epilogue, formats: Vec<TensorType> },
     Matvec { streaming: Streaming, norm: bool, epilogue: Epilogue, formats: Vec<TensorType> },
     PromptAttention { head_size: usize },
     SplitAttention { head_size: usize },
@@ -54,27 +53,39 @@ pub enum Kernel {
 #[derive(Clone, Copy, Debug)]
 pub struct Geometry {
     pub threads: usize,
-    /// Its registers and shared memory leave room for this many blocks on a multiprocessor.
-    pub blocks: usize,
+    /// For each thread.
+    pub registers: usize,
     pub shared_bytes: usize,
 }
 
 impl Kernel {
     pub fn geometry(&self, target: &Target) -> Geometry {
-        let plain = |warps, blocks| Geometry { threads: warps * target.lanes, blocks, shared_bytes: 0 };
-        let ringed = |warps, blocks| Geometry {
+        let plain = |warps, registers| Geometry { threads: warps * target.lanes, registers, shared_bytes: 0 };
+        let ringed = |warps, registers, blocks| Geometry {
             shared_bytes: target.shared_bytes_each(blocks),
-            ..plain(warps, blocks)
+            ..plain(warps, registers)
         };
+        // Kernels that follow each other in generation fit into one multiprocessor's registers together.
         match self {
-            Self::Matmul { tile, .. } => ringed(tile.warps(), tile.blocks()),
-            Self::Matvec { streaming, .. } => ringed(streaming.warps + 1, streaming.blocks),
-            Self::PromptAttention { .. } => ringed(12, 1),
-            Self::SplitAttention { .. } => ringed(4, 2),
-            Self::Prepare { tokens } => plain(8 * tokens, crate::tune::get("pblocks", 4) / tokens),
-Self::Sample => plain(32, 1),
-            Self::Repack(_) => plain(8, 1),
-            _ => plain(8, 4),
+            Self::Matmul { tile, leaves_room, .. } => {
+                let registers = if *leaves_room {
+                    72
+                } else if tile.rows > 128 {
+                    96
+                } else {
+                    168
+                };
+                ringed(tile.warps(), registers, 1 + usize::from(*leaves_room))
+            }
+            Self::Matvec { streaming, .. } => {
+                ringed(streaming.warps + 1, if streaming.warps > 8 { 56 } else { 96 }, streaming.blocks)
+            }
+            Self::PromptAttention { .. } => ringed(12, 168, 1),
+            Self::SplitAttention { head_size } => ringed(4, if *head_size <= 128 { 152 } else { 255 }, 2),
+            Self::Prepare { tokens } => plain(8 * tokens, 64),
+            Self::Sample => plain(32, 64),
+            Self::Repack(_) => plain(8, 255),
+            _ => plain(8, 64),
         }
     }
 
@@ -107,7 +118,7 @@ Self::Sample => plain(32, 1),
     }
 
     pub fn source(&self, target: &Target) -> String {
-        let Geometry { threads, blocks, shared_bytes } = self.geometry(target);
+        let Geometry { threads, shared_bytes, .. } = self.geometry(target);
         let constants = [
             ("LANES", target.lanes),
             ("STRIP", STRIP),
@@ -117,7 +128,7 @@ Self::Sample => plain(32, 1),
             ("THREADS", threads),
             ("SHARED_BYTES", shared_bytes),
         ];
-        let mut text = crate::tune::defines(self.header());
+        let mut text = String::new();
         for (name, value) in constants {
             _ = writeln!(text, "[[maybe_unused]] constexpr int {name} = {value};");
         }
@@ -125,7 +136,7 @@ Self::Sample => plain(32, 1),
         for format in self.formats() {
             _ = writeln!(text, "#include \"formats/{}.cuh\"", format.name().to_lowercase());
         }
-        _ = writeln!(text, "extern \"C\" __global__ void __launch_bounds__({threads}, {blocks})");
+        _ = writeln!(text, "extern \"C\" __global__ void");
         _ = writeln!(text, "{}(const __grid_constant__ {self} kernel) {{ kernel.run(); }}", self.name());
         text
     }
@@ -140,12 +151,12 @@ impl fmt::Display for Kernel {
             Self::Embed(_) => write!(f, "Embed<{formats}>"),
             Self::Select | Self::RmsNorm | Self::Sample => write!(f, "{self:?}"),
             Self::Prepare { tokens } => write!(f, "Prepare<{tokens}>"),
-Self::Add => write!(f, "Binary<Plus>"),
+            Self::Add => write!(f, "Binary<Plus>"),
             Self::Glu(activation) => write!(f, "Binary<Gated<{activation:?}>>"),
             Self::Turn(pairing) => write!(f, "Turn<{}>", *pairing == Pairing::Halves),
             Self::StoreHeads { head_size } => write!(f, "StoreHeads<{head_size}>"),
             Self::Matmul { tile, epilogue, .. } => {
-                write!(f, "Matmul<{}, {}, {epilogue}, {formats}>", tile.rows, tile.tokens)
+                write!(f, "Matmul<{}, {},  {epilogue}, {formats}>", tile.rows, tile.tokens)
             }
             Self::Matvec { norm, epilogue, .. } => write!(f, "Matvec<{norm}, {epilogue}, {formats}>"),
             Self::PromptAttention { head_size } => write!(f, "PromptAttention<{head_size}>"),

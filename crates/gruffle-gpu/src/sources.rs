@@ -1,0 +1,91 @@
+//! The kernels that a program needs, as sources that compile without a device.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use gruffle_core::{Limits, Program, Result, TensorType};
+
+use crate::Tier;
+use crate::compiler::Unit;
+use crate::kernel::{HEADERS, Kernel, args};
+use crate::layout::Layout;
+use crate::lower::all_launches;
+use crate::plan::Plan;
+use crate::target::Target;
+use crate::tiling::Streaming;
+use crate::weights::slab_bytes;
+
+/// One kernel.
+#[derive(Clone, Debug)]
+pub struct Source {
+    /// What profilers call it.
+    pub name: String,
+    text: String,
+    arch: &'static str,
+    registers: usize,
+}
+
+impl Source {
+    /// `checks` is C++ to follow the kernel.
+    pub(crate) fn new(kernel: &Kernel, target: &Target, checks: &str) -> Self {
+        let registers = kernel.geometry(target).registers;
+        Self { name: kernel.name(), text: kernel.source(target) + checks, arch: target.arch, registers }
+    }
+
+    /// What to give the compiler.
+    pub fn unit(&self) -> Unit<'_> {
+        Unit {
+            name: &self.name,
+            source: &self.text,
+            headers: HEADERS,
+            arch: self.arch,
+            registers: self.registers,
+        }
+    }
+}
+
+fn typical_target() -> Target {
+    Target::new(Tier::Wgmma, 132)
+}
+
+/// The kernels of all steps within the limits. Each compiles only if its arguments have the host's size.
+pub fn of_program(program: &Program, limits: &Limits, fusion: bool) -> Result<Vec<Source>> {
+    let (target, plan) = (typical_target(), Plan::new(program, fusion));
+    let layout = Layout::new(&plan, limits, &target, &mut |_, _, _| Ok(256))?;
+    let mut sources = BTreeMap::new();
+    for launch in all_launches(&plan, &layout, limits)? {
+        let check = format!("static_assert(sizeof({}) == {});\n", launch.kernel, launch.arguments.len());
+        let source = Source::new(&launch.kernel, &target, &check);
+        sources.insert(source.text.clone(), source);
+    }
+    Ok(sources.into_values().collect())
+}
+
+/// The kernel that repacks a format. It compiles only if the host has the sizes of its blocks and slabs right.
+pub fn of_repacking(format: TensorType) -> Source {
+    let (block, slab) = (format.block_bytes(), slab_bytes(format).unwrap_or(0));
+    let checks = format!("static_assert(sizeof({format}) == {block} && {format}::Slab::BYTES == {slab});\n");
+    Source::new(&Kernel::Repack(format), &typical_target(), &checks)
+}
+
+/// A kernel that compiles only if each struct that the host shares with the kernels agrees with its twin.
+pub fn of_shared_structs() -> Source {
+    let (target, mut checks) = (typical_target(), String::new());
+    for header in
+        ["matmul/matmul", "matmul/matvec", "attention/split", "weights/repack", "rowwise", "formats/f16"]
+    {
+        _ = writeln!(checks, "#include \"{header}.cuh\"");
+    }
+    let kernel = Kernel::Sample;
+    let streaming = Streaming { warps: kernel.geometry(&target).threads / target.lanes - 1, blocks: 1 };
+    for (name, bytes) in [
+        ("Partial", args::PARTIAL_BYTES),
+        ("Ring<2>::Barriers", args::BARRIER_BYTES),
+        ("Matvec<true, ToGlu<Silu>, F16>::Chunk", Streaming::CHUNK_BYTES),
+        ("Matvec<true, ToGlu<Silu>, F16>::Sums", streaming.sums_bytes(&target)),
+    ] {
+        _ = writeln!(checks, "static_assert(sizeof({name}) == {bytes});");
+    }
+    _ = writeln!(checks, "static_assert(NO_ROW == {});", args::NO_ROW);
+    Source::new(&kernel, &target, &(checks + &args::assertions()))
+}

@@ -1,0 +1,145 @@
+//! The tests that need a GPU.
+
+#[allow(dead_code, reason = "the other test programs use the rest")]
+mod common;
+
+use std::process::ExitCode;
+use std::sync::{LazyLock, Mutex};
+
+use common::Resource;
+use cudarc::driver::{CudaContext, DevicePtr, DevicePtrMut};
+use gruffle_core::TensorType::{F16, F32, Q2_K, Q4_K, Q8_0};
+use gruffle_core::formats::{dequantize, random_tensor};
+use gruffle_core::suite::{self, Case};
+use gruffle_core::{Precision, Tensor};
+use gruffle_gpu::{Gpu, Matmul};
+use libtest_mimic::{Failed, Trial};
+
+static GPU: Resource<Gpu> = LazyLock::new(|| Gpu::open(0).map_err(|error| error.to_string()));
+
+fn with_gpu(
+    name: impl Into<String>,
+    test: impl FnOnce(&Gpu) -> Result<(), Failed> + Send + 'static,
+) -> Trial {
+    common::needing("gpu", &GPU, name, test)
+}
+
+fn passes(gpu: &Gpu, chosen: impl Fn(&Case) -> bool) -> Result<(), Failed> {
+    let cases: Vec<_> = suite::cases().into_iter().filter(chosen).collect();
+    assert!(!cases.is_empty());
+    let failures = Mutex::new(Vec::new());
+    suite::run(gpu, &cases, 4, |case, outcome| {
+        failures.lock().unwrap().extend(outcome.as_ref().err().map(|why| format!("{case}: {why}")));
+    });
+    let failures = failures.into_inner()?;
+    if failures.is_empty() { Ok(()) } else { Err(failures.join("\n").into()) }
+}
+
+/// The cases in which blocks share work.
+fn is_shared_out(case: &Case) -> bool {
+    let words = [
+        "200 repeats",
+        "many tiles",
+        "Q4_K, 20 x",
+        "Q6_K, 136 x",
+        "short spans at depth",
+        "two layers of Q4_K",
+    ];
+    words.iter().any(|word| case.description.contains(word))
+}
+
+fn floats(tensor: &Tensor, row: usize) -> Vec<f32> {
+    let mut values = vec![0.0; tensor.columns()];
+    dequantize(tensor.kind, tensor.row(row), &mut values);
+    values
+}
+
+/// Multiplies into the middle of a buffer, and checks the guards around it and the chosen tokens and rows.
+fn multiply(
+    gpu: &Gpu,
+    weights: &Tensor,
+    tokens: usize,
+    [some_tokens, some_rows]: [&[usize]; 2],
+) -> Result<(), Failed> {
+    const GUARD: usize = 1024;
+    let (rows, stream) = (weights.rows(), CudaContext::new(0)?.new_stream()?);
+    let inputs = random_tensor("inputs", &[weights.columns(), tokens], F32, 1.0, 7);
+    let input = stream.clone_htod(&inputs.data[..])?;
+    let mut output = stream.alloc_zeros::<f32>(tokens * rows + 2 * GUARD)?;
+    let mut matmul = Matmul::new(gpu, weights, tokens)?;
+    let (from, to) = (input.device_ptr(&stream).0, output.device_ptr_mut(&stream).0 + 4 * GUARD as u64);
+    // SAFETY: both buffers have the right size, and the copies below wait for the stream.
+    unsafe { matmul.launch(from, to, tokens, stream.cu_stream().cast())? };
+
+    for start in [0, GUARD + tokens * rows] {
+        assert_eq!(stream.clone_dtoh(&output.slice(start..start + GUARD))?, [0.0; GUARD]);
+    }
+    let (mut error, mut energy) = (0.0, 0.0);
+    for &token in some_tokens {
+        let (x, actual) =
+            (floats(&inputs, token), stream.clone_dtoh(&output.slice(GUARD + token * rows..).slice(..rows))?);
+        for &row in some_rows {
+            let expected: f64 =
+                floats(weights, row).iter().zip(&x).map(|(&w, &x)| f64::from(w) * f64::from(x)).sum();
+            error += (f64::from(actual[row]) - expected).powi(2);
+            energy += expected * expected;
+        }
+    }
+    assert!(error < Precision::F16.matmul_error() * energy, "{weights:?} by {tokens}: {:e}", error / energy);
+    Ok(())
+}
+
+fn edges(gpu: &Gpu) -> Result<(), Failed> {
+    for (kind, rows, columns) in [(Q4_K, 129, 1024), (Q8_0, 254, 96), (F16, 51_865, 172)] {
+        let weights = random_tensor("weights", &[columns, rows], kind, 1.0, 3);
+        for tokens in [1, 2, 9, 33, 65, 129, 257] {
+            multiply(gpu, &weights, tokens, [&[0, tokens - 1], &Vec::from_iter(rows - 129..rows)])?;
+        }
+    }
+    Ok(())
+}
+
+/// 2^31 falls after row 524,287 of the weights, and in token 4,092 of the output.
+fn past_two_billion(gpu: &Gpu) -> Result<(), Failed> {
+    const ROWS: usize = 524_800;
+    let rows: Vec<_> = [0, 262_100, 524_240, ROWS - 100].into_iter().flat_map(|row| row..row + 100).collect();
+    for (kind, tokens, some) in
+        [(Q2_K, 4100, &[0, 2047, 4091, 4092, 4093, 4099][..]), (F16, 1, &[0]), (F16, 9, &[8])]
+    {
+        multiply(gpu, &random_tensor("weights", &[4096, ROWS], kind, 1.0, 5), tokens, [some, &rows])?;
+    }
+    Ok(())
+}
+
+fn bad_calls(gpu: &Gpu) -> Result<(), Failed> {
+    let mut matmul = Matmul::new(gpu, &random_tensor("weights", &[256, 8], Q4_K, 1.0, 1), 4)?;
+    for (input, tokens, complaint) in [(256, 5, "5 tokens"), (260, 4, "aligned"), (0, 4, "aligned")] {
+        // SAFETY: each call is refused before it launches anything.
+        let error = unsafe { matmul.launch(input, 256, tokens, std::ptr::null_mut()) }.unwrap_err();
+        assert!(error.to_string().contains(complaint), "{error}");
+    }
+    let error = Matmul::new(gpu, &random_tensor("weights", &[256, 8], Q4_K, 1.0, 1), 1 << 29).err().unwrap();
+    assert!(error.to_string().contains("no room for activations"), "{error}");
+    Ok(())
+}
+
+fn main() -> ExitCode {
+    let mut trials = vec![
+        with_gpu("self_test", |gpu| Ok(gpu.self_test()?)),
+        with_gpu("unfused_layers", |gpu| passes(&gpu.clone().with_fusion(false), |case| case.op == "layer")),
+        with_gpu("outputs_stay_within_their_guards", edges),
+        with_gpu("offsets_pass_two_billion", past_two_billion),
+        with_gpu("bad_calls_are_refused", bad_calls),
+    ];
+    trials.extend(
+        suite::OPS
+            .iter()
+            .map(|&op| with_gpu(format!("op_{op}"), move |gpu| passes(gpu, |case| case.op == op))),
+    );
+    trials.extend([1, 7, 28, 82, 132].map(|count| {
+        with_gpu(format!("multiprocessors_{count}"), move |gpu| {
+            passes(&gpu.clone().with_multiprocessors(count), is_shared_out)
+        })
+    }));
+    common::run(trials)
+}
