@@ -9,13 +9,14 @@ mod ops;
 mod perplexity;
 mod quantize;
 mod run;
+mod serve;
 mod synthetic;
 mod tokenize;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::{Parser, Subcommand};
 
 /// Runs quantized language models (GGUF files) on GPUs and CPUs.
@@ -36,6 +37,8 @@ struct Cli {
 enum Command {
     /// Answer a prompt, or chat
     Run(Box<run::Args>),
+    /// Serve the OpenAI, Anthropic and llama.cpp interfaces over HTTP, and a chat page
+    Serve(Box<serve::Args>),
     /// Measure the speed of prompts and of generation
     Bench(bench::Args),
     /// Measure how well a model predicts a text, or how far it is from saved probabilities
@@ -54,17 +57,13 @@ enum Command {
     Ops(ops::Args),
     /// Print a shell's completion script
     Completions(completions::Args),
-    #[command(hide = true, disable_help_flag = true)]
-    Serve {
-        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
-        _flags: Vec<String>,
-    },
 }
 
 impl Command {
     fn run(self) -> Result<()> {
         match self {
             Self::Run(args) => run::run(*args),
+            Self::Serve(args) => serve::run(*args),
             Self::Bench(args) => bench::run(args),
             Self::Perplexity(args) => perplexity::run(args),
             Self::Inspect(args) => inspect::run(args),
@@ -74,7 +73,6 @@ impl Command {
             Self::Devices(args) => devices::run(args),
             Self::Ops(args) => ops::run(args),
             Self::Completions(args) => completions::run(args),
-            Self::Serve { .. } => bail!("`serve` is not supported: this version has no HTTP server"),
         }
     }
 }

@@ -48,6 +48,14 @@ pub enum Error {
     Device(String),
 }
 
+impl Error {
+    /// Fails if a prompt of this many tokens does not fit the context.
+    #[doc(hidden)]
+    pub fn unless_within(tokens: usize, context: usize) -> Result<()> {
+        if tokens <= context { Ok(()) } else { Err(Self::ContextOverflow { tokens, context }) }
+    }
+}
+
 /// A result whose error is gruffle's.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 

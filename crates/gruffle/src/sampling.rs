@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 
 use gruffle_core::{Adjustment, Draw};
 
-use crate::{Error, Result};
+use crate::{Error, Grammar, Logprobs, Result};
 
 /// How tokens are drawn. The defaults and the order are llama.cpp's: bias, penalties, top-k, top-p, min-p,
 /// temperature.
@@ -89,11 +89,30 @@ impl Sampling {
 pub(crate) struct Sampler {
     settings: Sampling,
     seed: u64,
+    pub grammar: Option<Grammar>,
+    /// How many of the likeliest tokens to report with each.
+    pub logprobs: Option<usize>,
 }
 
 impl Sampler {
     pub fn new(settings: Sampling) -> Self {
-        Self { seed: settings.seed.unwrap_or_else(|| RandomState::new().hash_one(())), settings }
+        let seed = settings.seed.unwrap_or_else(|| RandomState::new().hash_one(()));
+        Self { settings, seed, grammar: None, logprobs: None }
+    }
+
+    /// Whether the draws take more than a device can do.
+    pub fn needs_logits(&self) -> bool {
+        self.grammar.is_some() || self.logprobs.is_some()
+    }
+
+    /// Makes a draw on the host. None if the grammar cannot go on.
+    pub fn sample(&mut self, draw: &Draw, logits: &mut [f32], last: u32) -> Option<(u32, Option<Logprobs>)> {
+        let unadjusted = self.logprobs.map(|count| (logits.to_vec(), count));
+        let token = match &mut self.grammar {
+            Some(grammar) => grammar.advance(logits, |logits| draw.sample(logits, last))?,
+            None => draw.sample(logits, last),
+        };
+        Some((token, unadjusted.map(|(logits, count)| Logprobs::new(&logits, token, count))))
     }
 
     /// The request's `index`th draw. `history` lacks the last input token, which only the device may know.

@@ -6,5 +6,6 @@ mod foreign;
 pub mod input;
 pub mod log;
 pub mod output;
+pub mod sampling;
 pub mod source;
 pub mod spelling;

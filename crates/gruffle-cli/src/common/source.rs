@@ -25,6 +25,12 @@ pub struct SourceFlags {
 }
 
 impl SourceFlags {
+    /// The repository's name, or the file's.
+    pub fn name(&self) -> String {
+        let file = self.model.as_deref().and_then(|path| path.file_name()).unwrap_or_default();
+        self.hf_repo.clone().unwrap_or(file.to_string_lossy().into())
+    }
+
     /// The model's GGUF file, downloaded and converted if need be.
     pub fn path(&self) -> Result<PathBuf> {
         match &self.hf_repo {

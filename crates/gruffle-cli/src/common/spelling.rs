@@ -16,8 +16,10 @@ const SINGLE_DASH: &[(&str, &str)] = &[
     ("-dev", "device"),
     ("-hf", "hf-repo"),
     ("-hfr", "hf-repo"),
+    ("-jf", "json-schema-file"),
     ("-ngl", "gpu-layers"),
     ("-no-cnv", "no-conversation"),
+    ("-np", "sequences"),
     ("-npl", "parallel"),
     ("-sys", "system-prompt"),
     ("-ub", "ubatch-size"),
@@ -78,7 +80,7 @@ fn respell(
     let mut result = Vec::from_iter(words.next());
     while let Some(word) = words.next() {
         let text = word.to_str().unwrap_or_default();
-        if text == "--" || command.get_positionals().any(Arg::is_trailing_var_arg_set) {
+        if text == "--" {
             result.push(word);
             break;
         }

@@ -4,11 +4,9 @@ use std::io::{self, IsTerminal, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use gruffle::{Engine, Error, Finish, FinishReason, Request};
 use tracing::{Level, info, warn};
-
-use super::SamplingFlags;
 
 #[derive(Default)]
 pub struct Answer {
@@ -19,14 +17,9 @@ pub struct Answer {
     until_last_token: Duration,
 }
 
-pub fn print(
-    engine: &mut Engine,
-    request: Request,
-    flags: &SamplingFlags,
-    stop: &AtomicBool,
-) -> Result<Answer> {
+pub fn print(engine: &mut Engine, request: Request, stop: &AtomicBool) -> Result<Answer> {
     let start = Instant::now();
-    let id = engine.submit(flags.apply(request, engine.tokenizer())).map_err(advise)?;
+    let id = engine.submit(request).map_err(advise)?;
     let (mut answer, mut out) = (Answer::default(), io::stdout());
     // Stepping, unlike a `Reply`, also returns between the chunks of a long prompt.
     while !engine.is_idle() && !stop.load(Ordering::Relaxed) {
@@ -41,7 +34,9 @@ pub fn print(
     }
     engine.cancel(id);
     end_line(&answer.text)?;
-    if answer.finish.is_some_and(|finish| finish.reason == FinishReason::ContextFull) {
+    let reason = answer.finish.map(|finish| finish.reason);
+    ensure!(reason != Some(FinishReason::DeadEnd), "the schema or grammar takes too much work to go on");
+    if reason == Some(FinishReason::ContextFull) {
         warn!(
             "the answer was cut off, since the context of {} tokens is full: raise it with -c",
             engine.context()

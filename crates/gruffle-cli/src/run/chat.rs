@@ -8,14 +8,14 @@ use rustyline::error::ReadlineError;
 use rustyline::{Behavior, Config, DefaultEditor};
 use tracing::{debug, error, info};
 
-use super::{SamplingFlags, answer};
+use super::{Shape, answer};
 
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
 const HELP: &str = "Ctrl-C stops an answer, /clear starts a new chat, Ctrl-D or /exit leaves.";
 
 /// `messages` holds the system prompt, if there is one.
-pub fn run(engine: &mut Engine, mut messages: Vec<Message>, flags: &SamplingFlags) -> Result<()> {
+pub fn run(engine: &mut Engine, mut messages: Vec<Message>, shape: &Shape) -> Result<()> {
     // The editor draws on the terminal itself, so that a redirected stdout holds the answers alone.
     let config = Config::builder().auto_add_history(true).behavior(Behavior::PreferTerm).build();
     let mut editor = DefaultEditor::with_config(config).context("cannot use the terminal")?;
@@ -34,21 +34,16 @@ pub fn run(engine: &mut Engine, mut messages: Vec<Message>, flags: &SamplingFlag
             "/exit" | "/quit" | "/bye" => return Ok(()),
             "/clear" => messages.truncate(opening),
             "/help" | "/?" => info!("{HELP}"),
-            _ => take_turn(engine, &mut messages, line, flags)?,
+            _ => take_turn(engine, &mut messages, line, shape)?,
         }
     }
 }
 
 /// A turn that fails, or is stopped before any text, leaves the chat as it was.
-fn take_turn(
-    engine: &mut Engine,
-    messages: &mut Vec<Message>,
-    line: String,
-    flags: &SamplingFlags,
-) -> Result<()> {
+fn take_turn(engine: &mut Engine, messages: &mut Vec<Message>, line: String, shape: &Shape) -> Result<()> {
     messages.push(Message::user(line));
     INTERRUPTED.store(false, Ordering::Relaxed);
-    match answer::print(engine, Request::chat(messages.clone()), flags, &INTERRUPTED) {
+    match answer::print(engine, shape(Request::chat(messages.clone())), &INTERRUPTED) {
         Ok(answer) if answer.finish.is_some() || !answer.text.is_empty() => {
             answer.timing().inspect(|timing| debug!("{timing}"));
             messages.push(Message::assistant(answer.text));

@@ -2,7 +2,7 @@
 
 mod answer;
 mod chat;
-mod sampling;
+mod shape;
 
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
@@ -15,7 +15,7 @@ use tracing::info;
 use crate::common::engine::EngineFlags;
 use crate::common::input;
 use crate::common::source::SourceFlags;
-use sampling::SamplingFlags;
+use shape::{Shape, ShapeFlags};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -43,14 +43,14 @@ pub struct Args {
     #[command(flatten)]
     source: SourceFlags,
     #[command(flatten)]
-    sampling: SamplingFlags,
+    answer: ShapeFlags,
     #[command(flatten)]
     engine: EngineFlags,
 }
 
 pub fn run(args: Args) -> Result<()> {
     // Whatever can be wrong without the model is found before it is downloaded or loaded.
-    args.sampling.settings().check()?;
+    args.answer.sampling.settings()?;
     let template = args.chat_template_file.as_ref().map(ChatTemplate::open).transpose()?;
     let prompt = args.read_prompt()?;
     let model = Model::open(args.source.path()?)?;
@@ -60,11 +60,12 @@ pub fn run(args: Args) -> Result<()> {
     }
     let options = template.into_iter().fold(args.engine.options(&model)?, gruffle::Options::chat_template);
     let mut engine = Engine::new(&model, options)?;
+    let shape = args.answer.shape(engine.tokenizer())?;
 
     let mut messages =
         Vec::from_iter(args.system_prompt.as_ref().map(|text| Message::system(args.literal(text))));
     let request = match (args.uses_template(&engine, prompt.is_none())?, prompt) {
-        (true, None) => return chat::run(&mut engine, messages, &args.sampling),
+        (true, None) => return chat::run(&mut engine, messages, &shape),
         (true, Some(prompt)) => {
             messages.push(Message::user(prompt));
             Request::chat(messages)
@@ -72,7 +73,7 @@ pub fn run(args: Args) -> Result<()> {
         (false, prompt) => Request::text(prompt.unwrap_or_default()),
     };
     // Outside a chat Ctrl-C ends the program, so nothing interrupts the answer.
-    answer::print(&mut engine, request, &args.sampling, &AtomicBool::new(false))?.report();
+    answer::print(&mut engine, shape(request), &AtomicBool::new(false))?.report();
     Ok(())
 }
 

@@ -24,6 +24,19 @@ fn a_template_wraps_the_prompt_and_the_system_prompt() {
 }
 
 #[test]
+fn a_schema_or_a_grammar_decides_the_answer() {
+    let folder = Folder::new();
+    folder.write("schema", "\u{FEFF}{\r\n\"const\": \"é\"}\r\n");
+    folder.write("lark", "\u{FEFF}start: word\r\nword: \"yes\"\r\n");
+    for (flags, answer) in
+        [(r#"-j {"const":7}"#, "7"), ("-jf schema", "\"é\""), ("--grammar-file lark", "yes")]
+    {
+        assert_eq!(folder.stdout(&format!("run -m m.gguf -p a {flags}")), answer);
+    }
+    folder.refuses("run -m m.gguf -p a -j {", 1, "the schema is not JSON");
+}
+
+#[test]
 fn only_a_seed_repeats_an_answer() {
     let folder = Folder::new();
     let answer = |seed| folder.stdout(&format!("run -m m.gguf -p a -n 30 --ignore-eos -s {seed}"));

@@ -39,6 +39,19 @@ fn what_gruffle_lacks_is_refused_by_name() {
 }
 
 #[test]
+fn a_server_that_cannot_start_says_why() {
+    let (folder, taken) = (Folder::new(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let port = taken.local_addr().unwrap().port();
+    folder.refuses(
+        &format!("serve -m m.gguf --port {port}"),
+        1,
+        &format!("cannot listen on 127.0.0.1, port {port}"),
+    );
+    folder.refuses("serve -m m.gguf --port 0 --api-key=", 1, "an API key must be");
+    folder.refuses("serve -m m.gguf --port 0 -c 99 --cache-tokens 64", 1, "cannot hold a context of 99");
+}
+
+#[test]
 fn flags_that_cannot_matter_get_one_note() {
     let (folder, line) = (Folder::new(), "run -m m.gguf -p a -n 5 --temp 0");
     let output = folder.output(&format!("{line} -fa on --jinja -ngl 99 -ctk f16"));

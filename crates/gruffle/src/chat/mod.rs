@@ -75,11 +75,13 @@ impl ChatTemplate {
         self.encode_variables(tokenizer, &variables(messages))
     }
 
-    pub(crate) fn render_variables(&self, tokenizer: &Tokenizer, variables: &Variables) -> Result<String> {
+    #[doc(hidden)]
+    pub fn render_variables(&self, tokenizer: &Tokenizer, variables: &Variables) -> Result<String> {
         self.jinja.render(context(tokenizer, variables, &str::to_owned))
     }
 
-    pub(crate) fn encode_variables(&self, tokenizer: &Tokenizer, variables: &Variables) -> Result<Vec<u32>> {
+    #[doc(hidden)]
+    pub fn encode_variables(&self, tokenizer: &Tokenizer, variables: &Variables) -> Result<Vec<u32>> {
         let mark = Mark::new();
         let marked =
             self.jinja.render(context(tokenizer, variables, &|text| mark.insert(tokenizer, text)))?;

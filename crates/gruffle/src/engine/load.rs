@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::time::Instant;
 use std::{panic, thread};
 
-use gruffle_core::Limits;
+use gruffle_core::{Backend, Limits};
 use tracing::{debug, info, warn};
 
 use crate::scheduler::Scheduler;
@@ -15,13 +15,24 @@ impl Engine {
     ///
     /// The engine does not borrow the model, which may be dropped or loaded again.
     pub fn new(model: &Model, options: Options) -> Result<Self> {
+        Self::with_backend(model, options, Options::backend)
+    }
+
+    /// Lets a test stand in for the device.
+    #[doc(hidden)]
+    pub fn with_backend(
+        model: &Model,
+        options: Options,
+        open: impl FnOnce(&Options) -> Result<(Device, Box<dyn Backend>)>,
+    ) -> Result<Self> {
         let start = Instant::now();
         let (tokenizer, loaded) = thread::scope(|scope| {
             let tokenizer = scope.spawn(|| Tokenizer::from_metadata(model.metadata()));
-            let loaded = load_program(model, &options);
+            let loaded =
+                open(&options).and_then(|(device, backend)| load_program(model, &options, device, &*backend));
             (tokenizer.join().unwrap_or_else(|payload| panic::resume_unwind(payload)), loaded)
         });
-        let (tokenizer, (device, limits, scheduler)) = (tokenizer?, loaded?);
+        let (tokenizer, (device, limits, scheduler)) = (tokenizer?.into(), loaded?);
         debug!(
             "loaded in {:.2?} with {} MiB allocated, for {limits:?}",
             start.elapsed(),
@@ -35,8 +46,12 @@ impl Engine {
     }
 }
 
-fn load_program(model: &Model, options: &Options) -> Result<(Device, Limits, Scheduler)> {
-    let (device, backend) = options.backend()?;
+fn load_program(
+    model: &Model,
+    options: &Options,
+    device: Device,
+    backend: &dyn Backend,
+) -> Result<(Device, Limits, Scheduler)> {
     let (program, trained) = (model.program(), model.trained_context());
     let limits = options.limits(trained, device)?;
     let context = limits.context;

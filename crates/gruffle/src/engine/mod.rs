@@ -1,17 +1,19 @@
 //! A model on a device, with its requests: text in, text out.
 
+mod internal;
 mod load;
-mod measure;
 mod options;
 mod reply;
 mod request;
 mod stop;
 #[cfg(test)]
 mod tests;
+mod transcript;
 mod update;
 
 use std::collections::{HashMap, VecDeque};
 use std::fmt;
+use std::sync::Arc;
 
 pub use options::Options;
 pub use reply::Reply;
@@ -19,11 +21,10 @@ pub use request::Request;
 pub use update::{Finish, FinishReason, Update};
 
 use crate::sampling::Sampler;
-use crate::scheduler::{Goal, Output, Scheduler};
-use crate::{ChatTemplate, Decoder, Device, Error, RequestId, Result, Tokenizer};
+use crate::scheduler::{Goal, Scheduler};
+use crate::{ChatTemplate, Device, Error, RequestId, Result, Tokenizer};
 use request::Prompt;
-use stop::StopFilter;
-use update::{Drawn, Transcript};
+use transcript::Transcript;
 
 /// A model on a device, with its KV cache and its open requests.
 ///
@@ -32,7 +33,7 @@ use update::{Drawn, Transcript};
 /// calls, and can be moved to another thread.
 pub struct Engine {
     scheduler: Scheduler,
-    tokenizer: Tokenizer,
+    tokenizer: Arc<Tokenizer>,
     /// A model's template that does not compile is an error only for chats.
     template: Option<Result<ChatTemplate, String>>,
     device: Device,
@@ -51,21 +52,16 @@ impl Engine {
 
     /// Checks a request and queues it.
     pub fn submit(&mut self, request: Request) -> Result<RequestId> {
-        let Request { prompt, sampling, max_tokens, stops, ignore_end_tokens } = request;
-        sampling.check()?;
-        self.check_tokens(sampling.bias.keys())?;
-        if stops.iter().any(String::is_empty) {
-            return Err(Error::Invalid("a stop string must not be empty".into()));
-        }
-        let tokens = self.encode(prompt)?;
+        self.check_settings(&request)?;
+        let tokens = self.encode(&request.prompt)?;
         self.check_prompt(&tokens)?;
-        let prompt_tokens = tokens.len();
+        let transcript = Transcript::new(&request, &tokens);
+        let mut sampler = Sampler::new(request.sampling);
+        (sampler.grammar, sampler.logprobs) = (request.grammar, request.logprobs);
         // The last token is never an input, so it needs no place in the context.
-        let count = max_tokens.clamp(1, self.context - prompt_tokens + 1);
-        let id = self.scheduler.add(tokens, Goal::Generate { count, sampler: Sampler::new(sampling) });
-        let (decoder, stops) = (Decoder::new(), StopFilter::new(stops));
-        let transcript =
-            Transcript { decoder, stops, ignore_end_tokens, max_tokens, prompt_tokens, generated_tokens: 0 };
+        let mut goal = Goal::generate(request.max_tokens.clamp(1, self.context - tokens.len() + 1), sampler);
+        goal.scored.end = request.prompt_logprobs.map_or(0, |_| tokens.len() - 1);
+        let id = self.scheduler.add(tokens, goal);
         self.open.insert(id, transcript);
         Ok(id)
     }
@@ -91,8 +87,8 @@ impl Engine {
         self.open.is_empty() && self.ready.is_empty()
     }
 
-    /// The model's tokenizer.
-    pub fn tokenizer(&self) -> &Tokenizer {
+    /// The model's tokenizer, which other threads may share.
+    pub fn tokenizer(&self) -> &Arc<Tokenizer> {
         &self.tokenizer
     }
 
@@ -112,22 +108,33 @@ impl Engine {
         self.context
     }
 
-    fn encode(&self, prompt: Prompt) -> Result<Vec<u32>> {
+    fn encode(&self, prompt: &Prompt) -> Result<Vec<u32>> {
         match prompt {
-            Prompt::Chat(messages) => Ok(self.chat_template()?.encode(&self.tokenizer, &messages)?),
+            Prompt::Chat(messages) => Ok(self.chat_template()?.encode(&self.tokenizer, messages)?),
             Prompt::Text(text) => Ok(self.tokenizer.encode(text)?),
-            Prompt::Tokens(tokens) => Ok(tokens),
+            Prompt::Tokens(tokens) => Ok(tokens.clone()),
         }
     }
 
-    fn check_prompt(&self, tokens: &[u32]) -> Result<()> {
-        match tokens.len() {
-            0 => {
-                Err(Error::Invalid("the prompt is empty, and this model needs a token to start from".into()))
-            }
-            tokens if tokens > self.context => Err(Error::ContextOverflow { tokens, context: self.context }),
-            _ => self.check_tokens(tokens),
+    fn check_settings(&self, Request { sampling, stops, grammar, .. }: &Request) -> Result<()> {
+        sampling.check()?;
+        if stops.iter().any(String::is_empty) {
+            return Err(Error::Invalid("a stop string must not be empty".into()));
         }
+        if grammar.as_ref().is_some_and(|grammar| grammar.vocabulary != self.tokenizer.vocabulary_size()) {
+            return Err(Error::Invalid("the grammar was compiled for another vocabulary".into()));
+        }
+        self.check_tokens(sampling.bias.keys())
+    }
+
+    fn check_prompt(&self, tokens: &[u32]) -> Result<()> {
+        if tokens.is_empty() {
+            return Err(Error::Invalid(
+                "the prompt is empty, and this model needs a token to start from".into(),
+            ));
+        }
+        Error::unless_within(tokens.len(), self.context)?;
+        self.check_tokens(tokens)
     }
 
     fn check_tokens<'a>(&self, tokens: impl IntoIterator<Item = &'a u32>) -> Result<()> {
@@ -141,14 +148,10 @@ impl Engine {
     fn advance(&mut self) -> Result<()> {
         let events = self.scheduler.step().inspect_err(|_| self.forget_requests())?;
         for event in events {
-            let (Output::Token(token), Some(transcript)) = (event.output, self.open.get_mut(&event.id))
-            else {
-                unreachable!("each sequence belongs to an open request, which draws tokens");
-            };
-            let drawn = Drawn { request: event.id, token, reused_tokens: event.reused, last: event.last };
-            let update = transcript.push(&self.tokenizer, drawn);
+            let transcript = self.open.get_mut(&event.id).expect("each sequence belongs to an open request");
+            let Some(update) = transcript.push(&self.tokenizer, event) else { continue };
             if update.finish.is_some() {
-                self.close(event.id);
+                self.close(update.request);
             }
             self.ready.push_back(update);
         }

@@ -6,14 +6,22 @@ use crate::{ChatTemplate, Device, Error, Result};
 
 /// Longer contexts cost memory that most uses never touch, so they must be asked for.
 const DEFAULT_CONTEXT: usize = 8192;
-const GPU_STEP_TOKENS: usize = 4096;
-const CPU_STEP_TOKENS: usize = 512;
 /// A row of logits can be half a megabyte.
 const MAX_OUTPUTS: usize = 256;
 /// Room for a default penalty window and some biases in each draw. The host makes draws that need more.
 const ADJUSTMENTS_PER_SEQUENCE: usize = 256;
 /// Keeps every position and cache row within the 32 bits that devices count them in.
 const MAX_CACHE_TOKENS: usize = 1 << 28;
+
+/// The defaults that depend on the device.
+struct Defaults {
+    step_tokens: usize,
+    server_sequences: usize,
+    server_cache_tokens: usize,
+}
+
+const GPU: Defaults = Defaults { step_tokens: 4096, server_sequences: 64, server_cache_tokens: 65_536 };
+const CPU: Defaults = Defaults { step_tokens: 512, server_sequences: 8, server_cache_tokens: 16_384 };
 
 /// How an [`Engine`](crate::Engine) loads its model. The defaults serve one request at a time, quickly.
 ///
@@ -31,11 +39,12 @@ pub struct Options {
     pub(crate) prefix_reuse: bool,
     pub(crate) chat_template: Option<ChatTemplate>,
     context: Option<usize>,
-    sequences: usize,
+    sequences: Option<usize>,
     cache_tokens: Option<usize>,
     step_tokens: Option<usize>,
     step_cap: usize,
     scoring: bool,
+    serving: bool,
 }
 
 impl Default for Options {
@@ -47,11 +56,12 @@ impl Default for Options {
             prefix_reuse: true,
             chat_template: None,
             context: None,
-            sequences: 1,
+            sequences: None,
             cache_tokens: None,
             step_tokens: None,
             step_cap: usize::MAX,
             scoring: false,
+            serving: false,
         }
     }
 }
@@ -74,7 +84,7 @@ impl Options {
 
     /// How many requests run at once; later ones wait. Default 1.
     pub fn sequences(self, sequences: usize) -> Self {
-        Self { sequences, ..self }
+        Self { sequences: Some(sequences), ..self }
     }
 
     /// The size of the KV cache that the sequences share, which is at least the context. When it is full,
@@ -116,6 +126,12 @@ impl Options {
         Self { scoring: true, ..self }
     }
 
+    /// Defaults to many sequences that share a cache of moderate size, and makes room to score their prompts.
+    #[doc(hidden)]
+    pub fn serving(self) -> Self {
+        Self { serving: true, ..self.scoring() }
+    }
+
     /// What a back end must allocate for, given the context that the model was trained for.
     #[doc(hidden)]
     pub fn limits(&self, trained: usize, device: Device) -> Result<Limits> {
@@ -125,19 +141,22 @@ impl Options {
             Some(0) => trained,
             Some(tokens) => tokens,
         };
-        let step = self
-            .step_tokens
-            .unwrap_or(if device == Device::Cpu { CPU_STEP_TOKENS } else { GPU_STEP_TOKENS })
-            .min(self.step_cap);
-        if step == 0 || self.sequences == 0 {
+        let defaults = if device == Device::Cpu { CPU } else { GPU };
+        let step = self.step_tokens.unwrap_or(defaults.step_tokens).min(self.step_cap);
+        let sequences = self.sequences.unwrap_or(if self.serving { defaults.server_sequences } else { 1 });
+        if step == 0 || sequences == 0 {
             return invalid("the number of sequences and the tokens of a step must be at least 1".into());
         }
+        let unshared = context.div_ceil(PAGE_TOKENS).saturating_mul(sequences);
         let pages = match self.cache_tokens {
             Some(tokens) if tokens < context => {
                 return invalid(format!("a cache of {tokens} tokens cannot hold a context of {context}"));
             }
             Some(tokens) => tokens.div_ceil(PAGE_TOKENS),
-            None => context.div_ceil(PAGE_TOKENS).saturating_mul(self.sequences),
+            None if self.serving => {
+                unshared.min(defaults.server_cache_tokens.max(context).div_ceil(PAGE_TOKENS))
+            }
+            None => unshared,
         };
         if pages > MAX_CACHE_TOKENS / PAGE_TOKENS {
             return invalid(format!(
@@ -145,7 +164,7 @@ impl Options {
             ));
         }
         // A running sequence holds a page of its own.
-        let sequences = self.sequences.min(pages);
+        let sequences = sequences.min(pages);
         let tokens = step.min(context * sequences).min(pages * PAGE_TOKENS);
         let outputs = if self.scoring { tokens } else { sequences.min(tokens) }.min(MAX_OUTPUTS);
         let adjustments = ADJUSTMENTS_PER_SEQUENCE * sequences.min(MAX_OUTPUTS);
@@ -171,6 +190,9 @@ mod tests {
         assert_eq!(sizes(options().context(100).sequences(3), 2048, gpu), [100, 300, 3, 6]);
         assert_eq!(sizes(options().context(512).scoring(), 2048, gpu), [512, 512, 256, 8]);
         assert_eq!(sizes(options().step_tokens(1).scoring(), 64, gpu), [64, 1, 1, 1]);
+        assert_eq!(sizes(options().serving(), 131_072, gpu), [8192, 4096, 256, 1024]);
+        assert_eq!(sizes(options().serving().context(0), 131_072, gpu), [131_072, 4096, 256, 2048]);
+        assert_eq!(sizes(options().serving(), 128, Device::Cpu), [128, 512, 256, 16]);
     }
 
     #[test]

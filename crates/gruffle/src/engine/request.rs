@@ -1,6 +1,6 @@
 //! What a program asks of an engine.
 
-use crate::{Message, Sampling};
+use crate::{Grammar, Message, Sampling};
 
 /// A prompt, and how to continue it.
 ///
@@ -17,6 +17,10 @@ pub struct Request {
     pub(super) max_tokens: usize,
     pub(super) stops: Vec<String>,
     pub(super) ignore_end_tokens: bool,
+    pub(super) grammar: Option<Grammar>,
+    pub(super) logprobs: Option<usize>,
+    pub(super) prompt_logprobs: Option<usize>,
+    pub(super) spelled: Vec<u32>,
 }
 
 #[derive(Clone, Debug)]
@@ -43,8 +47,17 @@ impl Request {
     }
 
     fn new(prompt: Prompt) -> Self {
-        let sampling = Sampling::default();
-        Self { prompt, sampling, max_tokens: usize::MAX, stops: Vec::new(), ignore_end_tokens: false }
+        Self {
+            prompt,
+            sampling: Sampling::default(),
+            max_tokens: usize::MAX,
+            stops: Vec::new(),
+            ignore_end_tokens: false,
+            grammar: None,
+            logprobs: None,
+            prompt_logprobs: None,
+            spelled: Vec::new(),
+        }
     }
 
     /// Sets how tokens are drawn.
@@ -66,5 +79,26 @@ impl Request {
     /// Goes on past the model's end tokens.
     pub fn ignore_end_tokens(self, ignore_end_tokens: bool) -> Self {
         Self { ignore_end_tokens, ..self }
+    }
+
+    /// Draws only tokens that fit a grammar, and an end token only where it is complete.
+    pub fn grammar(self, grammar: Grammar) -> Self {
+        Self { grammar: Some(grammar), ..self }
+    }
+
+    /// Fills in [`Update::logprobs`](crate::Update::logprobs), with this many of the likeliest tokens.
+    pub fn logprobs(self, top: usize) -> Self {
+        Self { logprobs: Some(top), ..self }
+    }
+
+    /// Likewise fills in [`Update::prompt_logprobs`](crate::Update::prompt_logprobs). No prefix is reused then.
+    pub fn prompt_logprobs(self, top: usize) -> Self {
+        Self { prompt_logprobs: Some(top), ..self }
+    }
+
+    /// Spells these control tokens out in the reply, where they otherwise leave no text.
+    #[doc(hidden)]
+    pub fn spell_out(self, spelled: Vec<u32>) -> Self {
+        Self { spelled, ..self }
     }
 }

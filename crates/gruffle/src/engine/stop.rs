@@ -14,17 +14,18 @@ impl StopFilter {
         Self { stops, held: String::new() }
     }
 
-    /// Returns the text that is now certain, and whether a stop string follows it.
-    pub fn push(&mut self, text: &str) -> (String, bool) {
+    /// Returns the text that is now certain, and the index of a stop string if one follows it.
+    pub fn push(&mut self, text: &str) -> (String, Option<usize>) {
         self.held.push_str(text);
-        let found = self.stops.iter().filter_map(|stop| self.held.find(stop).map(|at| (at + stop.len(), at)));
-        if let Some((_, start)) = found.min() {
+        let find =
+            |(index, stop): (usize, &String)| self.held.find(stop).map(|at| (at + stop.len(), at, index));
+        if let Some((_, start, index)) = self.stops.iter().enumerate().filter_map(find).min() {
             self.held.truncate(start);
-            return (self.finish(), true);
+            return (self.finish(), Some(index));
         }
         let may_stop = |&start: &usize| self.stops.iter().any(|stop| stop.starts_with(&self.held[start..]));
         let doubtful = self.held.char_indices().map(|(start, _)| start).find(may_stop);
-        (self.held.drain(..doubtful.unwrap_or(self.held.len())).collect(), false)
+        (self.held.drain(..doubtful.unwrap_or(self.held.len())).collect(), None)
     }
 
     /// Gives up the text that was held back.
@@ -38,7 +39,7 @@ mod tests {
     use super::*;
 
     /// Cuts the text after each character whose bit is set.
-    fn filter(text: &str, stops: &[&str], cuts: u32) -> (String, bool) {
+    fn filter(text: &str, stops: &[&str], cuts: u32) -> (String, Option<usize>) {
         let mut filter = StopFilter::new(stops.iter().map(|&stop| stop.into()).collect());
         let (mut piece, mut passed) = (String::new(), String::new());
         for (index, character) in text.chars().enumerate() {
@@ -46,25 +47,25 @@ mod tests {
             if cuts >> index & 1 == 1 || index + 1 == text.chars().count() {
                 let (text, stopped) = filter.push(&mem::take(&mut piece));
                 passed += &text;
-                if stopped {
-                    return (passed, true);
+                if stopped.is_some() {
+                    return (passed, stopped);
                 }
             }
         }
-        (passed + &filter.finish(), false)
+        (passed + &filter.finish(), None)
     }
 
     #[test]
     fn every_split_gives_the_same_text() {
         for cuts in 0..1 << 7 {
-            assert_eq!(filter("xééébyz", &["ééb"], cuts), ("xé".into(), true));
-            assert_eq!(filter("abcdefg", &["bcde", "cd"], cuts), ("ab".into(), true));
-            assert_eq!(filter("ab<en<e", &["<end>"], cuts), ("ab<en<e".into(), false));
+            assert_eq!(filter("xééébyz", &["ééb"], cuts), ("xé".into(), Some(0)));
+            assert_eq!(filter("abcdefg", &["bcde", "cd"], cuts), ("ab".into(), Some(1)));
+            assert_eq!(filter("ab<en<e", &["<end>"], cuts), ("ab<en<e".into(), None));
         }
     }
 
     #[test]
     fn text_that_cannot_start_a_stop_is_not_held() {
-        assert_eq!(StopFilter::new(vec!["<end>".into()]).push("a <b <e"), ("a <b ".into(), false));
+        assert_eq!(StopFilter::new(vec!["<end>".into()]).push("a <b <e"), ("a <b ".into(), None));
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::{ChatTemplate, Device, Engine, Error, Finish, FinishReason, Message, Model, Options};
-use crate::{Request, Sampling, Update};
+use crate::{GrammarCompiler, Request, Sampling, Update};
 
 const BOS: u32 = 1;
 const EOS: u32 = 2;
@@ -164,6 +164,75 @@ fn dropping_a_reply_cancels_that_request_alone() {
         }
     }
     assert_eq!(text, "wxyz");
+}
+
+#[test]
+fn a_reply_fits_its_schema_whatever_the_model_would_say() {
+    let mut engine = engine(small());
+    let schema = r#"{"properties": {"a": {"enum": ["é🙂"]}, "b": {"type": "boolean"}}, "required": ["a", "b"],
+        "type": "object", "additionalProperties": false}"#;
+    let grammar = GrammarCompiler::new(engine.tokenizer()).unwrap().json_schema(schema).unwrap();
+    for seed in 0..5 {
+        let request = random("a", seed).ignore_end_tokens(false).max_tokens(190).grammar(grammar.clone());
+        let (text, reason, _) = outcome(&mut engine, request);
+        let value: serde_json::Value = serde_json::from_str(&text).unwrap();
+        assert!(reason == FinishReason::EndToken && value["a"] == "é🙂" && value["b"].is_boolean(), "{text}");
+    }
+}
+
+#[test]
+fn a_grammar_that_cannot_go_on_ends_its_own_reply_alone() {
+    let mut engine = engine(small());
+    let grammar = GrammarCompiler::new(engine.tokenizer()).unwrap().lark(r#"start: "abc""#).unwrap();
+    let ban = Sampling {
+        bias: bytes("c").map(|token| (token, f32::NEG_INFINITY)).collect(),
+        ..Sampling::default()
+    };
+    let request = Request::text("a").grammar(grammar);
+    assert_eq!(outcome(&mut engine, request.clone().sampling(ban)), ("ab".into(), FinishReason::DeadEnd, 2));
+    assert_eq!(outcome(&mut engine, request), ("abc".into(), FinishReason::EndToken, 4));
+}
+
+#[test]
+fn a_bad_schema_or_grammar_is_refused_in_one_line() {
+    let compiler = GrammarCompiler::new(engine(small()).tokenizer()).unwrap();
+    for (result, cause) in [
+        (compiler.json_schema("{"), "not JSON"),
+        (compiler.json_schema(r#"{"type": "nope"}"#), "nope"),
+        (compiler.json_schema(r#"{"type": "array", "uniqueItems": true}"#), "uniqueItems"),
+        (compiler.lark("start: absent"), "absent"),
+        (compiler.lark(r#"root ::= "a""#), "GBNF"),
+    ] {
+        let message = result.unwrap_err().to_string();
+        assert!(message.contains(cause) && !message.contains('\n'), "{message}");
+    }
+}
+
+#[test]
+fn a_long_chain_of_references_does_not_overflow_the_stack() {
+    let mut engine = engine(small());
+    let links: String =
+        (0..5000).map(|link| format!(r##""{link}": {{"$ref": "#/$defs/{}"}}, "##, link + 1)).collect();
+    let schema = format!(r##"{{"$ref": "#/$defs/0", "$defs": {{{links}"5000": {{"const": 7}}}}}}"##);
+    let grammar = GrammarCompiler::new(engine.tokenizer()).unwrap().json_schema(&schema).unwrap();
+    assert_eq!(outcome(&mut engine, Request::text("a").grammar(grammar)).0, "7");
+}
+
+#[test]
+fn a_reply_has_the_logprobs_that_it_gets_as_a_prompt() {
+    let mut engine = engine(small());
+    let prompt = vec![BOS; 70];
+    let reply =
+        updates(&mut engine, Request::tokens(&*prompt).logprobs(2).max_tokens(4).ignore_end_tokens(true));
+    let whole = Request::tokens([prompt, tokens(&reply)].concat()).prompt_logprobs(2).max_tokens(0);
+    let scored = updates(&mut engine, whole).remove(0).prompt_logprobs;
+    assert_eq!(scored.len(), 73);
+    for (update, scored) in reply.iter().zip(&scored[69..]) {
+        let drawn = update.logprobs.as_ref().unwrap();
+        assert!(
+            (drawn.chosen - scored.chosen).abs() < 1e-3 && (drawn.top[1].1 - scored.top[1].1).abs() < 1e-3
+        );
+    }
 }
 
 #[test]

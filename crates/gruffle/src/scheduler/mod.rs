@@ -18,6 +18,7 @@ use std::mem;
 
 use gruffle_core::{Executable, Limits, Outputs, PAGE_TOKENS, Result};
 
+use crate::Logprobs;
 use pages::PagePool;
 use plan::{Claim, Plan, Ticket};
 pub(crate) use sequence::Goal;
@@ -38,9 +39,24 @@ pub(crate) struct Event {
 }
 
 pub(crate) enum Output {
-    Token(u32),
+    Token(u32, Option<Logprobs>),
+    /// The grammar allows no token.
+    DeadEnd,
     /// The rows of the next positions to be scored.
     Logits(Vec<f32>),
+}
+
+/// How busy an engine is.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug)]
+pub struct Occupancy {
+    pub running: usize,
+    pub waiting: usize,
+    /// The most that run at once.
+    pub sequences: usize,
+    /// Pages of the KV cache that sequences hold.
+    pub held_pages: usize,
+    pub pages: usize,
 }
 
 pub(crate) struct Scheduler {
@@ -82,6 +98,12 @@ impl Scheduler {
     /// Bytes that the model takes on its device.
     pub fn memory(&self) -> usize {
         self.executable.memory()
+    }
+
+    pub fn occupancy(&self) -> Occupancy {
+        let (running, Limits { sequences, pages, .. }) = (self.running, self.limits);
+        let (waiting, held_pages) = (self.sequences.len() - running, pages - self.pool.available());
+        Occupancy { running, waiting, sequences, held_pages, pages }
     }
 
     /// Queues a sequence, which has at least one token and whose inputs will fit the context.
@@ -187,9 +209,11 @@ impl Scheduler {
         let rows = |first: usize, count: usize| first * self.vocabulary..(first + count) * self.vocabulary;
         let output = match claim {
             Claim::Nothing => return None,
-            Claim::Token { slot } => Output::Token(outputs.tokens[slot]),
+            Claim::Token { slot } => Output::Token(outputs.tokens[slot], None),
             Claim::HostDraw { row, draw } => {
-                Output::Token(draw.sample(&mut outputs.logits[rows(row, 1)], sequence.tokens[end - 1]))
+                let (logits, last) = (&mut outputs.logits[rows(row, 1)], sequence.tokens[end - 1]);
+                let drawn = sequence.goal.sampler.sample(&draw, logits, last);
+                drawn.map_or(Output::DeadEnd, |(token, logprobs)| Output::Token(token, logprobs))
             }
             // A step's logits can be a hundred megabytes, so a sole owner takes them without a copy.
             Claim::Logits { row, count } if rows(row, count) == (0..outputs.logits.len()) => {
@@ -197,10 +221,11 @@ impl Scheduler {
             }
             Claim::Logits { row, count } => Output::Logits(outputs.logits[rows(row, count)].to_vec()),
         };
-        if let Output::Token(token) = output {
+        if let Output::Token(token, _) = output {
             sequence.tokens.push(token);
         }
-        let event = Event { id, output, reused: sequence.reused.unwrap_or(0), last: sequence.is_complete() };
+        let last = sequence.is_complete() || matches!(output, Output::DeadEnd);
+        let event = Event { id, output, reused: sequence.reused.unwrap_or(0), last };
         if event.last {
             self.cancel(id);
         }

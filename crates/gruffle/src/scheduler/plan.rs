@@ -11,7 +11,7 @@ pub enum Claim {
     Token {
         slot: usize,
     },
-    /// A draw with more adjustments than the device takes, which the host makes from a row of logits.
+    /// A draw that takes more than the device can do, which the host makes from a row of logits.
     HostDraw {
         row: usize,
         draw: Draw,
@@ -62,9 +62,10 @@ impl Plan {
         let Some(mut span) = sequence.take_span(end, self.room.outputs) else { return };
         self.room.tokens -= span.tokens.len();
         self.room.outputs -= span.outputs();
+        let on_device = !sequence.goal.sampler.needs_logits();
         let claim = match &span.want {
             Want::Nothing => Claim::Nothing,
-            Want::Token(draw) if draw.adjustments.len() <= self.room.adjustments => {
+            Want::Token(draw) if on_device && draw.adjustments.len() <= self.room.adjustments => {
                 self.room.adjustments -= draw.adjustments.len();
                 sequence.slot = self.slots;
                 self.slots += 1;

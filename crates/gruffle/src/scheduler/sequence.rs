@@ -6,14 +6,24 @@ use gruffle_core::{Span, Token, Want};
 
 use super::RequestId;
 use super::pages::PageTable;
-use crate::sampling::Sampler;
+use crate::sampling::{Sampler, Sampling};
 
-/// What a sequence is computed for.
-pub enum Goal {
-    /// Draw this many tokens, at least one.
-    Generate { count: usize, sampler: Sampler },
-    /// Return the logits of each position from this one on.
-    Score { from: usize },
+/// What a sequence is computed for: first the logits of some of its prompt's positions, then new tokens.
+pub struct Goal {
+    /// If tokens are to be drawn too, these end before the prompt does.
+    pub scored: Range<usize>,
+    pub draws: usize,
+    pub sampler: Sampler,
+}
+
+impl Goal {
+    pub fn generate(draws: usize, sampler: Sampler) -> Self {
+        Self { scored: 0..0, draws, sampler }
+    }
+
+    pub fn score(scored: Range<usize>) -> Self {
+        Self { scored, draws: 0, sampler: Sampler::new(Sampling::greedy()) }
+    }
 }
 
 pub struct Sequence {
@@ -27,7 +37,8 @@ pub struct Sequence {
     pub reused: Option<usize>,
     /// Where the newest draw will stand among its step's tokens.
     pub slot: usize,
-    goal: Goal,
+    /// Scored positions leave it as they are submitted.
+    pub goal: Goal,
     prompt: usize,
     /// Draws submitted, whether or not they have been collected.
     draws: usize,
@@ -41,10 +52,7 @@ impl Sequence {
 
     /// Positions whose input is decided, if only on the device. The last token drawn is never an input.
     pub fn inputs(&self) -> usize {
-        match self.goal {
-            Goal::Generate { count, .. } => self.prompt + self.draws.min(count - 1),
-            Goal::Score { .. } => self.prompt,
-        }
+        self.prompt + self.draws.min(self.goal.draws.saturating_sub(1))
     }
 
     /// Inputs that are yet to be submitted.
@@ -54,43 +62,37 @@ impl Sequence {
 
     /// The tokens that another sequence's pages may stand in for: those whose logits are not needed.
     pub fn reusable(&self) -> &[u32] {
-        match self.goal {
-            Goal::Generate { .. } => &self.tokens[..self.inputs() - 1],
-            Goal::Score { from } => &self.tokens[..from],
-        }
+        &self.tokens[..self.next_outputs().start]
     }
 
     /// Whether the host has all that was asked for. Holds only right after a step was collected.
     pub fn is_complete(&self) -> bool {
-        match self.goal {
-            Goal::Generate { count, .. } => self.tokens.len() == self.prompt + count,
-            Goal::Score { from } => from == self.prompt,
-        }
+        self.goal.scored.is_empty() && self.tokens.len() == self.prompt + self.goal.draws
     }
 
     /// Takes as many positions as fit before `end` and in `outputs` rows of logits.
     pub fn take_span(&mut self, end: usize, outputs: usize) -> Option<Span> {
-        let first_output = match self.goal {
-            Goal::Generate { .. } => self.inputs() - 1,
-            Goal::Score { from } => from,
-        };
-        let positions = self.submitted..end.min(self.inputs()).min(first_output + outputs);
+        let Range { start: first_output, end: outputs_end } = self.next_outputs();
+        let positions = self.submitted..end.min(outputs_end).min(first_output + outputs);
         if positions.is_empty() {
             return None;
         }
-        let want = match &mut self.goal {
-            _ if positions.end <= first_output => Want::Nothing,
-            Goal::Generate { sampler, .. } => {
-                self.draws += 1;
-                Want::Token(sampler.draw(self.draws - 1, &self.tokens[..first_output]))
-            }
-            Goal::Score { from } => {
-                *from = positions.end;
-                Want::Logits(positions.end - first_output)
-            }
+        let want = if positions.end <= first_output {
+            Want::Nothing
+        } else if self.goal.scored.is_empty() {
+            self.draws += 1;
+            Want::Token(self.goal.sampler.draw(self.draws - 1, &self.tokens[..first_output]))
+        } else {
+            self.goal.scored.start = positions.end;
+            Want::Logits(positions.end - first_output)
         };
         self.submitted = positions.end;
         Some(self.span(positions, want))
+    }
+
+    /// The positions that are yet to be scored, or else the one that the next token is drawn from.
+    fn next_outputs(&self) -> Range<usize> {
+        if self.goal.scored.is_empty() { self.inputs() - 1..self.inputs() } else { self.goal.scored.clone() }
     }
 
     fn span(&self, positions: Range<usize>, want: Want) -> Span {

@@ -144,6 +144,12 @@ impl Tokenizer {
         self.ends.contains(&id)
     }
 
+    /// All tokens that [end](Self::is_end) generation.
+    #[doc(hidden)]
+    pub fn ends(&self) -> &[u32] {
+        &self.ends
+    }
+
     /// Where `text` spells out control tokens.
     pub(crate) fn control_token_offsets(&self, text: &str) -> impl Iterator<Item = usize> {
         self.special.find(text.as_bytes()).filter(|found| self.is_control(found.id)).map(|found| found.start)

@@ -28,7 +28,7 @@ impl Rig {
 
     fn generate(&mut self, prompt: &[u32], count: usize) -> RequestId {
         let sampler = Sampler::new(Sampling::greedy());
-        self.scheduler.add(prompt.to_vec(), Goal::Generate { count, sampler })
+        self.scheduler.add(prompt.to_vec(), Goal::generate(count, sampler))
     }
 
     /// Steps until no sequence is left, and returns the tokens drawn.
@@ -36,8 +36,8 @@ impl Rig {
         let mut tokens = Vec::new();
         while !self.scheduler.sequences.is_empty() {
             tokens.extend(self.scheduler.step().unwrap().iter().filter_map(|event| match event.output {
-                Output::Token(token) => Some(token),
-                Output::Logits(_) => None,
+                Output::Token(token, _) => Some(token),
+                _ => None,
             }));
         }
         tokens

@@ -14,38 +14,31 @@ use crate::scheduler::{Goal, Output};
 struct Job {
     arrives_at: usize,
     prompt: Vec<u32>,
-    /// Tokens to draw, or positions to score.
-    count: usize,
-    /// None scores.
-    sampling: Option<Sampling>,
+    /// How many of the prompt's last positions to score, at most.
+    scored: usize,
+    draws: usize,
+    sampling: Sampling,
+    on_host: bool,
     cancelled_at: Option<usize>,
 }
 
 impl Job {
-    fn first_scored(&self) -> usize {
-        self.prompt.len().saturating_sub(self.count)
-    }
-
     fn goal(&self) -> Goal {
-        match self.sampling.clone() {
-            Some(sampling) => Goal::Generate { count: self.count, sampler: Sampler::new(sampling) },
-            None => Goal::Score { from: self.first_scored() },
-        }
+        let mut sampler = Sampler::new(self.sampling.clone());
+        sampler.logprobs = self.on_host.then_some(0);
+        let end = self.prompt.len() - usize::from(self.draws > 0);
+        Goal { scored: end.saturating_sub(self.scored)..end, draws: self.draws, sampler }
     }
 
-    /// The logits or the tokens, computed with no scheduler and no cache.
+    /// The logits and then the tokens, computed with no scheduler and no cache.
     fn alone(&self) -> Vec<f32> {
-        let mut tokens = self.prompt.clone();
-        let Goal::Generate { sampler, .. } = self.goal() else {
-            return (self.first_scored()..tokens.len())
-                .flat_map(|last| fake::logits(&tokens[..=last]))
-                .collect();
-        };
-        for index in 0..self.count {
+        let (Goal { scored, draws, sampler }, mut tokens) = (self.goal(), self.prompt.clone());
+        for index in 0..draws {
             let (&last, history) = tokens.split_last().unwrap();
             tokens.push(sampler.draw(index, history).sample(&mut fake::logits(&tokens), last));
         }
-        tokens[self.prompt.len()..].iter().map(|&token| token as f32).collect()
+        let logits = scored.flat_map(|last| fake::logits(&tokens[..=last]));
+        logits.chain(tokens[self.prompt.len()..].iter().map(|&token| token as f32)).collect()
     }
 }
 
@@ -63,14 +56,17 @@ fn job() -> impl Strategy<Value = Job> {
         frequency_penalty: 0.5,
         ..Sampling::default()
     });
-    let (sampling, cancelled_at) =
-        (prop::option::weighted(0.8, sampling), prop::option::weighted(0.3, 0..80usize));
-    (0..40usize, prompt(), 1..80usize, sampling, cancelled_at).prop_map(
-        |(arrives_at, prompt, count, sampling, cancelled_at)| Job {
+    let work =
+        prop_oneof![4 => (Just(0), 1..80usize), 1 => (1..80usize, Just(0)), 1 => (1..80usize, 1..80usize)];
+    let (on_host, cancelled_at) = (prop::bool::weighted(0.1), prop::option::weighted(0.3, 0..80usize));
+    (0..40usize, prompt(), work, sampling, on_host, cancelled_at).prop_map(
+        |(arrives_at, prompt, (scored, draws), sampling, on_host, cancelled_at)| Job {
             arrives_at,
             prompt,
-            count,
+            scored,
+            draws,
             sampling,
+            on_host,
             cancelled_at,
         },
     )
@@ -107,7 +103,8 @@ fn check(limits: Limits, depth: usize, reuse: bool, jobs: &[Job]) {
         for event in rig.scheduler.step().unwrap() {
             let (job, received) = open.get_mut(&event.id).expect("only open requests get results");
             match event.output {
-                Output::Token(token) => received.push(token as f32),
+                Output::Token(token, _) => received.push(token as f32),
+                Output::DeadEnd => unreachable!("no job has a grammar"),
                 Output::Logits(rows) => received.extend(rows),
             }
             if event.last {

@@ -1,10 +1,14 @@
-//! What the program's `bench` and `perplexity` need beyond the public interface.
+//! What the program and the server need beyond the public interface.
 
 use crate::scheduler::{Goal, Output};
-use crate::{Engine, Error, Result};
+use crate::{Engine, Error, Occupancy, Result};
 
 #[doc(hidden)]
 impl Engine {
+    pub fn occupancy(&self) -> Occupancy {
+        self.scheduler.occupancy()
+    }
+
     /// Computes the first `depth` tokens of each open request, and waits for the device.
     ///
     /// # Panics
@@ -25,7 +29,7 @@ impl Engine {
     ) -> Result<(), E> {
         assert!(self.is_idle() && first < tokens.len());
         self.check_prompt(tokens)?;
-        let id = self.scheduler.add(tokens.to_vec(), Goal::Score { from: first });
+        let id = self.scheduler.add(tokens.to_vec(), Goal::score(first..tokens.len()));
         loop {
             for event in self.scheduler.step().map_err(Error::from)? {
                 if let Output::Logits(rows) = event.output {

@@ -1,15 +1,15 @@
-//! The flags that shape an answer.
+//! The flags that say how tokens are drawn.
 
-use gruffle::{Request, Sampling, Tokenizer};
+use gruffle::Sampling;
 
-use crate::common::input::parse_limit;
+use super::input::parse_limit;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Sampling")]
 pub struct SamplingFlags {
     /// The most tokens in an answer; -1 is until the model ends it or the context is full
-    #[arg(short = 'n', long, alias = "n-predict", value_name = "N", default_value = "-1", value_parser = parse_limit)]
-    predict: usize,
+    #[arg(short = 'n', long = "predict", alias = "n-predict", value_name = "N", default_value = "-1", value_parser = parse_limit)]
+    pub max_tokens: usize,
     /// 0 takes the likeliest token
     #[arg(long, alias = "temperature", value_name = "X", default_value_t = Sampling::default().temperature)]
     temp: f32,
@@ -37,16 +37,10 @@ pub struct SamplingFlags {
     /// Makes an answer repeatable; -1 is random
     #[arg(short, long, value_name = "N", default_value_t = -1)]
     seed: i128,
-    /// End the answer before this text; may be repeated
-    #[arg(short = 'r', long, alias = "reverse-prompt", value_name = "TEXT")]
-    stop: Vec<String>,
-    /// Never draw an end token
-    #[arg(long)]
-    ignore_eos: bool,
 }
 
 impl SamplingFlags {
-    pub fn settings(&self) -> Sampling {
+    pub fn settings(&self) -> gruffle::Result<Sampling> {
         let mut sampling = Sampling::default();
         sampling.temperature = self.temp;
         sampling.top_k = self.top_k.try_into().unwrap_or(0);
@@ -57,15 +51,6 @@ impl SamplingFlags {
         sampling.presence_penalty = self.presence_penalty;
         sampling.penalty_window = self.repeat_last_n;
         sampling.seed = (self.seed != -1).then_some(self.seed as u64);
-        sampling
-    }
-
-    pub fn apply(&self, request: Request, tokenizer: &Tokenizer) -> Request {
-        let mut sampling = self.settings();
-        if self.ignore_eos {
-            let ends = (0..tokenizer.vocabulary_size() as u32).filter(|&token| tokenizer.is_end(token));
-            sampling.bias.extend(ends.map(|token| (token, f32::NEG_INFINITY)));
-        }
-        self.stop.iter().fold(request, Request::stop).sampling(sampling).max_tokens(self.predict)
+        sampling.check().map(|()| sampling)
     }
 }

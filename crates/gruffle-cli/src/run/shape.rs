@@ -1,0 +1,62 @@
+//! The flags that shape an answer.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use gruffle::{GrammarCompiler, Request, Tokenizer};
+
+use crate::common::input::read_text;
+use crate::common::sampling::SamplingFlags;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Answer")]
+pub struct ShapeFlags {
+    /// End the answer before this text; may be repeated
+    #[arg(short = 'r', long, alias = "reverse-prompt", value_name = "TEXT")]
+    stop: Vec<String>,
+    /// Never draw an end token
+    #[arg(long, conflicts_with = "form")]
+    ignore_eos: bool,
+    /// Answer in JSON that fits this schema; {} is any JSON
+    #[arg(short, long, value_name = "SCHEMA", group = "form")]
+    json_schema: Option<String>,
+    /// A file that holds the schema
+    #[arg(long, value_name = "FILE", group = "form")]
+    json_schema_file: Option<PathBuf>,
+    /// Answer in text that fits this Lark grammar
+    #[arg(long, value_name = "LARK", group = "form")]
+    grammar: Option<String>,
+    /// A file that holds the grammar
+    #[arg(long, value_name = "FILE", group = "form")]
+    grammar_file: Option<PathBuf>,
+    #[command(flatten)]
+    pub sampling: SamplingFlags,
+}
+
+/// Puts the flags on a request.
+pub type Shape = Box<dyn Fn(Request) -> Request>;
+
+impl ShapeFlags {
+    pub fn shape(&self, tokenizer: &Tokenizer) -> Result<Shape> {
+        let mut sampling = self.sampling.settings()?;
+        if self.ignore_eos {
+            sampling.bias.extend(tokenizer.ends().iter().map(|&token| (token, f32::NEG_INFINITY)));
+        }
+        let source = |text: &Option<String>, file: &Option<PathBuf>| {
+            file.as_deref().map(read_text).or(text.clone().map(Ok)).transpose()
+        };
+        let grammar = match (
+            source(&self.json_schema, &self.json_schema_file)?,
+            source(&self.grammar, &self.grammar_file)?,
+        ) {
+            (Some(schema), _) => Some(GrammarCompiler::new(tokenizer)?.json_schema(&schema)?),
+            (_, Some(lark)) => Some(GrammarCompiler::new(tokenizer)?.lark(&lark)?),
+            _ => None,
+        };
+        let (stops, max_tokens) = (self.stop.clone(), self.sampling.max_tokens);
+        Ok(Box::new(move |request| {
+            let request = stops.iter().fold(request, Request::stop).sampling(sampling.clone());
+            grammar.clone().into_iter().fold(request.max_tokens(max_tokens), Request::grammar)
+        }))
+    }
+}

@@ -1,0 +1,168 @@
+//! A job's results so far, whichever protocol will carry them.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use gruffle::{Finish, FinishReason, Logprobs, Tokenizer, Update};
+
+use crate::chat::{Call, Parser, Part};
+use crate::error::{Result, demand};
+
+/// Seconds since 1970.
+pub fn now() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs())
+}
+
+pub fn random_id() -> String {
+    format!("{:016x}", RandomState::new().hash_one(()))
+}
+
+/// What every frame of an answer may need.
+pub struct Head {
+    pub id: String,
+    pub created: u64,
+    pub model: String,
+    pub tokenizer: Arc<Tokenizer>,
+}
+
+impl Head {
+    pub fn new(model: String, tokenizer: Arc<Tokenizer>) -> Self {
+        Self { id: random_id(), created: now(), model, tokenizer }
+    }
+}
+
+/// One sequence's output: all of it, or what one token adds.
+#[derive(Default)]
+pub struct Choice {
+    pub parts: Vec<Part>,
+    /// Without the end token.
+    pub tokens: Vec<u32>,
+    /// One for each of those, if the job asked.
+    pub logprobs: Vec<Logprobs>,
+    pub prompt_logprobs: Vec<Logprobs>,
+    pub finish: Option<Finish>,
+}
+
+impl Choice {
+    pub fn text(&self) -> String {
+        self.parts.iter().map(|part| if let Part::Text(text) = part { text } else { "" }).collect()
+    }
+
+    pub fn reasoning(&self) -> String {
+        self.parts.iter().map(|part| if let Part::Reasoning(text) = part { text } else { "" }).collect()
+    }
+
+    pub fn calls(&self) -> impl Iterator<Item = &Call> {
+        self.parts.iter().filter_map(|part| if let Part::Call(call) = part { Some(call) } else { None })
+    }
+
+    /// Whether a limit ended it, rather than the model or a stop string.
+    pub fn was_cut_off(&self) -> bool {
+        self.finish.is_some_and(|it| matches!(it.reason, FinishReason::MaxTokens | FinishReason::ContextFull))
+    }
+
+    fn extend(&mut self, more: &Self) {
+        for part in &more.parts {
+            if !self.parts.last_mut().is_some_and(|last| last.absorb(part)) {
+                self.parts.push(part.clone());
+            }
+        }
+        self.tokens.extend(&more.tokens);
+        self.logprobs.extend_from_slice(&more.logprobs);
+        self.prompt_logprobs.extend_from_slice(&more.prompt_logprobs);
+        self.finish = more.finish;
+    }
+}
+
+/// Token counts. A prompt counts once, however many answers it has.
+pub struct Usage {
+    pub prompt: usize,
+    pub cached: usize,
+    pub generated: usize,
+    /// Those of the generated ones that were drawn while the model reasoned.
+    pub reasoning: usize,
+}
+
+pub struct Answer {
+    pub head: Head,
+    /// Those of the first prompt, then those of the next.
+    pub choices: Vec<Choice>,
+    pub prompts: Vec<Vec<u32>>,
+    pub until_first_token: Option<Duration>,
+    pub started: Instant,
+    per_prompt: usize,
+    stops: Vec<String>,
+    parsers: Vec<Parser>,
+    reasoning_tokens: usize,
+}
+
+impl Answer {
+    pub fn new(
+        head: Head,
+        prompts: Vec<Vec<u32>>,
+        per_prompt: usize,
+        stops: Vec<String>,
+        parser: &Parser,
+    ) -> Self {
+        let parsers = vec![parser.clone(); prompts.len() * per_prompt];
+        let (choices, started) = (parsers.iter().map(|_| Choice::default()).collect(), Instant::now());
+        Self {
+            head,
+            choices,
+            prompts,
+            until_first_token: None,
+            started,
+            per_prompt,
+            stops,
+            parsers,
+            reasoning_tokens: 0,
+        }
+    }
+
+    /// Takes an update of one choice, and returns what it adds.
+    pub fn push(&mut self, index: usize, update: Update) -> Result<Choice> {
+        let Update { token, text, logprobs, prompt_logprobs, finish, .. } = update;
+        let reason = finish.map(|finish| finish.reason);
+        demand(
+            reason != Some(FinishReason::DeadEnd),
+            "the schema or grammar could not go on: it takes too much work, or the biases ban all that it allows",
+        )?;
+        self.until_first_token.get_or_insert_with(|| self.started.elapsed());
+        self.reasoning_tokens += usize::from(token.is_some() && self.parsers[index].is_reasoning());
+        let token = token.filter(|&token| !self.head.tokenizer.is_end(token));
+        let added = Choice {
+            parts: self.parsers[index].push(&text, finish.is_some()),
+            tokens: Vec::from_iter(token),
+            logprobs: Vec::from_iter(token.and(logprobs)),
+            prompt_logprobs,
+            finish,
+        };
+        self.choices[index].extend(&added);
+        Ok(added)
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.choices.iter().all(|choice| choice.finish.is_some())
+    }
+
+    /// Which prompt a choice answers.
+    pub fn prompt_of(&self, index: usize) -> usize {
+        index / self.per_prompt
+    }
+
+    /// The stop string that ended a choice.
+    pub fn stop_of(&self, index: usize) -> Option<&str> {
+        Some(&self.stops[self.choices[index].finish?.stop?])
+    }
+
+    pub fn usage(&self) -> Usage {
+        let finishes = || self.choices.iter().map(|choice| choice.finish);
+        Usage {
+            prompt: self.prompts.iter().map(Vec::len).sum(),
+            cached: finishes().step_by(self.per_prompt).flatten().map(|it| it.reused_tokens).sum(),
+            generated: finishes().flatten().map(|it| it.generated_tokens).sum(),
+            reasoning: self.reasoning_tokens,
+        }
+    }
+}

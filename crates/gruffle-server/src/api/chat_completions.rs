@@ -1,0 +1,177 @@
+//! OpenAI's `/v1/chat/completions`.
+
+use std::num::NonZeroUsize;
+
+use axum::extract::State;
+use axum::response::Response;
+use serde::Deserialize;
+use serde_json::{Value as Json, json};
+
+use super::Shared;
+use super::body::Body;
+use super::fields::{self, Text};
+use super::openai::{self, Envelope, ResponseFormat, StreamOptions};
+use crate::answer::{Answer, Choice};
+use crate::chat::{Call, Chat, Message, Role, Tool};
+use crate::error::{Result, demand};
+use crate::job::{Input, Job};
+use crate::respond::{Frames, Wire, respond};
+use crate::service::Service;
+
+const WHOLE: Envelope = Envelope { id_prefix: "chatcmpl", object: "chat.completion" };
+const CHUNK: Envelope = Envelope { object: "chat.completion.chunk", ..WHOLE };
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Fields {
+    messages: Vec<GivenMessage>,
+    tools: Vec<GivenTool>,
+    parallel_tool_calls: Option<bool>,
+    response_format: ResponseFormat,
+    reasoning_effort: Option<String>,
+    n: Option<NonZeroUsize>,
+    logprobs: bool,
+    top_logprobs: usize,
+}
+
+#[derive(Deserialize)]
+struct GivenMessage {
+    role: Role,
+    content: Option<Text>,
+    reasoning_content: Option<String>,
+    reasoning: Option<String>,
+    tool_calls: Option<Vec<GivenCall>>,
+    tool_call_id: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct GivenCall {
+    id: String,
+    function: GivenFunction,
+}
+
+#[derive(Deserialize)]
+struct GivenFunction {
+    name: String,
+    arguments: String,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum GivenTool {
+    Function { function: Tool },
+}
+
+pub async fn create(State(service): Shared, body: Body) -> Result<Response> {
+    let job = read(&service, &body)?;
+    let wire =
+        Chunks { has_logprobs: job.logprobs.is_some(), options: body.read::<Streaming>()?.stream_options };
+    respond(&service, job, wire).await
+}
+
+pub fn read(service: &Service, body: &Body) -> Result<Job> {
+    body.refuse(&[("functions", json!([])), ("modalities", json!(["text"]))])?;
+    body.refuse(&["audio", "web_search_options"].map(|name| (name, Json::Null)))?;
+    let given: Fields = body.read()?;
+    demand(given.logprobs || given.top_logprobs == 0, "top_logprobs needs logprobs to be true")?;
+    let chat = Chat {
+        messages: given.messages.into_iter().enumerate().map(message).collect::<Result<_>>()?,
+        tools: given.tools.into_iter().map(|GivenTool::Function { function }| function).collect(),
+        choice: openai::tool_choice(body.get("tool_choice"))?,
+        single_call: given.parallel_tool_calls == Some(false),
+        variables: openai::effort_variables(given.reasoning_effort),
+        ..Chat::default()
+    };
+    Ok(Job {
+        answers: given.n.map_or(1, NonZeroUsize::get),
+        logprobs: given.logprobs.then_some(given.top_logprobs),
+        ..fields::job(service, body, Input::Chat(chat), given.response_format.format()?)?
+    })
+}
+
+fn message((index, given): (usize, GivenMessage)) -> Result<Message> {
+    let GivenMessage { role, content, tool_call_id: call_id, .. } = given;
+    demand(content.is_some() || role == Role::Assistant, format!("messages[{index}] has no content"))?;
+    demand(call_id.is_some() || role != Role::Tool, format!("messages[{index}] has no tool_call_id"))?;
+    let call = |GivenCall { id, function }| Call::parse(id, function.name, &function.arguments);
+    let calls = given.tool_calls.into_iter().flatten().map(call).collect::<Result<_>>()?;
+    let reasoning = given.reasoning_content.or(given.reasoning);
+    Ok(Message { role, content: content.unwrap_or_default().0, reasoning, calls, call_id })
+}
+
+#[derive(Deserialize)]
+struct Streaming {
+    #[serde(default)]
+    stream_options: StreamOptions,
+}
+
+struct Chunks {
+    has_logprobs: bool,
+    options: StreamOptions,
+}
+
+impl Chunks {
+    fn logprobs(&self, answer: &Answer, choice: &Choice) -> Option<Json> {
+        self.has_logprobs
+            .then(|| json!({ "content": openai::token_logprobs(answer, choice), "refusal": null }))
+    }
+}
+
+/// The fields of a message or of a delta that are not empty. A delta numbers its calls, from `first_call`.
+fn message_json(choice: &Choice, first_call: Option<usize>) -> Json {
+    let texts = [("content", choice.text()), ("reasoning_content", choice.reasoning())];
+    let mut message: Json = texts.into_iter().filter(|(_, text)| !text.is_empty()).collect();
+    let calls = choice.calls().enumerate().map(|(index, Call { id, name, arguments })| {
+        let mut call = json!({ "id": id, "type": "function", "function": { "name": name, "arguments": arguments.to_string() } });
+        if let Some(first) = first_call {
+            call["index"] = json!(first + index);
+        }
+        call
+    });
+    if choice.calls().next().is_some() {
+        message["tool_calls"] = calls.collect();
+    }
+    message
+}
+
+fn chunk(answer: &Answer, index: usize, delta: Json, logprobs: Option<Json>, reason: Option<&str>) -> Json {
+    CHUNK.around(
+        answer,
+        vec![json!({ "index": index, "delta": delta, "logprobs": logprobs, "finish_reason": reason })],
+    )
+}
+
+impl Wire for Chunks {
+    fn whole(&mut self, answer: &Answer) -> Json {
+        let choices = answer.choices.iter().enumerate().map(|(index, choice)| {
+            let mut message = message_json(choice, None);
+            message["role"] = "assistant".into();
+            message["content"] =
+                json!(Some(choice.text()).filter(|text| !text.is_empty() || choice.calls().count() == 0));
+            let (logprobs, reason) = (self.logprobs(answer, choice), openai::finish_reason(choice));
+            json!({ "index": index, "message": message, "logprobs": logprobs, "finish_reason": reason })
+        });
+        WHOLE.with_usage(answer, choices.collect())
+    }
+
+    fn start(&mut self, answer: &Answer, out: &mut Frames) {
+        for index in 0..answer.choices.len() {
+            out.data(chunk(answer, index, json!({ "role": "assistant", "content": "" }), None, None));
+        }
+    }
+
+    fn delta(&mut self, answer: &Answer, index: usize, added: &Choice, out: &mut Frames) {
+        let choice = &answer.choices[index];
+        if !added.parts.is_empty() || !added.logprobs.is_empty() {
+            let delta = message_json(added, Some(choice.calls().count() - added.calls().count()));
+            out.data(chunk(answer, index, delta, self.logprobs(answer, added), None));
+        }
+        if let Some(reason) = openai::finish_reason(choice) {
+            out.data(chunk(answer, index, json!({}), None, Some(reason)));
+        }
+    }
+
+    fn end(&mut self, answer: &Answer, out: &mut Frames) {
+        CHUNK.end_stream(answer, &self.options, out);
+    }
+}

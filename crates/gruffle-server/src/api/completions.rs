@@ -1,0 +1,135 @@
+//! OpenAI's `/v1/completions`.
+
+use std::num::NonZeroUsize;
+
+use axum::extract::State;
+use axum::response::Response;
+use gruffle::Logprobs;
+use serde::Deserialize;
+use serde_json::{Map, Value as Json, json};
+
+use super::body::Body;
+use super::openai::{self, Envelope, ResponseFormat, StreamOptions};
+use super::{Shared, fields};
+use crate::answer::{Answer, Choice};
+use crate::error::Result;
+use crate::job::{Input, Job, Prompt};
+use crate::respond::{Frames, Wire, respond};
+
+const ENVELOPE: Envelope = Envelope { id_prefix: "cmpl", object: "text_completion" };
+/// OpenAI's default on this route.
+const MAX_TOKENS: usize = 16;
+
+#[derive(Deserialize)]
+struct Fields {
+    prompt: Prompts,
+    n: Option<NonZeroUsize>,
+    logprobs: Option<usize>,
+    #[serde(default)]
+    echo: bool,
+    #[serde(default)]
+    response_format: ResponseFormat,
+    #[serde(default)]
+    stream_options: StreamOptions,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a string, an array of token ids, or an array of either")]
+enum Prompts {
+    One(Prompt),
+    Many(Vec<Prompt>),
+}
+
+pub async fn create(State(service): Shared, body: Body) -> Result<Response> {
+    let Fields { prompt, n, logprobs, echo, response_format, stream_options: options } = body.read()?;
+    let answers = n.map_or(1, NonZeroUsize::get);
+    body.refuse(&[("suffix", json!("")), ("best_of", json!(answers))])?;
+    let prompts = match prompt {
+        Prompts::One(prompt) => vec![prompt],
+        Prompts::Many(prompts) => prompts,
+    };
+    let wire = Texts {
+        echoed: echo.then(|| prompts.clone()),
+        has_logprobs: logprobs.is_some(),
+        options,
+        offsets: Vec::new(),
+    };
+    let job = fields::job(&service, &body, Input::Prompts(prompts), response_format.format()?)?;
+    let max_tokens = job.max_tokens.or(service.settings.max_tokens).or(Some(MAX_TOKENS));
+    respond(&service, Job { answers, logprobs, score_prompt: echo, max_tokens, ..job }, wire).await
+}
+
+struct Texts {
+    echoed: Option<Vec<Prompt>>,
+    has_logprobs: bool,
+    options: StreamOptions,
+    /// For each choice that has begun, the characters in its tokens so far.
+    offsets: Vec<Option<usize>>,
+}
+
+impl Texts {
+    fn choice(&mut self, answer: &Answer, index: usize, choice: &Choice) -> Json {
+        self.offsets.resize(answer.choices.len(), None);
+        let (tokenizer, prompt) = (&answer.head.tokenizer, answer.prompt_of(index));
+        let (echo, echoed_tokens) =
+            match self.echoed.as_ref().filter(|_| self.offsets[index].is_none()).map(|all| &all[prompt]) {
+                Some(Prompt::Text(text)) => (text.clone(), &answer.prompts[prompt][..]),
+                Some(Prompt::Tokens(tokens)) => (tokenizer.decode(tokens), &tokens[..]),
+                None => (String::new(), &[][..]),
+            };
+        // Nothing comes before a prompt's first token to predict it from.
+        let prompt_logprobs = [None].into_iter().chain(choice.prompt_logprobs.iter().map(Some));
+        let rows = echoed_tokens
+            .iter()
+            .zip(prompt_logprobs)
+            .chain(choice.tokens.iter().zip(choice.logprobs.iter().map(Some)));
+        let offset = self.offsets[index].get_or_insert(0);
+        let logprobs = self.has_logprobs.then(|| columns(answer, rows, offset));
+        json!({ "index": index, "text": echo + &choice.text(), "logprobs": logprobs, "finish_reason": openai::finish_reason(choice) })
+    }
+}
+
+fn columns<'a>(
+    answer: &Answer,
+    rows: impl Iterator<Item = (&'a u32, Option<&'a Logprobs>)>,
+    offset: &mut usize,
+) -> Json {
+    let tokenizer = &answer.head.tokenizer;
+    let name = |token| String::from_utf8_lossy(tokenizer.spelling(token)).into_owned();
+    let (mut tokens, mut chosen, mut tops, mut offsets) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    for (&token, logprobs) in rows {
+        tokens.push(name(token));
+        offsets.push(*offset);
+        *offset += tokenizer.piece(token).iter().filter(|&&byte| !is_continuation(byte)).count();
+        chosen.push(logprobs.map(|logprobs| logprobs.chosen));
+        tops.push(logprobs.map(|logprobs| {
+            let mut top = Map::new();
+            // Of tokens that read the same, the likeliest stays.
+            for &(token, logprob) in logprobs.top.iter().chain([&(token, logprobs.chosen)]) {
+                top.entry(name(token)).or_insert(logprob.into());
+            }
+            top
+        }));
+    }
+    json!({ "tokens": tokens, "token_logprobs": chosen, "top_logprobs": tops, "text_offset": offsets })
+}
+
+fn is_continuation(byte: u8) -> bool {
+    byte >> 6 == 0b10
+}
+
+impl Wire for Texts {
+    fn whole(&mut self, answer: &Answer) -> Json {
+        let choices =
+            answer.choices.iter().enumerate().map(|(index, choice)| self.choice(answer, index, choice));
+        ENVELOPE.with_usage(answer, choices.collect())
+    }
+
+    fn delta(&mut self, answer: &Answer, index: usize, added: &Choice, out: &mut Frames) {
+        out.data(ENVELOPE.around(answer, vec![self.choice(answer, index, added)]));
+    }
+
+    fn end(&mut self, answer: &Answer, out: &mut Frames) {
+        ENVELOPE.end_stream(answer, &self.options, out);
+    }
+}

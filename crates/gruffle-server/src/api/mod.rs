@@ -1,0 +1,77 @@
+//! The routes. Each protocol's file reads its fields into a [`Job`](crate::job::Job) and writes its frames.
+
+mod anthropic;
+mod blocks;
+mod body;
+mod chat_completions;
+mod completions;
+mod fields;
+mod llama_cpp;
+mod openai;
+mod responses;
+
+use std::sync::Arc;
+
+use axum::extract::{DefaultBodyLimit, MatchedPath, Request, State};
+use axum::http::{Method, StatusCode, Uri, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Router, middleware};
+
+use crate::error::ApiError;
+use crate::page;
+use crate::service::Service;
+
+type Shared = State<Arc<Service>>;
+
+pub fn routes(service: Arc<Service>) -> Router {
+    let openai = [
+        ("/chat/completions", post(chat_completions::create)),
+        ("/completions", post(completions::create)),
+        ("/responses", post(responses::create)),
+        ("/models", get(openai::list_models)),
+        ("/models/{*id}", get(openai::get_model)),
+    ];
+    // Users leave /v1 out of a client's base address as often as not.
+    let openai = openai.into_iter().fold(Router::new(), |routes, (path, handler)| {
+        routes.route(&format!("/v1{path}"), handler.clone()).route(path, handler)
+    });
+    openai
+        .route("/v1/messages", post(anthropic::create))
+        .route("/v1/messages/count_tokens", post(anthropic::count_tokens))
+        .route("/health", get(llama_cpp::health))
+        .route("/props", get(llama_cpp::props))
+        .route("/completion", post(llama_cpp::complete))
+        .route("/tokenize", post(llama_cpp::tokenize))
+        .route("/detokenize", post(llama_cpp::detokenize))
+        .route("/apply-template", post(llama_cpp::apply_template))
+        .route("/metrics", get(metrics))
+        .merge(page::routes())
+        .fallback(async |uri: Uri| {
+            ApiError::new(StatusCode::NOT_FOUND, format!("there is no route {}", uri.path()))
+        })
+        .method_not_allowed_fallback(async |method: Method, uri: Uri| {
+            ApiError::new(StatusCode::METHOD_NOT_ALLOWED, format!("{} does not take {method}", uri.path()))
+        })
+        .layer(DefaultBodyLimit::max(body::MAX_BYTES))
+        .layer(middleware::from_fn_with_state(Arc::clone(&service), count))
+        .with_state(service)
+}
+
+async fn metrics(State(service): Shared) -> impl IntoResponse {
+    (
+        [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
+        service.metrics.text(),
+    )
+}
+
+async fn count(State(service): Shared, request: Request, next: middleware::Next) -> Response {
+    let route = request.extensions().get().map_or("other", MatchedPath::as_str).to_owned();
+    let response = next.run(request).await;
+    service
+        .metrics
+        .responses
+        .get_or_create(&[("route", route), ("status", response.status().as_str().into())])
+        .inc();
+    response
+}

@@ -1,0 +1,140 @@
+//! What OpenAI's routes have in common, and its list of models.
+
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use serde::Deserialize;
+use serde_json::{Map, Value as Json, json};
+
+use super::Shared;
+use crate::answer::{Answer, Choice, Usage};
+use crate::chat::ToolChoice;
+use crate::error::{ApiError, Result};
+use crate::job::Format;
+use crate::respond::Frames;
+use crate::service::Service;
+
+pub async fn list_models(State(service): Shared) -> axum::Json<Json> {
+    axum::Json(json!({ "object": "list", "data": [model(&service)] }))
+}
+
+pub async fn get_model(State(service): Shared, Path(id): Path<String>) -> Result<axum::Json<Json>> {
+    let served = &service.settings.model;
+    match id == *served {
+        true => Ok(axum::Json(model(&service))),
+        false => {
+            Err(ApiError::new(StatusCode::NOT_FOUND, format!("there is no model {id:?}, only {served:?}")))
+        }
+    }
+}
+
+fn model(Service { settings, started, context, .. }: &Service) -> Json {
+    json!({ "id": settings.model, "object": "model", "created": started, "owned_by": "gruffle", "max_model_len": context })
+}
+
+/// Chat completions nest the schema one level deeper than responses do.
+#[derive(Default, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum ResponseFormat {
+    #[default]
+    Text,
+    JsonObject {
+        schema: Option<Json>,
+    },
+    JsonSchema {
+        json_schema: Option<Map<String, Json>>,
+        schema: Option<Json>,
+    },
+}
+
+impl ResponseFormat {
+    pub fn format(self) -> Result<Format> {
+        match self {
+            Self::Text => Ok(Format::Text),
+            Self::JsonObject { schema } => Ok(Format::Schema(schema.unwrap_or(json!({ "type": "object" })))),
+            Self::JsonSchema { json_schema, schema } => {
+                let schema = schema.or(json_schema.and_then(|mut fields| fields.remove("schema")));
+                schema
+                    .map(Format::Schema)
+                    .ok_or_else(|| ApiError::invalid("the json_schema format needs a schema"))
+            }
+        }
+    }
+}
+
+pub fn tool_choice(given: Option<&Json>) -> Result<ToolChoice> {
+    let Some(given) = given else { return Ok(ToolChoice::Auto) };
+    match (given.as_str(), given["function"]["name"].as_str().or(given["name"].as_str())) {
+        (Some("auto"), _) => Ok(ToolChoice::Auto),
+        (Some("none"), _) => Ok(ToolChoice::None),
+        (Some("required"), _) => Ok(ToolChoice::Required),
+        (_, Some(name)) => Ok(ToolChoice::Named(name.into())),
+        _ => Err(ApiError::invalid("tool_choice must be auto, none, required or a function with its name")),
+    }
+}
+
+/// The template's variables for an effort of reasoning.
+pub fn effort_variables(effort: Option<String>) -> Map<String, Json> {
+    let variables =
+        |effort: String| [("enable_thinking", json!(effort != "none")), ("reasoning_effort", json!(effort))];
+    effort.into_iter().flat_map(variables).map(|(name, value)| (name.into(), value)).collect()
+}
+
+pub fn finish_reason(choice: &Choice) -> Option<&'static str> {
+    choice.finish.map(|_| match choice.calls().next() {
+        _ if choice.was_cut_off() => "length",
+        Some(_) => "tool_calls",
+        None => "stop",
+    })
+}
+
+#[derive(Default, Deserialize)]
+pub struct StreamOptions {
+    include_usage: Option<bool>,
+}
+
+/// The outer object of a completion, or of one of its chunks.
+pub struct Envelope {
+    pub id_prefix: &'static str,
+    pub object: &'static str,
+}
+
+impl Envelope {
+    pub fn around(&self, Answer { head, .. }: &Answer, choices: Vec<Json>) -> Json {
+        let id = format!("{}-{}", self.id_prefix, head.id);
+        json!({ "id": id, "object": self.object, "created": head.created, "model": head.model, "choices": choices })
+    }
+
+    pub fn with_usage(&self, answer: &Answer, choices: Vec<Json>) -> Json {
+        let (Usage { prompt, cached, generated, reasoning }, mut whole) =
+            (answer.usage(), self.around(answer, choices));
+        whole["usage"] = json!({
+            "prompt_tokens": prompt,
+            "completion_tokens": generated,
+            "total_tokens": prompt + generated,
+            "prompt_tokens_details": { "cached_tokens": cached },
+            "completion_tokens_details": { "reasoning_tokens": reasoning },
+        });
+        whole
+    }
+
+    pub fn end_stream(&self, answer: &Answer, options: &StreamOptions, out: &mut Frames) {
+        if options.include_usage == Some(true) {
+            out.data(self.with_usage(answer, Vec::new()));
+        }
+        out.data("[DONE]");
+    }
+}
+
+/// A choice's tokens with their log-probabilities, as chat completions list them.
+pub fn token_logprobs(answer: &Answer, choice: &Choice) -> Json {
+    let entry = |token, logprob: f32| {
+        let bytes = answer.head.tokenizer.spelling(token);
+        json!({ "id": token, "token": String::from_utf8_lossy(bytes), "bytes": bytes, "logprob": logprob })
+    };
+    let rows = choice.tokens.iter().zip(&choice.logprobs).map(|(&token, logprobs)| {
+        let mut row = entry(token, logprobs.chosen);
+        row["top_logprobs"] = logprobs.top.iter().map(|&(token, logprob)| entry(token, logprob)).collect();
+        row
+    });
+    rows.collect()
+}

@@ -1,0 +1,256 @@
+//! OpenAI's `/v1/responses`, without state: a client sends all earlier items with each request.
+
+use axum::extract::State;
+use axum::response::Response;
+use serde::Deserialize;
+use serde_json::{Value as Json, json};
+
+use super::Shared;
+use super::blocks::{Blocks, Step};
+use super::body::Body;
+use super::fields::{self, Text};
+use super::openai::{self, ResponseFormat};
+use crate::answer::{Answer, Choice, Usage};
+use crate::chat::{Call, Chat, Message, Part, Role, Tool};
+use crate::error::{ApiError, Result};
+use crate::job::Input;
+use crate::respond::{Frames, Wire, respond};
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Fields {
+    input: Json,
+    instructions: Option<String>,
+    tools: Vec<GivenTool>,
+    parallel_tool_calls: Option<bool>,
+    text: TextOptions,
+    reasoning: ReasoningOptions,
+}
+
+#[derive(Default, Deserialize)]
+struct TextOptions {
+    format: Option<ResponseFormat>,
+}
+
+#[derive(Default, Deserialize)]
+struct ReasoningOptions {
+    effort: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum GivenTool {
+    Function(Tool),
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum Item {
+    Message { role: Role, content: Text },
+    Reasoning { content: Option<Text> },
+    FunctionCall { call_id: String, name: String, arguments: String },
+    FunctionCallOutput { call_id: String, output: Text },
+}
+
+pub async fn create(State(service): Shared, body: Body) -> Result<Response> {
+    body.refuse(&["previous_response_id", "conversation", "prompt"].map(|name| (name, Json::Null)))?;
+    body.refuse(&[
+        ("background", json!(false)),
+        ("truncation", json!("disabled")),
+        ("top_logprobs", json!(0)),
+    ])?;
+    let given: Fields = body.read()?;
+    let chat = Chat {
+        messages: messages(given.instructions, given.input)?,
+        tools: given.tools.into_iter().map(|GivenTool::Function(tool)| tool).collect(),
+        choice: openai::tool_choice(body.get("tool_choice"))?,
+        single_call: given.parallel_tool_calls == Some(false),
+        variables: openai::effort_variables(given.reasoning.effort),
+        ..Chat::default()
+    };
+    let job =
+        fields::job(&service, &body, Input::Chat(chat), given.text.format.unwrap_or_default().format()?)?;
+    let mut settings =
+        json!({ "tools": [], "tool_choice": "auto", "parallel_tool_calls": true, "store": false });
+    let repeated = "tools tool_choice parallel_tool_calls instructions max_output_tokens metadata reasoning temperature text top_p";
+    for (name, value) in repeated.split(' ').filter_map(|name| Some((name, body.get(name)?))) {
+        settings[name] = value.clone();
+    }
+    respond(&service, job, Events { settings, blocks: Blocks::default(), sent: 0 }).await
+}
+
+fn messages(instructions: Option<String>, input: Json) -> Result<Vec<Message>> {
+    let items = match input {
+        Json::String(text) => vec![json!({ "role": "user", "content": text })],
+        Json::Array(items) => items,
+        _ => return Err(ApiError::invalid("input must be a string or an array of items")),
+    };
+    let mut messages = Vec::from_iter(instructions.map(|text| Message::new(Role::System, text)));
+    for (index, mut item) in items.into_iter().enumerate() {
+        item.as_object_mut().map(|fields| fields.entry("type").or_insert("message".into()));
+        match Item::deserialize(item)
+            .map_err(|error| ApiError::invalid(format!("input[{index}]: {error}")))?
+        {
+            Item::Message { role: role @ (Role::System | Role::Assistant), content } => {
+                let text = &mut turn_of(&mut messages, role).content;
+                text.extend([if text.is_empty() { "" } else { "\n\n" }, &content.0]);
+            }
+            Item::Message { role, content } => messages.push(Message::new(role, content.0)),
+            Item::Reasoning { content } => {
+                turn_of(&mut messages, Role::Assistant).reasoning = content.map(|text| text.0)
+            }
+            Item::FunctionCall { call_id, name, arguments } => {
+                turn_of(&mut messages, Role::Assistant).calls.push(Call::parse(call_id, name, &arguments)?);
+            }
+            Item::FunctionCallOutput { call_id, output } => messages.push(Message::result(call_id, output.0)),
+        }
+    }
+    Ok(messages)
+}
+
+/// Items of one role that follow one another are one message to a template.
+fn turn_of(messages: &mut Vec<Message>, role: Role) -> &mut Message {
+    if messages.last().is_none_or(|last| last.role != role) {
+        messages.push(Message::new(role, ""));
+    }
+    messages.last_mut().expect("there is one now")
+}
+
+struct Events {
+    /// The request's fields that a response repeats.
+    settings: Json,
+    blocks: Blocks,
+    sent: usize,
+}
+
+impl Events {
+    fn response(&self, answer: &Answer, status: &str) -> Json {
+        let (head, Usage { prompt, cached, generated, reasoning }) = (&answer.head, answer.usage());
+        let usage = json!({
+            "input_tokens": prompt,
+            "input_tokens_details": { "cached_tokens": cached, "cache_write_tokens": 0 },
+            "output_tokens": generated,
+            "output_tokens_details": { "reasoning_tokens": reasoning },
+            "total_tokens": prompt + generated,
+        });
+        let output =
+            answer.choices[0].parts.iter().enumerate().map(|(index, part)| item(answer, index, part, true));
+        let own = json!({
+            "id": format!("resp_{}", head.id),
+            "object": "response",
+            "created_at": head.created,
+            "model": head.model,
+            "status": status,
+            "error": null,
+            "incomplete_details": (status == "incomplete").then(|| json!({ "reason": "max_output_tokens" })),
+            "output": Json::from_iter(output),
+            "usage": answer.is_complete().then_some(usage),
+        });
+        merged(own, &self.settings)
+    }
+
+    fn send(&mut self, kind: &str, fields: Json, out: &mut Frames) {
+        out.event(merged(
+            json!({ "type": format!("response.{kind}"), "sequence_number": self.sent }),
+            &fields,
+        ));
+        self.sent += 1;
+    }
+}
+
+fn merged(mut object: Json, more: &Json) -> Json {
+    more.as_object().into_iter().flatten().for_each(|(name, value)| object[name] = value.clone());
+    object
+}
+
+fn status(answer: &Answer) -> &'static str {
+    if answer.choices[0].was_cut_off() { "incomplete" } else { "completed" }
+}
+
+/// The start of an item's id, the name of its events, and its text.
+fn outline(part: &Part) -> (&'static str, &'static str, String) {
+    match part {
+        Part::Reasoning(text) => ("rs", "reasoning_text", text.clone()),
+        Part::Text(text) => ("msg", "output_text", text.clone()),
+        Part::Call(call) => ("fc", "function_call_arguments", call.arguments.to_string()),
+    }
+}
+
+fn item_id(answer: &Answer, index: usize, part: &Part) -> String {
+    format!("{}_{}{index}", outline(part).0, answer.head.id)
+}
+
+fn content(kind: &str, text: &str) -> Json {
+    merged(
+        json!({ "type": kind, "text": text }),
+        &json!((kind == "output_text").then(|| json!({ "annotations": [] }))),
+    )
+}
+
+fn item(answer: &Answer, index: usize, part: &Part, is_done: bool) -> Json {
+    let (_, kind, text) = outline(part);
+    let (content, arguments) = if is_done { (vec![content(kind, &text)], &*text) } else { (Vec::new(), "") };
+    let fields = match part {
+        Part::Reasoning(_) => json!({ "type": "reasoning", "summary": [], "content": content }),
+        Part::Text(_) => json!({ "type": "message", "role": "assistant", "content": content }),
+        Part::Call(Call { id, name, .. }) => {
+            json!({ "type": "function_call", "call_id": id, "name": name, "arguments": arguments })
+        }
+    };
+    let is_last = index + 1 == answer.choices[0].parts.len();
+    let status = if !is_done {
+        "in_progress"
+    } else if is_last {
+        status(answer)
+    } else {
+        "completed"
+    };
+    merged(json!({ "id": item_id(answer, index, part), "status": status }), &fields)
+}
+
+impl Wire for Events {
+    fn whole(&mut self, answer: &Answer) -> Json {
+        self.response(answer, status(answer))
+    }
+
+    fn start(&mut self, answer: &Answer, out: &mut Frames) {
+        for kind in ["created", "in_progress"] {
+            self.send(kind, json!({ "response": self.response(answer, "in_progress") }), out);
+        }
+    }
+
+    fn delta(&mut self, answer: &Answer, _: usize, added: &Choice, out: &mut Frames) {
+        for (step, index, part) in self.blocks.feed(added) {
+            let (_, kind, text) = outline(&part);
+            let place = json!({ "item_id": item_id(answer, index, &part), "output_index": index, "content_index": 0 });
+            let mut send = |kind: &str, fields: Json| self.send(kind, merged(fields, &place), out);
+            match step {
+                Step::Open => {
+                    send("output_item.added", json!({ "item": item(answer, index, &part, false) }));
+                    if !matches!(part, Part::Call(_)) {
+                        send("content_part.added", json!({ "part": content(kind, "") }));
+                    }
+                }
+                Step::Grow => send(&format!("{kind}.delta"), json!({ "delta": text, "logprobs": [] })),
+                Step::Close => {
+                    if let Part::Call(call) = &part {
+                        send(&format!("{kind}.done"), json!({ "name": call.name, "arguments": text }));
+                    } else {
+                        send(&format!("{kind}.done"), json!({ "text": text, "logprobs": [] }));
+                        send("content_part.done", json!({ "part": content(kind, &text) }));
+                    }
+                    send("output_item.done", json!({ "item": item(answer, index, &part, true) }));
+                }
+            }
+        }
+    }
+
+    fn end(&mut self, answer: &Answer, out: &mut Frames) {
+        self.send(status(answer), json!({ "response": self.response(answer, status(answer)) }), out);
+    }
+
+    fn fail(&mut self, answer: &Answer, error: &ApiError, out: &mut Frames) {
+        let error = json!({ "error": { "code": "server_error", "message": error.message } });
+        self.send("failed", json!({ "response": merged(self.response(answer, "failed"), &error) }), out);
+    }
+}

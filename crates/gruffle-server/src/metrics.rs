@@ -1,0 +1,78 @@
+//! What `/metrics` reports.
+
+use std::time::Instant;
+
+use gruffle::{Occupancy, Update};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::{Metric, Registry};
+
+pub struct Metrics {
+    pub responses: Family<[(&'static str, String); 2], Counter>,
+    pub cancelled: Counter,
+    prompt_tokens: Counter,
+    cached_tokens: Counter,
+    generated_tokens: Counter,
+    first_token: Histogram,
+    running: Gauge,
+    waiting: Gauge,
+    held_pages: Gauge,
+    pages: Gauge,
+    registry: Registry,
+}
+
+fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+    let metric = M::default();
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        let (mut registry, first_token) =
+            (Registry::with_prefix("gruffle"), Histogram::new(exponential_buckets(0.005, 2.0, 15)));
+        let r = &mut registry;
+        r.register("first_token_seconds", "Time from the queue to the first token", first_token.clone());
+        Self {
+            responses: add(r, "responses", "HTTP responses, by route and status"),
+            cancelled: add(r, "cancelled_sequences", "Sequences whose client left"),
+            prompt_tokens: add(r, "prompt_tokens", "Prompt tokens of finished sequences"),
+            cached_tokens: add(r, "cached_prompt_tokens", "Those of them that were found in the cache"),
+            generated_tokens: add(r, "generated_tokens", "Tokens drawn"),
+            first_token,
+            running: add(r, "running_sequences", "Sequences that are being computed"),
+            waiting: add(r, "waiting_sequences", "Sequences that wait for a slot or for the cache"),
+            held_pages: add(r, "held_cache_pages", "Pages of the KV cache that sequences hold"),
+            pages: add(r, "cache_pages", "Pages of the KV cache"),
+            registry,
+        }
+    }
+
+    pub fn show(&self, occupancy: Occupancy) {
+        self.running.set(occupancy.running as i64);
+        self.waiting.set(occupancy.waiting as i64);
+        self.held_pages.set(occupancy.held_pages as i64);
+        self.pages.set(occupancy.pages as i64);
+    }
+
+    /// `queued` is given with a sequence's first update.
+    pub fn count(&self, update: &Update, queued: Option<Instant>) {
+        self.generated_tokens.inc_by(update.token.is_some().into());
+        if let Some(queued) = queued {
+            self.first_token.observe(queued.elapsed().as_secs_f64());
+        }
+        if let Some(finish) = update.finish {
+            self.prompt_tokens.inc_by(finish.prompt_tokens as u64);
+            self.cached_tokens.inc_by(finish.reused_tokens as u64);
+        }
+    }
+
+    pub fn text(&self) -> String {
+        let mut text = String::new();
+        prometheus_client::encoding::text::encode(&mut text, &self.registry)
+            .expect("a string takes any text");
+        text
+    }
+}

@@ -1,0 +1,114 @@
+//! A back end that says what a test wants, when the test lets it.
+
+use std::collections::VecDeque;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::{Arc, Condvar, Mutex};
+
+use gruffle::{Device, Engine, Model, Options};
+use gruffle_core::host::{Forward, HostExecutable};
+use gruffle_core::{Backend, Batch, Error, Executable, Limits, Precision, Program, Result};
+
+const MARKERS: &str = r#"<think> </think> <tool_call> </tool_call> [TOOL_CALLS] [CALL_ID] [ARGS]
+    <|tool_call> <tool_call|> <|"|> <|channel> <channel|>"#;
+
+/// What kind of token a marker is: vocabularies differ.
+#[derive(Clone, Copy, Debug)]
+pub enum Markers {
+    Control = 3,
+    Text = 4,
+}
+
+#[derive(Default)]
+struct State {
+    /// The likeliest tokens of the next draws. After them, logits are noise.
+    script: VecDeque<u32>,
+    /// How many more steps may run; None is any number.
+    allowed: Option<usize>,
+    fault: Option<Error>,
+    draws: u64,
+    computed: usize,
+}
+
+#[derive(Default)]
+pub struct Strings(Mutex<State>, Condvar);
+
+impl Strings {
+    pub fn script(&self, tokens: Vec<u32>) {
+        self.0.lock().unwrap().script = tokens.into();
+    }
+
+    pub fn allow(&self, steps: Option<usize>) {
+        self.0.lock().unwrap().allowed = steps;
+        self.1.notify_all();
+    }
+
+    pub fn fail_next_step(&self, fault: Error) {
+        self.0.lock().unwrap().fault = Some(fault);
+    }
+
+    /// Positions computed so far.
+    pub fn computed(&self) -> usize {
+        self.0.lock().unwrap().computed
+    }
+}
+
+#[derive(Clone)]
+struct Puppet(Arc<Strings>);
+
+impl Backend for Puppet {
+    fn describe(&self) -> String {
+        "a puppet".into()
+    }
+
+    fn precision(&self) -> Precision {
+        Precision::F16
+    }
+
+    fn load(&self, program: &Program, limits: Limits) -> Result<Box<dyn Executable>> {
+        Ok(Box::new(HostExecutable::new(self.clone(), program, limits, 1)))
+    }
+}
+
+impl Forward for Puppet {
+    fn logits(&mut self, program: &Program, batch: &Batch, tokens: &[u32]) -> Result<Vec<f32>> {
+        let Strings(state, changed) = &*self.0;
+        let mut state = changed.wait_while(state.lock().unwrap(), |state| state.allowed == Some(0)).unwrap();
+        state.allowed = state.allowed.map(|steps| steps - 1);
+        state.computed += tokens.len();
+        state.fault.take().map_or(Ok(()), Err)?;
+        let mut logits = Vec::new();
+        for _ in batch.output_rows() {
+            state.draws += 1;
+            let (wanted, hasher) = (state.script.pop_front(), BuildHasherDefault::<DefaultHasher>::default());
+            let noise = |token| (hasher.hash_one((state.draws, token)) % 1000) as f32 / 1000.0;
+            let tokens = 0..program.vocabulary() as u32;
+            logits.extend(tokens.map(|token| if wanted == Some(token) { 50.0 } else { noise(token) }));
+        }
+        Ok(logits)
+    }
+
+    fn memory(&self) -> usize {
+        0
+    }
+}
+
+/// The tiny synthetic model, with the markers in its vocabulary and a space that is spelled as itself.
+pub fn engine(markers: Markers, options: Options) -> (Engine, Arc<Strings>) {
+    let tiny = Model::synthetic("tiny:q4_0").unwrap();
+    let mut metadata = tiny.metadata().clone();
+    let mut tokens: Vec<&str> = tiny.metadata().require("tokenizer.ggml.tokens").unwrap();
+    let mut kinds: Vec<i32> = metadata.require("tokenizer.ggml.token_type").unwrap();
+    for (id, marker) in (300..).zip(MARKERS.split_whitespace()) {
+        (tokens[id], kinds[id]) = (marker, markers as i32);
+    }
+    tokens[299] = "\u{2581}";
+    metadata.insert("tokenizer.ggml.tokens", Vec::from_iter(tokens.into_iter().map(String::from)));
+    metadata.insert("tokenizer.ggml.token_type", kinds);
+    metadata.insert("tokenizer.ggml.add_space_prefix", false);
+    let file = tempfile::NamedTempFile::new().unwrap();
+    gruffle_gguf::write(file.as_file(), &metadata, tiny.program().weights()).unwrap();
+
+    let puppet = Puppet(Arc::default());
+    let open = |_: &Options| Ok((Device::Cpu, Box::new(puppet.clone()) as Box<dyn Backend>));
+    (Engine::with_backend(&Model::open(file.path()).unwrap(), options, open).unwrap(), puppet.0)
+}

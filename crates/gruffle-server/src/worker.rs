@@ -1,0 +1,110 @@
+//! The thread that owns the engine. Between two steps it takes new orders and drops abandoned ones.
+
+use std::collections::HashMap;
+use std::sync::{Arc, mpsc};
+use std::time::Instant;
+
+use axum::http::StatusCode;
+use gruffle::{Engine, Error, Request, RequestId, Update};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
+
+use crate::error::{ApiError, Result};
+use crate::metrics::Metrics;
+
+/// Each update comes with its request's index in the order. The engine never waits for a slow reader.
+pub type Updates = UnboundedReceiver<Result<(usize, Update)>>;
+
+/// Requests that are accepted or refused together.
+pub struct Order {
+    pub requests: Vec<Request>,
+    /// One for each request.
+    pub places: OwnedSemaphorePermit,
+    pub accepted: oneshot::Sender<Result<()>>,
+    pub updates: UnboundedSender<Result<(usize, Update)>>,
+}
+
+/// Where an open request's updates go.
+struct Client {
+    index: usize,
+    updates: UnboundedSender<Result<(usize, Update)>>,
+    /// Until the first token.
+    waiting_since: Option<Instant>,
+    _place: Option<OwnedSemaphorePermit>,
+}
+
+pub struct Worker {
+    engine: Engine,
+    inbox: mpsc::Receiver<Order>,
+    metrics: Arc<Metrics>,
+    clients: HashMap<RequestId, Client>,
+}
+
+impl Worker {
+    pub fn new(engine: Engine, inbox: mpsc::Receiver<Order>, metrics: Arc<Metrics>) -> Self {
+        metrics.show(engine.occupancy());
+        Self { engine, inbox, metrics, clients: HashMap::new() }
+    }
+
+    /// Returns when no order can come any more, or with the device's fault.
+    pub fn run(mut self) -> gruffle::Result<()> {
+        loop {
+            if self.engine.is_idle() {
+                let Ok(order) = self.inbox.recv() else { return Ok(()) };
+                self.accept(order);
+            }
+            while let Ok(order) = self.inbox.try_recv() {
+                self.accept(order);
+            }
+            for (request, _) in self.clients.extract_if(|_, client| client.updates.is_closed()) {
+                self.engine.cancel(request);
+                self.metrics.cancelled.inc();
+            }
+            let result = self.engine.step();
+            self.metrics.show(self.engine.occupancy());
+            match result {
+                Ok(updates) => updates.into_iter().for_each(|update| self.deliver(update)),
+                Err(error) => self.fail(error)?,
+            }
+        }
+    }
+
+    fn accept(&mut self, Order { requests, mut places, accepted, updates }: Order) {
+        let mut ids = Vec::new();
+        let verdict =
+            requests.into_iter().try_for_each(|request| self.engine.submit(request).map(|id| ids.push(id)));
+        for (index, id) in ids.into_iter().enumerate() {
+            if verdict.is_ok() {
+                let (updates, waiting_since) = (updates.clone(), Some(Instant::now()));
+                self.clients.insert(id, Client { index, updates, waiting_since, _place: places.split(1) });
+            } else {
+                self.engine.cancel(id);
+            }
+        }
+        drop(places);
+        // A client that has left is noticed by its closed updates.
+        let _ = accepted.send(verdict.map_err(ApiError::from));
+    }
+
+    fn deliver(&mut self, update: Update) {
+        let client = self.clients.get_mut(&update.request).expect("each open request has a client");
+        self.metrics.count(&update, client.waiting_since.take());
+        let (index, updates) = (client.index, client.updates.clone());
+        // The place is free before the client hears of the end, and so before it can ask again.
+        if update.finish.is_some() {
+            self.clients.remove(&update.request);
+        }
+        let _ = updates.send(Ok((index, update)));
+    }
+
+    /// Numbers that overflow may be one prompt's doing, and leave the device sound.
+    fn fail(&mut self, error: Error) -> gruffle::Result<()> {
+        let failure = ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string());
+        for (_, client) in self.clients.drain() {
+            let _ = client.updates.send(Err(failure.clone()));
+        }
+        let Error::Model(cause) = error else { return Err(error) };
+        tracing::error!("{cause}; the open requests were dropped");
+        Ok(())
+    }
+}

@@ -1,0 +1,44 @@
+"""Starts `gruffle serve` on loopback, with a tiny random model. Grammars and biases decide what it says.
+
+Run the tests with `python3 -m unittest discover -s crates/gruffle-server/tests`, after `cargo build`.
+"""
+
+import os
+import shlex
+import subprocess
+import tempfile
+import unittest
+from pathlib import Path
+
+ROOT = Path(__file__).parents[3]
+PROGRAM = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"), "debug", "gruffle")
+TEMPLATE = """{% for m in messages %}{{ m.role }}:{{ m.content }};{% endfor %}
+{%- if enable_thinking %}<think>{% endif %}"""
+
+# A proxy in the environment must not come between a client and loopback.
+os.environ["NO_PROXY"] = os.environ["no_proxy"] = "127.0.0.1"
+
+
+def start(test: unittest.TestCase, *flags: str) -> tuple[subprocess.Popen[str], str]:
+    """Returns the process, which ends with the test, and its address."""
+    folder = tempfile.TemporaryDirectory()
+    test.addCleanup(folder.cleanup)
+    Path(folder.name, "chat.jinja").write_text(TEMPLATE)
+    subprocess.run([PROGRAM, "synthetic", "tiny:q8_0", "tiny.gguf"], cwd=folder.name, check=True)
+    words = shlex.split("serve -m tiny.gguf --chat-template-file chat.jinja --device cpu -t 1 --port 0")
+    env = {name: value for name, value in os.environ.items() if name != "GRUFFLE_API_KEY"}
+    server = subprocess.Popen(
+        [PROGRAM, *words, *flags], cwd=folder.name, env=env, stderr=subprocess.PIPE, text=True
+    )
+    test.addCleanup(server.communicate)
+    test.addCleanup(server.kill)
+    log = []
+    for line in server.stderr:
+        if line.startswith("listening on "):
+            return server, line.split()[-1]
+        log.append(line)
+    raise AssertionError("".join(log))
+
+
+def saying(text: str) -> dict[str, str]:
+    return {"grammar": f'start: "{text}"'}

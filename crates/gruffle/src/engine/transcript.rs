@@ -1,0 +1,96 @@
+//! Turns one request's tokens into updates.
+
+use std::collections::VecDeque;
+use std::mem;
+
+use rayon::prelude::*;
+
+use super::stop::StopFilter;
+use crate::scheduler::{Event, Output};
+use crate::{Decoder, Finish, FinishReason, Logprobs, Request, Tokenizer, Update};
+
+pub struct Transcript {
+    decoder: Decoder,
+    stops: StopFilter,
+    spelled: Vec<u32>,
+    ignore_end_tokens: bool,
+    max_tokens: usize,
+    prompt_tokens: usize,
+    generated_tokens: usize,
+    prompt_scores: PromptScores,
+}
+
+#[derive(Default)]
+struct PromptScores {
+    unscored: VecDeque<u32>,
+    top: usize,
+    logprobs: Vec<Logprobs>,
+}
+
+impl Transcript {
+    pub fn new(request: &Request, prompt: &[u32]) -> Self {
+        let scores = |top| PromptScores { unscored: prompt[1..].to_vec().into(), top, logprobs: Vec::new() };
+        Self {
+            decoder: Decoder::new(),
+            stops: StopFilter::new(request.stops.clone()),
+            spelled: request.spelled.clone(),
+            ignore_end_tokens: request.ignore_end_tokens,
+            max_tokens: request.max_tokens,
+            prompt_tokens: prompt.len(),
+            generated_tokens: 0,
+            prompt_scores: request.prompt_logprobs.map(scores).unwrap_or_default(),
+        }
+    }
+
+    /// None while the prompt is being scored.
+    pub fn push(
+        &mut self,
+        tokenizer: &Tokenizer,
+        Event { id, output, reused, last }: Event,
+    ) -> Option<Update> {
+        let (token, logprobs, cut_off) = match output {
+            Output::Logits(rows) => {
+                self.prompt_scores.add(&rows, tokenizer.vocabulary_size());
+                return None;
+            }
+            // A request for no tokens still computes its prompt, and so draws one.
+            _ if self.max_tokens == 0 => (None, None, None),
+            Output::Token(token, logprobs) => {
+                (Some(token), logprobs, last.then_some(FinishReason::ContextFull))
+            }
+            Output::DeadEnd => (None, None, Some(FinishReason::DeadEnd)),
+        };
+        self.generated_tokens += usize::from(token.is_some());
+        let is_end = !self.ignore_end_tokens && token.is_some_and(|token| tokenizer.is_end(token));
+        let mut text = self.decoder.push(match token.filter(|_| !is_end) {
+            Some(token) if self.spelled.contains(&token) => tokenizer.spelling(token),
+            Some(token) => tokenizer.piece(token),
+            None => &[],
+        });
+        if is_end || last {
+            text += &self.decoder.finish();
+        }
+        let (mut text, stop) = self.stops.push(&text);
+        let reasons = [
+            stop.map(|_| FinishReason::Stop),
+            is_end.then_some(FinishReason::EndToken),
+            (self.generated_tokens == self.max_tokens).then_some(FinishReason::MaxTokens),
+            cut_off,
+        ];
+        let finish = reasons.into_iter().flatten().next().map(|reason| {
+            text += &self.stops.finish();
+            let Self { prompt_tokens, generated_tokens, .. } = *self;
+            Finish { reason, stop, prompt_tokens, reused_tokens: reused, generated_tokens }
+        });
+        let prompt_logprobs = mem::take(&mut self.prompt_scores.logprobs);
+        Some(Update { request: id, token, text, logprobs, prompt_logprobs, finish })
+    }
+}
+
+impl PromptScores {
+    fn add(&mut self, rows: &[f32], vocabulary: usize) {
+        let tokens: Vec<_> = self.unscored.drain(..rows.len() / vocabulary).collect();
+        let score = |(logits, token)| Logprobs::new(logits, token, self.top);
+        self.logprobs.par_extend(rows.par_chunks(vocabulary).zip(tokens).map(score));
+    }
+}
