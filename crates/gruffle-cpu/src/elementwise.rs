@@ -1,6 +1,6 @@
 //! The ops that treat each row alone, as plain loops that the compiler vectorises.
 
-use gruffle_core::{Activation, Tensor, formats};
+use gruffle_core::Activation;
 
 use crate::memory::{Matrix, lines};
 use crate::pool::Pool;
@@ -23,13 +23,6 @@ pub fn each_row(pool: &mut Pool, result: &mut [Line], width: usize, fill: impl F
             fill(task * task_rows + index, row.as_flattened_mut());
         }
     });
-}
-
-/// A row of a weight, with its padding.
-pub fn widen_row(table: &Tensor, index: usize, row: &mut [f32]) {
-    let (numbers, padding) = row.split_at_mut(table.columns());
-    formats::dequantize(table.kind, table.row(index), numbers);
-    padding.fill(0.0);
 }
 
 pub fn rms_norm<S: Simd>(simd: S, x: Matrix, index: usize, gain: &[f32], epsilon: f32, result: &mut [f32]) {

@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 use std::mem;
 
+use gruffle_core::formats::dequantize;
 use gruffle_core::host::Forward;
 use gruffle_core::{Batch, Limits, Op, Program, Result, Rows, Value, WeightId};
 
 use crate::attention::{self, Cache};
-use crate::elementwise::{self, each_row, widen_row};
+use crate::elementwise::{self, each_row};
 use crate::matmul::{self, Weights};
 use crate::memory::{Buffer, Matrix, lines};
 use crate::plan::Plan;
@@ -63,10 +64,6 @@ impl<S: Simd> Interpreter<S> {
         let slots = slots.collect::<Result<_>>()?;
         Ok(Self { plan, slots, ops: Ops::new(simd, pool, program, limits)? })
     }
-
-    fn value(&self, step: &Step, value: Value) -> Matrix<'_> {
-        read(&self.plan, &self.slots, step, value)
-    }
 }
 
 fn read<'a>(plan: &Plan, slots: &'a [Buffer<Line>], step: &Step, value: Value) -> Matrix<'a> {
@@ -91,7 +88,7 @@ impl<S: Simd> Forward for Interpreter<S> {
             outcome?;
         }
 
-        let result = self.value(&step, program.result());
+        let result = read(plan, slots, &step, program.result());
         let mut logits = Vec::with_capacity(result.rows() * result.width);
         (0..result.rows()).for_each(|row| logits.extend_from_slice(&result.row(row)[..result.width]));
         Ok(logits)
@@ -104,10 +101,11 @@ impl<S: Simd> Forward for Interpreter<S> {
 
 impl<S: Simd> Ops<S> {
     fn new(simd: S, mut pool: Pool, program: &Program, limits: Limits) -> Result<Self> {
-        let gains = program.ops().filter_map(|(value, op)| {
+        let gains = program.ops().filter_map(|(_, op)| {
             let Op::RmsNorm { gain, .. } = op else { return None };
-            let mut row = vec![0.0; lines(program.width(value)) * LANES];
-            widen_row(program.weight(gain), 0, &mut row);
+            let tensor = program.weight(gain);
+            let mut row = vec![0.0; lines(tensor.columns()) * LANES];
+            dequantize(tensor.kind, &tensor.data, &mut row[..tensor.columns()]);
             Some((gain, row))
         });
         Ok(Self {
@@ -133,9 +131,17 @@ impl<S: Simd> Ops<S> {
         let (simd, pool, program) = (self.simd, &mut self.pool, step.program);
         let (width, result) = (program.width(stage[0]), &mut results[0][..step.lines(stage[0])]);
         match program.op(stage[0]) {
-            Op::Embed { table } => each_row(pool, result, width, |index, row| {
-                widen_row(program.weight(table), step.tokens[index] as usize, row)
-            }),
+            Op::Embed { table } => {
+                let (panels, table) = (self.weights.get(program, table), program.weight(table));
+                each_row(pool, result, width, |index, row| {
+                    let (token, (numbers, padding)) = (step.tokens[index] as usize, row.split_at_mut(width));
+                    padding.fill(0.0);
+                    match panels {
+                        Some(panels) => panels.widen_row(simd, token, numbers),
+                        None => dequantize(table.kind, table.row(token), numbers),
+                    }
+                })
+            }
             Op::RmsNorm { x, gain, epsilon } => {
                 let (x, gain) = (get(x), &self.gains[&gain]);
                 each_row(pool, result, width, |index, row| {
@@ -147,7 +153,8 @@ impl<S: Simd> Ops<S> {
                     let Op::Matmul { weight, .. } = program.op(value) else {
                         unreachable!("a stage of matmuls")
                     };
-                    (self.weights.get(program, weight), &mut result[..step.lines(value)])
+                    let panels = self.weights.get(program, weight).expect("a matmul's weight is repacked");
+                    (panels, &mut result[..step.lines(value)])
                 });
                 matmul::multiply(simd, pool, &mut self.matmul_scratch, get(x), products)
             }

@@ -107,6 +107,21 @@ fn a_tokens_product_does_not_depend_on_the_size_of_its_step() {
 }
 
 #[test]
+fn a_table_that_is_also_a_matmuls_weight_gives_the_same_rows() {
+    for &kind in SUPPORTED {
+        let table = random_tensor("table", &[512, INPUTS], kind, 1.0, 1);
+        let mut b = ProgramBuilder::default();
+        let x = b.embed(&table);
+        b.matmul(x, &table);
+        let program = finish(b, x);
+        let expected = results(&Reference, &program, &[INPUTS]);
+        for cpu in cpus(1) {
+            assert!(results(&cpu, &program, &[INPUTS]) == expected, "{kind}, {cpu:?}");
+        }
+    }
+}
+
+#[test]
 fn results_do_not_depend_on_the_number_of_threads() {
     let mut b = ProgramBuilder::default();
     let [q, k, v] = [("q", 256), ("k", 64), ("v", 64)].map(|(name, width)| b.embed(&inputs(name, width)));

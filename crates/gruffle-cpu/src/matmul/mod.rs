@@ -7,6 +7,7 @@
 pub mod float;
 mod integer;
 mod layout;
+mod lookup;
 mod rounded;
 mod weights;
 

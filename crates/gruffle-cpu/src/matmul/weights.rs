@@ -63,13 +63,10 @@ impl Weights {
         Ok(Self { bytes, places })
     }
 
-    pub fn get(&self, program: &Program, id: WeightId) -> Panels<'_> {
-        let tensor = program.weight(id);
-        Panels {
-            kind: tensor.kind,
-            count: lines(tensor.rows()),
-            bytes: &self.bytes[self.places[&id].clone()],
-        }
+    /// Nothing if no matmul reads the weight.
+    pub fn get(&self, program: &Program, id: WeightId) -> Option<Panels<'_>> {
+        let (tensor, place) = (program.weight(id), self.places.get(&id)?);
+        Some(Panels { kind: tensor.kind, count: lines(tensor.rows()), bytes: &self.bytes[place.clone()] })
     }
 
     pub fn memory(&self) -> usize {

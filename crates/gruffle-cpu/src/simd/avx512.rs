@@ -1,5 +1,6 @@
 //! AVX-512 with VNNI: Intel's since Cascade Lake and AMD's since Zen 4. A vector is one register.
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 
 use bytemuck::cast;
@@ -27,6 +28,16 @@ macro_rules! one {
         // SAFETY: `self` proves that the processor has these instructions, none of which touches memory.
         unsafe { $body }
     };
+}
+
+/// Has a sum computed here and now. The compiler would otherwise start on all strips of a block at once, and
+/// run out of registers.
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn pin(mut sum: __m512i) -> __m512i {
+    // SAFETY: there is no instruction.
+    unsafe { asm!("/* {} */", inout(zmm_reg) sum, options(nomem, nostack, preserves_flags)) };
+    sum
 }
 
 impl Simd for Avx512 {
@@ -122,7 +133,7 @@ impl Simd for Avx512 {
 
     #[inline(always)]
     fn dot<B: Block>(self, sums: __m512i, codes: __m512i, x: [i8; 4], _: usize) -> __m512i {
-        one!(_mm512_dpbusd_epi32(sums, codes, _mm512_set1_epi32(cast(x))))
+        one!(pin(_mm512_dpbusd_epi32(sums, codes, _mm512_set1_epi32(cast(x)))))
     }
 
     #[inline(always)]
