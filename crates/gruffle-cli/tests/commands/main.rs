@@ -5,6 +5,7 @@ mod bench;
 mod chat;
 mod devices;
 mod inspect;
+mod ops;
 mod perplexity;
 mod quantize;
 mod run;

@@ -1,0 +1,30 @@
+use assert_cmd::assert::OutputAssertExt;
+
+use crate::{Folder, text};
+
+#[test]
+fn test_counts_the_cases_that_the_flags_choose() {
+    let folder = Folder::new();
+    assert_eq!(folder.stdout("ops test --op rope -j 3"), "10 passed, 0 failed\n");
+    assert_eq!(folder.stdout("ops test --op rope --filter halves"), "5 passed, 0 failed\n");
+    folder.refuses("ops test --op add --filter halves", 1, "no case of add has `halves`");
+    folder.refuses("ops test --op ssm_scan", 2, "ssm_scan is not supported");
+}
+
+#[test]
+fn perf_has_a_row_for_each_step_size() {
+    let rows = Folder::new().json("ops perf --op add -n 1,3 -t 1");
+    let rows = rows.as_array().unwrap();
+    assert_eq!(rows.iter().map(|row| &row["n_tokens"]).collect::<Vec<_>>(), [1, 3]);
+    assert!(rows.iter().all(|row| row["op"] == "add" && row["us"].is_f64() && row["tflop_per_s"].is_null()));
+}
+
+#[test]
+fn a_setting_chooses_the_cpus_kernels() {
+    let folder = Folder::new();
+    let run = |kernels| folder.command("ops test --op add -t 1").env("GRUFFLE_CPU_KERNELS", kernels).assert();
+    assert!(
+        text(run("portable").success().get_output().stderr.clone()).contains("1 thread, portable kernels")
+    );
+    assert!(text(run("mmx").code(1).get_output().stderr.clone()).contains("GRUFFLE_CPU_KERNELS is `mmx`"));
+}
