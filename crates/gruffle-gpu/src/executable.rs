@@ -24,7 +24,7 @@ use crate::weights::{Upload, upload};
 const QUEUE_DEPTH: usize = 2;
 /// Steps of generation are padded to one of these sizes, and run as graphs. Launching a prompt's kernels one
 /// by one takes less time than they do.
-const GRAPH_SIZES: [usize; 6] = [1, 16, 32, 64, 128, 256];
+const GRAPH_SIZES: [usize; 8] = [1, 8, 16, 32, 64, 96, 128, 256];
 
 /// The host's side of a step in flight.
 struct Slot {

@@ -16,11 +16,13 @@ pub struct Tile {
 
 impl Tile {
     /// Narrowest first.
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 8] = [
+        Self { rows: 256, tokens: 8 },
         Self { rows: 256, tokens: 16 },
         Self { rows: 256, tokens: 32 },
         Self { rows: 256, tokens: 64 },
         Self { rows: 128, tokens: 64 },
+        Self { rows: 128, tokens: 96 },
         Self { rows: 128, tokens: 128 },
         Self { rows: 128, tokens: 256 },
     ];
@@ -70,8 +72,8 @@ pub struct Tiling {
 impl Tiling {
     /// The tiling that a model of the clocks finds quickest. The model's figures were measured on an H100.
     pub fn choose(problem: Problem, target: &Target) -> Self {
-        let widths = match problem.tokens.next_power_of_two().max(Tile::ALL[0].tokens) {
-            narrow @ ..=128 => narrow..=narrow,
+        let widths = match Tile::ALL.iter().map(|tile| tile.tokens).find(|&width| width >= problem.tokens) {
+            Some(narrow @ ..=128) => narrow..=narrow,
             _ => 128..=256,
         };
         let tiles = Tile::ALL.into_iter().filter(|tile| widths.contains(&tile.tokens));
@@ -114,7 +116,7 @@ impl Tiling {
     /// attention before it, and has its weights when that ends.
     pub fn leaves_room(&self, problem: Problem, target: &Target) -> bool {
         let slots = target.shared_bytes_each(2) / (self.tile.slot_bytes(problem.slab_bytes) + BARRIER_BYTES);
-        self.tile == Tile::ALL[0] && self.whole_tiles == 0 && problem.chunks.div_ceil(self.team) <= slots
+        self.tile.tokens <= 16 && self.whole_tiles == 0 && problem.chunks.div_ceil(self.team) <= slots
     }
 }
 

@@ -5,10 +5,11 @@ use super::data::Random;
 use crate::{Batch, Limits, PAGE_TOKENS, Program, ProgramBuilder, Span, Token, Value, Want};
 
 /// A few step sizes, far enough apart to reach each of a back end's matmul kernels.
-pub const SOME_TOKENS: &[usize] = &[1, 2, 7, 13, 30, 50, 131];
+pub const SOME_TOKENS: &[usize] = &[1, 2, 7, 13, 30, 50, 90, 131];
 /// Step sizes on both sides of every likely tile edge and dispatch threshold.
-pub const ALL_TOKENS: &[usize] =
-    &[1, 2, 3, 4, 5, 6, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129, 255, 256, 257, 600];
+pub const ALL_TOKENS: &[usize] = &[
+    1, 2, 3, 4, 5, 6, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 96, 97, 127, 128, 129, 255, 256, 257, 600,
+];
 
 /// A program that returns the output rows of `result`.
 pub fn program(mut builder: ProgramBuilder, result: Value) -> Program {

@@ -15,6 +15,8 @@ struct SharedMatrix {
   SharedMatrix(const void* start, int along, int across)
       : descriptor(shared_address(start) >> 4 | u64(along >> 4) << 16 | u64(across >> 4) << 32) {}
 
+  int across() const { return descriptor >> 32 << 4; }
+
   SharedMatrix operator+(int bytes) const {
     SharedMatrix moved = *this;
     moved.descriptor = descriptor >> 32 << 32 | u32(descriptor) + (bytes >> 4);
@@ -57,7 +59,8 @@ inline void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 232
 
 // Inline assembly has no arrays, so each width spells out its registers.
 // clang-format off
-#define NAMES_16 "%0, %1, %2, %3, %4, %5, %6, %7"
+#define NAMES_8 "%0, %1, %2, %3"
+#define NAMES_16 NAMES_8 ", %4, %5, %6, %7"
 #define NAMES_32 NAMES_16 ", %8, %9, %10, %11, %12, %13, %14, %15"
 #define NAMES_64 NAMES_32 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 #define NAMES_128 NAMES_64 \
@@ -86,7 +89,13 @@ inline void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 232
 // Without `keep` the old sums count as zero. Zeroing them by hand makes the assembler serialise the wgmmas.
 template <int N, CoreRows ROWS = CoreRows::ALONG>
 inline void wgmma(float* sums, const Fragment& a, SharedMatrix b, bool keep) {
-  static_assert(N >= 16 && N <= 256 && (N & (N - 1)) == 0);
+  static_assert(N % CORE == 0 && N >= CORE && N <= 256);
+  // A width that is no power of two takes several instructions.
+  if constexpr (constexpr int LOWEST = N & -N, REST = N - LOWEST; REST > 0) {
+    wgmma<REST, ROWS>(sums, a, b, keep);
+    wgmma<LOWEST, ROWS>(sums + REST / 2, a, b + REST / CORE * b.across(), keep);
+  }
+  WGMMA(8, "%4", "{%5, %6, %7, %8}, %9, keep, 1, 1, %10", FROM_REGISTERS);
   WGMMA(16, "%8", "{%9, %10, %11, %12}, %13, keep, 1, 1, %14", FROM_REGISTERS);
   WGMMA(32, "%16", "{%17, %18, %19, %20}, %21, keep, 1, 1, %22", FROM_REGISTERS);
   WGMMA(64, "%32", "{%33, %34, %35, %36}, %37, keep, 1, 1, %38", FROM_REGISTERS);

@@ -143,18 +143,12 @@ struct PromptAttention {
     }
   }
 
-  // A head that is no power of two takes several widths.
-  template <int DONE = 0, int WIDTH = 256>
   static __forceinline__ void add_values(float* sums, const Fragment* weights, const u8* tile) {
-    constexpr bool FITS = DONE + WIDTH <= HEAD;
-    if constexpr (FITS) {
-      const SharedMatrix values(tile + DONE / CORE * CORE_BYTES, EIGHT_ROWS, CORE_BYTES);
+    const SharedMatrix values(tile, EIGHT_ROWS, CORE_BYTES);
 #pragma unroll
-      for (int step = 0; step < KEYS / MMA_DEPTH; ++step) {
-        wgmma<WIDTH, CoreRows::ACROSS>(sums + DONE / 2, weights[step], values + 2 * EIGHT_ROWS * step, true);
-      }
+    for (int step = 0; step < KEYS / MMA_DEPTH; ++step) {
+      wgmma<HEAD, CoreRows::ACROSS>(sums, weights[step], values + 2 * EIGHT_ROWS * step, true);
     }
-    if constexpr (WIDTH > 16) add_values<DONE + FITS * WIDTH, WIDTH / 2>(sums, weights, tile);
   }
 
   __forceinline__ void store(Attention::Row row, const float* sums, float factor) const {
