@@ -11,8 +11,7 @@ struct Larger {
   auto operator()(auto a, auto b) const { return max(a, b); }
 };
 
-// Combines the lanes that are a multiple of STRIDE apart in each run of WIDTH, and gives all of them the
-// result.
+// Combines the lanes that are a multiple of STRIDE apart in each run of WIDTH, and gives each the result.
 template <int WIDTH = LANES, int STRIDE = 1, class T>
 inline T reduce_lanes(T value, auto combine) {
 #pragma unroll

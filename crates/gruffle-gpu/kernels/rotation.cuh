@@ -1,7 +1,7 @@
 // Rotary position embedding.
 //
 // Angles are fixed-point turns, so whole turns drop out exactly, at any position. In f32 the angle at
-// position 100,000 would be a hundredth of a radian off.
+// position 100,000 would be up to 0.004 radians off.
 #pragma once
 
 #include "arch/prelude.cuh"

@@ -5,8 +5,7 @@
 //         their order does not matter.
 // Layout: rows of f32, which the penalties change in place.
 // Split:  a block for each draw. One pass finds the top. If there are thresholds to find, a second pass
-// copies
-//         the few logits that could pass to shared memory.
+//         copies the few logits that could pass to shared memory.
 // Limit:  how fast one multiprocessor reads a row from the L2 cache.
 #pragma once
 

@@ -35,8 +35,7 @@ inline half2 transpose(half2 core) {
   return core;
 }
 
-// Loads a 16 x 16 matrix from shared memory: cores at `top_left` and after it, and two more `stride` bytes
-// on.
+// Loads a 16 x 16 matrix from shared memory: two cores at `top_left`, and two more `stride` bytes on.
 template <bool TRANSPOSE_CORES>
 inline Fragment load_cores(const u8* top_left, int stride) {
   const int lane = lane_index();

@@ -3,9 +3,8 @@
 // Maths:  softmax(scale * q . k) . v over the positions up to each query's own, a tile of keys at a time.
 // Layout: attention/cache.cuh in; the next projection's operand, or rows of f32, out.
 // Split:  a block for each task of 128 rows and each KV head, the longest first. One warp copies tiles of
-// keys
-//         and of values in turn. Two warpgroups have 64 rows each and take turns on the tensor cores, so that
-//         one's exponentials hide behind the other's products.
+//         keys and of values in turn. Two warpgroups have 64 rows each and take turns on the tensor cores, so
+//         that one's exponentials hide behind the other's products.
 // Limit:  the tensor cores; for heads of 64, the exponentials.
 #pragma once
 

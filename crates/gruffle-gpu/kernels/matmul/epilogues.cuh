@@ -3,8 +3,7 @@
 // An epilogue has two ways in, each of which does the work that depends on the rows alone, and returns a
 // function for the rest:
 //   for_one(row)          for the only token of a step. The function takes the two sums.
-//   for_many(row, token)  for a whole warp, from the lane's first token on. The function takes each Patch in
-//   turn.
+//   for_many(row, token)  for a whole warp, from the lane's first token on. It takes each Patch in turn.
 #pragma once
 
 #include "activation.cuh"

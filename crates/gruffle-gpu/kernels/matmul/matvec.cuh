@@ -10,7 +10,6 @@
 
 #include "matmul/epilogues.cuh"
 #include "matmul/input.cuh"
-
 #include "reduce.cuh"
 #include "ring.cuh"
 #include "scaling.cuh"
@@ -20,7 +19,6 @@ template <bool NORM, class Epilogue, class... Formats>
 struct Matvec {
   Matrix matrix;
   Input input;
-
   int strips;
   int slots;
   Epilogue epilogue;
@@ -87,6 +85,7 @@ struct Matvec {
         float2 sums;
         matrix.with_strip<Formats...>(strip,
                                       [&]<class Slab>(const u8*) { sums = multiply<Slab>(ring, warp); });
+        // The last round's sums must have been read.
         if (strip == round && round > first) sync_threads(1, WARPS * LANES);
         if (quad_lane() == 0) shared.of_warps[warp][(strip - round) * CORE + core_row()] = sums;
       }

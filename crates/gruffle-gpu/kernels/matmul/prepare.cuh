@@ -4,8 +4,8 @@
 //         f16, and each product with a row of weights has a bound that is known at load.
 // Layout: matmul/input.cuh in, matmul/operand.cuh out.
 // Split:  a block for each TOKENS tokens. A thread takes four columns from each quarter of a chunk, which
-// make
-//         its rows of two cores. A row is half a sector, so many tokens go in pairs, in neighbouring lanes.
+//         make its rows of two cores. A row is half a sector, so long steps take tokens in pairs, in
+//         neighbouring lanes.
 // Limit:  memory bandwidth for many tokens, and latency for few.
 #pragma once
 
