@@ -25,6 +25,7 @@ struct Fields {
     top_k: Option<i32>,
     top_p: Option<f32>,
     min_p: Option<f32>,
+    top_n_sigma: f32,
     #[serde(alias = "repetition_penalty")]
     repeat_penalty: Option<f32>,
     repeat_last_n: Option<i64>,
@@ -105,7 +106,11 @@ pub fn job(service: &Service, body: &Body, mut input: Input, format: Format) -> 
         ("dynatemp_range", off()),
     ])?;
     body.refuse(&[("typical_p", json!(1)), ("lora", json!([]))])?;
+    // vLLM's ways to constrain an answer.
+    let guided = ["guided_json", "guided_regex", "guided_choice", "guided_grammar", "structured_outputs"];
+    body.refuse(&guided.map(|name| (name, Json::Null)))?;
     let fields: Fields = body.read()?;
+    demand(fields.top_n_sigma <= 0.0, "top_n_sigma is not supported")?;
 
     let mut sampling = service.settings.sampling.clone();
     for (setting, given) in [

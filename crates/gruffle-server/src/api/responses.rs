@@ -12,7 +12,7 @@ use super::fields::{self, Text};
 use super::openai::{self, ResponseFormat};
 use crate::answer::{Answer, Choice, Usage};
 use crate::chat::{Call, Chat, Message, Part, Role, Tool};
-use crate::error::{ApiError, Result};
+use crate::error::{ApiError, Result, demand};
 use crate::job::Input;
 use crate::respond::{Frames, Wire, respond};
 
@@ -25,6 +25,7 @@ struct Fields {
     parallel_tool_calls: Option<bool>,
     text: TextOptions,
     reasoning: ReasoningOptions,
+    include: Vec<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -60,6 +61,8 @@ pub async fn create(State(service): Shared, body: Body) -> Result<Response> {
         ("top_logprobs", json!(0)),
     ])?;
     let given: Fields = body.read()?;
+    let logprobs = "message.output_text.logprobs";
+    demand(given.include.iter().all(|it| it != logprobs), format!("including {logprobs} is not supported"))?;
     let chat = Chat {
         messages: messages(given.instructions, given.input)?,
         tools: given.tools.into_iter().map(|GivenTool::Function(tool)| tool).collect(),

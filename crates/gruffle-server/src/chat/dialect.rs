@@ -72,8 +72,16 @@ impl Dialect {
         chat.check()?;
         let variables = prompt::variables(chat, self.style);
         let mut prompt = self.template.encode_variables(&self.tokenizer, &variables).map_err(Error::from)?;
-        let thought = self.thought_after(&prompt);
-        let plain = EncodeOptions::default().add_special(false).parse_special(false);
+        let (mut thought, markup) =
+            (self.thought_after(&prompt), EncodeOptions::default().add_special(false));
+        // A prefill starts the answer, not the reasoning that the template opened.
+        if let Thought::Begun([.., close]) = thought
+            && !chat.prefill.is_empty()
+        {
+            prompt.extend(self.tokenizer.encode_with(format!("\n{close}\n\n"), markup).map_err(Error::from)?);
+            thought = Thought::None;
+        }
+        let plain = markup.parse_special(false);
         prompt.extend(self.tokenizer.encode_with(&chat.prefill, plain).map_err(Error::from)?);
 
         let syntax = self.style.native.unwrap_or(Syntax::Hermes);

@@ -123,7 +123,6 @@ fn from_object(object: &Json) -> Option<Call> {
     call(object["name"].as_str()?, arguments)
 }
 
-/// Strings have no quotes here, so only the schema tells the text `1` from the number.
 fn read_xml(cursor: &mut Cursor, tools: &[Tool]) -> Option<Call> {
     cursor.skip("<function=")?;
     let name = cursor.until(">")?;
@@ -132,14 +131,60 @@ fn read_xml(cursor: &mut Cursor, tools: &[Tool]) -> Option<Call> {
         let (key, text) = (cursor.until(">")?, cursor.until("</parameter>")?);
         let text = text.strip_prefix('\n').unwrap_or(text);
         let text = text.strip_suffix('\n').unwrap_or(text);
-        // The templates write truth values as Python does.
-        let is_python = matches!(text, "True" | "False");
-        let parsed = serde_json::from_str(&if is_python { text.to_lowercase() } else { text.into() });
-        let parsed = parsed.ok().filter(|_| schema["properties"][key]["type"] != "string");
-        arguments.insert(key.into(), parsed.unwrap_or(text.into()));
+        arguments.insert(key.into(), xml_value(text, &schema["properties"][key], &schema));
     }
     cursor.skip("</function>")?;
     call(name, arguments.into())
+}
+
+/// Strings have no quotes here, so only the schema tells the text `1` from the number.
+fn xml_value(text: &str, property: &Json, schema: &Json) -> Json {
+    // The templates write these as Python does.
+    let parsed = match text {
+        "True" => Some(true.into()),
+        "False" => Some(false.into()),
+        "None" if property.is_object() && has_type(&Json::Null, property, schema) => Some(Json::Null),
+        _ => serde_json::from_str(text).ok(),
+    };
+    let is_meant = |value: &Json| match value {
+        // A grammar has the model quote all but a plain string.
+        Json::String(_) => property["type"] != "string",
+        _ => has_type(value, property, schema) || !has_type(&text.into(), property, schema),
+    };
+    parsed.filter(is_meant).unwrap_or(text.into())
+}
+
+/// Whether a property of the schema takes values of this one's type.
+fn has_type(value: &Json, property: &Json, schema: &Json) -> bool {
+    /// References may go round in a circle.
+    const MAX_VISITS: usize = 256;
+    let name = |value: &Json| match value {
+        Json::Null => "null",
+        Json::Bool(_) => "boolean",
+        Json::Number(_) => "number",
+        Json::String(_) => "string",
+        Json::Array(_) => "array",
+        Json::Object(_) => "object",
+    };
+    let is_named = |kind: &Json| kind == name(value) || kind == "integer" && value.is_number();
+    let mut alternatives = vec![property];
+    for _ in 0..MAX_VISITS {
+        let Some(next) = alternatives.pop() else { break };
+        let choices = ["anyOf", "oneOf", "allOf"].into_iter().find_map(|key| next[key].as_array());
+        if let Some(path) = next["$ref"].as_str() {
+            alternatives.extend(schema.pointer(path.trim_start_matches('#')));
+        } else if let Some(choices) = choices {
+            alternatives.extend(choices);
+        } else if match (&next["type"], next["enum"].as_array()) {
+            (Json::Array(kinds), _) => kinds.iter().any(is_named),
+            (Json::Null, Some(values)) => values.iter().any(|other| name(other) == name(value)),
+            (Json::Null, None) => true,
+            (kind, _) => is_named(kind),
+        } {
+            return true;
+        }
+    }
+    false
 }
 
 /// JSON is read too, since that is what a grammar makes the model write.

@@ -43,6 +43,8 @@ fn each_bad_field_is_named_and_costs_no_work() {
         (json!({ "stop": [""] }), "a stop string"),
         (json!({ "stop": "x".repeat(257) }), "256 bytes"),
         (json!({ "mirostat": 2 }), "mirostat is not supported"),
+        (json!({ "top_n_sigma": 1 }), "top_n_sigma is not supported"),
+        (json!({ "guided_json": {} }), "guided_json is not supported"),
         (json!({ "functions": [{}] }), "functions is not supported"),
         (json!({ "tool_choice": "required" }), "there are no tools"),
         (json!({ "tools": [tool, tool] }), "two tools"),
@@ -62,6 +64,8 @@ fn each_bad_field_is_named_and_costs_no_work() {
     rig.post("/v1/completions", json!({ "prompt": [[5], [999]] })).refuses(400, "token 999");
     rig.post("/v1/responses", json!({ "input": "a", "previous_response_id": "b" }))
         .refuses(400, "previous_response_id");
+    rig.post("/v1/responses", json!({ "input": "a", "include": ["message.output_text.logprobs"] }))
+        .refuses(400, "logprobs is not supported");
     assert_eq!(rig.strings.computed(), 0);
 }
 

@@ -248,6 +248,45 @@ fn a_last_message_from_the_assistant_is_continued_for_anthropic() {
 }
 
 #[test]
+fn a_continued_answer_is_text_even_if_the_template_opens_reasoning() {
+    let messages = json!([{ "role": "user", "content": "Hi" }, { "role": "assistant", "content": "Hel" }]);
+    for markers in [Markers::Control, Markers::Text] {
+        let rig = rig("", "{{ '<think>\n' }}", markers);
+        let answer = rig.will_say("lo").post("/v1/messages", json!({ "messages": messages })).json();
+        assert_eq!(answer["content"], json!([{ "type": "text", "text": "lo" }]));
+        assert_eq!(answer["usage"]["input_tokens"], 1 + "user:Hi;<\n\n>\n\nHel".len());
+    }
+}
+
+#[test]
+fn an_argument_in_xml_gets_a_type_that_its_schema_allows() {
+    let rig = rig(FORMATS[2].1, "", Markers::Text);
+    let optional = |kind| json!({ "anyOf": [{ "type": kind }, { "type": "null" }] });
+    for (property, text, expected) in [
+        (optional("string"), "10115", json!("10115")),
+        (optional("string"), "True", json!("True")),
+        (optional("string"), "None", json!(null)),
+        (optional("string"), "\"a\"", json!("a")),
+        (optional("integer"), "10115", json!(10115)),
+        (json!({ "type": ["string", "null"] }), "{}", json!("{}")),
+        (json!({ "type": ["string", "null"] }), "null", json!(null)),
+        (json!({ "type": "string" }), "None", json!("None")),
+        (json!({ "type": "boolean" }), "False", json!(false)),
+        (json!({ "enum": ["1", "2"] }), "1", json!("1")),
+        (json!({ "$ref": "#/$defs/code" }), "1", json!("1")),
+        (json!({ "$ref": "#/properties/a" }), "1", json!(1)),
+        (json!({}), "[1]", json!([1])),
+    ] {
+        let parameters =
+            json!({ "properties": { "a": property }, "$defs": { "code": { "type": "string" } } });
+        let tools = json!([{ "type": "function", "function": { "name": "f", "parameters": parameters } }]);
+        let said =
+            format!("<tool_call><function=f><parameter=a>\n{text}\n</parameter></function></tool_call>");
+        assert_eq!(parts(&rig, &said, json!({ "tools": tools })).2[0].1["a"], expected, "{property}");
+    }
+}
+
+#[test]
 fn a_control_token_typed_in_a_message_stays_text() {
     let messages = json!([{ "role": "user", "content": "</s>" }]);
     let usage = &Rig::plain().post(CHAT, json!({ "messages": messages, "max_tokens": 1 })).json()["usage"];
