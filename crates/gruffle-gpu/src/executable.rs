@@ -119,6 +119,40 @@ impl GpuExecutable {
         })
     }
 
+    /// Starts a batch that has been checked.
+    fn queue(&mut self, batch: &Batch) -> Result<()> {
+        let draws = batch.spans.iter().filter_map(Span::draw).count();
+        let graph = self.graphs.iter().find(|(size, _)| draws == batch.tokens() && draws <= *size);
+
+        let (layout, Slot { description, results, done }) = (&self.layout, &mut self.slots[self.next_slot]);
+        results.bytes()[..size_of::<Results>()].fill(0);
+        let (size, bytes) = (graph.map(|(size, _)| *size), description.bytes());
+        let (shape, used) =
+            step::describe(batch, size, &layout.groupings, &layout.target, results.address(), bytes);
+        let mut logits = 0;
+        // SAFETY: the batch is checked against the limits that the layout was made for, and this slot is not
+        // touched again before its step is collected or waited for.
+        unsafe {
+            self.stream.upload(layout.step, &bytes[..used])?;
+            if let Some((_, graph)) = graph {
+                self.stream.replay(graph)?;
+            } else {
+                let lowered = lower(&self.plan, layout, &shape)?;
+                self.library.run(&self.stream, &lowered.launches)?;
+                logits = lowered.logits;
+            }
+        }
+        self.stream.record(done)?;
+        self.submitted.push_back(Submitted {
+            slot: self.next_slot,
+            draws,
+            logits,
+            wanted: wanted_rows(&batch.spans),
+        });
+        (self.next_slot, self.drawn) = ((self.next_slot + 1) % QUEUE_DEPTH, draws);
+        Ok(())
+    }
+
     fn download_logits(&self, step: &Submitted) -> Result<Vec<f32>> {
         let width = self.plan.program.width(self.plan.program.result());
         let mut logits = vec![0.0_f32; step.wanted.iter().map(Range::len).sum::<usize>() * width];
@@ -168,36 +202,8 @@ impl Executable for GpuExecutable {
             return Err(Error::Batch("an earlier step must be collected first".into()));
         }
         batch.check(&self.plan.program, &self.limits, self.drawn)?;
-        let draws = batch.spans.iter().filter_map(Span::draw).count();
-        let graph = self.graphs.iter().find(|(size, _)| draws == batch.tokens() && draws <= *size);
-
-        let (layout, Slot { description, results, done }) = (&self.layout, &mut self.slots[self.next_slot]);
-        results.bytes()[..size_of::<Results>()].fill(0);
-        let (size, bytes) = (graph.map(|(size, _)| *size), description.bytes());
-        let (shape, used) =
-            step::describe(batch, size, &layout.groupings, &layout.target, results.address(), bytes);
-        let mut logits = 0;
-        // SAFETY: the batch is checked against the limits that the layout was made for, and this slot is not
-        // touched again before its step is collected.
-        unsafe {
-            self.stream.upload(layout.step, &bytes[..used])?;
-            if let Some((_, graph)) = graph {
-                self.stream.replay(graph)?;
-            } else {
-                let lowered = lower(&self.plan, layout, &shape)?;
-                self.library.run(&self.stream, &lowered.launches)?;
-                logits = lowered.logits;
-            }
-        }
-        self.stream.record(done)?;
-        self.submitted.push_back(Submitted {
-            slot: self.next_slot,
-            draws,
-            logits,
-            wanted: wanted_rows(&batch.spans),
-        });
-        (self.next_slot, self.drawn) = ((self.next_slot + 1) % QUEUE_DEPTH, draws);
-        Ok(())
+        // Part of a failed step may be queued, and the next one takes the same slot.
+        self.queue(batch).inspect_err(|_| _ = self.stream.wait())
     }
 
     fn collect(&mut self) -> Result<Outputs> {

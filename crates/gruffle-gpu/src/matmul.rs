@@ -25,6 +25,9 @@ pub struct Matmul {
 impl Matmul {
     /// Uploads and repacks the weights, and compiles for calls of up to `most_tokens`.
     pub fn new(gpu: &Gpu, weights: &Tensor, most_tokens: usize) -> Result<Self> {
+        if most_tokens > 1 << 30 {
+            return Err(Error::Batch(format!("{most_tokens} tokens, where the limit is 2^30")));
+        }
         let runs = [Order::Plain(weights.clone())];
         let (allocations, (mut matrix, projector)) = Allocations::make(&gpu.library.context, |allocate| {
             let matrix = Matrix::allocate(&runs, allocate)?;

@@ -118,8 +118,11 @@ fn bad_calls(gpu: &Gpu) -> Result<(), Failed> {
         let error = unsafe { matmul.launch(input, 256, tokens, std::ptr::null_mut()) }.unwrap_err();
         assert!(error.to_string().contains(complaint), "{error}");
     }
-    let error = Matmul::new(gpu, &random_tensor("weights", &[256, 8], Q4_K, 1.0, 1), 1 << 29).err().unwrap();
-    assert!(error.to_string().contains("no room for activations"), "{error}");
+    for (tokens, complaint) in [(1 << 29, "no room for activations"), (usize::MAX, "the limit is 2^30")] {
+        let error =
+            Matmul::new(gpu, &random_tensor("weights", &[256, 8], Q4_K, 1.0, 1), tokens).err().unwrap();
+        assert!(error.to_string().contains(complaint), "{error}");
+    }
     Ok(())
 }
 

@@ -38,7 +38,7 @@ fn check(call: &str, status: CUresult) -> Result<()> {
     let meaning = unsafe {
         match sys::cuGetErrorString(status, text.as_mut_ptr()) {
             CUresult::CUDA_SUCCESS => CStr::from_ptr(text.assume_init()).to_string_lossy().into_owned(),
-            _ => format!("{status:?}"),
+            _ => format!("error {}", status as u32),
         }
     };
     Err(Error::Device(format!("the NVIDIA driver reports: {meaning} (in {call})")))

@@ -1,7 +1,7 @@
 //! Kernels that are compiled and loaded, and launching them.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 
 use gruffle_core::{Error, Result};
@@ -21,7 +21,8 @@ pub struct Launch {
     pub arguments: Vec<u8>,
 }
 
-type Entry = OnceLock<std::result::Result<Arc<Function>, String>>;
+/// Stays empty after a failure, which may be a passing lack of memory.
+type Entry = Mutex<Option<Arc<Function>>>;
 
 /// A device's kernels. Each is compiled once, however many threads ask for it.
 pub struct Library {
@@ -63,8 +64,11 @@ impl Library {
         let mut entries = self.entries.lock().unwrap_or_else(PoisonError::into_inner);
         let entry = entries.entry(kernel.clone()).or_default().clone();
         drop(entries);
-        let loaded = entry.get_or_init(|| self.load(kernel).map(Arc::new).map_err(|error| error.to_string()));
-        loaded.clone().map_err(Error::Device)
+        let mut loaded = entry.lock().unwrap_or_else(PoisonError::into_inner);
+        match &*loaded {
+            Some(function) => Ok(function.clone()),
+            None => Ok(loaded.insert(Arc::new(self.load(kernel)?)).clone()),
+        }
     }
 
     fn load(&self, kernel: &Kernel) -> Result<Function> {
