@@ -42,6 +42,7 @@ struct MemoryPlan {
     context: usize,
     weight_bytes: usize,
     cache_bytes: usize,
+    state_bytes: usize,
     total_bytes: usize,
 }
 
@@ -65,11 +66,13 @@ fn plan(path: &Path, context: Option<usize>) -> gruffle::Result<MemoryPlan> {
     let cached_elements: usize =
         program.caches().iter().map(|layer| 2 * layer.kv_heads * layer.head_size).sum();
     let cache_bytes = limits.pages * PAGE_TOKENS * cached_elements * size_of::<u16>();
+    let state_bytes = limits.slots * program.states().iter().sum::<usize>() * size_of::<f32>();
     Ok(MemoryPlan {
         context: limits.context,
         weight_bytes,
         cache_bytes,
-        total_bytes: weight_bytes + cache_bytes,
+        state_bytes,
+        total_bytes: weight_bytes + cache_bytes + state_bytes,
     })
 }
 
@@ -109,9 +112,13 @@ fn print_text(file: &Gguf, plan: &gruffle::Result<MemoryPlan>, list_tensors: boo
         Err(reason) => return writeln!(out, "\nThis file will not run: {reason}"),
     };
     writeln!(out, "\nMemory at a context of {} tokens, before a step's working memory", plan.context)?;
-    for (part, bytes) in
-        [("weights", plan.weight_bytes), ("KV cache", plan.cache_bytes), ("total", plan.total_bytes)]
-    {
+    let parts = [
+        ("weights", plan.weight_bytes),
+        ("KV cache", plan.cache_bytes),
+        ("states", plan.state_bytes),
+        ("total", plan.total_bytes),
+    ];
+    for (part, bytes) in parts.into_iter().filter(|&(_, bytes)| bytes > 0) {
         writeln!(out, "  {part:<8} {:>12}", size(bytes))?;
     }
     writeln!(out, "\nThis file will run.")

@@ -15,6 +15,8 @@ pub struct Limits {
     pub context: usize,
     /// Pages in the KV cache.
     pub pages: usize,
+    /// [`Slots`](crate::Slots) of recurrent state.
+    pub slots: usize,
     /// [`Adjustment`](crate::Adjustment)s in a step, over all its draws.
     pub adjustments: usize,
 }
@@ -46,6 +48,11 @@ pub trait Backend: Send + Sync {
     /// The class of its matmuls, which the op tests hold it to.
     fn precision(&self) -> Precision;
 
+    /// Why it cannot run the op of this [name](crate::Op::name), if it cannot.
+    fn lacks(&self, _op: &str) -> Option<String> {
+        None
+    }
+
     /// Fuses, compiles and allocates, and takes in the weights.
     fn load(&self, program: &Program, limits: Limits) -> Result<Box<dyn Executable>>;
 }
@@ -59,7 +66,7 @@ pub struct Outputs {
     pub logits: Vec<f32>,
 }
 
-/// A program on a device, with the bytes of its KV cache.
+/// A program on a device, with the bytes of its KV cache and its recurrent states.
 pub trait Executable: Send {
     /// How many steps may be submitted and not yet collected. With two, the device never waits for the host.
     fn queue_depth(&self) -> usize;

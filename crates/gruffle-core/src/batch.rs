@@ -1,5 +1,7 @@
 //! The work of one step.
 
+use std::ops::Range;
+
 use crate::{Draw, Error, Limits, Result};
 
 /// Positions in a page of the KV cache.
@@ -26,6 +28,17 @@ pub enum Want {
     Logits(usize),
 }
 
+/// Where a span's recurrent state lies. A slot holds one sequence's state for all of a program's ops.
+///
+/// Naming two slots copies the state as it advances, and leaves the first as a snapshot.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Slots {
+    /// Holds the state before the span. At position 0 the state is zero, whatever the slot holds.
+    pub from: u32,
+    /// Takes the state after the span. No other span of the step may name it.
+    pub to: u32,
+}
+
 /// Consecutive tokens of one sequence.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Span {
@@ -35,6 +48,8 @@ pub struct Span {
     pub position: usize,
     /// The sequence's pages, as far as the span's last token. Only pages that no span writes may be shared.
     pub pages: Vec<u32>,
+    /// Ignored by a program without recurrent ops.
+    pub slots: Slots,
     /// What to return.
     pub want: Want,
 }
@@ -86,13 +101,18 @@ impl Batch {
         self.spans.iter().flat_map(|span| (span.position..span.end()).map(move |position| (span, position)))
     }
 
+    /// Each span with its rows.
+    pub fn span_rows(&self) -> impl Iterator<Item = (&Span, Range<usize>)> {
+        let mut end = 0;
+        self.spans.iter().map(move |span| {
+            end += span.tokens.len();
+            (span, end - span.tokens.len()..end)
+        })
+    }
+
     /// The rows whose logits are needed, in order.
     pub fn output_rows(&self) -> impl Iterator<Item = usize> {
-        let mut end = 0;
-        self.spans.iter().flat_map(move |span| {
-            end += span.tokens.len();
-            end - span.outputs()..end
-        })
+        self.span_rows().flat_map(|(span, rows)| rows.end - span.outputs()..rows.end)
     }
 
     /// Checks every index that a back end will trust. `sampled` is how many tokens the previous step drew.
@@ -120,6 +140,12 @@ impl Batch {
             at_most("outputs of a span", span.outputs(), span.tokens.len())?;
             below("page table entry", (span.end() - 1) / PAGE_TOKENS, span.pages.len())?;
             span.pages.iter().try_for_each(|&page| below("page", page as usize, limits.pages))?;
+            if !program.states().is_empty() {
+                let Slots { from, to } = span.slots;
+                below("state slot", from.max(to) as usize, limits.slots)?;
+                let users = self.spans.iter().filter(|other| other.slots.from == to || other.slots.to == to);
+                at_most("spans that use a written state slot", users.count(), 1)?;
+            }
             for token in &span.tokens {
                 match *token {
                     Token::Id(id) => below("token", id as usize, vocabulary)?,
@@ -140,12 +166,16 @@ mod tests {
     use crate::{Adjustment, Program, ProgramBuilder, Tensor, TensorType};
 
     const LIMITS: Limits =
-        Limits { tokens: 5, sequences: 2, outputs: 3, context: 66, pages: 3, adjustments: 1 };
+        Limits { tokens: 5, sequences: 2, outputs: 3, context: 66, pages: 3, slots: 3, adjustments: 1 };
 
     /// Ten tokens in, `logits` out.
     fn program(logits: usize) -> Program {
         let mut b = ProgramBuilder::default();
         let x = b.embed(&Tensor::new("table", &[logits, 10], TensorType::F32, vec![0; 40 * logits]));
+        let zeros = |name, columns| {
+            Tensor::new(name, &[columns, logits], TensorType::F32, vec![0; 4 * columns * logits])
+        };
+        let x = b.conv(x, &zeros("taps", 2), &zeros("bias", 1));
         let x = b.select_outputs(x);
         b.finish(x)
     }
@@ -157,10 +187,20 @@ mod tests {
 
     /// Reaches every limit.
     fn full() -> Batch {
-        let first =
-            Span { tokens: vec![Token::Id(9); 4], position: 62, pages: vec![2, 0], want: Want::Logits(2) };
-        let second =
-            Span { tokens: vec![Token::Sampled(1)], position: 0, pages: vec![1], want: biased(&[7]) };
+        let first = Span {
+            tokens: vec![Token::Id(9); 4],
+            position: 62,
+            pages: vec![2, 0],
+            slots: Slots { from: 0, to: 2 },
+            want: Want::Logits(2),
+        };
+        let second = Span {
+            tokens: vec![Token::Sampled(1)],
+            position: 0,
+            pages: vec![1],
+            slots: Slots { from: 0, to: 1 },
+            want: biased(&[7]),
+        };
         Batch { spans: vec![first, second] }
     }
 
@@ -194,6 +234,10 @@ mod tests {
         refused("67 positions", |spans| spans[0].position += 1);
         refused("page table entry 1", |spans| spans[0].pages.truncate(1));
         refused("page 3", |spans| spans[0].pages[0] = 3);
+        refused("state slot 3", |spans| spans[0].slots.from = 3);
+        refused("state slot 3", |spans| spans[0].slots.to = 3);
+        refused("2 spans that use a written", |spans| spans[0].slots.from = 1);
+        refused("2 spans that use a written", |spans| spans[0].slots.to = 1);
         refused("token 10", |spans| spans[0].tokens[3] = Token::Id(10));
         refused("sampled token 2", |spans| spans[1].tokens[0] = Token::Sampled(2));
     }

@@ -15,13 +15,14 @@ mod sampling;
 pub mod suite;
 
 pub use backend::{Backend, Executable, Limits, Outputs, Precision};
-pub use batch::{Batch, PAGE_TOKENS, Span, Token, Want};
+pub use batch::{Batch, PAGE_TOKENS, Slots, Span, Token, Want};
 pub use cache_dir::cache_dir;
 pub use error::{Error, Result};
 pub use gruffle_gguf::{Tensor, TensorType};
 pub use lock::lock_file;
 pub use program::{
-    Activation, Attention, CacheId, Op, Pairing, Program, ProgramBuilder, Rope, RopeId, Rows, Value, WeightId,
+    Activation, Attention, CacheId, Op, Pairing, Program, ProgramBuilder, Rope, RopeId, Rows, Scan,
+    ScanInputs, ScanWeights, StateId, Value, WeightId,
 };
 pub use reference::Reference;
 pub use sampling::{Adjustment, Draw};

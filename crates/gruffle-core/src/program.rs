@@ -21,6 +21,10 @@ pub struct RopeId(pub usize);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct CacheId(pub usize);
 
+/// An index into [`Program::states`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct StateId(pub usize);
+
 /// What a value has a row for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Rows {
@@ -72,6 +76,43 @@ pub struct Attention {
     pub scale: f32,
 }
 
+/// The shape of a selective scan. In Mamba-1 each channel is a head, and there is one group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Scan {
+    /// Runs of channels that share a time step and their weights.
+    pub heads: usize,
+    /// Channels in a head.
+    pub head_size: usize,
+    /// Elements in each channel's state.
+    pub state_size: usize,
+    /// Head h reads group h / (heads / groups) of `b` and `c`.
+    pub groups: usize,
+}
+
+/// What a scan reads for each token.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ScanInputs {
+    /// A number for each channel.
+    pub x: Value,
+    /// Each head's time step, before its bias and the softplus.
+    pub dt: Value,
+    /// For each group, how much of the input each element of the state takes in.
+    pub b: Value,
+    /// For each group, how much of each element goes into the result.
+    pub c: Value,
+}
+
+/// A scan's weights.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ScanWeights<W> {
+    /// Each head's negative rates of decay: one for each element of the state, or one for all.
+    pub a: W,
+    /// Added to each head's `dt`.
+    pub dt_bias: W,
+    /// For each head, how much of the input goes straight into the result.
+    pub d: W,
+}
+
 /// One operation. Op i of a program writes `Value(i)`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[allow(missing_docs)]
@@ -90,6 +131,14 @@ pub enum Op {
     Rope { x: Value, rope: RopeId },
     /// Stores k and v in the cache, then attends from q to the sequence's positions up to its own.
     Attention { q: Value, k: Value, v: Value, cache: CacheId },
+    /// An RMS norm of each group of columns. The gain has a row for each group.
+    GroupNorm { x: Value, gain: WeightId, epsilon: f32 },
+    /// silu(bias + the dot product of a channel's row of the weight with its latest inputs, the oldest first).
+    /// The state holds the inputs before the newest.
+    Conv { x: Value, weight: WeightId, bias: WeightId, state: StateId },
+    /// With step = softplus(dt + dt_bias), a channel's state h becomes h * exp(step * a) + step * x * b, and
+    /// its result is dot(h, c) + d * x.
+    Scan { inputs: ScanInputs, weights: ScanWeights<WeightId>, shape: Scan, state: StateId },
     /// Keeps the rows of the tokens whose logits are needed.
     SelectOutputs { x: Value },
 }
@@ -105,6 +154,25 @@ impl Op {
             Op::Add { a, b } => vec![a, b],
             Op::Glu { gate, up, .. } => vec![gate, up],
             Op::Attention { q, k, v, .. } => vec![q, k, v],
+            Op::GroupNorm { x, .. } | Op::Conv { x, .. } => vec![x],
+            Op::Scan { inputs: ScanInputs { x, dt, b, c }, .. } => vec![x, dt, b, c],
+        }
+    }
+
+    /// What messages and the op tests call it.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Op::Embed { .. } => "embed",
+            Op::RmsNorm { .. } => "rms_norm",
+            Op::Matmul { .. } => "matmul",
+            Op::Add { .. } => "add",
+            Op::Glu { .. } => "glu",
+            Op::Rope { .. } => "rope",
+            Op::Attention { .. } => "attention",
+            Op::GroupNorm { .. } => "group_norm",
+            Op::Conv { .. } => "conv",
+            Op::Scan { .. } => "scan",
+            Op::SelectOutputs { .. } => "select_outputs",
         }
     }
 }
@@ -117,6 +185,7 @@ pub struct Program {
     weights: Vec<Tensor>,
     ropes: Vec<Rope>,
     caches: Vec<Attention>,
+    states: Vec<usize>,
 }
 
 impl Program {
@@ -163,6 +232,11 @@ impl Program {
     /// The attention layers, each of which has its own cache.
     pub fn caches(&self) -> &[Attention] {
         &self.caches
+    }
+
+    /// For each recurrent op, the numbers that it keeps in a slot.
+    pub fn states(&self) -> &[usize] {
+        &self.states
     }
 
     /// How many token ids every embedding table has a row for.
@@ -224,6 +298,34 @@ impl ProgramBuilder {
         self.push_like(Op::Attention { q, k, v, cache: CacheId(self.0.caches.len() - 1) }, &[q])
     }
 
+    pub fn group_norm(&mut self, x: Value, gain: &Tensor, epsilon: f32) -> Value {
+        assert_eq!(elements(gain), self.0.width(x), "{gain:?}");
+        let op = Op::GroupNorm { x, gain: self.weight(gain), epsilon };
+        self.push_like(op, &[x])
+    }
+
+    pub fn conv(&mut self, x: Value, weight: &Tensor, bias: &Tensor) -> Value {
+        assert_eq!((self.0.shapes[x.0], elements(bias)), ((Rows::Tokens, weight.rows()), weight.rows()));
+        let state = self.state((weight.columns() - 1) * weight.rows());
+        let op = Op::Conv { x, weight: self.weight(weight), bias: self.weight(bias), state };
+        self.push_like(op, &[x])
+    }
+
+    pub fn scan(&mut self, inputs: ScanInputs, weights: ScanWeights<&Tensor>, shape: Scan) -> Value {
+        let (ScanInputs { x, dt, b, c }, ScanWeights { a, dt_bias, d }) = (inputs, weights);
+        let Scan { heads, head_size, state_size, groups } = shape;
+        assert!(heads.is_multiple_of(groups) && [heads, heads * state_size].contains(&elements(a)));
+        assert_eq!([dt_bias, d].map(elements), [heads; 2]);
+        let widths = [heads * head_size, heads, groups * state_size, groups * state_size];
+        assert_eq!(
+            [x, dt, b, c].map(|value| self.0.shapes[value.0]),
+            widths.map(|width| (Rows::Tokens, width))
+        );
+        let weights = ScanWeights { a: self.weight(a), dt_bias: self.weight(dt_bias), d: self.weight(d) };
+        let state = self.state(heads * head_size * state_size);
+        self.push_like(Op::Scan { inputs, weights, shape, state }, &[x])
+    }
+
     pub fn select_outputs(&mut self, x: Value) -> Value {
         assert_eq!(self.0.rows(x), Rows::Tokens);
         self.push(Op::SelectOutputs { x }, Rows::Outputs, self.0.width(x))
@@ -240,6 +342,11 @@ impl ProgramBuilder {
         WeightId(intern(&mut self.0.weights, tensor, |known| known.name == tensor.name))
     }
 
+    fn state(&mut self, size: usize) -> StateId {
+        self.0.states.push(size);
+        StateId(self.0.states.len() - 1)
+    }
+
     fn push_like(&mut self, op: Op, inputs: &[Value]) -> Value {
         let (rows, width) = self.0.shapes[inputs[0].0];
         assert!(inputs.iter().all(|input| self.0.shapes[input.0] == (rows, width)), "{op:?}");
@@ -251,6 +358,10 @@ impl ProgramBuilder {
         self.0.shapes.push((rows, width));
         self.0.result()
     }
+}
+
+fn elements(tensor: &Tensor) -> usize {
+    tensor.rows() * tensor.columns()
 }
 
 fn intern<T: Clone>(known: &mut Vec<T>, item: &T, same: impl Fn(&T) -> bool) -> usize {

@@ -32,13 +32,36 @@ pub fn rms_norm<S: Simd>(simd: S, x: Matrix, index: usize, gain: &[f32], epsilon
         for line in row.as_chunks().0 {
             squares = simd.mul_add(simd.load(line), simd.load(line), squares);
         }
-        let mean = sum(simd.store(squares)) / x.width as f32;
-        // Squares that overflow must not pass for a row of zeros.
-        let factor = if mean.is_finite() { (mean + epsilon).sqrt().recip() } else { f32::NAN };
+        let factor = norm_factor(sum(simd.store(squares)) / x.width as f32, epsilon);
         for ((result, x), gain) in result.iter_mut().zip(row).zip(gain) {
             *result = x * factor * gain;
         }
     })
+}
+
+/// Norms each run of `size` numbers. `x` comes without its padding.
+pub fn group_norm<S: Simd>(simd: S, x: &[f32], size: usize, gain: &[f32], epsilon: f32, result: &mut [f32]) {
+    vectorised!(simd, {
+        result[x.len()..].fill(0.0);
+        for ((result, x), gain) in result.chunks_mut(size).zip(x.chunks(size)).zip(gain.chunks(size)) {
+            let mut squares = [0.0; LANES];
+            for line in x.chunks(LANES) {
+                for (square, x) in squares.iter_mut().zip(line) {
+                    *square += x * x;
+                }
+            }
+            let factor = norm_factor(sum(squares) / size as f32, epsilon);
+            for ((result, x), gain) in result.iter_mut().zip(x).zip(gain) {
+                *result = x * factor * gain;
+            }
+        }
+    })
+}
+
+/// Squares that overflow must not pass for a row of zeros.
+#[inline(always)]
+fn norm_factor(mean_square: f32, epsilon: f32) -> f32 {
+    if mean_square.is_finite() { (mean_square + epsilon).sqrt().recip() } else { f32::NAN }
 }
 
 pub fn add<S: Simd>(simd: S, a: &[f32], b: &[f32], result: &mut [f32]) {

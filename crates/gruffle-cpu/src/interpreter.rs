@@ -5,7 +5,7 @@ use std::mem;
 
 use gruffle_core::formats::dequantize;
 use gruffle_core::host::Forward;
-use gruffle_core::{Batch, Limits, Op, Program, Result, Rows, Value, WeightId};
+use gruffle_core::{Batch, Limits, Op, Program, Result, Rows, ScanInputs, Value, WeightId};
 
 use crate::attention::{self, Cache};
 use crate::elementwise::{self, each_row};
@@ -13,6 +13,7 @@ use crate::matmul::{self, Weights};
 use crate::memory::{Buffer, Matrix, lines};
 use crate::plan::Plan;
 use crate::pool::Pool;
+use crate::recurrent::Recurrence;
 use crate::rope::Turns;
 use crate::simd::{LANES, Line, Simd};
 
@@ -30,6 +31,7 @@ struct Ops<S> {
     gains: HashMap<WeightId, Vec<f32>>,
     turns: Vec<Turns>,
     caches: Vec<Cache>,
+    recurrences: Vec<Recurrence>,
     matmul_scratch: matmul::Scratch,
     attention_scratch: attention::Scratch,
 }
@@ -101,11 +103,11 @@ impl<S: Simd> Forward for Interpreter<S> {
 
 impl<S: Simd> Ops<S> {
     fn new(simd: S, mut pool: Pool, program: &Program, limits: Limits) -> Result<Self> {
-        let gains = program.ops().filter_map(|(_, op)| {
-            let Op::RmsNorm { gain, .. } = op else { return None };
-            let tensor = program.weight(gain);
-            let mut row = vec![0.0; lines(tensor.columns()) * LANES];
-            dequantize(tensor.kind, &tensor.data, &mut row[..tensor.columns()]);
+        let gains = program.ops().filter_map(|(value, op)| {
+            let (Op::RmsNorm { gain, .. } | Op::GroupNorm { gain, .. }) = op else { return None };
+            let (tensor, width) = (program.weight(gain), program.width(value));
+            let mut row = vec![0.0; lines(width) * LANES];
+            dequantize(tensor.kind, &tensor.data, &mut row[..width]);
             Some((gain, row))
         });
         Ok(Self {
@@ -113,6 +115,7 @@ impl<S: Simd> Ops<S> {
             gains: gains.collect(),
             turns: program.ropes().iter().map(|rope| Turns::new(rope, limits)).collect::<Result<_>>()?,
             caches: program.caches().iter().map(|&shape| Cache::new(shape, limits)).collect::<Result<_>>()?,
+            recurrences: Recurrence::all(program, limits)?,
             matmul_scratch: matmul::Scratch::new(program, limits)?,
             attention_scratch: attention::Scratch::new(program, limits)?,
             // Last, since it takes the longest.
@@ -180,6 +183,17 @@ impl<S: Simd> Ops<S> {
                     result,
                 )
             }
+            Op::GroupNorm { x, gain, epsilon } => {
+                let (x, size, gain) = (get(x), program.weight(gain).columns(), &self.gains[&gain]);
+                each_row(pool, result, width, |index, row| {
+                    elementwise::group_norm(simd, &x.row(index)[..width], size, gain, epsilon, row)
+                })
+            }
+            Op::Conv { x, state, .. } => {
+                self.recurrences[state.0].conv(simd, pool, step.batch, get(x), result)
+            }
+            Op::Scan { inputs: ScanInputs { x, dt, b, c }, shape, state, .. } => self.recurrences[state.0]
+                .scan(simd, pool, step.batch, ([x, dt, b, c].map(&get), shape), result),
             Op::SelectOutputs { x } => each_row(pool, result, width, |index, row| {
                 row.copy_from_slice(get(x).row(step.output_rows[index]))
             }),
@@ -191,7 +205,7 @@ impl<S: Simd> Ops<S> {
         let gains = self.gains.values().map(|gain| size_of_val(gain.as_slice()));
         let many =
             gains.chain(self.turns.iter().map(Turns::memory)).chain(self.caches.iter().map(Cache::memory));
-        many.sum::<usize>()
+        many.chain(self.recurrences.iter().map(Recurrence::memory)).sum::<usize>()
             + self.weights.memory()
             + self.matmul_scratch.memory()
             + self.attention_scratch.memory()

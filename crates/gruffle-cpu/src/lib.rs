@@ -9,6 +9,7 @@ mod matmul;
 mod memory;
 mod plan;
 mod pool;
+mod recurrent;
 mod rope;
 mod simd;
 

@@ -80,6 +80,11 @@ impl<'a> Matrix<'a> {
     pub fn row(self, index: usize) -> &'a [f32] {
         self.lines[index * lines(self.width)..][..lines(self.width)].as_flattened()
     }
+
+    #[inline]
+    pub fn line(self, row: usize, index: usize) -> Line {
+        self.lines[row * lines(self.width) + index]
+    }
 }
 
 /// A slice whose parts several threads write.
@@ -104,5 +109,17 @@ impl<'a, T> Disjoint<'a, T> {
         assert!(range.start <= range.end && range.end <= self.len);
         // SAFETY: the range lies in the borrowed slice, and the caller has it alone.
         unsafe { slice::from_raw_parts_mut(self.start.add(range.start), range.len()) }
+    }
+
+    /// # Safety
+    /// No mutable slice that overlaps this one may be in use.
+    #[inline]
+    pub unsafe fn shared(&self, range: Range<usize>) -> &'a [T]
+    where
+        T: Sync,
+    {
+        assert!(range.start <= range.end && range.end <= self.len);
+        // SAFETY: the range lies in the borrowed slice, and nothing writes it.
+        unsafe { slice::from_raw_parts(self.start.add(range.start), range.len()) }
     }
 }

@@ -32,7 +32,7 @@ fn inputs(name: &str, width: usize) -> Tensor {
 
 fn limits(tokens: usize) -> Limits {
     let pages = tokens.div_ceil(PAGE_TOKENS);
-    Limits { tokens, sequences: 1, outputs: tokens, context: tokens, pages, adjustments: 0 }
+    Limits { tokens, sequences: 1, outputs: tokens, context: tokens, pages, slots: 0, adjustments: 0 }
 }
 
 /// The results for every token of one sequence, which is computed in steps of these sizes.
@@ -43,7 +43,13 @@ fn results(backend: &dyn Backend, program: &Program, steps: &[usize]) -> Vec<f32
     for &step in steps {
         let ids = (position..position + step).map(|at| Token::Id((at % program.vocabulary()) as u32));
         let pages = (0..limits.pages as u32).collect();
-        let span = Span { tokens: ids.collect(), position, pages, want: Want::Logits(step) };
+        let span = Span {
+            tokens: ids.collect(),
+            position,
+            pages,
+            slots: Default::default(),
+            want: Want::Logits(step),
+        };
         executable.submit(&Batch { spans: vec![span] }).unwrap();
         results.extend(executable.collect().unwrap().logits);
         position += step;

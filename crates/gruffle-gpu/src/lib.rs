@@ -6,6 +6,7 @@
 //! This crate is internal. Programs use the `gruffle` crate, which pins its exact version.
 
 pub mod compiler;
+mod coverage;
 mod driver;
 mod executable;
 mod kernel;
@@ -29,6 +30,7 @@ use std::{panic, thread};
 
 use gruffle_core::{Backend, Error, Executable, Limits, Precision, Program, Result};
 
+pub use coverage::lacks;
 pub use matmul::Matmul;
 pub use target::{DeviceInfo, Tier, devices};
 
@@ -91,7 +93,12 @@ impl Backend for Gpu {
         Precision::F16
     }
 
+    fn lacks(&self, op: &str) -> Option<String> {
+        lacks(op)
+    }
+
     fn load(&self, program: &Program, limits: Limits) -> Result<Box<dyn Executable>> {
+        coverage::check(program)?;
         Ok(Box::new(GpuExecutable::load(&self.library, &self.target, program, limits, self.fusion)?))
     }
 }

@@ -11,11 +11,25 @@ pub fn run(backend: &dyn Backend) -> Result<()> {
     let x = builder.select_outputs(x);
     let logits = builder.matmul(x, &formats::random_tensor("weight", &[256, 64], TensorType::Q4_0, 1.0, 2));
     let program = builder.finish(logits);
-    let limits =
-        Limits { tokens: TOKENS, sequences: 1, outputs: TOKENS, context: TOKENS, pages: 1, adjustments: 0 };
+    let limits = Limits {
+        tokens: TOKENS,
+        sequences: 1,
+        outputs: TOKENS,
+        context: TOKENS,
+        pages: 1,
+        slots: 0,
+        adjustments: 0,
+    };
     let tokens = (0..TOKENS as u32).map(Token::Id).collect();
-    let batch =
-        Batch { spans: vec![Span { tokens, position: 0, pages: vec![0], want: Want::Logits(TOKENS) }] };
+    let batch = Batch {
+        spans: vec![Span {
+            tokens,
+            position: 0,
+            pages: vec![0],
+            slots: Default::default(),
+            want: Want::Logits(TOKENS),
+        }],
+    };
     let logits = |backend: &dyn Backend| {
         let mut executable = backend.load(&program, limits)?;
         executable.submit(&batch)?;

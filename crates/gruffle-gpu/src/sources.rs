@@ -50,6 +50,7 @@ fn typical_target() -> Target {
 
 /// The kernels of all steps within the limits. Each compiles only if its arguments have the host's size.
 pub fn of_program(program: &Program, limits: &Limits, fusion: bool) -> Result<Vec<Source>> {
+    crate::coverage::check(program)?;
     let (target, plan) = (typical_target(), Plan::new(program, fusion));
     let layout = Layout::new(&plan, limits, &target, &mut |_, _, _| Ok(256))?;
     let mut sources = BTreeMap::new();

@@ -147,7 +147,7 @@ mod tests {
             let extents = extents(&spans);
             let Tasks { prompt, split } = grouping.tasks(&extents, &target);
             let tokens = spans.iter().map(|span| span.1).sum();
-            let limits = Limits { tokens, sequences: spans.len(), outputs: 0, context: 0, pages: 0, adjustments: 0 };
+            let limits = Limits { tokens, sequences: spans.len(), outputs: 0, context: 0, pages: 0, slots: 0, adjustments: 0 };
             prop_assert!(prompt.len() + split.len() <= grouping.most_tasks(&limits, &target));
 
             let mut partials: Vec<_> = split.iter().filter(|task| task.splits > 1).map(|task| task.first_partial + task.split).collect();

@@ -13,7 +13,7 @@ use gruffle_core::formats::{dequantize, random_tensor};
 use gruffle_core::suite::{self, Case};
 use gruffle_core::{Precision, Tensor};
 use gruffle_gpu::{Gpu, Matmul};
-use libtest_mimic::{Failed, Trial};
+use libtest_mimic::{Completion, Failed, Trial};
 
 static GPU: Resource<Gpu> = LazyLock::new(|| Gpu::open(0).map_err(|error| error.to_string()));
 
@@ -134,11 +134,10 @@ fn main() -> ExitCode {
         with_gpu("offsets_pass_two_billion", past_two_billion),
         with_gpu("bad_calls_are_refused", bad_calls),
     ];
-    trials.extend(
-        suite::OPS
-            .iter()
-            .map(|&op| with_gpu(format!("op_{op}"), move |gpu| passes(gpu, |case| case.op == op))),
-    );
+    trials.extend(suite::OPS.iter().map(|&op| match gruffle_gpu::lacks(op) {
+        Some(why) => Trial::ignorable_test(format!("op_{op}"), move || Ok(Completion::ignored_with(why))),
+        None => with_gpu(format!("op_{op}"), move |gpu| passes(gpu, |case| case.op == op)),
+    }));
     trials.extend([1, 7, 28, 82, 132].map(|count| {
         with_gpu(format!("multiprocessors_{count}"), move |gpu| {
             passes(&gpu.clone().with_multiprocessors(count), is_shared_out)

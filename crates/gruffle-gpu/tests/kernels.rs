@@ -14,7 +14,7 @@ use libtest_mimic::Trial;
 
 const WIDTH: usize = 4096;
 const LIMITS: Limits =
-    Limits { tokens: 4096, sequences: 8, outputs: 8, context: 4096, pages: 64, adjustments: 0 };
+    Limits { tokens: 4096, sequences: 8, outputs: 8, context: 4096, pages: 64, slots: 0, adjustments: 0 };
 
 /// A layer that is as wide as an 8B model's, so that it gets the same tiles. Nothing reads its zeros.
 fn layer(kind: TensorType, values: TensorType, head_size: usize) -> Program {

@@ -7,8 +7,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use gruffle_core::suite::{self, Benchmark};
 use serde::Serialize;
+use tracing::warn;
 
-use super::Selection;
+use super::{Selection, skip};
 use crate::common::output::{Format, print_json};
 
 #[derive(clap::Args)]
@@ -57,8 +58,11 @@ impl<'a> Row<'a> {
 
 pub fn run(args: Args) -> Result<()> {
     let all = args.tokens.iter().flat_map(|tokens| suite::benchmarks(tokens.get().into())).collect();
-    let benchmarks = args.selection.choose(all, |case| (case.op, &case.description))?;
+    let mut benchmarks = args.selection.choose(all, |case| (case.op, &case.description))?;
     let backend = args.selection.backend()?;
+    for (Benchmark { op, description, tokens, .. }, why) in skip(&mut benchmarks, &*backend, |case| case.op) {
+        warn!("skipped {op}: {description}, at -n {tokens}: {why}");
+    }
     if args.output == Format::Text {
         print_line(["op", "shape", "tokens", "µs", "GB/s", "TFLOP/s"])?;
         print_line(["---", "---", "--:", "--:", "--:", "--:"])?;
@@ -81,6 +85,6 @@ pub fn run(args: Args) -> Result<()> {
 fn print_line([op, shape, tokens, us, bandwidth, arithmetic]: [&str; 6]) -> io::Result<()> {
     writeln!(
         io::stdout(),
-        "| {op:<9} | {shape:<38} | {tokens:>6} | {us:>10} | {bandwidth:>7} | {arithmetic:>8} |"
+        "| {op:<10} | {shape:<38} | {tokens:>6} | {us:>10} | {bandwidth:>7} | {arithmetic:>8} |"
     )
 }

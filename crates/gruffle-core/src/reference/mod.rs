@@ -1,12 +1,13 @@
 //! The specification of every op, as a back end: plain loops with f64 sums. Values between ops are f32.
 
 mod ops;
+mod recurrent;
 
 use half::f16;
 
 use crate::host::{Forward, HostExecutable};
 use crate::{Backend, Batch, Error, Executable, Limits, Op, PAGE_TOKENS, Precision, Program, Result};
-use crate::{Value, formats};
+use crate::{ScanInputs, Value, formats};
 
 /// The back end that all others are tested against.
 #[derive(Clone, Copy, Debug, Default)]
@@ -31,8 +32,10 @@ impl Backend for Reference {
                 || bytemuck::zeroed_vec(limits.pages * PAGE_TOKENS * shape.kv_heads * shape.head_size);
             Cache { keys: zeros(), values: zeros() }
         });
+        let states = program.states().iter().map(|&size| vec![vec![0.0; size]; limits.slots]);
+        let interpreter = Interpreter { caches: caches.collect(), states: states.collect() };
         // As deep a queue as a GPU's, so that code which keeps a step in flight can be tested without one.
-        Ok(Box::new(HostExecutable::new(Interpreter { caches: caches.collect() }, program, limits, 2)))
+        Ok(Box::new(HostExecutable::new(interpreter, program, limits, 2)))
     }
 }
 
@@ -44,6 +47,7 @@ struct Cache {
 
 struct Interpreter {
     caches: Vec<Cache>,
+    states: Vec<recurrent::States>,
 }
 
 impl Forward for Interpreter {
@@ -54,7 +58,9 @@ impl Forward for Interpreter {
             let width = program.width(output);
             let result = match op {
                 Op::Embed { table } => ops::embed(program.weight(table), tokens),
-                Op::RmsNorm { x, gain, epsilon } => ops::rms_norm(get(x), program.weight(gain), epsilon),
+                Op::RmsNorm { x, gain, epsilon } | Op::GroupNorm { x, gain, epsilon } => {
+                    ops::rms_norm(get(x), program.weight(gain), epsilon)
+                }
                 Op::Matmul { x, weight } => ops::matmul(get(x), program.weight(weight)),
                 Op::Add { a, b } => get(a).iter().zip(get(b)).map(|(a, b)| a + b).collect(),
                 Op::Glu { gate, up, activation } => ops::glu(get(gate), get(up), activation),
@@ -62,6 +68,14 @@ impl Forward for Interpreter {
                 Op::Attention { q, k, v, cache } => {
                     let (shape, cache) = (program.caches()[cache.0], &mut self.caches[cache.0]);
                     ops::attention([get(q), get(k), get(v)], shape, cache, batch)?
+                }
+                Op::Conv { x, weight, bias, state } => {
+                    let (weight, bias) = (program.weight(weight), program.weight(bias));
+                    recurrent::conv(get(x), weight, bias, &mut self.states[state.0], batch)
+                }
+                Op::Scan { inputs: ScanInputs { x, dt, b, c }, weights, shape, state } => {
+                    let weights = [weights.a, weights.dt_bias, weights.d].map(|id| program.weight(id));
+                    recurrent::scan([x, dt, b, c].map(get), weights, shape, &mut self.states[state.0], batch)
                 }
                 Op::SelectOutputs { x } => {
                     batch.output_rows().flat_map(|row| &get(x)[row * width..][..width]).copied().collect()
@@ -73,7 +87,8 @@ impl Forward for Interpreter {
     }
 
     fn memory(&self) -> usize {
-        self.caches.iter().map(|cache| size_of_val(&*cache.keys) + size_of_val(&*cache.values)).sum()
+        let caches = self.caches.iter().map(|cache| size_of_val(&*cache.keys) + size_of_val(&*cache.values));
+        caches.chain(self.states.iter().flatten().map(|state| size_of_val(state.as_slice()))).sum()
     }
 }
 

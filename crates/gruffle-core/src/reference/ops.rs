@@ -11,12 +11,12 @@ pub fn embed(table: &Tensor, tokens: &[u32]) -> Vec<f32> {
     tokens.iter().flat_map(|&token| weight_row(table, token as usize)).collect()
 }
 
+/// The rows of the gain take turns, so one with several norms each group of columns alone.
 pub fn rms_norm(x: &[f32], gain: &Tensor, epsilon: f32) -> Vec<f32> {
-    let gain = widen(&weight_row(gain, 0));
-    let x = widen(x);
-    let rows = x.chunks(gain.len()).flat_map(|row| {
+    let (x, gains, size) = (widen(x), whole(gain), gain.columns());
+    let rows = x.chunks(size).zip(gains.chunks(size).cycle()).flat_map(|(row, gain)| {
         let root = (dot(row, row) / row.len() as f64 + f64::from(epsilon)).sqrt();
-        row.iter().zip(&gain).map(move |(x, gain)| (x * gain / root) as f32)
+        row.iter().zip(gain).map(move |(x, gain)| (x * gain / root) as f32)
     });
     rows.collect()
 }
@@ -120,7 +120,11 @@ fn weight_row(weight: &Tensor, index: usize) -> Vec<f32> {
     row
 }
 
-fn widen(x: &[f32]) -> Vec<f64> {
+pub fn whole(weight: &Tensor) -> Vec<f64> {
+    (0..weight.rows()).flat_map(|row| weight_row(weight, row)).map(f64::from).collect()
+}
+
+pub fn widen(x: &[f32]) -> Vec<f64> {
     x.iter().copied().map(f64::from).collect()
 }
 

@@ -15,10 +15,16 @@ fn assert_gives(build: impl FnOnce(&mut ProgramBuilder) -> Value, expected: &[f3
     let mut b = ProgramBuilder::default();
     let result = build(&mut b);
     let logits = b.select_outputs(result);
-    let limits = Limits { tokens: 2, sequences: 1, outputs: 2, context: 2, pages: 2, adjustments: 0 };
+    let limits =
+        Limits { tokens: 2, sequences: 1, outputs: 2, context: 2, pages: 2, slots: 0, adjustments: 0 };
     let mut executable = Reference.load(&b.finish(logits), limits).unwrap();
-    let span =
-        Span { tokens: vec![Token::Id(0), Token::Id(1)], position: 0, pages: vec![1], want: Want::Logits(2) };
+    let span = Span {
+        tokens: vec![Token::Id(0), Token::Id(1)],
+        position: 0,
+        pages: vec![1],
+        slots: Default::default(),
+        want: Want::Logits(2),
+    };
     executable.submit(&Batch { spans: vec![span] }).unwrap();
     let actual = executable.collect().unwrap().logits;
     assert_eq!(actual.len(), expected.len());

@@ -102,7 +102,7 @@ pub fn mixed(mut script: Script) -> Scenario {
     script.finish()
 }
 
-fn crowd(mut script: Script) -> Scenario {
+pub fn crowd(mut script: Script) -> Scenario {
     let mut sequences = vec![Sequence::default(); 70];
     for longest in [12, 1, 3, 1] {
         for sequence in &mut sequences {

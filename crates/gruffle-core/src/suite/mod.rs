@@ -10,6 +10,7 @@ mod elementwise;
 mod layer;
 mod matmul;
 mod perf;
+mod recurrent;
 mod sample;
 mod script;
 
@@ -22,13 +23,27 @@ use data::Random;
 pub use perf::{Benchmark, benchmarks};
 
 /// The names that [`Case::op`] takes. A `layer` is several ops that a back end may fuse.
-pub const OPS: &[&str] =
-    &["embed", "rms_norm", "matmul", "add", "glu", "rope", "attention", "sample", "layer"];
+pub const OPS: &[&str] = &[
+    "embed",
+    "rms_norm",
+    "matmul",
+    "add",
+    "glu",
+    "rope",
+    "attention",
+    "group_norm",
+    "conv",
+    "scan",
+    "sample",
+    "layer",
+];
 
 /// Every case. Their data is made only when they run.
 pub fn cases() -> Vec<Case> {
     let mut cases = Cases(Vec::new());
-    for add in [elementwise::cases, matmul::cases, attention::cases, sample::cases, layer::cases] {
+    for add in
+        [elementwise::cases, matmul::cases, attention::cases, recurrent::cases, sample::cases, layer::cases]
+    {
         add(&mut cases);
     }
     cases.0

@@ -9,6 +9,7 @@ use super::Scenario;
 use super::attention::{describe, shape};
 use super::data::{INPUTS, Random};
 use super::elementwise::rope;
+use super::recurrent::{self, Decay};
 use super::script::{Script, Sequence, program};
 use crate::TensorType::{F32, Q4_0, Q4_K, Q6_K, Q8_0};
 use crate::{Activation, Backend, Batch, Draw, Executable, PAGE_TOKENS, Pairing, ProgramBuilder, Result};
@@ -84,6 +85,7 @@ pub fn benchmarks(tokens: usize) -> Vec<Benchmark> {
         all.extend(shapes.map(|(rows, columns)| matmul(kind, rows, columns, tokens)));
     }
     all.extend([0, 512, 4096].map(|depth| attention(depth, tokens)));
+    all.extend(state_space(tokens));
     all.extend([Q4_0, Q4_K].map(|kind| feed_forward(kind, tokens)));
     if tokens == 1 {
         let filtered = Draw { temperature: 0.8, top_k: 40, top_p: 0.95, min_p: 0.05, ..Draw::GREEDY };
@@ -115,6 +117,37 @@ fn elementwise(tokens: usize) -> [Benchmark; 5] {
         Benchmark::chain("rope", wide(), tokens, 2 * matrix, |_, b, x, copies| {
             (0..copies).fold(x, |x, _| b.rope(x, &rope(128, 64, Pairing::Adjacent)))
         }),
+    ]
+}
+
+fn state_space(tokens: usize) -> [Benchmark; 4] {
+    let bytes = |state: usize| (2 * tokens + state) * WIDTH * size_of::<f32>();
+    let scan = |decay, shape| {
+        let description = recurrent::describe(decay, shape);
+        // A quick decay keeps a chain from overflowing.
+        Benchmark::chain("scan", description, tokens, bytes(shape.state_size), move |random, b, x, copies| {
+            recurrent::scan(random, b, x, (decay, shape), 10.0, copies)
+        })
+    };
+    [
+        Benchmark::chain(
+            "group_norm",
+            format!("8 x {}", WIDTH / 8),
+            tokens,
+            bytes(0),
+            |random, b, x, copies| {
+                (0..copies).fold(x, |x, _| b.group_norm(x, &random.blocks(F32, 8, WIDTH / 8, 1.0), 1e-5))
+            },
+        ),
+        Benchmark::chain(
+            "conv",
+            format!("4 taps, width {WIDTH}"),
+            tokens,
+            bytes(3),
+            |random, b, x, copies| (0..copies).fold(x, |x, _| recurrent::conv(random, b, x, 4, WIDTH)),
+        ),
+        scan(Decay::PerElement, recurrent::shape(WIDTH, 1, 16, 1)),
+        scan(Decay::PerHead, recurrent::shape(WIDTH / 64, 64, 128, 1)),
     ]
 }
 

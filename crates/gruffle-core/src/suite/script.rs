@@ -2,7 +2,7 @@
 
 use super::Scenario;
 use super::data::Random;
-use crate::{Batch, Limits, PAGE_TOKENS, Program, ProgramBuilder, Span, Token, Value, Want};
+use crate::{Batch, Limits, PAGE_TOKENS, Program, ProgramBuilder, Slots, Span, Token, Value, Want};
 
 /// A few step sizes, far enough apart to reach each of a back end's matmul kernels.
 pub const SOME_TOKENS: &[usize] = &[1, 2, 7, 13, 30, 50, 90, 131];
@@ -32,12 +32,20 @@ pub fn steps(random: &mut Random, program: Program, sizes: &[usize]) -> Scenario
 pub struct Sequence {
     position: usize,
     pages: Vec<u32>,
+    slot: Option<u32>,
+    /// The slot that its next span starts from, if that is not its own.
+    origin: Option<u32>,
 }
 
 impl Sequence {
     /// A sequence that has filled these pages.
     pub fn after(pages: Vec<u32>) -> Self {
-        Self { position: pages.len() * PAGE_TOKENS, pages }
+        Self { position: pages.len() * PAGE_TOKENS, pages, ..Self::default() }
+    }
+
+    /// A sequence that goes on from this one's recurrent state, in a slot of its own.
+    pub fn fork(&self) -> Self {
+        Self { slot: None, origin: self.slot, ..self.clone() }
     }
 }
 
@@ -48,11 +56,22 @@ pub struct Script<'a> {
     spans: Vec<Span>,
     pages: u32,
     released: Vec<u32>,
+    slots: u32,
+    released_slots: Vec<u32>,
 }
 
 impl<'a> Script<'a> {
     pub fn new(random: &'a mut Random, program: Program) -> Self {
-        Self { random, program, batches: Vec::new(), spans: Vec::new(), pages: 0, released: Vec::new() }
+        Self {
+            random,
+            program,
+            batches: Vec::new(),
+            spans: Vec::new(),
+            pages: 0,
+            released: Vec::new(),
+            slots: 0,
+            released_slots: Vec::new(),
+        }
     }
 
     /// Adds a span of the given tokens to the step.
@@ -65,7 +84,14 @@ impl<'a> Script<'a> {
                 self.pages - 1
             }));
         }
-        self.spans.push(Span { tokens, position, pages: sequence.pages.clone(), want });
+        let to = *sequence.slot.get_or_insert_with(|| {
+            self.released_slots.pop().unwrap_or_else(|| {
+                self.slots += 1;
+                self.slots - 1
+            })
+        });
+        let slots = Slots { from: sequence.origin.take().unwrap_or(to), to };
+        self.spans.push(Span { tokens, position, pages: sequence.pages.clone(), slots, want });
         self
     }
 
@@ -87,9 +113,10 @@ impl<'a> Script<'a> {
         self
     }
 
-    /// Lets later sequences take this one's pages, with what it left in them.
+    /// Lets later sequences take this one's pages and slot, with what it left in them.
     pub fn release(&mut self, sequence: Sequence) {
         self.released.extend(sequence.pages);
+        self.released_slots.extend(sequence.slot);
     }
 
     /// Fills pages in a step of their own, for [`Self::deep`].
@@ -108,7 +135,7 @@ impl<'a> Script<'a> {
         if sequence.position < position {
             let mut last_page = Sequence::default();
             self.span(&mut last_page, position % PAGE_TOKENS, Want::Nothing).step();
-            sequence = Sequence { position, pages: [sequence.pages, last_page.pages].concat() };
+            sequence = Sequence { position, pages: [sequence.pages, last_page.pages].concat(), ..last_page };
         }
         sequence
     }
@@ -128,6 +155,7 @@ impl<'a> Script<'a> {
             outputs: most(Span::outputs),
             context: self.batches.iter().flat_map(|batch| &batch.spans).map(Span::end).max().unwrap_or(0),
             pages: shuffled.len(),
+            slots: self.slots as usize,
             adjustments: most(|span| span.draw().map_or(0, |draw| draw.adjustments.len())),
         };
         Scenario { program: self.program, limits, batches: self.batches, plays: 2 }

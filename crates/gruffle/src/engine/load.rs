@@ -53,7 +53,10 @@ fn load_program(
     backend: &dyn Backend,
 ) -> Result<(Device, Limits, Scheduler)> {
     let (program, trained) = (model.program(), model.trained_context());
-    let limits = options.limits(trained, device)?;
+    let mut limits = options.limits(trained, device)?;
+    if program.states().is_empty() {
+        limits.slots = 0;
+    }
     let context = limits.context;
     info!(
         "{} on {}, with a context of {context} tokens (trained for {trained})",

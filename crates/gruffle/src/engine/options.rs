@@ -168,7 +168,9 @@ impl Options {
         let tokens = step.min(context * sequences).min(pages * PAGE_TOKENS);
         let outputs = if self.scoring { tokens } else { sequences.min(tokens) }.min(MAX_OUTPUTS);
         let adjustments = ADJUSTMENTS_PER_SEQUENCE * sequences.min(MAX_OUTPUTS);
-        Ok(Limits { tokens, sequences, outputs, context, pages, adjustments })
+        // A sequence's own state, and snapshots of its prompt and its answer. One more lets a snapshot be replaced.
+        let slots = if self.prefix_reuse { 3 * sequences + 1 } else { sequences };
+        Ok(Limits { tokens, sequences, outputs, context, pages, slots, adjustments })
     }
 }
 

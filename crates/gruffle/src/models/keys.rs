@@ -32,6 +32,15 @@ impl<'a> Keys<'a> {
         self.value(key).map(|_| self.size(key)).transpose()
     }
 
+    /// A size that must divide `whole`, which the file calls `name`.
+    pub fn divisor(&self, key: &str, name: &str, whole: usize) -> Result<usize> {
+        let size = self.size(key)?;
+        match whole.is_multiple_of(size) {
+            true => Ok(size),
+            false => Err(self.wrong(key, size, &format!("a divisor of the {name}, {whole}"))),
+        }
+    }
+
     /// A size that is either one for all layers, or an array with one for each.
     pub fn layer_size(&self, key: &str, layer: usize) -> Result<usize> {
         let Some(value @ Value::Array(array)) = self.value(key) else { return self.size(key) };

@@ -2,6 +2,7 @@
 
 mod keys;
 mod llama;
+mod mamba;
 mod rope;
 pub(crate) mod synthetic;
 #[cfg(test)]
@@ -18,7 +19,8 @@ use weights::Weights;
 type Build = fn(&Keys, &mut Weights) -> Result<Program>;
 
 /// By the value of `general.architecture`.
-const ARCHITECTURES: &[(&str, Build)] = &[("llama", llama::build)];
+const ARCHITECTURES: &[(&str, Build)] =
+    &[("llama", llama::build), ("mamba", mamba::build_first), ("mamba2", mamba::build_second)];
 
 /// The program that a file describes, and the context that it was trained for.
 pub(crate) fn build(metadata: &Metadata, tensors: &[Tensor]) -> Result<(Program, usize)> {

@@ -17,12 +17,20 @@ impl<'a> Weights<'a> {
 
     /// The tensor `name.weight`. Its shape gives the row length first.
     pub fn take(&mut self, name: &str, shape: &[usize]) -> Result<&'a Tensor> {
-        let missing = || Error::Model(format!("the model lacks the tensor {name}.weight"));
-        self.optional(name, shape)?.ok_or_else(missing)
+        self.named(&format!("{name}.weight"), shape)
+    }
+
+    /// A tensor by its whole name.
+    pub fn named(&mut self, name: &str, shape: &[usize]) -> Result<&'a Tensor> {
+        self.remove(name, shape)?.ok_or_else(|| Error::Model(format!("the model lacks the tensor {name}")))
     }
 
     pub fn optional(&mut self, name: &str, shape: &[usize]) -> Result<Option<&'a Tensor>> {
-        let Some(tensor) = self.unused.remove(format!("{name}.weight").as_str()) else { return Ok(None) };
+        self.remove(&format!("{name}.weight"), shape)
+    }
+
+    fn remove(&mut self, name: &str, shape: &[usize]) -> Result<Option<&'a Tensor>> {
+        let Some(tensor) = self.unused.remove(name) else { return Ok(None) };
         let Tensor { name, kind, shape: found, .. } = tensor;
         if significant(found) != significant(shape) {
             return Err(Error::Model(format!(
@@ -53,6 +61,28 @@ impl<'a> Weights<'a> {
              its architecture that gruffle lacks"
         )))
     }
+}
+
+/// Cuts a matrix into runs of so many rows, or a vector into runs of so many elements, without a copy.
+pub fn split<const N: usize>(tensor: &Tensor, sizes: [usize; N]) -> Result<[Tensor; N]> {
+    let Tensor { name, kind, data, .. } = tensor;
+    let is_vector = tensor.rows() == 1;
+    if is_vector && sizes.iter().any(|size| !size.is_multiple_of(kind.block_weights())) {
+        return Err(Error::Unsupported(format!(
+            "tensor {name} has the type {kind}, but must be stored as floats"
+        )));
+    }
+    let byte = |index: usize| match is_vector {
+        true => index / kind.block_weights() * kind.block_bytes(),
+        false => index * tensor.row_bytes(),
+    };
+    let mut end = 0;
+    Ok(sizes.map(|size| {
+        let start = end;
+        end += size;
+        let shape = if is_vector { vec![size] } else { vec![tensor.columns(), size] };
+        Tensor::new(format!("{name}[{start}..{end}]"), &shape, *kind, data.slice(byte(start)..byte(end)))
+    }))
 }
 
 /// A shape without its trailing sizes of one, which writers keep or drop as they like.

@@ -6,10 +6,14 @@
 //! Where the back end queues two steps, the next is submitted before the last is collected, with its input
 //! named as "the token that the last step draws". A sequence that turns out to have ended is cancelled, and
 //! the surplus token finds no owner. Steps run in order, so its pages can be handed on at once.
+//!
+//! A model with recurrent layers also needs a slot of state for each running sequence. Its pages count positions
+//! as any model's do, but take memory only in attention layers.
 
 mod pages;
 mod plan;
 mod sequence;
+mod states;
 #[cfg(test)]
 mod tests;
 
@@ -23,6 +27,7 @@ use pages::PagePool;
 use plan::{Claim, Plan, Ticket};
 pub(crate) use sequence::Goal;
 use sequence::Sequence;
+use states::StatePool;
 
 /// Names a request within its engine. Later requests have greater ids.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -66,6 +71,7 @@ pub(crate) struct Scheduler {
     vocabulary: usize,
     reuse_prefixes: bool,
     pool: PagePool,
+    states: StatePool,
     /// Oldest first. The first `running` hold pages, and the rest wait.
     sequences: Vec<Sequence>,
     running: usize,
@@ -81,6 +87,7 @@ impl Scheduler {
         reuse_prefixes: bool,
     ) -> Self {
         assert!(limits.pages * PAGE_TOKENS >= limits.context, "the oldest sequence must always fit");
+        assert!(limits.slots == 0 || limits.slots >= limits.sequences, "each running sequence needs a slot");
         let (pool, sequences, in_flight) = (PagePool::new(limits.pages), Vec::new(), VecDeque::new());
         Self {
             executable,
@@ -88,6 +95,7 @@ impl Scheduler {
             vocabulary,
             reuse_prefixes,
             pool,
+            states: StatePool::new(limits.slots),
             sequences,
             running: 0,
             in_flight,
@@ -109,7 +117,11 @@ impl Scheduler {
     /// Queues a sequence, which has at least one token and whose inputs will fit the context.
     pub fn add(&mut self, tokens: Vec<u32>, goal: Goal) -> RequestId {
         self.next_id += 1;
-        self.sequences.push(Sequence::new(RequestId(self.next_id), tokens, goal));
+        let mut sequence = Sequence::new(RequestId(self.next_id), tokens, goal);
+        if self.reuse_prefixes && self.states.is_used() {
+            sequence.plan_snapshots();
+        }
+        self.sequences.push(sequence);
         RequestId(self.next_id)
     }
 
@@ -158,10 +170,10 @@ impl Scheduler {
         let mut plan = Plan::new(self.limits, horizon);
         let (generating, prompting): (Vec<_>, Vec<_>) =
             self.sequences[..self.running].iter_mut().partition(|sequence| sequence.backlog() == 1);
-        generating.into_iter().chain(prompting).for_each(|sequence| plan.add(sequence));
+        generating.into_iter().chain(prompting).for_each(|sequence| plan.add(sequence, &mut self.states));
         // A sequence that was just pre-empted may have a step in flight, and must not start again before it ends.
         while all_fit && plan.has_room() && self.admit() {
-            plan.add(&mut self.sequences[self.running - 1]);
+            plan.add(&mut self.sequences[self.running - 1], &mut self.states);
         }
         plan
     }
@@ -175,6 +187,7 @@ impl Scheduler {
                 index += 1;
             } else {
                 self.running -= 1;
+                self.sequences[self.running].state = None;
                 self.pool.release(mem::take(&mut self.sequences[self.running].table));
             }
         }
@@ -185,10 +198,17 @@ impl Scheduler {
     fn admit(&mut self) -> bool {
         let next = self.sequences.get_mut(self.running).filter(|_| self.running < self.limits.sequences);
         let Some(sequence) = next else { return false };
-        let Some((table, reused)) = self.pool.open(sequence.reusable(), sequence.inputs()) else {
+        let cached = self.pool.cached(sequence.reusable());
+        let (state, reusable) = match self.states.is_used() {
+            true => {
+                self.states.resume(cached).map_or((None, &[][..]), |(slot, end)| (Some(slot), &cached[..end]))
+            }
+            false => (None, cached),
+        };
+        let Some((table, reused)) = self.pool.open(reusable, sequence.inputs()) else {
             return false;
         };
-        (sequence.table, sequence.submitted) = (table, reused);
+        (sequence.table, sequence.state, sequence.submitted) = (table, state, reused);
         sequence.reused.get_or_insert(reused);
         self.running += 1;
         true
@@ -200,11 +220,15 @@ impl Scheduler {
         Ok(Some(tickets.into_iter().filter_map(|ticket| self.redeem(ticket, &mut outputs)).collect()))
     }
 
-    fn redeem(&mut self, Ticket { id, end, claim }: Ticket, outputs: &mut Outputs) -> Option<Event> {
+    fn redeem(&mut self, ticket: Ticket, outputs: &mut Outputs) -> Option<Event> {
+        let Ticket { id, end, claim, snapshot } = ticket;
         let index = self.find(id)?;
         let sequence = &mut self.sequences[index];
         if self.reuse_prefixes {
             self.pool.publish(&mut sequence.table, &sequence.tokens[..end]);
+        }
+        if let Some((slot, kept)) = snapshot.zip(sequence.first_snapshot) {
+            self.states.publish(&sequence.tokens[..end], slot, kept);
         }
         let rows = |first: usize, count: usize| first * self.vocabulary..(first + count) * self.vocabulary;
         let output = match claim {
@@ -243,6 +267,7 @@ impl Scheduler {
             let _ = self.executable.collect();
         }
         (self.sequences, self.running, self.pool) = (Vec::new(), 0, PagePool::new(self.limits.pages));
+        self.states = StatePool::new(self.limits.slots);
     }
 }
 

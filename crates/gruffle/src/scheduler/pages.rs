@@ -61,12 +61,25 @@ impl PagePool {
         self.blank.len() + self.idle.len()
     }
 
+    /// The longest prefix of `tokens` that pages hold.
+    pub fn cached<'a>(&self, tokens: &'a [u32]) -> &'a [u32] {
+        &tokens[..self.holding(tokens).count() * PAGE_TOKENS]
+    }
+
+    /// The pages that hold a prefix of `tokens`, each with what it spells.
+    fn holding(&self, tokens: &[u32]) -> impl Iterator<Item = (u32, Prefix)> {
+        tokens.as_chunks().0.iter().scan(Prefix::default(), |before, &tokens| {
+            let &(page, prefix) = self.published.get(&(*before, tokens))?;
+            *before = prefix;
+            Some((page, prefix))
+        })
+    }
+
     /// A table with room for `positions`, sharing the pages that already hold a prefix of `reusable`, and
     /// the length of that prefix. Changes nothing if there is no room.
     pub fn open(&mut self, reusable: &[u32], positions: usize) -> Option<(PageTable, usize)> {
         let mut table = PageTable::default();
-        for &tokens in reusable.as_chunks().0 {
-            let Some(&(page, prefix)) = self.published.get(&(table.prefix, tokens)) else { break };
+        for (page, prefix) in self.holding(reusable) {
             table.pages.push(page);
             table.prefix = prefix;
         }

@@ -1,9 +1,10 @@
 //! Packing sequences' spans into one step, within the back end's limits.
 
-use gruffle_core::{Batch, Draw, Limits, Want};
+use gruffle_core::{Batch, Draw, Limits, Slots, Want};
 
 use super::RequestId;
 use super::sequence::Sequence;
+use super::states::{Slot, StatePool};
 
 /// Where a span's result will lie in its step's outputs.
 pub enum Claim {
@@ -27,6 +28,8 @@ pub struct Ticket {
     pub id: RequestId,
     pub end: usize,
     pub claim: Claim,
+    /// The state at `end`, if it is to be kept.
+    pub snapshot: Option<Slot>,
 }
 
 impl Ticket {
@@ -43,13 +46,23 @@ pub struct Plan {
     room: Limits,
     /// No position from this one on is computed.
     horizon: usize,
+    /// The states that the step starts from, held so that none of its spans is given one to write.
+    sources: Vec<Slot>,
     slots: usize,
     rows: usize,
 }
 
 impl Plan {
     pub fn new(limits: Limits, horizon: usize) -> Self {
-        Self { batch: Batch::default(), tickets: Vec::new(), room: limits, horizon, slots: 0, rows: 0 }
+        Self {
+            batch: Batch::default(),
+            tickets: Vec::new(),
+            room: limits,
+            horizon,
+            sources: Vec::new(),
+            slots: 0,
+            rows: 0,
+        }
     }
 
     pub fn has_room(&self) -> bool {
@@ -57,9 +70,11 @@ impl Plan {
     }
 
     /// Adds as much of a sequence's backlog as fits.
-    pub fn add(&mut self, sequence: &mut Sequence) {
+    pub fn add(&mut self, sequence: &mut Sequence, states: &mut StatePool) {
         let end = self.horizon.min(sequence.submitted + self.room.tokens);
-        let Some(mut span) = sequence.take_span(end, self.room.outputs) else { return };
+        let Some(positions) = sequence.next_positions(end, self.room.outputs) else { return };
+        let Some(slots) = self.advance_state(sequence, states) else { return };
+        let mut span = sequence.take_span(positions, slots);
         self.room.tokens -= span.tokens.len();
         self.room.outputs -= span.outputs();
         let on_device = !sequence.goal.sampler.needs_logits();
@@ -78,8 +93,19 @@ impl Plan {
             }
             &Want::Logits(count) => Claim::Logits { row: self.take_rows(count), count },
         };
-        self.tickets.push(Ticket { id: sequence.id, end: span.end(), claim });
+        self.tickets.push(Ticket { id: sequence.id, end: span.end(), claim, snapshot: sequence.snapshot() });
         self.batch.spans.push(span);
+    }
+
+    /// Gives a sequence the slot that its next span writes. None if all are held until a step is collected.
+    fn advance_state(&mut self, sequence: &mut Sequence, states: &mut StatePool) -> Option<Slots> {
+        if !states.is_used() {
+            return Some(Slots::default());
+        }
+        let target = states.writable(sequence.state.as_ref())?;
+        let slots = Slots { from: **sequence.state.as_ref().unwrap_or(&target), to: *target };
+        self.sources.extend(sequence.state.replace(target));
+        Some(slots)
     }
 
     fn take_rows(&mut self, count: usize) -> usize {

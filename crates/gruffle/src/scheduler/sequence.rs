@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
-use gruffle_core::{Span, Token, Want};
+use gruffle_core::{PAGE_TOKENS, Slots, Span, Token, Want};
 
 use super::RequestId;
 use super::pages::PageTable;
+use super::states::Slot;
 use crate::sampling::{Sampler, Sampling};
 
 /// What a sequence is computed for: first the logits of some of its prompt's positions, then new tokens.
@@ -31,6 +32,10 @@ pub struct Sequence {
     /// The prompt, then the drawn tokens that the host has seen.
     pub tokens: Vec<u32>,
     pub table: PageTable,
+    /// The recurrent state once all submitted steps have run.
+    pub state: Option<Slot>,
+    /// From here on, the state is kept at the end of each page.
+    pub first_snapshot: Option<usize>,
     /// Positions that the cache holds once all submitted steps have run.
     pub submitted: usize,
     /// Tokens of the prompt that were in the cache when the sequence first started.
@@ -47,7 +52,31 @@ pub struct Sequence {
 impl Sequence {
     pub fn new(id: RequestId, tokens: Vec<u32>, goal: Goal) -> Self {
         let (prompt, table) = (tokens.len(), PageTable::default());
-        Self { id, tokens, table, submitted: 0, reused: None, slot: 0, goal, prompt, draws: 0 }
+        Self {
+            id,
+            tokens,
+            table,
+            state: None,
+            first_snapshot: None,
+            submitted: 0,
+            reused: None,
+            slot: 0,
+            goal,
+            prompt,
+            draws: 0,
+        }
+    }
+
+    /// Has the state kept from the prompt's last full page on: a chat's next turn repeats the prompt, even
+    /// where its template rewrites the answer.
+    pub fn plan_snapshots(&mut self) {
+        self.first_snapshot = Some((self.prompt - 1) / PAGE_TOKENS * PAGE_TOKENS);
+    }
+
+    /// The state after the newest span, if it is to be kept.
+    pub fn snapshot(&self) -> Option<Slot> {
+        let is_due = self.submitted >= self.first_snapshot? && self.submitted.is_multiple_of(PAGE_TOKENS);
+        self.state.as_ref().filter(|_| is_due).cloned()
     }
 
     /// Positions whose input is decided, if only on the device. The last token drawn is never an input.
@@ -70,13 +99,17 @@ impl Sequence {
         self.goal.scored.is_empty() && self.tokens.len() == self.prompt + self.goal.draws
     }
 
-    /// Takes as many positions as fit before `end` and in `outputs` rows of logits.
-    pub fn take_span(&mut self, end: usize, outputs: usize) -> Option<Span> {
+    /// As many positions as fit before `end` and the first snapshot, and in `outputs` rows of logits.
+    pub fn next_positions(&self, end: usize, outputs: usize) -> Option<Range<usize>> {
+        let end = self.first_snapshot.filter(|&at| at > self.submitted).map_or(end, |at| at.min(end));
         let Range { start: first_output, end: outputs_end } = self.next_outputs();
         let positions = self.submitted..end.min(outputs_end).min(first_output + outputs);
-        if positions.is_empty() {
-            return None;
-        }
+        (!positions.is_empty()).then_some(positions)
+    }
+
+    /// Submits the [next positions](Self::next_positions).
+    pub fn take_span(&mut self, positions: Range<usize>, slots: Slots) -> Span {
+        let first_output = self.next_outputs().start;
         let want = if positions.end <= first_output {
             Want::Nothing
         } else if self.goal.scored.is_empty() {
@@ -87,7 +120,7 @@ impl Sequence {
             Want::Logits(positions.end - first_output)
         };
         self.submitted = positions.end;
-        Some(self.span(positions, want))
+        self.span(positions, slots, want)
     }
 
     /// The positions that are yet to be scored, or else the one that the next token is drawn from.
@@ -95,13 +128,14 @@ impl Sequence {
         if self.goal.scored.is_empty() { self.inputs() - 1..self.inputs() } else { self.goal.scored.clone() }
     }
 
-    fn span(&self, positions: Range<usize>, want: Want) -> Span {
+    fn span(&self, positions: Range<usize>, slots: Slots, want: Want) -> Span {
         let token =
             |position| self.tokens.get(position).map_or(Token::Sampled(self.slot), |&id| Token::Id(id));
         Span {
             position: positions.start,
             pages: self.table.covering(positions.end).to_vec(),
             tokens: positions.map(token).collect(),
+            slots,
             want,
         }
     }

@@ -33,7 +33,8 @@ pub(super) const PRE_TOKENIZERS: &[PreTokenizer] = &[
         whole_words: true,
         adds_bos: true,
     },
-    plain(&["gpt-2", "phi-2"], &[GPT2_WORDS]),
+    plain(&["gpt-2", "phi-2", "olmo", "mpt"], &[GPT2_WORDS]),
+    plain(&["falcon"], &[Around(r"[\p{P}$+<=>^~|`]+"), GPT2_WORDS, Around("[0-9]{3}")]),
     plain(&["smollm", "starcoder", "refact"], &[Around(r"\p{N}"), GPT2_WORDS]),
     plain(
         &["deepseek-llm"],

@@ -31,6 +31,8 @@ pub struct Fake {
     program: Program,
     /// Each row's position and token.
     cache: HashMap<usize, (usize, u32)>,
+    /// The tokens that each slot has taken in.
+    states: HashMap<u32, Vec<u32>>,
     drawn: Vec<u32>,
     queue: VecDeque<Outputs>,
     log: Arc<Mutex<Log>>,
@@ -40,10 +42,14 @@ impl Fake {
     pub fn new(limits: Limits, depth: usize, log: Arc<Mutex<Log>>) -> Self {
         let table = Tensor::new("table", &[VOCABULARY; 2], TensorType::F32, vec![0; 4 * VOCABULARY.pow(2)]);
         let mut builder = ProgramBuilder::default();
-        let embedded = builder.embed(&table);
+        let mut embedded = builder.embed(&table);
+        if limits.slots > 0 {
+            let bias = Tensor::new("bias", &[VOCABULARY], TensorType::F32, vec![0; 4 * VOCABULARY]);
+            embedded = builder.conv(embedded, &table, &bias);
+        }
         let result = builder.select_outputs(embedded);
         let (program, cache, queue) = (builder.finish(result), HashMap::new(), VecDeque::new());
-        Self { limits, depth, program, cache, drawn: Vec::new(), queue, log }
+        Self { limits, depth, program, cache, states: HashMap::new(), drawn: Vec::new(), queue, log }
     }
 
     fn store(&mut self, span: &Span) {
@@ -88,6 +94,10 @@ impl Executable for Fake {
         for span in &batch.spans {
             self.store(span);
             let tokens = self.read(span);
+            if self.limits.slots > 0 {
+                assert!(span.position == 0 || self.states[&span.slots.from] == tokens[..span.position]);
+                self.states.insert(span.slots.to, tokens.clone());
+            }
             let mut rows = (span.end() - span.outputs()..span.end()).map(|last| logits(&tokens[..=last]));
             match &span.want {
                 Want::Token(draw) => {

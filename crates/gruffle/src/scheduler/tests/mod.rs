@@ -2,6 +2,7 @@
 
 mod fake;
 mod properties;
+mod recurrent;
 
 use std::sync::{Arc, Mutex};
 
@@ -12,7 +13,7 @@ use crate::sampling::{Sampler, Sampling};
 use fake::{Fake, Log, VOCABULARY};
 
 const LIMITS: Limits =
-    Limits { tokens: 100, sequences: 4, outputs: 4, context: 320, pages: 20, adjustments: 8 };
+    Limits { tokens: 100, sequences: 4, outputs: 4, context: 320, pages: 20, slots: 0, adjustments: 8 };
 
 struct Rig {
     scheduler: Scheduler,

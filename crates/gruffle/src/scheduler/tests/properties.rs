@@ -1,4 +1,4 @@
-//! Under any limits and any load, each request gets what it would get alone, and every page comes back.
+//! Under any limits and any load, each request gets what it would get alone, and every page and slot comes back.
 
 use std::collections::BTreeMap;
 
@@ -118,6 +118,10 @@ fn check(limits: Limits, depth: usize, reuse: bool, jobs: &[Job]) {
         assert!(step < 20_000, "the scheduler makes no progress");
     }
     assert_eq!(rig.scheduler.pool.available(), limits.pages);
+    while !rig.scheduler.in_flight.is_empty() {
+        rig.scheduler.step().unwrap();
+    }
+    assert_eq!(rig.scheduler.states.available(), limits.slots);
 }
 
 proptest! {
@@ -136,5 +140,16 @@ proptest! {
     #[test]
     fn with_a_step_queued_ahead(limits in limits(), reuse: bool, jobs in prop::collection::vec(job(), 1..8)) {
         check(limits, 2, reuse, &jobs);
+    }
+
+    #[test]
+    fn with_recurrent_state(
+        limits in limits(),
+        spare in 0..5usize,
+        depth in 1..3usize,
+        reuse in prop::bool::weighted(0.8),
+        jobs in prop::collection::vec(job(), 1..8),
+    ) {
+        check(Limits { slots: limits.sequences + spare, ..limits }, depth, reuse, &jobs);
     }
 }

@@ -1,6 +1,8 @@
 //! The llama model against transformers, whose results `tests/fixtures/llama.py` recorded, and files that
 //! must be refused.
 
+mod mamba;
+
 use std::collections::BTreeMap;
 
 use gruffle_core::formats::{self, random_tensor};
@@ -43,7 +45,11 @@ struct File {
 
 impl File {
     fn fixture() -> Self {
-        let file = Gguf::open(format!("{FIXTURES}/llama.gguf")).unwrap();
+        Self::open("llama")
+    }
+
+    fn open(name: &str) -> Self {
+        let file = Gguf::open(format!("{FIXTURES}/{name}.gguf")).unwrap();
         Self { metadata: file.metadata().clone(), tensors: file.tensors().to_vec() }
     }
 
@@ -191,7 +197,7 @@ fn a_file_that_would_run_wrongly_is_refused_with_the_cause() {
     let ones = |name| floats(name, &[32], &[1.0; 32]);
     let lattice = Tensor::new("blk.0.ffn_up.weight", &[32, 64], TensorType::IQ4_NL, vec![0; 64 * 18]);
     for (file, cause) in [
-        (file().key("general.architecture", "mamba"), "\"mamba\" is not supported; gruffle runs llama"),
+        (file().key("general.architecture", "rwkv7"), "\"rwkv7\" is not supported; gruffle runs llama"),
         (file().key("general.type", "adapter"), "LoRA"),
         (file().key("llama.expert_count", 8_u32), "mixture of experts"),
         (file().key("llama.attention.causal", false), "later tokens"),

@@ -1,0 +1,67 @@
+//! The ops that carry a state from token to token. The state is f64, so it gathers no error.
+
+use super::ops::{whole, widen};
+use crate::{Batch, Scan, Tensor};
+
+/// One op's state, for each slot.
+pub type States = Vec<Vec<f64>>;
+
+pub fn conv(x: &[f32], weight: &Tensor, bias: &Tensor, states: &mut States, batch: &Batch) -> Vec<f32> {
+    let (taps, channels) = (weight.columns(), weight.rows());
+    let (x, weight, bias) = (widen(x), whole(weight), whole(bias));
+    each_token(states, batch, |row, window| {
+        window.extend(&x[row * channels..][..channels]);
+        let convolve = |channel: usize| {
+            let terms = (0..taps).map(|tap| weight[channel * taps + tap] * window[tap * channels + channel]);
+            let sum = bias[channel] + terms.sum::<f64>();
+            sum / (1.0 + (-sum).exp())
+        };
+        let result = (0..channels).map(convolve).collect();
+        window.drain(..channels);
+        result
+    })
+}
+
+pub fn scan(
+    inputs: [&[f32]; 4],
+    weights: [&Tensor; 3],
+    Scan { heads, head_size, state_size, groups }: Scan,
+    states: &mut States,
+    batch: &Batch,
+) -> Vec<f32> {
+    let ([x, dt, b, c], [a, dt_bias, d]) = (inputs.map(widen), weights.map(whole));
+    let rates = a.len() / heads;
+    each_token(states, batch, |row, state| {
+        let channels = state.chunks_mut(state_size).enumerate().map(|(channel, state)| {
+            let (head, x) = (channel / head_size, x[row * heads * head_size + channel]);
+            let group = (row * groups + head / (heads / groups)) * state_size;
+            let raw = dt[row * heads + head] + dt_bias[head];
+            let step = raw.max(0.0) + (-raw.abs()).exp().ln_1p();
+            let mut sum = d[head] * x;
+            for (index, h) in state.iter_mut().enumerate() {
+                *h = *h * (step * a[head * rates + index % rates]).exp() + step * x * b[group + index];
+                sum += *h * c[group + index];
+            }
+            sum
+        });
+        channels.collect()
+    })
+}
+
+/// Has `advance` take each row's sequence one token further, and joins the rows that it returns.
+fn each_token(
+    states: &mut States,
+    batch: &Batch,
+    mut advance: impl FnMut(usize, &mut Vec<f64>) -> Vec<f64>,
+) -> Vec<f32> {
+    let mut result = Vec::new();
+    for (span, rows) in batch.span_rows() {
+        let mut state = states[span.slots.from as usize].clone();
+        if span.position == 0 {
+            state.fill(0.0);
+        }
+        result.extend(rows.flat_map(|row| advance(row, &mut state)).map(|y| y as f32));
+        states[span.slots.to as usize] = state;
+    }
+    result
+}
