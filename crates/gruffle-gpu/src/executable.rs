@@ -18,13 +18,11 @@ use crate::plan::{Plan, Stage};
 use crate::resources::Allocations;
 use crate::step::{self, Shape};
 use crate::target::Target;
+use crate::tiling::Tile;
 use crate::weights::{Upload, upload};
 
 /// One step runs while the next waits.
 const QUEUE_DEPTH: usize = 2;
-/// Steps of generation are padded to one of these sizes, and run as graphs. Launching a prompt's kernels one
-/// by one takes less time than they do.
-const GRAPH_SIZES: [usize; 8] = [1, 8, 16, 32, 64, 96, 128, 256];
 
 /// The host's side of a step in flight.
 struct Slot {
@@ -81,9 +79,10 @@ impl GpuExecutable {
         debug!("{} kernels ready after {:.2?}", kernels.len(), start.elapsed());
 
         let stream = Stream::new(context)?;
+        // Steps of generation are padded to a tile's width, and run as graphs. Launching a prompt's kernels
+        // one by one takes less time than they do.
         let most = limits.sequences.min(limits.tokens).min(limits.outputs);
-        let mut sizes: Vec<_> =
-            GRAPH_SIZES.iter().map(|&size| size.min(most)).filter(|&size| size > 0).collect();
+        let mut sizes: Vec<_> = Tile::widths().map(|size| size.min(most)).filter(|&size| size > 0).collect();
         sizes.dedup();
         let capture = |size| {
             let launches = lower(&plan, &layout, &Shape::generation(size, layout.groupings.len()))?.launches;

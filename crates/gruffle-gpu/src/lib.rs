@@ -22,7 +22,6 @@ mod step;
 mod target;
 mod tasks;
 mod tiling;
-
 mod weights;
 
 use std::sync::Arc;

@@ -96,12 +96,7 @@ impl Projector {
 
     /// Token counts that between them need every kernel that any count up to `most` needs.
     pub fn token_counts(most: usize) -> impl Iterator<Item = usize> {
-        let narrow = Tile::ALL.iter().map(|tile| tile.tokens);
-        [1].into_iter()
-            .chain(narrow)
-            .chain((128..most).step_by(128))
-            .chain([most])
-            .filter(move |&count| count <= most)
+        Tile::widths().chain((128..most).step_by(128)).chain([most]).filter(move |&count| count <= most)
     }
 
     pub fn launches(

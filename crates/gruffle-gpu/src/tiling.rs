@@ -27,6 +27,11 @@ impl Tile {
         Self { rows: 128, tokens: 256 },
     ];
 
+    /// The token counts that exactly fill the matvec or a tile, in order. Some come twice.
+    pub fn widths() -> impl Iterator<Item = usize> {
+        [1].into_iter().chain(Self::ALL.map(|tile| tile.tokens))
+    }
+
     pub fn sums(self) -> usize {
         self.rows * self.tokens
     }

@@ -17,7 +17,6 @@ using i64 = long long;
 using u64 = unsigned long long;
 
 constexpr float FLOAT_MAX = 0x1.fffffep127f;
-constexpr float HALF_MAX = 65504.0f;
 constexpr float LOG2_E = 1.44269504f;
 
 constexpr int divide_up(int n, int d) { return (n + d - 1) / d; }

@@ -7,7 +7,6 @@ use std::thread;
 use gruffle_core::{Error, Result};
 
 use super::Kernel;
-
 use crate::compiler::Compiler;
 use crate::driver::{Context, Function, Stream};
 use crate::sources::Source;

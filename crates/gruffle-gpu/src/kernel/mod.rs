@@ -156,7 +156,7 @@ impl fmt::Display for Kernel {
             Self::Turn(pairing) => write!(f, "Turn<{}>", *pairing == Pairing::Halves),
             Self::StoreHeads { head_size } => write!(f, "StoreHeads<{head_size}>"),
             Self::Matmul { tile, epilogue, .. } => {
-                write!(f, "Matmul<{}, {},  {epilogue}, {formats}>", tile.rows, tile.tokens)
+                write!(f, "Matmul<{}, {}, {epilogue}, {formats}>", tile.rows, tile.tokens)
             }
             Self::Matvec { norm, epilogue, .. } => write!(f, "Matvec<{norm}, {epilogue}, {formats}>"),
             Self::PromptAttention { head_size } => write!(f, "PromptAttention<{head_size}>"),
