@@ -8,6 +8,7 @@ mod cache_dir;
 mod error;
 pub mod formats;
 pub mod host;
+pub mod kv;
 mod lock;
 mod program;
 mod reference;
@@ -19,6 +20,7 @@ pub use batch::{Batch, PAGE_TOKENS, Slots, Span, Token, Want};
 pub use cache_dir::cache_dir;
 pub use error::{Error, Result};
 pub use gruffle_gguf::{Tensor, TensorType};
+pub use kv::{CacheType, CacheTypes};
 pub use lock::lock_file;
 pub use program::{
     Activation, Attention, CacheId, Delta, DeltaInputs, DeltaWeights, Experts, Op, Pairing, Program,

@@ -5,13 +5,14 @@
 
 use gruffle_core::formats::random_tensor;
 use gruffle_core::{
-    Attention, Backend, Batch, Error, Limits, PAGE_TOKENS, Program, ProgramBuilder, Reference, Result, Span,
-    TensorType, Token, Want,
+    Attention, Backend, Batch, CacheTypes, Error, Limits, PAGE_TOKENS, Program, ProgramBuilder, Reference,
+    Result, Span, TensorType, Token, Want,
 };
 
 /// More than a page, and with two heads a group more rows than the attention of generation takes.
 const PROMPT: usize = 70;
-const SHAPE: Attention = Attention { heads: 4, kv_heads: 2, head_size: 64, scale: 0.125, window: None };
+const SHAPE: Attention =
+    Attention { heads: 4, kv_heads: 2, head_size: 64, scale: 0.125, window: None, types: CacheTypes::F16 };
 const LIMITS: Limits = Limits {
     tokens: PROMPT,
     sequences: 1,

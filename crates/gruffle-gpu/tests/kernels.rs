@@ -97,7 +97,7 @@ fn layer(kind: TensorType, values: TensorType, head_size: usize) -> Program {
     let zeros = |name: &str, kind: TensorType, shape: &[usize]| {
         Tensor::new(name, shape, kind, vec![0; kind.bytes(shape).unwrap()])
     };
-    let shape = Attention { heads: 32, kv_heads: 8, head_size, scale: 1.0, window: None };
+    let shape = Attention::new(32, 8, head_size);
     let rope = Rope { head_size, frequencies: vec![1.0], magnitude: 1.0, pairing: Pairing::Adjacent };
     let gain = zeros("gain", F32, &[WIDTH]);
     let mut b = ProgramBuilder::default();

@@ -35,7 +35,7 @@ mod tokenizer;
 pub use chat::Mark;
 pub use chat::{ChatError, ChatTemplate, Message, Role};
 pub use device::{Device, Tier};
-pub use engine::{Engine, Finish, FinishReason, Options, Reply, Request, Update};
+pub use engine::{CacheType, Engine, Finish, FinishReason, Options, Reply, Request, Update};
 pub use error::{Error, Result};
 pub use grammar::{Grammar, GrammarCompiler};
 pub use logprobs::Logprobs;

@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 
 use anyhow::{Result, bail};
-use gruffle::{Device, Model, Options};
+use gruffle::{CacheType, Device, Model, Options};
 
 use super::device::DeviceFlags;
 
@@ -22,19 +22,19 @@ pub struct EngineFlags {
     /// Layers on the GPU: all, or 0 for the CPU
     #[arg(long, alias = "n-gpu-layers", value_name = "N", value_parser = parse_layers)]
     gpu_layers: Option<usize>,
-    /// The type of cached keys
-    #[arg(long = "cache-type-k", value_name = "f16", value_parser = parse_cache_type)]
-    _cache_type_k: Option<()>,
-    /// The type of cached values
-    #[arg(long = "cache-type-v", value_name = "f16", value_parser = parse_cache_type)]
-    _cache_type_v: Option<()>,
+    /// The type of cached keys: f16 or q8_0
+    #[arg(long, value_name = "TYPE", default_value_t)]
+    cache_type_k: CacheType,
+    /// The type of cached values: f16 or q8_0
+    #[arg(long, value_name = "TYPE", default_value_t)]
+    cache_type_v: CacheType,
     #[command(flatten)]
     device: DeviceFlags,
 }
 
 impl EngineFlags {
     pub fn options(&self, model: &Model) -> Result<Options> {
-        let mut options = self.device.options();
+        let mut options = self.device.options().cache_types(self.cache_type_k, self.cache_type_v);
         let layers = model.layers();
         match (self.gpu_layers, self.device.device) {
             (Some(0), Device::Auto) => options = options.device(Device::Cpu),
@@ -59,11 +59,4 @@ impl EngineFlags {
 
 fn parse_layers(text: &str) -> Result<usize> {
     Ok(if matches!(text, "all" | "auto" | "-1") { usize::MAX } else { text.parse()? })
-}
-
-fn parse_cache_type(name: &str) -> Result<()> {
-    match name.eq_ignore_ascii_case("f16") {
-        true => Ok(()),
-        false => bail!("a {name} KV cache is not supported: the cache holds f16"),
-    }
 }

@@ -29,7 +29,7 @@ fn what_gruffle_lacks_is_refused_by_name() {
         ("--gpu-memory 8G", 2, "a cap on GPU memory"),
         ("-ts 1,1", 2, "-ts asks for a model split over several GPUs"),
         ("--cpu-moe", 2, "between GPU and CPU"),
-        ("-ctk q8_0", 2, "a q8_0 KV cache is not supported"),
+        ("-ctk q4_0", 2, "a q4_0 KV cache is not supported"),
         ("--lora=a.gguf", 2, "LoRA"),
         ("-ngl 1", 1, "some of the 2 layers off the GPU"),
         ("--device cpu --tier wgmma", 1, "the device is the CPU"),

@@ -11,7 +11,7 @@ pub use builder::ProgramBuilder;
 pub use op::Op;
 pub use shapes::*;
 
-use crate::Tensor;
+use crate::{CacheTypes, Result, Tensor};
 
 /// An index into a program's values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -97,6 +97,15 @@ impl Program {
     /// The attention layers, each of which has its own cache.
     pub fn caches(&self) -> &[Attention] {
         &self.caches
+    }
+
+    /// The same program, with these types in every cache.
+    pub fn with_cache_types(mut self, types: CacheTypes) -> Result<Self> {
+        for shape in &mut self.caches {
+            types.check(shape.head_size)?;
+            shape.types = types;
+        }
+        Ok(self)
     }
 
     /// For each recurrent op, the numbers that it keeps in a slot.

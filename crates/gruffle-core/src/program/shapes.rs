@@ -1,5 +1,7 @@
 //! The settings, inputs and weights that ops take.
 
+use crate::CacheTypes;
+
 use super::{Value, WeightId};
 
 /// The function that a gated linear unit applies to its gate.
@@ -55,7 +57,7 @@ pub struct Rope {
     pub pairing: Pairing,
 }
 
-/// The shape of an attention layer, and so of its KV cache, which holds f16.
+/// The shape of an attention layer, and so of its KV cache.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Attention {
     /// Query heads. Head h reads key and value head h / (heads / kv_heads).
@@ -68,12 +70,15 @@ pub struct Attention {
     pub scale: f32,
     /// If set, a token sees only this many positions, its own included.
     pub window: Option<usize>,
+    /// How its keys and values are stored.
+    pub types: CacheTypes,
 }
 
 impl Attention {
-    /// With the usual scale, one over the root of the head size, and no window.
+    /// With the usual scale, one over the root of the head size, no window, and a cache of f16.
     pub fn new(heads: usize, kv_heads: usize, head_size: usize) -> Self {
-        Self { heads, kv_heads, head_size, scale: (head_size as f32).sqrt().recip(), window: None }
+        let scale = (head_size as f32).sqrt().recip();
+        Self { heads, kv_heads, head_size, scale, window: None, types: CacheTypes::F16 }
     }
 
     /// The first position that the token at `position` sees.

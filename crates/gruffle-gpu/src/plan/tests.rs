@@ -36,8 +36,7 @@ fn layer(b: &mut ProgramBuilder, x: Value) -> Value {
     let [q, k, v] =
         [("q", Q4_0), ("k", Q4_0), ("v", Q8_0)].map(|(name, kind)| b.matmul(normed, &square(name, kind)));
     let [q, k] = [q, k].map(|x| b.rope(x, &rope));
-    let attended =
-        b.attention(q, k, v, Attention { heads: 2, kv_heads: 2, head_size: 32, scale: 1.0, window: None });
+    let attended = b.attention(q, k, v, Attention::new(2, 2, 32));
     let update = b.matmul(attended, &square("output", Q4_0));
     let x = b.add(x, update);
     let normed = norm(b, x);

@@ -73,7 +73,7 @@ fn load_program(
 ) -> Result<(Device, Limits, Scheduler)> {
     let trained = model.trained_context();
     let mut limits = options.limits(trained, device)?;
-    let program = &*model.program_for(limits.context)?;
+    let program = &model.program_for(limits.context)?.into_owned().with_cache_types(options.cache_types)?;
     if program.states().is_empty() {
         limits.slots = 0;
     }

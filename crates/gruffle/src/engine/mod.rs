@@ -1,5 +1,6 @@
 //! A model on a device, with its requests: text in, text out.
 
+mod cache_type;
 mod internal;
 mod load;
 mod options;
@@ -15,6 +16,7 @@ use std::collections::{HashMap, VecDeque};
 use std::fmt;
 use std::sync::Arc;
 
+pub use cache_type::CacheType;
 pub use options::Options;
 pub use reply::Reply;
 pub use request::Request;

@@ -1,8 +1,8 @@
 //! How a model is loaded.
 
-use gruffle_core::{Limits, PAGE_TOKENS};
+use gruffle_core::{CacheTypes, Limits, PAGE_TOKENS};
 
-use crate::{ChatTemplate, Device, Error, Result, Tier};
+use crate::{CacheType, ChatTemplate, Device, Error, Result, Tier};
 
 /// Longer contexts cost memory that most uses never touch, so they must be asked for.
 const DEFAULT_CONTEXT: usize = 8192;
@@ -39,6 +39,7 @@ pub struct Options {
     pub(crate) fusion: bool,
     pub(crate) prefix_reuse: bool,
     pub(crate) chat_template: Option<ChatTemplate>,
+    pub(crate) cache_types: CacheTypes,
     context: Option<usize>,
     sequences: Option<usize>,
     cache_tokens: Option<usize>,
@@ -57,6 +58,7 @@ impl Default for Options {
             fusion: true,
             prefix_reuse: true,
             chat_template: None,
+            cache_types: CacheTypes::F16,
             context: None,
             sequences: None,
             cache_tokens: None,
@@ -98,6 +100,11 @@ impl Options {
     /// the newest requests wait. Default: a whole context for each sequence.
     pub fn cache_tokens(self, tokens: usize) -> Self {
         Self { cache_tokens: Some(tokens), ..self }
+    }
+
+    /// How the KV cache holds keys and values. Default [`CacheType::F16`] for both.
+    pub fn cache_types(self, keys: CacheType, values: CacheType) -> Self {
+        Self { cache_types: CacheTypes { keys: keys.internal(), values: values.internal() }, ..self }
     }
 
     /// The most tokens that a step computes. Default 4,096 on a GPU and 512 on the CPU.
