@@ -61,11 +61,15 @@ fn plan(path: &Path, context: Option<usize>) -> gruffle::Result<MemoryPlan> {
     let model = Model::open(path)?;
     Tokenizer::open(path)?;
     let options = context.into_iter().fold(Options::default(), Options::context);
-    let (limits, program) = (options.limits(model.trained_context(), Device::Auto)?, model.program());
+    let program = model.program();
+    let limits = options.limits_for(program, model.trained_context(), Device::Auto)?;
     let weight_bytes = program.weights().iter().map(|tensor| tensor.data.len()).sum();
-    let cached_elements: usize =
-        program.caches().iter().map(|layer| 2 * layer.kv_heads * layer.head_size).sum();
-    let cache_bytes = limits.pages * PAGE_TOKENS * cached_elements * size_of::<u16>();
+    let cached_elements: usize = program
+        .caches()
+        .iter()
+        .map(|layer| limits.pages_of(layer) * 2 * layer.kv_heads * layer.head_size)
+        .sum();
+    let cache_bytes = PAGE_TOKENS * cached_elements * size_of::<u16>();
     let state_bytes = limits.slots * program.states().iter().sum::<usize>() * size_of::<f32>();
     Ok(MemoryPlan {
         context: limits.context,

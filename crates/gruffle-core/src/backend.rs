@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::suite::ScanSample;
-use crate::{Batch, Program, Result};
+use crate::{Attention, Batch, Paging, Program, Result};
 
 /// The most that any one step holds. A back end allocates for these once, at load.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,12 +16,24 @@ pub struct Limits {
     pub outputs: usize,
     /// Tokens in a sequence.
     pub context: usize,
-    /// Pages in the KV cache.
+    /// Pages in the KV cache of a layer without a window.
     pub pages: usize,
+    /// Pages in the KV cache of a layer with one.
+    pub window_pages: usize,
     /// [`Slots`](crate::Slots) of recurrent state.
     pub slots: usize,
     /// [`Adjustment`](crate::Adjustment)s in a step, over all its draws.
     pub adjustments: usize,
+}
+
+impl Limits {
+    /// Pages in a layer's KV cache.
+    pub fn pages_of(&self, layer: &Attention) -> usize {
+        match layer.paging() {
+            Paging::Whole => self.pages,
+            Paging::Window => self.window_pages,
+        }
+    }
 }
 
 /// What a back end rounds activations to before it multiplies them by weights.

@@ -7,6 +7,15 @@ use crate::{Draw, Error, Limits, Result};
 /// Positions in a page of the KV cache.
 pub const PAGE_TOKENS: usize = 64;
 
+/// The two kinds of attention layer, each of which numbers its pages by itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Paging {
+    /// Keeps every position.
+    Whole,
+    /// Gives up the pages that have left its window.
+    Window,
+}
+
 /// An input token.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Token {
@@ -48,6 +57,9 @@ pub struct Span {
     pub position: usize,
     /// The sequence's pages, as far as the span's last token. Only pages that no span writes may be shared.
     pub pages: Vec<u32>,
+    /// The same for layers with a window, if there are any. An entry that lies wholly before the first token's
+    /// window may name any page.
+    pub window_pages: Vec<u32>,
     /// Ignored by a program without recurrent ops.
     pub slots: Slots,
     /// What to return.
@@ -69,9 +81,17 @@ impl Span {
         }
     }
 
-    /// The row of the whole cache that holds a position.
-    pub fn cache_row(&self, position: usize) -> usize {
-        self.pages[position / PAGE_TOKENS] as usize * PAGE_TOKENS + position % PAGE_TOKENS
+    /// The page table of one kind of layer.
+    pub fn table(&self, paging: Paging) -> &[u32] {
+        match paging {
+            Paging::Whole => &self.pages,
+            Paging::Window => &self.window_pages,
+        }
+    }
+
+    /// The row of a layer's cache that holds a position.
+    pub fn cache_row(&self, paging: Paging, position: usize) -> usize {
+        self.table(paging)[position / PAGE_TOKENS] as usize * PAGE_TOKENS + position % PAGE_TOKENS
     }
 
     /// How the span's token is to be drawn, if it wants one.
@@ -135,11 +155,17 @@ impl Batch {
         at_most("logit adjustments", adjustments().count(), limits.adjustments)?;
         let (vocabulary, logits) = (program.vocabulary(), program.width(program.result()));
         adjustments().try_for_each(|adjustment| below("token", adjustment.token as usize, logits))?;
+        let has_window = program.window().is_some();
         for span in &self.spans {
             at_most("positions", span.end(), limits.context)?;
             at_most("outputs of a span", span.outputs(), span.tokens.len())?;
             below("page table entry", (span.end() - 1) / PAGE_TOKENS, span.pages.len())?;
             span.pages.iter().try_for_each(|&page| below("page", page as usize, limits.pages))?;
+            if has_window {
+                below("window table entry", (span.end() - 1) / PAGE_TOKENS, span.window_pages.len())?;
+                let exists = |&page| below("window page", page as usize, limits.window_pages);
+                span.window_pages.iter().try_for_each(exists)?;
+            }
             if !program.states().is_empty() {
                 let Slots { from, to } = span.slots;
                 below("state slot", from.max(to) as usize, limits.slots)?;
@@ -163,10 +189,18 @@ impl Batch {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Adjustment, Program, ProgramBuilder, Tensor, TensorType};
+    use crate::{Adjustment, Attention, Program, ProgramBuilder, Tensor, TensorType};
 
-    const LIMITS: Limits =
-        Limits { tokens: 5, sequences: 2, outputs: 3, context: 66, pages: 3, slots: 3, adjustments: 1 };
+    const LIMITS: Limits = Limits {
+        tokens: 5,
+        sequences: 2,
+        outputs: 3,
+        context: 66,
+        pages: 3,
+        window_pages: 4,
+        slots: 3,
+        adjustments: 1,
+    };
 
     /// Ten tokens in, `logits` out.
     fn program(logits: usize) -> Program {
@@ -176,6 +210,7 @@ mod tests {
             Tensor::new(name, &[columns, logits], TensorType::F32, vec![0; 4 * columns * logits])
         };
         let x = b.conv(x, &zeros("taps", 2), &zeros("bias", 1));
+        let x = b.attention(x, x, x, Attention { window: Some(8), ..Attention::new(1, 1, logits) });
         let x = b.select_outputs(x);
         b.finish(x)
     }
@@ -191,6 +226,7 @@ mod tests {
             tokens: vec![Token::Id(9); 4],
             position: 62,
             pages: vec![2, 0],
+            window_pages: vec![1, 3],
             slots: Slots { from: 0, to: 2 },
             want: Want::Logits(2),
         };
@@ -198,6 +234,7 @@ mod tests {
             tokens: vec![Token::Sampled(1)],
             position: 0,
             pages: vec![1],
+            window_pages: vec![0],
             slots: Slots { from: 0, to: 1 },
             want: biased(&[7]),
         };
@@ -208,8 +245,9 @@ mod tests {
     fn rows_map_to_outputs_and_to_the_cache() {
         let batch = full();
         assert_eq!(batch.output_rows().collect::<Vec<_>>(), [2, 3, 4]);
-        let cache_rows: Vec<_> = batch.positions().map(|(span, position)| span.cache_row(position)).collect();
-        assert_eq!(cache_rows, [190, 191, 0, 1, 64]);
+        let rows = |paging| Vec::from_iter(batch.positions().map(|(span, at)| span.cache_row(paging, at)));
+        assert_eq!(rows(Paging::Whole), [190, 191, 0, 1, 64]);
+        assert_eq!(rows(Paging::Window), [126, 127, 192, 193, 0]);
     }
 
     #[test]
@@ -234,6 +272,8 @@ mod tests {
         refused("67 positions", |spans| spans[0].position += 1);
         refused("page table entry 1", |spans| spans[0].pages.truncate(1));
         refused("page 3", |spans| spans[0].pages[0] = 3);
+        refused("window table entry 1", |spans| spans[0].window_pages.truncate(1));
+        refused("window page 4", |spans| spans[0].window_pages[0] = 4);
         refused("state slot 3", |spans| spans[0].slots.from = 3);
         refused("state slot 3", |spans| spans[0].slots.to = 3);
         refused("2 spans that use a written", |spans| spans[0].slots.from = 1);

@@ -16,7 +16,7 @@ mod sampling;
 pub mod suite;
 
 pub use backend::{Backend, Executable, Limits, Outputs, Precision};
-pub use batch::{Batch, PAGE_TOKENS, Slots, Span, Token, Want};
+pub use batch::{Batch, PAGE_TOKENS, Paging, Slots, Span, Token, Want};
 pub use cache_dir::cache_dir;
 pub use error::{Error, Result};
 pub use gruffle_gguf::{Tensor, TensorType};

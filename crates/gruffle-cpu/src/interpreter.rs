@@ -44,7 +44,6 @@ struct Step<'a> {
     program: &'a Program,
     batch: &'a Batch,
     tokens: &'a [u32],
-    cache_rows: Vec<usize>,
     output_rows: Vec<usize>,
 }
 
@@ -86,9 +85,8 @@ fn read<'a>(plan: &Plan, slots: &'a [Buffer<Line>], step: &Step, value: Value) -
 
 impl<S: Simd> Forward for Interpreter<S> {
     fn logits(&mut self, program: &Program, batch: &Batch, tokens: &[u32]) -> Result<Vec<f32>> {
-        let (positions, cache_rows): (Vec<_>, _) =
-            batch.positions().map(|(span, position)| (position, span.cache_row(position))).unzip();
-        let step = Step { program, batch, tokens, cache_rows, output_rows: batch.output_rows().collect() };
+        let positions: Vec<_> = batch.positions().map(|(_, position)| position).collect();
+        let step = Step { program, batch, tokens, output_rows: batch.output_rows().collect() };
         let Self { plan, slots, ops } = self;
         ops.turns.iter_mut().for_each(|turns| turns.prepare(&mut ops.pool, &positions));
 
@@ -196,7 +194,9 @@ impl<S: Simd> Ops<S> {
             }),
             Op::Attention { q, k, v, sinks, cache } => {
                 let cache = &mut self.caches[cache.0];
-                cache.store(simd, pool, [q, k, v].map(&get), &step.cache_rows)?;
+                let rows = step.batch.positions().map(|(span, at)| span.cache_row(cache.shape.paging(), at));
+                let cache_rows: Vec<_> = rows.collect();
+                cache.store(simd, pool, [q, k, v].map(&get), &cache_rows)?;
                 let inputs = (get(q), sinks.map(vector), &*cache);
                 attention::attend(simd, pool, &mut self.attention_scratch, inputs, step.batch, result)
             }

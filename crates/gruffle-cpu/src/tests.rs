@@ -32,7 +32,16 @@ fn inputs(name: &str, width: usize) -> Tensor {
 
 fn limits(tokens: usize) -> Limits {
     let pages = tokens.div_ceil(PAGE_TOKENS);
-    Limits { tokens, sequences: 1, outputs: tokens, context: tokens, pages, slots: 0, adjustments: 0 }
+    Limits {
+        tokens,
+        sequences: 1,
+        outputs: tokens,
+        context: tokens,
+        pages,
+        window_pages: 0,
+        slots: 0,
+        adjustments: 0,
+    }
 }
 
 /// The results for every token of one sequence, which is computed in steps of these sizes.
@@ -47,6 +56,7 @@ fn results(backend: &dyn Backend, program: &Program, steps: &[usize]) -> Vec<f32
             tokens: ids.collect(),
             position,
             pages,
+            window_pages: Vec::new(),
             slots: Default::default(),
             want: Want::Logits(step),
         };

@@ -113,8 +113,9 @@ impl Layout {
             partials(shape) * SPLIT_ROWS * padded_head(&sliced(shape)) / 4 * args::PARTIAL_BYTES
         });
         let query_bytes = most(&|shape| limits.tokens * shape.heads * padded_head(shape) * size_of::<u16>());
-        let cache_bytes =
-            |shape| limits.pages * PAGE_TOKENS * 2 * padded_head(shape) * size_of::<u16>() * shape.kv_heads;
+        let cache_bytes = |shape| {
+            limits.pages_of(shape) * PAGE_TOKENS * 2 * padded_head(shape) * size_of::<u16>() * shape.kv_heads
+        };
         let buffer_bytes = |&(rows, width): &(Rows, usize)| {
             width * size_of::<f32>() * if rows == Rows::Tokens { limits.tokens } else { limits.outputs }
         };
@@ -273,8 +274,16 @@ mod tests {
         let plan = Plan::new(&b.finish(logits), true);
         let bytes = |context: usize, slots| {
             let (mut total, pages) = (0, context / PAGE_TOKENS);
-            let limits =
-                Limits { tokens: 64, sequences: 2, outputs: 2, context, pages, slots, adjustments: 0 };
+            let limits = Limits {
+                tokens: 64,
+                sequences: 2,
+                outputs: 2,
+                context,
+                pages,
+                window_pages: 0,
+                slots,
+                adjustments: 0,
+            };
             let mut count = |_: &str, bytes, _: Fill| {
                 total += bytes;
                 Ok(256)

@@ -19,6 +19,7 @@ const LIMITS: Limits = Limits {
     outputs: PROMPT,
     context: PROMPT + 1,
     pages: 2,
+    window_pages: 0,
     slots: 0,
     adjustments: 0,
 };
@@ -33,6 +34,7 @@ pub fn run(backend: &dyn Backend) -> Result<()> {
             tokens: positions.clone().map(|id| Token::Id(id as u32)).collect(),
             position: positions.start,
             pages: (0..positions.end.div_ceil(PAGE_TOKENS) as u32).collect(),
+            window_pages: Vec::new(),
             slots: Default::default(),
             want: Want::Logits(positions.len()),
         };

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use bytemuck::{Pod, cast_slice};
-use gruffle_core::{Batch, Limits, PAGE_TOKENS, Span, Token};
+use gruffle_core::{Batch, Limits, PAGE_TOKENS, Paging, Span, Token};
 
 use crate::driver::Address;
 use crate::kernel::TOKEN_PADDING;
@@ -53,12 +53,14 @@ impl Shape {
         size_of::<args::Step>() + 2 * grouping * size_of::<List>()
     }
 
-    pub fn places(&self) -> usize {
-        self.tasks(self.attention.len())
+    /// Each grouping has its own cache rows. The first list is there for its positions even without any.
+    pub fn places(&self, grouping: usize) -> usize {
+        let list = self.tokens.next_multiple_of(TOKEN_PADDING) * size_of::<Place>();
+        self.tasks(self.attention.len()) + grouping * list
     }
 
     pub fn ids(&self) -> usize {
-        self.places() + self.tokens.next_multiple_of(TOKEN_PADDING) * size_of::<Place>()
+        self.places(self.attention.len().max(1))
     }
 
     pub fn output_rows(&self) -> usize {
@@ -79,18 +81,13 @@ impl Shape {
 pub fn capacity(limits: &Limits, groupings: &[Grouping], target: &Target) -> usize {
     let fixed = Shape::generation(limits.tokens, groupings.len()).end();
     let tasks: usize = groupings.iter().map(|grouping| grouping.most_tasks(limits, target)).sum();
-    let page_table = pages(limits.context, groupings) * size_of::<u32>();
-    let lists = 2 * limits.sequences + 2 * groupings.len() + 1;
+    let page_tables = groupings.len() * limits.context.div_ceil(PAGE_TOKENS) * size_of::<u32>();
+    let lists = (groupings.len() + 1) * limits.sequences + 2 * groupings.len() + 1;
     fixed
         + tasks * size_of::<args::Task>()
-        + limits.sequences * (page_table + size_of::<args::Draw>())
+        + limits.sequences * (page_tables + size_of::<args::Draw>())
         + limits.adjustments * size_of::<args::Adjustment>()
         + lists * ALIGNMENT
-}
-
-/// The page table that kernels need for so many positions. Without attention, nothing grows with those.
-fn pages(positions: usize, groupings: &[Grouping]) -> usize {
-    if groupings.is_empty() { 0 } else { positions.div_ceil(PAGE_TOKENS) }
 }
 
 /// Describes a checked batch, padded to `graph` sequences if it is to run as one. Returns the bytes used.
@@ -113,13 +110,10 @@ pub fn describe(
     }
     let mut writer = Writer { bytes, end: shape.end() };
 
-    let place = |(span, position): (&Span, usize)| Place {
-        position: position as i32,
-        cache_row: span.cache_row(position) as i32,
-    };
-    let mut places: Vec<_> = batch.positions().map(place).collect();
-    places.resize(shape.tokens.next_multiple_of(TOKEN_PADDING), Place { position: 0, cache_row: NO_ROW });
-    writer.put(shape.places(), &places);
+    for index in 0..groupings.len().max(1) {
+        let paging = groupings.get(index).map_or(Paging::Whole, |grouping| grouping.paging);
+        writer.put(shape.places(index), &places(batch, paging, shape.tokens));
+    }
     let id = |token: &Token| match *token {
         Token::Id(id) => id as i32,
         Token::Sampled(index) => !(index as i32),
@@ -137,16 +131,27 @@ pub fn describe(
     single.extend((single.len()..shape.lengths.single).map(padding));
     writer.put(shape.spans(), &[single, long].concat());
 
-    let (extents, draws) = writer.append_spans(&batch.spans, groupings);
+    let draws = writer.append_adjustments(&batch.spans);
     let header = args::Step { results, draws: writer.append(&draws) };
     writer.put(0, &[header]);
     for (index, grouping) in groupings.iter().enumerate() {
+        let extents = writer.append_page_tables(batch, grouping.paging);
         let Tasks { prompt, split } = grouping.tasks(&extents, target);
         let lists = [writer.append(&prompt), writer.append(&split)];
         writer.put(shape.tasks(index), &lists);
         shape.attention[index] = (prompt.len(), !split.is_empty());
     }
     (shape, writer.end)
+}
+
+fn places(batch: &Batch, paging: Paging, tokens: usize) -> Vec<Place> {
+    let place = |(span, position): (&Span, usize)| Place {
+        position: position as i32,
+        cache_row: span.cache_row(paging, position) as i32,
+    };
+    let mut places: Vec<_> = batch.positions().map(place).collect();
+    places.resize(tokens.next_multiple_of(TOKEN_PADDING), Place { position: 0, cache_row: NO_ROW });
+    places
 }
 
 fn recurrent_span((span, rows): (&Span, Range<usize>)) -> args::Span {
@@ -176,17 +181,21 @@ impl Writer<'_> {
         List { offset: offset as i32, count: items.len() as i32 }
     }
 
-    /// Appends each span's page table and adjustments, and returns what points to those.
-    fn append_spans(&mut self, spans: &[Span], groupings: &[Grouping]) -> (Vec<Extent>, Vec<args::Draw>) {
-        let (mut extents, mut draws, mut first_token, mut outputs) = (Vec::new(), Vec::new(), 0, 0);
+    /// Returns what points to the tables.
+    fn append_page_tables(&mut self, batch: &Batch, paging: Paging) -> Vec<Extent> {
+        let extent = |(span, rows): (&Span, Range<usize>)| Extent {
+            first_token: rows.start,
+            tokens: rows.len(),
+            position: span.position,
+            page_table: self.append(&span.table(paging)[..span.end().div_ceil(PAGE_TOKENS)]).offset as usize,
+        };
+        batch.span_rows().map(extent).collect()
+    }
+
+    /// Returns the draws that point to the adjustments.
+    fn append_adjustments(&mut self, spans: &[Span]) -> Vec<args::Draw> {
+        let (mut draws, mut first_token, mut outputs) = (Vec::new(), 0, 0);
         for span in spans {
-            let page_table = self.append(&span.pages[..pages(span.end(), groupings)]).offset as usize;
-            extents.push(Extent {
-                first_token,
-                tokens: span.tokens.len(),
-                position: span.position,
-                page_table,
-            });
             first_token += span.tokens.len();
             outputs += span.outputs();
             let Some(draw) = span.draw() else { continue };
@@ -210,6 +219,6 @@ impl Writer<'_> {
                 unused: 0,
             });
         }
-        (extents, draws)
+        draws
     }
 }

@@ -1,6 +1,6 @@
 //! Cuts a step's attention into tasks: see `kernels/attention/task.cuh`.
 
-use gruffle_core::{Attention, Limits, PAGE_TOKENS};
+use gruffle_core::{Attention, Limits, PAGE_TOKENS, Paging};
 
 use crate::kernel::args::Task;
 use crate::target::Target;
@@ -35,6 +35,7 @@ pub struct Grouping {
     pub group: usize,
     /// Positions that a token sees.
     pub window: usize,
+    pub paging: Paging,
 }
 
 /// A span, as attention sees it.
@@ -57,7 +58,12 @@ pub struct Tasks {
 impl Grouping {
     pub fn of(shape: &Attention) -> Self {
         let window = shape.window.map_or(WIDEST_WINDOW, |window| window.min(WIDEST_WINDOW));
-        Self { kv_heads: sliced(shape).kv_heads, group: shape.heads / shape.kv_heads, window }
+        Self {
+            kv_heads: sliced(shape).kv_heads,
+            group: shape.heads / shape.kv_heads,
+            window,
+            paging: shape.paging(),
+        }
     }
 
     /// How many tasks keep every multiprocessor busy. No more than this are ever parts of a longer one.
@@ -137,7 +143,7 @@ mod tests {
     use super::*;
     use crate::target::H100;
 
-    const LLAMA: Grouping = Grouping { kv_heads: 8, group: 4, window: WIDEST_WINDOW };
+    const LLAMA: Grouping = Grouping { kv_heads: 8, group: 4, window: WIDEST_WINDOW, paging: Paging::Whole };
 
     fn extents(spans: &[(usize, usize)]) -> Vec<Extent> {
         let mut end = 0;
@@ -177,7 +183,7 @@ mod tests {
             let extents = extents(&spans);
             let Tasks { prompt, split } = grouping.tasks(&extents, &target);
             let tokens = spans.iter().map(|span| span.1).sum();
-            let limits = Limits { tokens, sequences: spans.len(), outputs: 0, context: 0, pages: 0, slots: 0, adjustments: 0 };
+            let limits = Limits { tokens, sequences: spans.len(), outputs: 0, context: 0, pages: 0, window_pages: 0, slots: 0, adjustments: 0 };
             prop_assert!(prompt.len() + split.len() <= grouping.most_tasks(&limits, &target));
 
             let mut partials: Vec<_> = split.iter().filter(|task| task.splits > 1).map(|task| task.first_partial + task.split).collect();

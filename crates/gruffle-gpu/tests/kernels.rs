@@ -21,8 +21,16 @@ use libtest_mimic::{Completion, Failed, Trial};
 use machine_code::Listing;
 
 const WIDTH: usize = 4096;
-const LIMITS: Limits =
-    Limits { tokens: 4096, sequences: 8, outputs: 8, context: 4096, pages: 64, slots: 0, adjustments: 0 };
+const LIMITS: Limits = Limits {
+    tokens: 4096,
+    sequences: 8,
+    outputs: 8,
+    context: 4096,
+    pages: 64,
+    window_pages: 64,
+    slots: 0,
+    adjustments: 0,
+};
 const HEAD_SIZES: [usize; 4] = [256, 8, 64, 80];
 
 /// The name, architecture and multiprocessors of a GPU, and what its kernels must multiply with.

@@ -15,8 +15,16 @@ use gruffle_gpu::sources::{self, Source};
 use gruffle_gpu::{Platform, Target, Tier};
 use libtest_mimic::{Failed, Trial};
 
-const LIMITS: Limits =
-    Limits { tokens: 128, sequences: 8, outputs: 8, context: 128, pages: 0, slots: 8, adjustments: 0 };
+const LIMITS: Limits = Limits {
+    tokens: 128,
+    sequences: 8,
+    outputs: 8,
+    context: 128,
+    pages: 0,
+    window_pages: 0,
+    slots: 8,
+    adjustments: 0,
+};
 const KERNELS: [&str; 4] = ["Conv", "GroupNorm", "Scan", "Cut"];
 
 const fn nvidia(tier: Tier, arch: &'static str) -> Target {

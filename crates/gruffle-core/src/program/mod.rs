@@ -108,6 +108,11 @@ impl Program {
         Ok(self)
     }
 
+    /// The widest window of any layer that has one.
+    pub fn window(&self) -> Option<usize> {
+        self.caches.iter().filter_map(|layer| layer.window).max()
+    }
+
     /// For each recurrent op, the numbers that it keeps in a slot.
     pub fn states(&self) -> &[usize] {
         &self.states

@@ -3,6 +3,7 @@
 use crate::CacheTypes;
 
 use super::{Value, WeightId};
+use crate::Paging;
 
 /// The function that a gated linear unit applies to its gate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -79,6 +80,11 @@ impl Attention {
     pub fn new(heads: usize, kv_heads: usize, head_size: usize) -> Self {
         let scale = (head_size as f32).sqrt().recip();
         Self { heads, kv_heads, head_size, scale, window: None, types: CacheTypes::F16 }
+    }
+
+    /// Which page table the layer goes by.
+    pub fn paging(self) -> Paging {
+        if self.window.is_some() { Paging::Window } else { Paging::Whole }
     }
 
     /// The first position that the token at `position` sees.

@@ -29,8 +29,9 @@ impl Backend for Reference {
             return Err(Error::Unsupported(message));
         }
         let caches = program.caches().iter().map(|shape| {
-            let zeros =
-                || bytemuck::zeroed_vec(limits.pages * PAGE_TOKENS * shape.kv_heads * shape.head_size);
+            let zeros = || {
+                bytemuck::zeroed_vec(limits.pages_of(shape) * PAGE_TOKENS * shape.kv_heads * shape.head_size)
+            };
             Cache { keys: zeros(), values: zeros() }
         });
         let states = program.states().iter().map(|&size| vec![vec![0.0; size]; limits.slots]);

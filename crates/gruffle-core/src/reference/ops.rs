@@ -90,7 +90,7 @@ pub fn store([k, v]: [&[f32]; 2], shape: Attention, cache: &mut Cache, batch: &B
     let width = shape.kv_heads * shape.head_size;
     for (new, stored) in [(k, &mut cache.keys), (v, &mut cache.values)] {
         for (row, (span, position)) in new.chunks(width).zip(batch.positions()) {
-            stored[span.cache_row(position) * width..][..width].convert_from_f32_slice(row);
+            stored[span.cache_row(shape.paging(), position) * width..][..width].convert_from_f32_slice(row);
         }
     }
     Ok(())
@@ -129,7 +129,7 @@ fn attend(
 ) -> Vec<f32> {
     let mut head = vec![0.0; shape.head_size];
     let read = |stored: &[f16], position: usize, head: &mut [f64]| {
-        let start = (span.cache_row(position) * shape.kv_heads + kv_head) * shape.head_size;
+        let start = (span.cache_row(shape.paging(), position) * shape.kv_heads + kv_head) * shape.head_size;
         stored[start..][..shape.head_size].convert_to_f64_slice(head);
     };
     let (seen, mut scores) = (shape.first_seen(last)..=last, Vec::new());

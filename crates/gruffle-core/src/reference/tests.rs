@@ -18,13 +18,22 @@ fn assert_gives(build: impl FnOnce(&mut ProgramBuilder) -> Value, expected: &[f3
     let mut b = ProgramBuilder::default();
     let result = build(&mut b);
     let logits = b.select_outputs(result);
-    let limits =
-        Limits { tokens: 2, sequences: 1, outputs: 2, context: 2, pages: 2, slots: 1, adjustments: 0 };
+    let limits = Limits {
+        tokens: 2,
+        sequences: 1,
+        outputs: 2,
+        context: 2,
+        pages: 2,
+        window_pages: 1,
+        slots: 1,
+        adjustments: 0,
+    };
     let mut executable = Reference.load(&b.finish(logits), limits).unwrap();
     let span = Span {
         tokens: vec![Token::Id(0), Token::Id(1)],
         position: 0,
         pages: vec![1],
+        window_pages: vec![0],
         slots: Default::default(),
         want: Want::Logits(2),
     };

@@ -91,7 +91,14 @@ impl<'a> Script<'a> {
             })
         });
         let slots = Slots { from: sequence.origin.take().unwrap_or(to), to };
-        self.spans.push(Span { tokens, position, pages: sequence.pages.clone(), slots, want });
+        self.spans.push(Span {
+            tokens,
+            position,
+            pages: sequence.pages.clone(),
+            window_pages: Vec::new(),
+            slots,
+            want,
+        });
         self
     }
 
@@ -140,12 +147,26 @@ impl<'a> Script<'a> {
         sequence
     }
 
+    /// Numbers the pages anew for layers with a window, and returns how many those have. What has left the
+    /// window is given a page that nothing writes.
+    fn number_window_pages(&mut self, window: usize) -> usize {
+        let mut numbers: Vec<u32> = (0..=self.pages).collect();
+        self.random.shuffle(&mut numbers);
+        for span in self.batches.iter_mut().flat_map(|batch| &mut batch.spans) {
+            span.window_pages = span.pages.iter().map(|&page| numbers[page as usize]).collect();
+            let passed = (span.position + 1).saturating_sub(window) / PAGE_TOKENS;
+            span.window_pages[..passed].fill(numbers[self.pages as usize]);
+        }
+        numbers.len()
+    }
+
     /// Shuffles the page numbers, and sets the tightest limits that hold the batches.
     pub fn finish(mut self) -> Scenario {
         let mut shuffled: Vec<u32> = (0..self.pages).collect();
         self.random.shuffle(&mut shuffled);
         let spans = self.batches.iter_mut().flat_map(|batch| &mut batch.spans);
         spans.flat_map(|span| &mut span.pages).for_each(|page| *page = shuffled[*page as usize]);
+        let window_pages = self.program.window().map_or(0, |window| self.number_window_pages(window));
         let most = |count: fn(&Span) -> usize| {
             self.batches.iter().map(|batch| batch.spans.iter().map(count).sum()).max().unwrap_or(0)
         };
@@ -155,6 +176,7 @@ impl<'a> Script<'a> {
             outputs: most(Span::outputs),
             context: self.batches.iter().flat_map(|batch| &batch.spans).map(Span::end).max().unwrap_or(0),
             pages: shuffled.len(),
+            window_pages,
             slots: self.slots as usize,
             adjustments: most(|span| span.draw().map_or(0, |draw| draw.adjustments.len())),
         };

@@ -32,8 +32,9 @@ pub struct Cache {
 
 impl Cache {
     pub fn new(shape: Attention, limits: Limits) -> Result<Self> {
-        let columns = Buffer::new(&[shape.kv_heads, limits.pages, page_columns(shape)], "the KV cache")?;
-        Ok(Self { shape, pages: limits.pages, columns })
+        let pages = limits.pages_of(&shape);
+        let columns = Buffer::new(&[shape.kv_heads, pages, page_columns(shape)], "the KV cache")?;
+        Ok(Self { shape, pages, columns })
     }
 
     pub fn memory(&self) -> usize {

@@ -93,7 +93,7 @@ fn split<'a>(
                     kv_head,
                     token: token_tasks.len(),
                     positions: positions.clone(),
-                    table: &span.pages,
+                    table: span.table(shape.paging()),
                     pages: first_page + pages * part / parts..first_page + pages * (part + 1) / parts,
                     softmax: Softmax::new(lines.expect("the scratch holds every token and every part"), rows),
                 });

@@ -12,11 +12,20 @@ use crate::plan::HeadSource;
 use crate::tasks::{Grouping, sliced};
 
 impl Lowering<'_> {
+    fn grouping_index(&self, cache: CacheId) -> usize {
+        let grouping = Grouping::of(&self.plan.program.caches()[cache.0]);
+        self.layout
+            .groupings
+            .iter()
+            .position(|known| *known == grouping)
+            .expect("the layout has all groupings")
+    }
+
     pub(super) fn heads(&self, cache: CacheId) -> args::Heads {
         let shape = sliced(&self.plan.program.caches()[cache.0]);
         args::Heads {
             step: self.layout.step,
-            places: self.in_step(self.shape.places()),
+            places: self.in_step(self.shape.places(self.grouping_index(cache))),
             queries: self.layout.queries,
             cache: self.layout.caches[cache.0],
             heads: shape.heads as i32,
@@ -45,12 +54,7 @@ impl Lowering<'_> {
 
     pub(super) fn attend(&mut self, cache: CacheId, out: Value, packed: bool) {
         let (layout, shape) = (self.layout, self.plan.program.caches()[cache.0]);
-        let grouping = Grouping::of(&shape);
-        let index = layout
-            .groupings
-            .iter()
-            .position(|known| *known == grouping)
-            .expect("the layout has all groupings");
+        let (grouping, index) = (Grouping::of(&shape), self.grouping_index(cache));
         let (operand, rows_out) = match packed {
             true => layout.attended.destination(self.shape.tokens),
             false => (args::Operand::default(), self.at(out)),

@@ -140,7 +140,7 @@ impl Lowering<'_> {
             Op::Add { a, b } => (Kernel::Add, pack![self.at(a), self.at(b)]),
             Op::Glu { gate, up, activation } => (Kernel::Glu(activation), pack![self.at(gate), self.at(up)]),
             Op::Rope { x, rope } => {
-                let (shape, places) = (&program.ropes()[rope.0], self.in_step(self.shape.places()));
+                let (shape, places) = (&program.ropes()[rope.0], self.in_step(self.shape.places(0)));
                 (
                     Kernel::Turn(shape.pairing),
                     pack![self.at(x), places, layout.ropes[rope.0], shape.head_size as i64],

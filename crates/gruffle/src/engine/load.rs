@@ -72,12 +72,9 @@ fn load_program(
     backend: &dyn Backend,
 ) -> Result<(Device, Limits, Scheduler)> {
     let trained = model.trained_context();
-    let mut limits = options.limits(trained, device)?;
-    let program = &model.program_for(limits.context)?.into_owned().with_cache_types(options.cache_types)?;
-    if program.states().is_empty() {
-        limits.slots = 0;
-    }
-    let context = limits.context;
+    let context = options.limits(trained, device)?.context;
+    let program = &model.program_for(context)?.into_owned().with_cache_types(options.cache_types)?;
+    let limits = options.limits_for(program, trained, device)?;
     info!(
         "{} on {}, with a context of {context} tokens (trained for {trained})",
         model.name(),

@@ -1,7 +1,8 @@
 //! How a model is loaded.
 
-use gruffle_core::{CacheTypes, Limits, PAGE_TOKENS};
+use gruffle_core::{CacheTypes, Limits, PAGE_TOKENS, Program};
 
+use crate::scheduler::size_pools;
 use crate::{CacheType, ChatTemplate, Device, Error, Result, Tier};
 
 /// Longer contexts cost memory that most uses never touch, so they must be asked for.
@@ -184,7 +185,13 @@ impl Options {
         let adjustments = ADJUSTMENTS_PER_SEQUENCE * sequences.min(MAX_OUTPUTS);
         // A sequence's own state, and snapshots of its prompt and its answer. One more lets a snapshot be replaced.
         let slots = if self.prefix_reuse { 3 * sequences + 1 } else { sequences };
-        Ok(Limits { tokens, sequences, outputs, context, pages, slots, adjustments })
+        Ok(Limits { tokens, sequences, outputs, context, pages, window_pages: pages, slots, adjustments })
+    }
+
+    /// The same, with no more pages and slots than `program` has use for.
+    #[doc(hidden)]
+    pub fn limits_for(&self, program: &Program, trained: usize, device: Device) -> Result<Limits> {
+        Ok(size_pools(self.limits(trained, device)?, program, self.prefix_reuse))
     }
 }
 

@@ -13,6 +13,7 @@
 mod pages;
 mod plan;
 mod sequence;
+mod sizes;
 mod states;
 #[cfg(test)]
 mod tests;
@@ -27,6 +28,7 @@ use pages::PagePool;
 use plan::{Claim, Plan, Ticket};
 pub(crate) use sequence::Goal;
 use sequence::Sequence;
+pub(crate) use sizes::size_pools;
 use states::StatePool;
 
 /// Names a request within its engine. Later requests have greater ids.

@@ -134,6 +134,7 @@ impl Sequence {
         Span {
             position: positions.start,
             pages: self.table.covering(positions.end).to_vec(),
+            window_pages: self.table.covering(positions.end).to_vec(),
             tokens: positions.map(token).collect(),
             slots,
             want,

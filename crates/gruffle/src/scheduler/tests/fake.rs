@@ -6,8 +6,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, Mutex};
 
 use gruffle_core::{
-    Batch, Error, Executable, Limits, Outputs, PAGE_TOKENS, Program, ProgramBuilder, Result, Span, Tensor,
-    TensorType, Token, Want,
+    Batch, Error, Executable, Limits, Outputs, PAGE_TOKENS, Paging, Program, ProgramBuilder, Result, Span,
+    Tensor, TensorType, Token, Want,
 };
 
 pub const VOCABULARY: usize = 8;
@@ -58,13 +58,13 @@ impl Fake {
                 Token::Id(id) => id,
                 Token::Sampled(index) => self.drawn[index],
             };
-            self.cache.insert(span.cache_row(position), (position, id));
+            self.cache.insert(span.cache_row(Paging::Whole, position), (position, id));
         }
     }
 
     fn read(&self, span: &Span) -> Vec<u32> {
         let token = |position| {
-            let (stored_at, token) = self.cache[&span.cache_row(position)];
+            let (stored_at, token) = self.cache[&span.cache_row(Paging::Whole, position)];
             assert_eq!(stored_at, position);
             token
         };

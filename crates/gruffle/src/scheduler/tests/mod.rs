@@ -12,8 +12,16 @@ use super::{Goal, Output, RequestId, Scheduler};
 use crate::sampling::{Sampler, Sampling};
 use fake::{Fake, Log, VOCABULARY};
 
-const LIMITS: Limits =
-    Limits { tokens: 100, sequences: 4, outputs: 4, context: 320, pages: 20, slots: 0, adjustments: 8 };
+const LIMITS: Limits = Limits {
+    tokens: 100,
+    sequences: 4,
+    outputs: 4,
+    context: 320,
+    pages: 20,
+    window_pages: 0,
+    slots: 0,
+    adjustments: 8,
+};
 
 struct Rig {
     scheduler: Scheduler,
