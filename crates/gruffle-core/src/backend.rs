@@ -63,11 +63,6 @@ pub trait Backend: Send + Sync {
     /// The class of its matmuls, which the op tests hold it to.
     fn precision(&self) -> Precision;
 
-    /// Why it cannot run the op of this [name](crate::Op::name), if it cannot.
-    fn lacks(&self, _op: &str) -> Option<String> {
-        None
-    }
-
     /// How long a selective scan takes as a call by itself, if it has such a call.
     fn time_scan(&self, _sample: &ScanSample) -> Option<Result<Duration>> {
         None

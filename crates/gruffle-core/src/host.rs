@@ -1,4 +1,4 @@
-//! What the back ends that compute on the host share: all of a step but its arithmetic.
+//! What executables share that finish each step before they return: all of it but the arithmetic.
 
 use std::collections::VecDeque;
 
@@ -6,8 +6,8 @@ use crate::{Batch, Error, Executable, Limits, Outputs, Program, Result, Token};
 
 /// A program's arithmetic, with its KV cache.
 pub trait Forward: Send {
-    /// The logits of a checked batch's output rows. `tokens` has the id for each of its rows.
-    fn logits(&mut self, program: &Program, batch: &Batch, tokens: &[u32]) -> Result<Vec<f32>>;
+    /// What a checked batch gives. `tokens` has the id for each of its rows.
+    fn outputs(&mut self, program: &Program, batch: &Batch, tokens: &[u32]) -> Result<Outputs>;
 
     /// Bytes allocated.
     fn memory(&self) -> usize;
@@ -36,26 +36,30 @@ impl<F: Forward> HostExecutable<F> {
             Token::Sampled(index) => self.sampled[index],
         };
         let ids: Vec<u32> = batch.spans.iter().flat_map(|span| &span.tokens).map(id).collect();
-        let mut logits = self.forward.logits(&self.program, batch, &ids)?;
-        // A fold, since a search that may stop early is not vectorised.
-        if logits.iter().fold(false, |found, logit| found | !logit.is_finite()) {
-            return Err(Error::NonFiniteLogits);
-        }
-        let width = self.program.width(self.program.result());
-        let (mut tokens, mut read, mut kept) = (Vec::new(), 0, 0);
-        for span in &batch.spans {
-            let rows = read..read + span.outputs() * width;
-            read = rows.end;
-            if let Some(draw) = span.draw() {
-                tokens.push(draw.sample(&mut logits[rows], id(&span.tokens[span.tokens.len() - 1])));
-            } else {
-                logits.copy_within(rows.clone(), kept);
-                kept += rows.len();
-            }
-        }
-        logits.truncate(kept);
-        Ok(Outputs { tokens, logits })
+        self.forward.outputs(&self.program, batch, &ids)
     }
+}
+
+/// Draws the tokens that a batch wants from the logits of its output rows, and keeps the rows that it wants.
+pub fn draw(program: &Program, batch: &Batch, ids: &[u32], mut logits: Vec<f32>) -> Result<Outputs> {
+    // A fold, since a search that may stop early is not vectorised.
+    if logits.iter().fold(false, |found, logit| found | !logit.is_finite()) {
+        return Err(Error::NonFiniteLogits);
+    }
+    let width = program.width(program.result());
+    let (mut tokens, mut read, mut kept) = (Vec::new(), 0, 0);
+    for (span, inputs) in batch.span_rows() {
+        let rows = read..read + span.outputs() * width;
+        read = rows.end;
+        if let Some(draw) = span.draw() {
+            tokens.push(draw.sample(&mut logits[rows], ids[inputs.end - 1]));
+        } else {
+            logits.copy_within(rows.clone(), kept);
+            kept += rows.len();
+        }
+    }
+    logits.truncate(kept);
+    Ok(Outputs { tokens, logits })
 }
 
 impl<F: Forward> Executable for HostExecutable<F> {

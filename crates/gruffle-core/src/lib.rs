@@ -13,6 +13,7 @@ mod lock;
 mod program;
 mod reference;
 mod sampling;
+pub mod split;
 pub mod suite;
 
 pub use backend::{Backend, Executable, Limits, Outputs, Precision};

@@ -4,8 +4,11 @@ use std::collections::HashMap;
 use std::mem;
 
 use gruffle_core::formats::dequantize;
-use gruffle_core::host::Forward;
-use gruffle_core::{Batch, DeltaInputs, Limits, Op, Program, Result, Rows, ScanInputs, Value, WeightId};
+use gruffle_core::host::{Forward, draw};
+use gruffle_core::split::{Leg, Mail, Usage};
+use gruffle_core::{
+    Batch, DeltaInputs, Limits, Op, Outputs, Program, Result, Rows, ScanInputs, Value, WeightId,
+};
 
 use crate::attention::{self, Cache};
 use crate::elementwise::{self, each_row};
@@ -59,7 +62,8 @@ impl Step<'_> {
 }
 
 impl<S: Simd> Interpreter<S> {
-    pub fn new(simd: S, pool: Pool, program: &Program, limits: Limits) -> Result<Self> {
+    /// Allocates all but the matrices, which take the longest and so come last.
+    pub fn without_weights(simd: S, pool: Pool, program: &Program, limits: Limits) -> Result<Self> {
         let plan = Plan::new(program);
         let slots = plan.slots.iter().map(|&(rows, width)| {
             let rows = if rows == Rows::Tokens { limits.tokens } else { limits.outputs };
@@ -67,6 +71,81 @@ impl<S: Simd> Interpreter<S> {
         });
         let slots = slots.collect::<Result<_>>()?;
         Ok(Self { plan, slots, ops: Ops::new(simd, pool, program, limits)? })
+    }
+
+    pub fn with_weights(mut self, program: &Program) -> Result<Self> {
+        self.ops.weights = Weights::new(self.ops.simd, &mut self.ops.pool, program)?;
+        Ok(self)
+    }
+
+    /// Comes before a step's legs.
+    pub fn begin(&mut self, batch: &Batch) {
+        let positions: Vec<_> = batch.positions().map(|(_, position)| position).collect();
+        self.ops.turns.iter_mut().for_each(|turns| turns.prepare(&mut self.ops.pool, &positions));
+    }
+
+    pub fn run(
+        &mut self,
+        program: &Program,
+        batch: &Batch,
+        tokens: &[u32],
+        leg: &Leg,
+        mail: &mut Mail,
+    ) -> Result<()> {
+        let step = Step { program, batch, tokens, output_rows: batch.output_rows().collect() };
+        let Self { plan, slots, ops } = self;
+        let slot = |value: &Value| plan.slot_of[value.0];
+        for value in &leg.receives {
+            let (width, rows) = (program.width(*value), mail.read(*value));
+            each_row(&mut ops.pool, &mut slots[slot(value)][..step.lines(*value)], width, |index, row| {
+                row[..width].copy_from_slice(&rows[index * width..][..width]);
+                row[width..].fill(0.0);
+            });
+        }
+        // A stage's results leave their slots while it writes them, so that it can read the others.
+        let mut results = Vec::new();
+        for stage in plan.stages_of(&leg.ops) {
+            if step.lines(stage[0]) > 0 {
+                results.extend(stage.iter().map(|value| mem::take(&mut slots[slot(value)])));
+                let outcome = ops.run(&step, stage, |value| read(plan, slots, &step, value), &mut results);
+                stage.iter().zip(results.drain(..)).for_each(|(value, result)| slots[slot(value)] = result);
+                outcome?;
+            }
+            for &value in stage.iter().filter(|value| leg.sends.contains(value)) {
+                read(plan, slots, &step, value).append_to(mail.post(value));
+            }
+        }
+        Ok(())
+    }
+
+    /// Those of the step that has just run.
+    pub fn logits(&self, program: &Program, batch: &Batch) -> Vec<f32> {
+        let step = Step { program, batch, tokens: &[], output_rows: batch.output_rows().collect() };
+        let mut logits = Vec::new();
+        read(&self.plan, &self.slots, &step, program.result()).append_to(&mut logits);
+        logits
+    }
+
+    pub fn usage(&self) -> Usage {
+        let Ops { weights, vectors, turns, caches, recurrences, .. } = &self.ops;
+        let vectors: usize = vectors.values().map(|vector| size_of_val(vector.as_slice())).sum();
+        let scratch = [
+            self.ops.matmul_scratch.memory(),
+            self.ops.expert_scratch.memory(),
+            self.ops.attention_scratch.memory(),
+        ];
+        Usage {
+            weights: weights.memory() + vectors,
+            cache: caches.iter().map(Cache::memory).chain(recurrences.iter().map(Recurrence::memory)).sum(),
+            working: self
+                .slots
+                .iter()
+                .map(Buffer::bytes)
+                .chain(turns.iter().map(Turns::memory))
+                .chain(scratch)
+                .sum(),
+            ..Usage::default()
+        }
     }
 }
 
@@ -84,35 +163,19 @@ fn read<'a>(plan: &Plan, slots: &'a [Buffer<Line>], step: &Step, value: Value) -
 }
 
 impl<S: Simd> Forward for Interpreter<S> {
-    fn logits(&mut self, program: &Program, batch: &Batch, tokens: &[u32]) -> Result<Vec<f32>> {
-        let positions: Vec<_> = batch.positions().map(|(_, position)| position).collect();
-        let step = Step { program, batch, tokens, output_rows: batch.output_rows().collect() };
-        let Self { plan, slots, ops } = self;
-        ops.turns.iter_mut().for_each(|turns| turns.prepare(&mut ops.pool, &positions));
-
-        // A stage's results leave their slots while it writes them, so that it can read the others.
-        let mut results = Vec::new();
-        for stage in plan.stages.iter().filter(|stage| step.lines(stage[0]) > 0) {
-            let slot = |value: &Value| plan.slot_of[value.0];
-            results.extend(stage.iter().map(|value| mem::take(&mut slots[slot(value)])));
-            let outcome = ops.run(&step, stage, |value| read(plan, slots, &step, value), &mut results);
-            stage.iter().zip(results.drain(..)).for_each(|(value, result)| slots[slot(value)] = result);
-            outcome?;
-        }
-
-        let result = read(plan, slots, &step, program.result());
-        let mut logits = Vec::with_capacity(result.rows() * result.width);
-        (0..result.rows()).for_each(|row| logits.extend_from_slice(result.unpadded(row)));
-        Ok(logits)
+    fn outputs(&mut self, program: &Program, batch: &Batch, tokens: &[u32]) -> Result<Outputs> {
+        self.begin(batch);
+        self.run(program, batch, tokens, &Leg::whole(program), &mut Mail::default())?;
+        draw(program, batch, tokens, self.logits(program, batch))
     }
 
     fn memory(&self) -> usize {
-        self.slots.iter().map(Buffer::bytes).sum::<usize>() + self.ops.memory()
+        self.usage().total()
     }
 }
 
 impl<S: Simd> Ops<S> {
-    fn new(simd: S, mut pool: Pool, program: &Program, limits: Limits) -> Result<Self> {
+    fn new(simd: S, pool: Pool, program: &Program, limits: Limits) -> Result<Self> {
         let vectors = program.ops().flat_map(|(_, op)| vectors_of(op)).map(|id| {
             let tensor = program.weight(id);
             let width = tensor.rows() * tensor.columns();
@@ -129,8 +192,7 @@ impl<S: Simd> Ops<S> {
             matmul_scratch: matmul::Scratch::new(program, limits)?,
             expert_scratch: experts::Scratch::new(program, limits)?,
             attention_scratch: attention::Scratch::new(program, limits)?,
-            // Last, since it takes the longest.
-            weights: Weights::new(simd, &mut pool, program)?,
+            weights: Weights::default(),
             pool,
         })
     }
@@ -244,21 +306,11 @@ impl<S: Simd> Ops<S> {
             Op::Columns { x, runs } => each_row(pool, result, width, |index, row| {
                 elementwise::columns(get(x).unpadded(index), runs, row)
             }),
+            Op::Elsewhere => unreachable!("no leg holds another device's op"),
             Op::SelectOutputs { x } => each_row(pool, result, width, |index, row| {
                 row.copy_from_slice(get(x).row(step.output_rows[index]))
             }),
         }
         Ok(())
-    }
-
-    fn memory(&self) -> usize {
-        let vectors = self.vectors.values().map(|vector| size_of_val(vector.as_slice()));
-        let many =
-            vectors.chain(self.turns.iter().map(Turns::memory)).chain(self.caches.iter().map(Cache::memory));
-        many.chain(self.recurrences.iter().map(Recurrence::memory)).sum::<usize>()
-            + self.weights.memory()
-            + self.matmul_scratch.memory()
-            + self.expert_scratch.memory()
-            + self.attention_scratch.memory()
     }
 }

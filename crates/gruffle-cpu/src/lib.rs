@@ -12,17 +12,21 @@ mod pool;
 mod recurrent;
 mod rope;
 mod routing;
+mod runner;
 mod simd;
 
 use std::num::NonZeroUsize;
 use std::{env, thread};
 
 use gruffle_core::host::HostExecutable;
+use gruffle_core::split::{Runner, Share, Sharing, Usage};
 use gruffle_core::{Backend, Error, Executable, Limits, Precision, Program, Result, formats};
 
 use interpreter::Interpreter;
+use matmul::Weights;
 use pool::Pool;
-use simd::{Kernels, with_simd};
+use runner::CpuRunner;
+use simd::{Kernels, Simd, with_simd};
 
 /// Names the kernels to use in place of the best that the processor can run.
 const KERNELS_SETTING: &str = "GRUFFLE_CPU_KERNELS";
@@ -45,6 +49,16 @@ impl Cpu {
         }
         let wanted = env::var_os(KERNELS_SETTING).unwrap_or_default();
         Ok(Self { threads, kernels: choose_kernels(&wanted.to_string_lossy())? })
+    }
+
+    /// How many threads it computes on.
+    pub fn threads(&self) -> usize {
+        self.threads
+    }
+
+    fn interpreter<S: Simd>(&self, simd: S, program: &Program, limits: Limits) -> Result<Interpreter<S>> {
+        check_formats(program)?;
+        Interpreter::without_weights(simd, Pool::new(self.threads)?, program, limits)?.with_weights(program)
     }
 }
 
@@ -70,16 +84,35 @@ impl Backend for Cpu {
     }
 
     fn load(&self, program: &Program, limits: Limits) -> Result<Box<dyn Executable>> {
-        if let Some(weight) = program.weights().iter().find(|w| !formats::SUPPORTED.contains(&w.kind)) {
-            let message = format!("tensor {} has the unsupported type {}", weight.name, weight.kind);
-            return Err(Error::Unsupported(message));
-        }
-        let pool = Pool::new(self.threads)?;
         with_simd!(self.kernels, simd => {
-            let interpreter = Interpreter::new(simd, pool, program, limits)?;
-            Ok(Box::new(HostExecutable::new(interpreter, program, limits, 1)))
+            Ok(Box::new(HostExecutable::new(self.interpreter(simd, program, limits)?, program, limits, 1)))
         })
     }
+}
+
+impl Sharing for Cpu {
+    fn usage(&self, Share { program, .. }: &Share, limits: Limits) -> Result<Usage> {
+        check_formats(program)?;
+        // Memory that is never touched costs nothing.
+        with_simd!(self.kernels, simd => {
+            let usage = Interpreter::without_weights(simd, Pool::new(1)?, program, limits)?.usage();
+            Ok(Usage { weights: usage.weights + Weights::bytes_for(simd, program), ..usage })
+        })
+    }
+
+    fn load_share(&self, share: &Share, limits: Limits) -> Result<Box<dyn Runner>> {
+        with_simd!(self.kernels, simd => {
+            let interpreter = self.interpreter(simd, &share.program, limits)?;
+            Ok(Box::new(CpuRunner { interpreter, share: share.clone() }))
+        })
+    }
+}
+
+fn check_formats(program: &Program) -> Result<()> {
+    let unknown = program.weights().iter().find(|weight| !formats::SUPPORTED.contains(&weight.kind));
+    unknown.map_or(Ok(()), |weight| {
+        Err(Error::Unsupported(format!("tensor {} has the unsupported type {}", weight.name, weight.kind)))
+    })
 }
 
 #[cfg(test)]

@@ -86,6 +86,12 @@ impl<'a> Matrix<'a> {
         &self.row(index)[..self.width]
     }
 
+    /// Its rows, without their padding.
+    pub fn append_to(self, numbers: &mut Vec<f32>) {
+        numbers.reserve(self.rows() * self.width);
+        (0..self.rows()).for_each(|row| numbers.extend_from_slice(self.unpadded(row)));
+    }
+
     #[inline]
     pub fn line(self, row: usize, index: usize) -> Line {
         self.lines[row * lines(self.width) + index]

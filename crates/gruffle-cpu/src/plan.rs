@@ -1,6 +1,7 @@
 //! The order of a program's work, and where its values lie.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use gruffle_core::{Op, Program, Rows, Value};
 
@@ -43,6 +44,12 @@ impl Plan {
             }
         }
         Self { stages, slot_of, slots }
+    }
+
+    /// The stages of a run of ops.
+    pub fn stages_of(&self, ops: &Range<usize>) -> &[Vec<Value>] {
+        let before = |op| self.stages.partition_point(|stage| stage[0].0 < op);
+        &self.stages[before(ops.start)..before(ops.end)]
     }
 }
 

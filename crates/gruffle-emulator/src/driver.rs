@@ -17,12 +17,16 @@ use crate::module::Module;
 use crate::{lock, signals};
 
 const MOST_THREADS: u32 = 1024;
+/// What it claims to have. Its memory is really the host's.
+const FREE_BYTES: usize = 8 << 30;
 
 /// An emulated device.
 pub struct Emulator {
     target: Target,
     heap: Mutex<Heap>,
     handles: AtomicUsize,
+    /// How many more allocations succeed.
+    allowance: AtomicUsize,
     modules: Mutex<HashMap<usize, Arc<Module>>>,
     streams: Mutex<HashMap<usize, Stream>>,
     graphs: Mutex<HashMap<usize, Vec<Launch>>>,
@@ -41,7 +45,21 @@ impl Emulator {
     pub fn new(target: Target) -> Self {
         signals::catch();
         let (heap, modules, streams, graphs, idle) = Default::default();
-        Self { target, heap, handles: AtomicUsize::new(1), modules, streams, graphs, idle }
+        Self {
+            target,
+            heap,
+            handles: AtomicUsize::new(1),
+            allowance: AtomicUsize::new(usize::MAX),
+            modules,
+            streams,
+            graphs,
+            idle,
+        }
+    }
+
+    /// Runs out of memory after so many allocations.
+    pub fn allowing(self, allocations: usize) -> Self {
+        Self { allowance: allocations.into(), ..self }
     }
 
     fn new_handle(&self) -> Handle {
@@ -113,7 +131,18 @@ impl Driver for Emulator {
         "the emulator"
     }
 
+    fn free_memory(&self) -> Result<usize> {
+        Ok(FREE_BYTES)
+    }
+
     fn allocate(&self, _: Memory, bytes: usize) -> Result<Option<Address>> {
+        if self
+            .allowance
+            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1))
+            .is_err()
+        {
+            return Ok(None);
+        }
         Ok(Region::new(bytes).map(|region| {
             let address = region.range().start as Address;
             lock(&self.heap).insert(region);

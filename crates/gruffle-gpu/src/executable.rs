@@ -6,18 +6,22 @@ use std::sync::Arc;
 use std::time::Instant;
 use std::{panic, thread};
 
-use gruffle_core::{Batch, Error, Executable, Limits, Outputs, Program, Result, Span, Want};
+use gruffle_core::split::{Course, Share};
+use gruffle_core::{Batch, Error, Executable, Limits, Outputs, Result, Span, Want};
 use tracing::{debug, trace};
 
+use crate::Gpu;
+use crate::conveyor::Conveyor;
 use crate::driver::{Address, Event, Graph, Pinned, Stream};
 use crate::kernel::Library;
 use crate::kernel::args::Results;
 use crate::layout::{Layout, runs};
-use crate::lower::{all_launches, lower};
+use crate::lower::{Lowered, all_launches, lower};
 use crate::plan::Plan;
 use crate::resources::Allocations;
+use crate::runner::{Boxes, RowCounts};
 use crate::step::{self, Shape};
-use crate::target::Target;
+
 use crate::tiling::Tile;
 use crate::weights::{Upload, upload};
 
@@ -39,10 +43,26 @@ struct Submitted {
     wanted: Vec<Range<usize>>,
 }
 
+/// A step whose description is on the device.
+pub struct Begun {
+    pub rows: RowCounts,
+    /// With those that pad it to the size of a graph.
+    pub padded: RowCounts,
+    work: Work,
+}
+
+enum Work {
+    /// An index into the graphs.
+    Graphs(usize),
+    Launches(Lowered),
+}
+
 pub struct GpuExecutable {
-    /// First, since dropping it waits for the work that uses the rest.
+    /// These two come first, since dropping them waits for the work that uses the rest.
     stream: Stream,
-    graphs: Vec<(usize, Graph)>,
+    conveyor: Conveyor,
+    /// For each size of step, one for each leg of the short course.
+    graphs: Vec<(usize, Vec<Graph>)>,
     slots: Vec<Slot>,
     next_slot: usize,
     submitted: VecDeque<Submitted>,
@@ -56,14 +76,8 @@ pub struct GpuExecutable {
 }
 
 impl GpuExecutable {
-    pub fn load(
-        library: &Arc<Library>,
-        target: &Target,
-        program: &Program,
-        limits: Limits,
-        fusion: bool,
-    ) -> Result<Self> {
-        let (start, context, plan) = (Instant::now(), &library.context, Plan::new(program, fusion));
+    pub fn load(Gpu { library, target, fusion, .. }: &Gpu, share: &Share, limits: Limits) -> Result<Self> {
+        let (start, context, plan) = (Instant::now(), &library.context, Plan::new(share, *fusion));
         trace!("the plan is\n{plan}");
         let (allocations, mut layout) =
             Allocations::make(context, |allocate| Layout::new(&plan, &limits, target, allocate))?;
@@ -85,9 +99,11 @@ impl GpuExecutable {
         let mut sizes: Vec<_> = Tile::widths().map(|size| size.min(most)).filter(|&size| size > 0).collect();
         sizes.dedup();
         let capture = |size| {
-            let launches = lower(&plan, &layout, &Shape::generation(size, layout.groupings.len()))?.launches;
-            // SAFETY: lowering points into the layout, which outlives the graph.
-            Ok((size, stream.capture(|| unsafe { library.run(&stream, &launches) })?))
+            let shape = Shape::generation(size, layout.groupings.len());
+            let legs = lower(&plan, &layout, &shape, Course::Short)?.legs.into_iter();
+            // SAFETY: lowering points into the layout, which outlives the graphs.
+            let graphs = legs.map(|leg| stream.capture(|| unsafe { library.run(&stream, &leg.launches) }));
+            Ok((size, graphs.collect::<Result<_>>()?))
         };
         let graphs = sizes.into_iter().map(capture).collect::<Result<_>>()?;
         let slot = |_| {
@@ -105,6 +121,7 @@ impl GpuExecutable {
         let (submitted, library) = (VecDeque::new(), library.clone());
         Ok(Self {
             stream,
+            conveyor: Conveyor::new(context, layout.loads.clone())?,
             graphs,
             slots,
             next_slot: 0,
@@ -118,38 +135,69 @@ impl GpuExecutable {
         })
     }
 
-    /// Starts a batch that has been checked.
-    fn queue(&mut self, batch: &Batch) -> Result<()> {
+    /// Describes a batch that has been checked. Its legs are then launched in their order, and it is ended.
+    pub fn begin(&mut self, batch: &Batch, course: Course) -> Result<Begun> {
         let draws = batch.spans.iter().filter_map(Span::draw).count();
-        let graph = self.graphs.iter().find(|(size, _)| draws == batch.tokens() && draws <= *size);
+        let is_generation = draws == batch.tokens() && course == Course::Short;
+        let graphs = self.graphs.iter().position(|(size, _)| is_generation && draws <= *size);
 
-        let (layout, Slot { description, results, done }) = (&self.layout, &mut self.slots[self.next_slot]);
+        let (layout, Slot { description, results, .. }) = (&self.layout, &mut self.slots[self.next_slot]);
         results.bytes()[..size_of::<Results>()].fill(0);
-        let (size, bytes) = (graph.map(|(size, _)| *size), description.bytes());
+        let (size, bytes) = (graphs.map(|index| self.graphs[index].0), description.bytes());
         let (shape, used) =
             step::describe(batch, size, &layout.groupings, &layout.target, results.address(), bytes);
-        let mut logits = 0;
         // SAFETY: the batch is checked against the limits that the layout was made for, and this slot is not
         // touched again before its step is collected or waited for.
+        unsafe { self.stream.upload(layout.step, &bytes[..used])? };
+        if course == Course::Long {
+            self.conveyor.start()?;
+        }
+        let work = match graphs {
+            Some(index) => Work::Graphs(index),
+            None => Work::Launches(lower(&self.plan, layout, &shape, course)?),
+        };
+        let rows = RowCounts { tokens: batch.tokens(), outputs: batch.output_rows().count() };
+        Ok(Begun { rows, padded: shape.rows(), work })
+    }
+
+    pub fn launch(&mut self, begun: &Begun, leg: usize) -> Result<()> {
+        // SAFETY: the launches point into the layout, for a step within its limits.
         unsafe {
-            self.stream.upload(layout.step, &bytes[..used])?;
-            if let Some((_, graph)) = graph {
-                self.stream.replay(graph)?;
-            } else {
-                let lowered = lower(&self.plan, layout, &shape)?;
-                self.library.run(&self.stream, &lowered.launches)?;
-                logits = lowered.logits;
+            match &begun.work {
+                Work::Graphs(index) => self.stream.replay(&self.graphs[*index].1[leg]),
+                Work::Launches(Lowered { legs, .. }) => {
+                    self.conveyor.run(&self.library, &self.stream, &legs[leg].launches, &legs[leg].readers)
+                }
             }
         }
-        self.stream.record(done)?;
+    }
+
+    /// Leaves the step to be collected.
+    pub fn end(&mut self, batch: &Batch, Begun { work, .. }: Begun) -> Result<()> {
+        self.stream.record(&self.slots[self.next_slot].done)?;
+        let spans = if self.plan.has_logits() { &batch.spans[..] } else { &[] };
+        let draws = spans.iter().filter_map(Span::draw).count();
+        let logits = if let Work::Launches(lowered) = work { lowered.logits } else { 0 };
         self.submitted.push_back(Submitted {
             slot: self.next_slot,
             draws,
             logits,
-            wanted: wanted_rows(&batch.spans),
+            wanted: wanted_rows(spans),
         });
         (self.next_slot, self.drawn) = ((self.next_slot + 1) % QUEUE_DEPTH, draws);
         Ok(())
+    }
+
+    pub fn wait(&self) -> Result<()> {
+        self.stream.wait()
+    }
+
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    pub fn boxes(&self) -> Boxes {
+        self.layout.boxes
     }
 
     fn download_logits(&self, step: &Submitted) -> Result<Vec<f32>> {
@@ -169,10 +217,8 @@ fn upload_weights(library: &Library, plan: &Plan, layout: &mut Layout) -> Result
     let runs: Vec<_> = plan.stages.iter().map(|stage| runs(&plan.program, stage, &layout.target)).collect();
     let tables =
         layout.tables.iter().map(|(&table, &address)| Upload::Raw(plan.program.weight(table), address));
-    let mut matrices: Vec<_> = layout.matrices.iter_mut().collect();
     // In the file's order, more or less, which a cold disk reads best.
-    matrices.sort_unstable_by_key(|&(&stage, _)| stage);
-    let matrices = matrices.into_iter().map(|(&stage, matrix)| Upload::Matrix(&runs[stage], matrix));
+    let matrices = layout.matrices.iter_mut().map(|(&stage, matrix)| Upload::Matrix(&runs[stage], matrix));
     upload(library, &mut tables.chain(matrices).collect::<Vec<_>>())
 }
 
@@ -199,7 +245,11 @@ impl Executable for GpuExecutable {
         }
         batch.check(&self.plan.program, &self.limits, self.drawn)?;
         // Part of a failed step may be queued, and the next one takes the same slot.
-        self.queue(batch).inspect_err(|_| _ = self.stream.wait())
+        let queued = self.begin(batch, Course::Short).and_then(|begun| {
+            self.launch(&begun, 0)?;
+            self.end(batch, begun)
+        });
+        queued.inspect_err(|_| _ = self.stream.wait())
     }
 
     fn collect(&mut self) -> Result<Outputs> {

@@ -1,5 +1,6 @@
 //! Where everything that a plan needs is on the device. All of it is allocated at load.
 
+use std::collections::BTreeMap;
 use std::collections::hash_map::{Entry, HashMap};
 use std::f64::consts::TAU;
 
@@ -7,6 +8,7 @@ use gruffle_core::{
     Attention, Error, Limits, Op, PAGE_TOKENS, Program, Result, Rope, Rows, Tensor, WeightId, formats,
 };
 
+use crate::conveyor::{self, Load};
 use crate::driver::Address;
 use crate::experts;
 use crate::kernel::args;
@@ -14,15 +16,22 @@ use crate::plan::{Mixing, Plan, Sink, Source, Stage, Work};
 use crate::projection::{Packed, Projector, Widths};
 use crate::recurrent::{Conv, Layer};
 use crate::resources::{Allocate, Fill, constant};
+use crate::runner::Boxes;
 use crate::step;
 use crate::target::Target;
 use crate::tasks::{Grouping, SLICE, SPLIT_ROWS, sliced};
 use crate::weights::{HEAD_PADDING, Matrix, Order, resident_format};
 
+/// What the allocations for sequences are called.
+pub const CACHE_PURPOSES: [&str; 2] = ["the KV cache", "recurrent state"];
+
 pub struct Layout {
     pub target: Target,
     /// By stage.
-    pub matrices: HashMap<usize, Matrix>,
+    pub matrices: BTreeMap<usize, Matrix>,
+    /// Those of the streamed matrices.
+    pub loads: Vec<Load>,
+    pub boxes: Boxes,
     /// Embedding tables, as the file has them.
     pub tables: HashMap<WeightId, Address>,
     /// The weights that no matmul reads, as f32.
@@ -54,7 +63,7 @@ impl Layout {
     pub fn new(plan: &Plan, limits: &Limits, target: &Target, allocate: &mut Allocate) -> Result<Self> {
         let program = &plan.program;
         program.caches().iter().try_for_each(check_attention)?;
-        let (mut matrices, mut tables, mut floats) = (HashMap::new(), HashMap::new(), HashMap::new());
+        let (mut matrices, mut tables, mut floats) = (BTreeMap::new(), HashMap::new(), HashMap::new());
         let (mut widths, mut expert_widths, mut gated_width) = (Widths::default(), Widths::default(), 0);
         for (index, stage) in plan.stages.iter().enumerate() {
             let (widths, source) = match stage {
@@ -62,7 +71,8 @@ impl Layout {
                 Stage::Mix(Mixing { work: Work::Project { source, .. }, .. }) => (&mut expert_widths, source),
                 _ => continue,
             };
-            let matrix = Matrix::allocate(&runs(program, stage, target), allocate)?;
+            let fill = if plan.is_streamed(index) { Fill::Pinned } else { Fill::Later };
+            let matrix = Matrix::allocate(&runs(program, stage, target), fill, allocate)?;
             widths.include(&matrix, matches!(source, Source::Packed(_)), target);
             matrices.insert(index, matrix);
             if let Stage::Project { sink: Sink::Glu { out, .. }, .. } = stage {
@@ -120,8 +130,12 @@ impl Layout {
             width * size_of::<f32>() * if rows == Rows::Tokens { limits.tokens } else { limits.outputs }
         };
         let step_bytes = step::capacity(limits, &groupings, target);
+        let streamed = matrices.iter_mut().filter(|(index, _)| plan.is_streamed(**index));
+        let [kv_cache, recurrent_state] = CACHE_PURPOSES;
         Ok(Self {
             target: *target,
+            loads: conveyor::make_room(streamed.map(|(_, matrix)| matrix).collect(), allocate)?,
+            boxes: Boxes::allocate(plan, limits, allocate)?,
             matrices,
             tables,
             floats,
@@ -156,12 +170,12 @@ impl Layout {
             chunks: allocate("activations", chunk_bytes, Fill::Scratch)?,
             states: (slot_bytes
                 .iter()
-                .map(|bytes| allocate("recurrent state", bytes * limits.slots, Fill::Scratch)))
+                .map(|bytes| allocate(recurrent_state, bytes * limits.slots, Fill::Scratch)))
             .collect::<Result<_>>()?,
             caches: (program
                 .caches()
                 .iter()
-                .map(|shape| allocate("the KV cache", cache_bytes(shape), Fill::Zeros)))
+                .map(|shape| allocate(kv_cache, cache_bytes(shape), Fill::Zeros)))
             .collect::<Result<_>>()?,
         })
     }
@@ -251,6 +265,7 @@ fn rotations(rope: &Rope, allocate: &mut Allocate) -> Result<args::Rope> {
 #[cfg(test)]
 mod tests {
     use gruffle_core::TensorType::F32;
+    use gruffle_core::split::Share;
     use gruffle_core::{ProgramBuilder, Scan, ScanInputs, ScanWeights};
 
     use super::*;
@@ -271,7 +286,7 @@ mod tests {
             shape,
         );
         let logits = b.select_outputs(y);
-        let plan = Plan::new(&b.finish(logits), true);
+        let plan = Plan::new(&Share::whole(&b.finish(logits)), true);
         let bytes = |context: usize, slots| {
             let (mut total, pages) = (0, context / PAGE_TOKENS);
             let limits = Limits {

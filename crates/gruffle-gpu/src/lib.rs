@@ -1,12 +1,13 @@
 //! gruffle's GPU back end.
 //!
 //! At load, `plan` fuses a program into stages, `layout` allocates for them, and `weights` uploads while
-//! `kernel` compiles. For each step, `step` describes the batch and `lower` lists the launches.
+//! `kernel` compiles. For each step, `step` describes the batch and `lower` lists the launches. A share
+//! of a split program runs through `runner`, and its `conveyor` streams weights from host memory.
 //!
 //! This crate is internal. Programs use the `gruffle` crate, which pins its exact version.
 
 pub mod compiler;
-mod coverage;
+mod conveyor;
 pub mod device;
 pub mod driver;
 mod executable;
@@ -20,30 +21,34 @@ mod plan;
 mod projection;
 mod recurrent;
 mod resources;
+mod runner;
 mod self_test;
 pub mod sources;
 mod step;
 mod target;
 mod tasks;
 mod tiling;
+mod usage;
 mod weights;
 
 use std::sync::Arc;
 use std::time::Duration;
 use std::{panic, thread};
 
+use gruffle_core::split::{Runner, Share, Sharing, Usage};
 use gruffle_core::suite::ScanSample;
 use gruffle_core::{Backend, Executable, Limits, Precision, Program, Result};
 
-pub use coverage::lacks;
 pub use matmul::Matmul;
 pub use recurrent::{Scan, ScanBuffers};
 pub use target::{Platform, Target, Tier};
+pub use usage::usage;
 
 use compiler::Compile;
 use driver::Driver;
 use executable::GpuExecutable;
 use kernel::Library;
+use runner::GpuRunner;
 
 /// An open GPU. Clones share its compiled kernels.
 #[derive(Clone)]
@@ -86,6 +91,11 @@ impl Gpu {
         &*self.library.compiler
     }
 
+    /// The bytes that are free, and those that the driver has already taken of any [`usage`].
+    pub fn capacity(&self) -> Result<usize> {
+        Ok(self.library.context.free_memory()? + usage::driver_bytes(&self.target))
+    }
+
     /// Compiles and launches a matmul, a matvec and attention, and compares them with the reference.
     pub fn self_test(&self) -> Result<()> {
         self_test::run(self)
@@ -101,17 +111,22 @@ impl Backend for Gpu {
         if self.target.tier == Tier::Wgmma { Precision::F16 } else { Precision::Int8 }
     }
 
-    fn lacks(&self, op: &str) -> Option<String> {
-        lacks(op)
-    }
-
     fn time_scan(&self, sample: &ScanSample) -> Option<Result<Duration>> {
         Some(Scan::time(self, sample))
     }
 
     fn load(&self, program: &Program, limits: Limits) -> Result<Box<dyn Executable>> {
-        coverage::check(program)?;
-        Ok(Box::new(GpuExecutable::load(&self.library, &self.target, program, limits, self.fusion)?))
+        Ok(Box::new(GpuExecutable::load(self, &Share::whole(program), limits)?))
+    }
+}
+
+impl Sharing for Gpu {
+    fn usage(&self, share: &Share, limits: Limits) -> Result<Usage> {
+        usage(share, &limits, self.fusion, &self.target)
+    }
+
+    fn load_share(&self, share: &Share, limits: Limits) -> Result<Box<dyn Runner>> {
+        Ok(Box::new(GpuRunner::new(GpuExecutable::load(self, share, limits)?)))
     }
 }
 

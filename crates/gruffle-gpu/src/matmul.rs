@@ -10,7 +10,7 @@ use crate::Gpu;
 use crate::driver::{Address, Stream};
 use crate::kernel::{Launch, Library};
 use crate::projection::{Input, Output, Projector, Widths};
-use crate::resources::Allocations;
+use crate::resources::{Allocations, Fill};
 use crate::weights::{Matrix, Order, Upload, upload};
 
 /// A resident matrix, with the kernels and the scratch memory to multiply it.
@@ -30,7 +30,7 @@ impl Matmul {
         }
         let runs = [Order::Plain(weights.clone())];
         let (allocations, (mut matrix, projector)) = Allocations::make(&gpu.library.context, |allocate| {
-            let matrix = Matrix::allocate(&runs, allocate)?;
+            let matrix = Matrix::allocate(&runs, Fill::Later, allocate)?;
             let mut widths = Widths::default();
             widths.include(&matrix, false, &gpu.target);
             Ok((matrix, Projector::allocate(&gpu.target, most_tokens, widths, allocate)?))

@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use gruffle_core::Result;
 
-use crate::driver::{Address, Buffer, Context, Stream};
+use crate::driver::{Address, Buffer, Context, Memory, Stream};
 
 /// What new memory starts as.
 #[derive(Clone, Copy, Debug)]
 pub enum Fill<'a> {
     /// Anything: an upload writes all of it.
     Later,
+    /// The same, but in pinned host memory.
+    Pinned,
     /// NaN, so that a kernel that reads before writing fails every time, and not by chance.
     Scratch,
     Zeros,
@@ -32,9 +34,10 @@ impl Allocations {
         let mut buffers = Vec::new();
         let stream = Stream::new(context)?;
         let layout = lay_out(&mut |purpose, bytes, fill| {
-            let buffer = Buffer::new(context, purpose, bytes)?;
+            let memory = if matches!(fill, Fill::Pinned) { Memory::Pinned } else { Memory::Device };
+            let buffer = Buffer::allocate(context, memory, purpose, bytes)?;
             match fill {
-                Fill::Later => {}
+                Fill::Later | Fill::Pinned => {}
                 Fill::Scratch => stream.fill(&buffer, 0xff)?,
                 Fill::Zeros => stream.fill(&buffer, 0)?,
                 // SAFETY: no more than the buffer's size is copied, from memory that is not pinned.
@@ -48,8 +51,9 @@ impl Allocations {
         Ok((Self(buffers), layout))
     }
 
+    /// Of those on the device.
     pub fn bytes(&self) -> usize {
-        self.0.iter().map(Buffer::bytes).sum()
+        self.0.iter().filter(|buffer| buffer.is_on_device()).map(Buffer::bytes).sum()
     }
 }
 

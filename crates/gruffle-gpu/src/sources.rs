@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
+use gruffle_core::split::Share;
 use gruffle_core::{Delta, Limits, Program, Result, TensorType};
 
 use crate::compiler::Unit;
@@ -54,8 +55,7 @@ impl Source {
 
 /// The kernels of all steps within the limits. Each compiles only if its arguments have the host's size.
 pub fn of_program(program: &Program, limits: &Limits, fusion: bool, target: &Target) -> Result<Vec<Source>> {
-    crate::coverage::check(program)?;
-    let plan = Plan::new(program, fusion);
+    let plan = Plan::new(&Share::whole(program), fusion);
     let layout = Layout::new(&plan, limits, target, &mut |_, _, _| Ok(256))?;
     let mut sources = BTreeMap::new();
     for launch in all_launches(&plan, &layout, limits)? {

@@ -11,6 +11,7 @@ use gruffle_core::{Batch, Limits, PAGE_TOKENS, Paging, Span, Token};
 use crate::driver::Address;
 use crate::kernel::TOKEN_PADDING;
 use crate::kernel::args::{self, List, NO_ROW, NO_SLOT, Place};
+use crate::runner::RowCounts;
 use crate::target::Target;
 use crate::tasks::{Extent, Grouping, Tasks};
 
@@ -46,6 +47,10 @@ impl Shape {
             lengths: Lengths { single: sequences, long: 0, longest: 1 },
             attention: vec![(0, true); groupings],
         }
+    }
+
+    pub fn rows(&self) -> RowCounts {
+        RowCounts { tokens: self.tokens, outputs: self.outputs }
     }
 
     /// The offset of a grouping's list of prompt tasks. That of its split tasks follows.

@@ -14,7 +14,7 @@ use gruffle_core::formats::{dequantize, random_tensor};
 use gruffle_core::suite::{self, Case};
 use gruffle_core::{Backend, Tensor};
 use gruffle_gpu::{Gpu, Matmul, Platform, Tier};
-use libtest_mimic::{Completion, Failed, Trial};
+use libtest_mimic::{Failed, Trial};
 
 const TIERS: [Tier; 4] = [Tier::Wgmma, Tier::Mma, Tier::MmaTuring, Tier::Dp4a];
 
@@ -149,12 +149,11 @@ fn trials(tier: Tier) -> Vec<Trial> {
         on_tier(tier, "scans_agree_within_their_guards", scan_call::agrees_within_its_guards),
         on_tier(tier, "bad_scans_are_refused", scan_call::refuses_bad_calls),
     ];
-    trials.extend(suite::OPS.iter().map(|&op| match gruffle_gpu::lacks(op) {
-        Some(why) => {
-            Trial::ignorable_test(format!("{tier}/op_{op}"), move || Ok(Completion::ignored_with(why)))
-        }
-        None => on_tier(tier, &format!("op_{op}"), move |gpu| passes(gpu, |case| case.op == op)),
-    }));
+    trials.extend(
+        suite::OPS
+            .iter()
+            .map(|&op| on_tier(tier, &format!("op_{op}"), move |gpu| passes(gpu, |case| case.op == op))),
+    );
     trials.extend([1, 7, 28, 82, 132].map(|count| {
         on_tier(tier, &format!("multiprocessors_{count}"), move |gpu| {
             passes(&gpu.clone().with_multiprocessors(count), is_shared_out)

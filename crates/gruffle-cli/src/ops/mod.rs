@@ -70,49 +70,9 @@ impl Selection {
     }
 }
 
-/// Takes out the cases of the ops that a back end lacks, and returns each with the reason.
-fn skip<T>(cases: &mut Vec<T>, backend: &dyn Backend, op: impl Fn(&T) -> &str) -> Vec<(T, String)> {
-    let lacking = cases.extract_if(.., |case| backend.lacks(op(case)).is_some());
-    lacking.filter_map(|case| backend.lacks(op(&case)).map(|why| (case, why))).collect()
-}
-
 fn parse_op(name: &str) -> Result<&'static str> {
     match suite::OPS.iter().chain(&[SCAN_GRID]).find(|op| op.eq_ignore_ascii_case(name)) {
         Some(op) => Ok(op),
         None => bail!("the op {name} is not supported: this version has {}", suite::OPS.join(", ")),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use gruffle_core::{Executable, Limits, Precision, Program};
-
-    use super::*;
-
-    struct WithoutScans;
-
-    impl Backend for WithoutScans {
-        fn describe(&self) -> String {
-            "a device without scans".into()
-        }
-
-        fn precision(&self) -> Precision {
-            Precision::F16
-        }
-
-        fn lacks(&self, op: &str) -> Option<String> {
-            (op == "scan").then(|| "no kernel".into())
-        }
-
-        fn load(&self, _: &Program, _: Limits) -> gruffle_core::Result<Box<dyn Executable>> {
-            unreachable!("choosing cases loads nothing")
-        }
-    }
-
-    #[test]
-    fn the_cases_of_a_lacking_op_are_set_aside_with_the_reason() {
-        let mut cases = vec!["add", "scan", "rope"];
-        assert_eq!(skip(&mut cases, &WithoutScans, |op| op), [("scan", "no kernel".into())]);
-        assert_eq!(cases, ["add", "rope"]);
     }
 }

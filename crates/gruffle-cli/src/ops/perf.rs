@@ -7,9 +7,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use gruffle_core::suite::{self, Benchmark, ScanPoint};
 use serde::Serialize;
-use tracing::warn;
 
-use super::{SCAN_GRID, Selection, skip};
+use super::{SCAN_GRID, Selection};
 use crate::common::output::{Format, print_json};
 
 #[derive(clap::Args)]
@@ -82,11 +81,8 @@ pub fn run(args: Args) -> Result<()> {
         Some(SCAN_GRID) => suite::scan_benchmarks(&tokens_or(&suite::SCAN_LENGTHS)),
         _ => tokens_or(&[1, 512]).into_iter().flat_map(suite::benchmarks).collect(),
     };
-    let mut benchmarks = args.selection.choose(all, |case| (case.op, &case.description))?;
+    let benchmarks = args.selection.choose(all, |case| (case.op, &case.description))?;
     let backend = args.selection.backend()?;
-    for (Benchmark { op, description, tokens, .. }, why) in skip(&mut benchmarks, &*backend, |case| case.op) {
-        warn!("skipped {op}: {description}, at -n {tokens}: {why}");
-    }
     if args.output == Format::Text {
         print_line(["op", "shape", "tokens", "µs", "GB/s", "TFLOP/s"])?;
         print_line(["---", "---", "--:", "--:", "--:", "--:"])?;

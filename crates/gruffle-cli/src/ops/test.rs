@@ -8,7 +8,7 @@ use gruffle_core::suite;
 use indicatif::ProgressBar;
 use tracing::{Level, debug, enabled};
 
-use super::{Selection, skip};
+use super::Selection;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -21,12 +21,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let mut cases = args.selection.choose(suite::cases(), |case| (case.op, &case.description))?;
+    let cases = args.selection.choose(suite::cases(), |case| (case.op, &case.description))?;
     let backend = args.selection.backend()?;
-    let skipped = skip(&mut cases, &*backend, |case| case.op);
-    for alike in skipped.chunk_by(|(_, a), (_, b)| a == b) {
-        writeln!(io::stdout(), "SKIPPED {} of the cases: {}", alike.len(), alike[0].1)?;
-    }
     let bar =
         if enabled!(Level::INFO) { ProgressBar::new(cases.len() as u64) } else { ProgressBar::hidden() };
     let failed = suite::run(&*backend, &cases, args.jobs.get(), |case, outcome| {
@@ -38,8 +34,7 @@ pub fn run(args: Args) -> Result<()> {
         });
     });
     bar.finish_and_clear();
-    let rest = if skipped.is_empty() { String::new() } else { format!(", {} skipped", skipped.len()) };
-    let written = writeln!(io::stdout(), "{} passed, {failed} failed{rest}", cases.len() - failed);
+    let written = writeln!(io::stdout(), "{} passed, {failed} failed", cases.len() - failed);
     ensure!(failed == 0, "{} disagrees with the reference", backend.describe());
     Ok(written?)
 }

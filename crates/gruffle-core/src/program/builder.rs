@@ -159,6 +159,11 @@ impl ProgramBuilder {
         self.push(Op::SelectOutputs { x }, Rows::Outputs, self.0.width(x))
     }
 
+    /// Marks the start of each layer, and then the end of the last.
+    pub fn mark_layer(&mut self) {
+        self.0.layer_bounds.push(self.0.ops.len());
+    }
+
     /// The program as far as it has come.
     pub fn program(&self) -> &Program {
         &self.0

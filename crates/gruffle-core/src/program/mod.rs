@@ -11,6 +11,8 @@ pub use builder::ProgramBuilder;
 pub use op::Op;
 pub use shapes::*;
 
+use std::collections::HashMap;
+
 use crate::{CacheTypes, Result, Tensor};
 
 /// An index into a program's values.
@@ -51,6 +53,8 @@ pub struct Program {
     ropes: Vec<Rope>,
     caches: Vec<Attention>,
     states: Vec<usize>,
+    /// The first op of each layer, and the first after them all.
+    layer_bounds: Vec<usize>,
 }
 
 impl Program {
@@ -118,10 +122,45 @@ impl Program {
         &self.states
     }
 
-    /// The [name](Op::name) of each op, and of each setting that a back end could lack.
-    pub fn features(&self) -> impl Iterator<Item = &'static str> {
-        let windows = self.caches.iter().filter_map(|shape| shape.window.map(|_| "sliding_window"));
-        self.ops.iter().map(Op::name).chain(windows)
+    /// How many layers the model has marked.
+    pub fn layers(&self) -> usize {
+        self.layer_bounds.len().saturating_sub(1)
+    }
+
+    /// The layer that computes a value, if any does.
+    pub(crate) fn layer_of(&self, value: Value) -> Option<usize> {
+        let begun = self.layer_bounds.partition_point(|&bound| bound <= value.0);
+        begun.checked_sub(1).filter(|&layer| layer < self.layers())
+    }
+
+    pub(crate) fn precedes_layers(&self, value: Value) -> bool {
+        self.layer_bounds.first().is_some_and(|&first| value.0 < first)
+    }
+
+    /// The same values, but with only some of the ops and their caches and states. Of the other values, those
+    /// that no op reads are left without a width.
+    pub(crate) fn keeping(&self, keeps: impl Fn(Value) -> bool) -> Self {
+        let (mut kept, mut cache_ids) =
+            (Self { caches: vec![], states: vec![], ..self.clone() }, HashMap::new());
+        for (value, mut op) in self.ops() {
+            if !keeps(value) {
+                (op, kept.shapes[value.0].1) = (Op::Elsewhere, 0);
+            }
+            op.inputs().into_iter().for_each(|input| kept.shapes[input.0] = self.shapes[input.0]);
+            let (cache, state) = op.memories();
+            if let Some(cache) = cache {
+                *cache = *cache_ids.entry(*cache).or_insert_with(|| {
+                    kept.caches.push(self.caches[cache.0]);
+                    CacheId(kept.caches.len() - 1)
+                });
+            }
+            if let Some(state) = state {
+                kept.states.push(self.states[state.0]);
+                *state = StateId(kept.states.len() - 1);
+            }
+            kept.ops[value.0] = op;
+        }
+        kept
     }
 
     /// How many token ids every embedding table has a row for.

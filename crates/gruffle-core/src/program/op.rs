@@ -53,13 +53,15 @@ pub enum Op {
     Columns { x: Value, runs: Runs },
     /// Keeps the rows of the tokens whose logits are needed.
     SelectOutputs { x: Value },
+    /// Another device computes it: see [`split`](crate::split).
+    Elsewhere,
 }
 
 impl Op {
     /// The values that this op reads.
     pub fn inputs(&self) -> Vec<Value> {
         match *self {
-            Op::Embed { .. } => vec![],
+            Op::Embed { .. } | Op::Elsewhere => vec![],
             Op::RmsNorm { x, .. } | Op::GroupNorm { x, .. } | Op::Matmul { x, .. } => vec![x],
             Op::Bias { x, .. } | Op::Scale { x, .. } | Op::SoftCap { x, .. } => vec![x],
             Op::Rope { x, .. } | Op::Conv { x, .. } | Op::SelectOutputs { x } => vec![x],
@@ -74,32 +76,12 @@ impl Op {
         }
     }
 
-    /// What messages and the op tests call it. Each variant that a back end could lack has its own name.
-    pub fn name(&self) -> &'static str {
+    /// The cache that it reads, and the state that it advances.
+    pub(super) fn memories(&mut self) -> (Option<&mut CacheId>, Option<&mut StateId>) {
         match self {
-            Op::Embed { .. } => "embed",
-            Op::RmsNorm { .. } => "rms_norm",
-            Op::Matmul { .. } => "matmul",
-            Op::Add { .. } => "add",
-            Op::Bias { .. } => "bias",
-            Op::Scale { .. } => "scale",
-            Op::SoftCap { .. } => "soft_cap",
-            Op::Glu { activation, .. } => activation.unit_name(),
-            Op::Rope { .. } => "rope",
-            Op::Attention { sinks: None, .. } => "attention",
-            Op::Attention { sinks: Some(_), .. } => "attention_sinks",
-            Op::SharedAttention { .. } => "shared_attention",
-            Op::GroupNorm { .. } => "group_norm",
-            Op::Conv { silu: true, .. } => "conv",
-            Op::Conv { silu: false, .. } => "linear_conv",
-            Op::Scan { .. } => "scan",
-            Op::Delta { .. } => "delta",
-            Op::Route { .. } => "route",
-            Op::ExpertMatmul { bias: None, .. } => "expert_matmul",
-            Op::ExpertMatmul { bias: Some(_), .. } => "expert_bias",
-            Op::Combine { .. } => "combine",
-            Op::Columns { .. } => "columns",
-            Op::SelectOutputs { .. } => "select_outputs",
+            Op::Attention { cache, .. } | Op::SharedAttention { cache, .. } => (Some(cache), None),
+            Op::Conv { state, .. } | Op::Scan { state, .. } | Op::Delta { state, .. } => (None, Some(state)),
+            _ => (None, None),
         }
     }
 }

@@ -6,9 +6,9 @@ mod recurrent;
 
 use half::f16;
 
-use crate::host::{Forward, HostExecutable};
+use crate::host::{Forward, HostExecutable, draw};
 use crate::{Backend, Batch, Error, Executable, Limits, Op, PAGE_TOKENS, Precision, Program, Result};
-use crate::{DeltaInputs, ScanInputs, Value, formats};
+use crate::{DeltaInputs, Outputs, ScanInputs, Value, formats};
 
 /// The back end that all others are tested against.
 #[derive(Clone, Copy, Debug, Default)]
@@ -53,7 +53,7 @@ struct Interpreter {
 }
 
 impl Forward for Interpreter {
-    fn logits(&mut self, program: &Program, batch: &Batch, tokens: &[u32]) -> Result<Vec<f32>> {
+    fn outputs(&mut self, program: &Program, batch: &Batch, tokens: &[u32]) -> Result<Outputs> {
         let mut values: Vec<Vec<f32>> = Vec::new();
         for (output, op) in program.ops() {
             let get = |value: Value| values[value.0].as_slice();
@@ -107,13 +107,14 @@ impl Forward for Interpreter {
                     .flat_map(|run| &run[runs.start..][..runs.length])
                     .copied()
                     .collect(),
+                Op::Elsewhere => unreachable!("the reference takes whole programs"),
                 Op::SelectOutputs { x } => {
                     batch.output_rows().flat_map(|row| &get(x)[row * width..][..width]).copied().collect()
                 }
             };
             values.push(result);
         }
-        Ok(values.swap_remove(program.result().0))
+        draw(program, batch, tokens, values.swap_remove(program.result().0))
     }
 
     fn memory(&self) -> usize {

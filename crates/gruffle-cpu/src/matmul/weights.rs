@@ -19,6 +19,7 @@ const TASK_BYTES: usize = 1 << 18;
 const JOB_TASKS: usize = 64;
 
 /// Every weight that a matmul reads, in the order of their use.
+#[derive(Default)]
 pub struct Weights {
     bytes: Buffer<u8>,
     places: HashMap<WeightId, Place>,
@@ -46,7 +47,8 @@ impl<'a> Panels<'a> {
 }
 
 impl Weights {
-    pub fn new<S: Simd>(simd: S, pool: &mut Pool, program: &Program) -> Result<Self> {
+    /// Where each weight goes, and the bytes of them all.
+    fn places<S: Simd>(simd: S, program: &Program) -> (HashMap<WeightId, Place>, usize) {
         let (mut places, mut end) = (HashMap::new(), 0_usize);
         for (_, op) in program.ops() {
             let (weight, matrices) = match op {
@@ -60,6 +62,15 @@ impl Weights {
                 Place { bytes: start..end, matrices }
             });
         }
+        (places, end)
+    }
+
+    pub fn bytes_for<S: Simd>(simd: S, program: &Program) -> usize {
+        Self::places(simd, program).1
+    }
+
+    pub fn new<S: Simd>(simd: S, pool: &mut Pool, program: &Program) -> Result<Self> {
+        let (places, end) = Self::places(simd, program);
         let mut bytes = Buffer::new(&[end], "the weights")?;
         bytes.prefer_huge_pages();
         // In the order of the program, which is about that of the file.

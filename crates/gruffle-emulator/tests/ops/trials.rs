@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
+use gruffle_core::formats;
 use gruffle_core::suite::{self, Case};
-use gruffle_core::{Backend, formats};
 use gruffle_gpu::{Gpu, Target, Tier};
-use libtest_mimic::{Completion, Trial};
+use libtest_mimic::Trial;
 
 const DEVICES: [(&str, Tier, usize); 4] = [
     ("mma", Tier::Mma, 32),
@@ -119,15 +119,11 @@ fn check_choice(cases: &[Case]) {
     for part in USUAL.iter().chain(USUAL_WITH_CODEBOOK) {
         assert!(cases.iter().any(|case| case.to_string().contains(part)), "no case's name holds {part:?}");
     }
-    for &op in suite::OPS.iter().filter(|op| gruffle_gpu::lacks(op).is_none()) {
+    for &op in suite::OPS {
         assert!(cases.iter().any(|case| case.op == op && is_usual(case)), "add a case of {op} to USUAL");
     }
 }
 
 fn trial(name: String, gpu: Gpu, case: Case) -> Trial {
-    let run = move || match gpu.lacks(case.op) {
-        Some(why) => Ok(Completion::ignored_with(why)),
-        None => Ok(case.run(&gpu).map(|_| Completion::Completed)?),
-    };
-    Trial::ignorable_test(name, run)
+    Trial::test(name, move || Ok(case.run(&gpu).map(drop)?))
 }

@@ -166,6 +166,11 @@ impl Driver for Cuda {
         &self.name
     }
 
+    fn free_memory(&self) -> Result<usize> {
+        let (mut free, mut total) = (0, 0);
+        self.with(|| unsafe { call!(cuMemGetInfo_v2(&mut free, &mut total)) }).map(|()| free)
+    }
+
     fn allocate(&self, memory: Memory, bytes: usize) -> Result<Option<Address>> {
         self.with(|| unsafe {
             let (mut on_device, mut on_host) = (0, null_mut());

@@ -9,7 +9,7 @@ use super::{Context, Memory, Object, release};
 /// A pointer, as kernels see it. Zero is null.
 pub type Address = u64;
 
-/// Device memory.
+/// An allocation.
 pub struct Buffer {
     context: Arc<Context>,
     memory: Memory,
@@ -22,7 +22,7 @@ impl Buffer {
         Self::allocate(context, Memory::Device, purpose, bytes)
     }
 
-    fn allocate(context: &Arc<Context>, memory: Memory, purpose: &str, bytes: usize) -> Result<Self> {
+    pub fn allocate(context: &Arc<Context>, memory: Memory, purpose: &str, bytes: usize) -> Result<Self> {
         let address = context.allocate(memory, bytes.max(1))?.ok_or_else(|| {
             let device = if memory == Memory::Device { context.name() } else { "the host" };
             Error::OutOfMemory { device: device.into(), purpose: purpose.into(), bytes }
@@ -32,6 +32,10 @@ impl Buffer {
 
     pub fn address(&self) -> Address {
         self.address
+    }
+
+    pub fn is_on_device(&self) -> bool {
+        self.memory == Memory::Device
     }
 
     pub fn bytes(&self) -> usize {

@@ -72,6 +72,8 @@ pub trait Driver: Send + Sync {
     /// What messages call the device.
     fn name(&self) -> &str;
 
+    /// Bytes of device memory that no process has taken.
+    fn free_memory(&self) -> Result<usize>;
     /// `None` if there is no room. `bytes` is not zero.
     fn allocate(&self, memory: Memory, bytes: usize) -> Result<Option<Address>>;
     /// Loads an image, which is whole and from the device's compiler.

@@ -4,40 +4,37 @@ mod attention;
 mod experts;
 mod recurrent;
 
-use gruffle_core::{Limits, Op, Result, Rows, Value, WeightId};
+use std::mem;
+use std::ops::Range;
+
+use gruffle_core::split::Course;
+use gruffle_core::{Limits, Op, Result, Value, WeightId};
 
 use crate::driver::Address;
 use crate::kernel::args::{self, pack};
 use crate::kernel::{BLOCK_COLUMNS, Epilogue, Kernel, Launch};
 use crate::layout::{Layout, padded_head};
-use crate::plan::{Norm, Plan, Sink, Source, Stage};
+use crate::plan::{Norm, Plan, Sink, Source, Stage, Stretch};
 use crate::projection::{Input, Output, Projector};
 use crate::recurrent::group_norm;
 use crate::step::{Lengths, Shape};
 
-/// A step's launches, and where they leave the logits.
+/// A step's launches, leg by leg, and where they leave the logits.
 pub struct Lowered {
-    pub launches: Vec<Launch>,
+    pub legs: Vec<LoweredLeg>,
     pub logits: Address,
 }
 
-pub fn lower(plan: &Plan, layout: &Layout, shape: &Shape) -> Result<Lowered> {
+pub struct LoweredLeg {
+    pub launches: Vec<Launch>,
+    /// The launches of each stage whose matrix is streamed.
+    pub readers: Vec<Range<usize>>,
+}
+
+pub fn lower(plan: &Plan, layout: &Layout, shape: &Shape, course: Course) -> Result<Lowered> {
     let mut step = Lowering { plan, layout, shape, buffers: layout.buffers.clone(), launches: Vec::new() };
-    for (index, stage) in plan.stages.iter().enumerate() {
-        match *stage {
-            Stage::Alone { op, out } => step.alone(index, op, out),
-            Stage::Project { source, sink } => step.project(index, source, sink)?,
-            Stage::Recur(recur) => step.recur(recur),
-            Stage::GroupNorm { x, norm, gate, out } => step.group_norm(x, norm, gate, out),
-            Stage::Mix(mixing) => step.mix(index, mixing),
-            Stage::Store { queries, cached, cache } => step.store(queries, cached, cache),
-            Stage::Attend { cache, out, packed } => step.attend(cache, out, packed),
-        }
-    }
-    let result = plan.program.result();
-    let (logits, vocabulary) = (step.at(result), plan.program.width(result) as i64);
-    step.push(Kernel::Sample, shape.draws, pack![layout.step, logits, layout.ids, layout.drawn, vocabulary]);
-    Ok(Lowered { launches: step.launches, logits })
+    let legs = plan.legs(course).iter().map(|leg| step.leg(leg)).collect::<Result<_>>()?;
+    Ok(Lowered { legs, logits: if plan.has_logits() { step.at(plan.program.result()) } else { 0 } })
 }
 
 /// The launches of steps that between them need every kernel that any step within the limits needs.
@@ -48,7 +45,10 @@ pub fn all_launches(plan: &Plan, layout: &Layout, limits: &Limits) -> Result<Vec
     for (tokens, outputs) in same.chain([(limits.tokens, limits.outputs.min(1))]) {
         let lengths = Lengths { single: 1, long: usize::from(tokens > 1), longest: tokens };
         let shape = Shape { tokens, outputs, draws: 1, lengths, attention: attention.clone() };
-        launches.extend(lower(plan, layout, &shape)?.launches);
+        for course in Course::ALL {
+            launches
+                .extend(lower(plan, layout, &shape, course)?.legs.into_iter().flat_map(|leg| leg.launches));
+        }
     }
     Ok(launches)
 }
@@ -62,6 +62,62 @@ struct Lowering<'a> {
 }
 
 impl Lowering<'_> {
+    fn leg(&mut self, leg: &Stretch) -> Result<LoweredLeg> {
+        let (plan, boxes, rows) = (self.plan, self.layout.boxes, self.shape.rows());
+        let address =
+            |mailbox: Address, place: Range<usize>| mailbox + (place.start * size_of::<f32>()) as Address;
+        for (value, place) in rows.places(&plan.program, &leg.receives) {
+            self.copy(value, address(boxes.inbox, place), self.at(value));
+        }
+        let mut readers = Vec::new();
+        for index in leg.stages.clone() {
+            let first = self.launches.len();
+            self.stage(index)?;
+            if self.layout.matrices.contains_key(&index) && plan.is_streamed(index) {
+                readers.push(first..self.launches.len());
+            }
+            for (value, place) in rows.places(&plan.program, &leg.sends) {
+                if plan.stages[index].writes().contains(&value) {
+                    self.copy(value, self.at(value), address(boxes.outbox, place));
+                }
+            }
+        }
+        if plan.has_logits() && leg.stages.end == plan.stages.len() {
+            self.sample();
+        }
+        Ok(LoweredLeg { launches: mem::take(&mut self.launches), readers })
+    }
+
+    fn stage(&mut self, index: usize) -> Result<()> {
+        match self.plan.stages[index] {
+            Stage::Alone { op, out } => self.alone(index, op, out),
+            Stage::Project { source, sink } => self.project(index, source, sink)?,
+            Stage::Recur(recur) => self.recur(recur),
+            Stage::GroupNorm { x, norm, gate, out } => self.group_norm(x, norm, gate, out),
+            Stage::Mix(mixing) => self.mix(index, mixing),
+            Stage::Store { queries, cached, cache } => self.store(queries, cached, cache),
+            Stage::Attend { cache, out, packed } => self.attend(cache, out, packed),
+        }
+        Ok(())
+    }
+
+    fn sample(&mut self) {
+        let (layout, result) = (self.layout, self.plan.program.result());
+        // Without an embedding to look them up, the step's ids are final.
+        let ids = if layout.tables.is_empty() { self.in_step(self.shape.ids()) } else { layout.ids };
+        let vocabulary = self.plan.program.width(result) as i64;
+        self.push(
+            Kernel::Sample,
+            self.shape.draws,
+            pack![layout.step, self.at(result), ids, layout.drawn, vocabulary],
+        );
+    }
+
+    /// Either end may be pinned memory.
+    fn copy(&mut self, value: Value, from: Address, to: Address) {
+        self.fill_at(Kernel::Scale, value, to, pack![from, 1_f32, 0_u32]);
+    }
+
     fn at(&self, value: Value) -> Address {
         self.buffers[self.plan.buffers.of(value)]
     }
@@ -71,10 +127,7 @@ impl Lowering<'_> {
     }
 
     fn rows(&self, value: Value) -> usize {
-        match self.plan.program.rows(value) {
-            Rows::Tokens => self.shape.tokens,
-            Rows::Outputs => self.shape.outputs,
-        }
+        self.shape.rows().of(self.plan.program.rows(value))
     }
 
     fn push(&mut self, kernel: Kernel, blocks: usize, arguments: Vec<u8>) {
@@ -98,8 +151,12 @@ impl Lowering<'_> {
 
     /// Launches a kernel whose first argument is `Rows`.
     fn fill(&mut self, kernel: Kernel, out: Value, inputs: Vec<u8>) {
+        self.fill_at(kernel, out, self.at(out), inputs);
+    }
+
+    fn fill_at(&mut self, kernel: Kernel, out: Value, to: Address, inputs: Vec<u8>) {
         let width = self.plan.program.width(out);
-        let arguments = [pack![args::Rows { out: self.at(out), width: width as i64 }], inputs].concat();
+        let arguments = [pack![args::Rows { out: to, width: width as i64 }], inputs].concat();
         self.push(kernel, self.rows(out) * width.div_ceil(BLOCK_COLUMNS), arguments);
     }
 
@@ -154,6 +211,7 @@ impl Lowering<'_> {
             Op::Scale { x, factor } => (Kernel::Scale, pack![self.at(x), factor, 0_u32]),
             Op::SoftCap { x, cap } => (Kernel::SoftCap, pack![self.at(x), cap, 0_u32]),
             Op::Conv { .. } => return self.convolve(out),
+            Op::Elsewhere => return,
             Op::Attention { .. }
             | Op::SharedAttention { .. }
             | Op::ExpertMatmul { .. }

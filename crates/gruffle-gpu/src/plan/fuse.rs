@@ -5,21 +5,28 @@
 
 use std::collections::HashSet;
 
+use gruffle_core::split::Share;
 use gruffle_core::{Activation, Op, Program, Value, WeightId};
 
 use super::{Norm, Recur, Sink, Source, Stage};
 use crate::recurrent::Layer;
 use crate::tasks::SLICE;
 
-pub fn stages(program: &Program, fusion: bool) -> Vec<Stage> {
+/// Each stage, with the op that it ends in.
+pub fn stages(share: &Share, fusion: bool) -> Vec<(Value, Stage)> {
+    let program = &share.program;
     let mut uses = vec![0; program.ops().len()];
     program.ops().flat_map(|(_, op)| op.inputs()).for_each(|input| uses[input.0] += 1);
-    let mut walk = Walk { program, fusion, uses, read_later: HashSet::new(), packed: HashSet::new() };
+    // What crosses between devices must exist as rows, as if a last op read it.
+    let crossing = share.all_legs().flat_map(|leg| leg.receives.iter().chain(&leg.sends));
+    let read_later: HashSet<Value> = crossing.copied().collect();
+    read_later.iter().for_each(|value| uses[value.0] += 1);
+    let mut walk = Walk { program, fusion, uses, read_later, packed: HashSet::new() };
     let mut stages = Vec::new();
     for (value, op) in program.ops().rev() {
         let taken_in =
             walk.uses[value.0] > 0 && !walk.read_later.contains(&value) && !walk.packed.contains(&value);
-        if taken_in {
+        if taken_in || (op == Op::Elsewhere && walk.uses[value.0] == 0) {
             continue;
         }
         let attend = |cache| Stage::Attend { cache, out: value, packed: walk.packed.contains(&value) };
@@ -37,7 +44,7 @@ pub fn stages(program: &Program, fusion: bool) -> Vec<Stage> {
             if let Stage::Project { source: Source::Packed(x), .. } = stage {
                 walk.packed.insert(x);
             }
-            stages.push(stage);
+            stages.push((value, stage));
         }
     }
     stages.reverse();

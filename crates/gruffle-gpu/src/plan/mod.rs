@@ -4,16 +4,19 @@ mod buffers;
 mod experts;
 mod fuse;
 mod heads;
+mod legs;
 mod merge;
 mod print;
 #[cfg(test)]
 mod tests;
 
+use gruffle_core::split::{Course, Share};
 use gruffle_core::{Activation, CacheId, Op, Program, RopeId, Value, WeightId};
 
 pub use buffers::Buffers;
 pub use experts::{Mixing, Work};
 pub use heads::HeadSource;
+pub use legs::Stretch;
 pub use merge::Parts;
 
 use crate::recurrent::Layer;
@@ -137,7 +140,7 @@ impl Stage {
     }
 
     /// The values that it writes as rows of f32.
-    fn writes(&self) -> Vec<Value> {
+    pub fn writes(&self) -> Vec<Value> {
         match *self {
             Self::Mix(mixing) => mixing.writes().into_iter().collect(),
             Self::Project { sink: Sink::Parts(parts), .. } => parts.values(),
@@ -160,13 +163,35 @@ pub struct Plan {
     pub program: Program,
     pub stages: Vec<Stage>,
     pub buffers: Buffers,
+    legs: [Vec<Stretch>; 2],
 }
 
 impl Plan {
     /// Without `fusion`, each op is a stage of its own.
-    pub fn new(program: &Program, fusion: bool) -> Self {
-        let stages = fuse::stages(program, fusion);
-        let stages = if fusion { merge::projections(program, stages) } else { stages };
-        Self { buffers: Buffers::assign(program, &stages), stages, program: program.clone() }
+    pub fn new(share: &Share, fusion: bool) -> Self {
+        let (stages, legs) = legs::cut(share, fuse::stages(share, fusion), fusion);
+        Self {
+            buffers: Buffers::assign(&share.program, &stages),
+            stages,
+            legs,
+            program: share.program.clone(),
+        }
+    }
+
+    pub fn legs(&self, course: Course) -> &[Stretch] {
+        &self.legs[course as usize]
+    }
+
+    pub fn all_legs(&self) -> impl Iterator<Item = &Stretch> {
+        self.legs.iter().flatten()
+    }
+
+    /// Whether the host does a stage's work in short steps, so that any matrix of its own lives there.
+    pub fn is_streamed(&self, stage: usize) -> bool {
+        !self.legs(Course::Short).iter().any(|leg| leg.stages.contains(&stage))
+    }
+
+    pub fn has_logits(&self) -> bool {
+        self.program.op(self.program.result()) != Op::Elsewhere
     }
 }

@@ -27,7 +27,7 @@ fn plan(fusion: bool, body: impl FnOnce(&mut ProgramBuilder, Value) -> Value) ->
     let x = b.embed(&square("table", F32));
     let x = body(&mut b, x);
     let logits = b.select_outputs(x);
-    Plan::new(&b.finish(logits), fusion).to_string()
+    Plan::new(&Share::whole(&b.finish(logits)), fusion).to_string()
 }
 
 fn layer(b: &mut ProgramBuilder, x: Value) -> Value {

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use gruffle_core::{Error, Pairing, Result, Rope, Tensor, TensorType};
 
-pub use upload::{Upload, upload};
+pub use upload::{Upload, staging_bytes, upload};
 
 use crate::driver::Address;
 use crate::experts::EXPERT_ROWS;
@@ -177,6 +177,10 @@ pub struct Matrix {
     /// The first row of each tensor that was joined.
     pub part_starts: Vec<usize>,
     pub args: args::Matrix,
+    /// Where its slabs are kept. Those of a streamed matrix are read from another place.
+    pub home: Address,
+    /// Of its slabs.
+    pub bytes: usize,
     /// The product of the lengths of its longest even row and its longest odd row. The upload measures it.
     pub pair_bound: f32,
     /// The largest magnitude in each column, which the upload measures for a packed gated unit. Otherwise null.
@@ -185,8 +189,8 @@ pub struct Matrix {
 }
 
 impl Matrix {
-    /// Makes room for up to three runs with the same columns.
-    pub fn allocate(runs: &[Order], allocate: &mut Allocate) -> Result<Self> {
+    /// Makes room for up to three runs with the same columns, whose slabs are allocated as `fill`.
+    pub fn allocate(runs: &[Order], fill: Fill, allocate: &mut Allocate) -> Result<Self> {
         let first = runs[0].tensor();
         let (columns, chunks) = (first.columns(), first.columns().div_ceil(CHUNK));
         if !columns.is_multiple_of(4) {
@@ -209,7 +213,7 @@ impl Matrix {
             run_ends[formats.len() - 1] = (padded_rows / STRIP) as i32;
         }
         let purpose = format!("tensor {}", first.name);
-        let slabs = allocate(&purpose, bytes, Fill::Later)?;
+        let slabs = allocate(&purpose, bytes, fill)?;
         let row_scales = allocate(&purpose, padded_rows * size_of::<f32>(), Fill::Later)?;
         Ok(Self {
             formats,
@@ -219,6 +223,8 @@ impl Matrix {
             starts,
             part_starts,
             args: args::Matrix { slabs, row_scales, run_ends, chunks: chunks as i32 },
+            home: slabs,
+            bytes,
             pair_bound: 1.0,
             column_tops: match runs[0].is_packed_unit() {
                 true => allocate(&purpose, columns * size_of::<f32>(), Fill::Zeros)?,

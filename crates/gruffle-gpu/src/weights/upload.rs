@@ -79,7 +79,7 @@ fn cut<'a>(uploads: &'a [Upload]) -> Result<Vec<Piece<'a>>> {
 }
 
 fn cut_matrix<'a>(runs: &'a [Order], matrix: &'a Matrix, pieces: &mut Vec<Piece<'a>>) -> Result<()> {
-    let mut next_slab = matrix.args.slabs;
+    let mut next_slab = matrix.home;
     for (run, start) in runs.iter().zip(&matrix.starts) {
         let (tensor, all_strips) = (run.tensor(), run.padded_rows() / STRIP);
         let most_strips = (PIECE_BYTES / (STRIP * tensor.row_bytes())).max(1);
@@ -105,11 +105,19 @@ fn cut_matrix<'a>(runs: &'a [Order], matrix: &'a Matrix, pieces: &mut Vec<Piece<
     Ok(())
 }
 
+fn most_threads(bytes: usize) -> usize {
+    bytes.div_ceil(4 * PIECE_BYTES).min(MOST_THREADS)
+}
+
+/// The device memory that uploading so many bytes takes for a while.
+pub fn staging_bytes(bytes: usize) -> usize {
+    most_threads(bytes) * PIECE_BYTES
+}
+
 fn send_all(library: &Library, pieces: &[Piece]) -> Result<()> {
     let largest = pieces.iter().map(Piece::bytes).max().unwrap_or(0);
-    let worth_a_thread = pieces.iter().map(Piece::bytes).sum::<usize>().div_ceil(4 * PIECE_BYTES);
-    let threads =
-        thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS).min(worth_a_thread);
+    let most = most_threads(pieces.iter().map(Piece::bytes).sum());
+    let threads = thread::available_parallelism().map_or(1, usize::from).min(most);
     let next = AtomicUsize::new(0);
     crate::on_threads(threads, || {
         let mut pinned = Pinned::new(&library.context, "uploading weights", largest)?;

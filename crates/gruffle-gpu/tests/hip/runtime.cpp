@@ -107,6 +107,7 @@ hipError_t hipGetDevicePropertiesR0000(hipDeviceProp_tR0000* properties, int dev
   return hipSuccess;
 }
 
+hipError_t hipMemGetInfo(size_t* free, size_t* total) { return *free = *total = MEMORY, hipSuccess; }
 hipError_t hipMalloc(void** start, size_t bytes) { return make(start, DEVICE, bytes); }
 hipError_t hipFree(void* start) { return destroy(start, DEVICE); }
 hipError_t hipHostMalloc(void** start, size_t bytes, unsigned) { return make(start, HOST, bytes); }

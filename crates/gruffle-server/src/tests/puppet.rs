@@ -5,8 +5,8 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::{Arc, Condvar, Mutex};
 
 use gruffle::{Device, Engine, Model, Options};
-use gruffle_core::host::{Forward, HostExecutable};
-use gruffle_core::{Backend, Batch, Error, Executable, Limits, Precision, Program, Result};
+use gruffle_core::host::{Forward, HostExecutable, draw};
+use gruffle_core::{Backend, Batch, Error, Executable, Limits, Outputs, Precision, Program, Result};
 
 const MARKERS: &str = r#"<think> </think> <tool_call> </tool_call> [TOOL_CALLS] [CALL_ID] [ARGS]
     <|tool_call> <tool_call|> <|"|> <|channel> <channel|> <|tool_call_start|> <|tool_call_end|>
@@ -72,7 +72,7 @@ impl Backend for Puppet {
 }
 
 impl Forward for Puppet {
-    fn logits(&mut self, program: &Program, batch: &Batch, tokens: &[u32]) -> Result<Vec<f32>> {
+    fn outputs(&mut self, program: &Program, batch: &Batch, tokens: &[u32]) -> Result<Outputs> {
         let Strings(state, changed) = &*self.0;
         let mut state = changed.wait_while(state.lock().unwrap(), |state| state.allowed == Some(0)).unwrap();
         state.allowed = state.allowed.map(|steps| steps - 1);
@@ -86,7 +86,7 @@ impl Forward for Puppet {
             let tokens = 0..program.vocabulary() as u32;
             logits.extend(tokens.map(|token| if wanted == Some(token) { 50.0 } else { noise(token) }));
         }
-        Ok(logits)
+        draw(program, batch, tokens, logits)
     }
 
     fn memory(&self) -> usize {

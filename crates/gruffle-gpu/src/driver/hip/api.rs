@@ -66,6 +66,7 @@ functions! {
         fn GetDevice(*mut c_int) -> hipError_t;
         fn SetDevice(c_int) -> hipError_t;
 
+        fn MemGetInfo(*mut usize, *mut usize) -> hipError_t;
         fn Malloc(*mut *mut c_void, usize) -> hipError_t;
         fn Free(*mut c_void) -> hipError_t;
         fn HostMalloc(*mut *mut c_void, usize, c_uint) -> hipError_t;

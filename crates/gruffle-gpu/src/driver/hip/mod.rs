@@ -133,6 +133,11 @@ impl Driver for Hip {
         &self.name
     }
 
+    fn free_memory(&self) -> Result<usize> {
+        let (mut free, mut total) = (0, 0);
+        self.with(|api| unsafe { call!(api.MemGetInfo(&mut free, &mut total)) }).map(|()| free)
+    }
+
     fn allocate(&self, memory: Memory, bytes: usize) -> Result<Option<Address>> {
         // Unless host memory is coherent, the device may cache it from one step to the next.
         let (mut start, pinned) = (null_mut(), hipHostMallocMapped | hipHostMallocCoherent);

@@ -119,8 +119,10 @@ impl<'a> Net<'a> {
     ) -> Result<Value> {
         for index in 0..self.layers {
             self.layer = Some(index);
+            self.mark_layer();
             x = layer(self, x)?;
         }
+        self.mark_layer();
         self.layer = None;
         Ok(x)
     }

@@ -99,7 +99,7 @@ fn falcon_mamba_differs_from_mamba_by_its_key() {
 fn a_window_that_holds_the_whole_context_asks_nothing_of_the_back_end() {
     let model = File::open("gemma3").model().unwrap();
     let slides =
-        |context| model.program_for(context).unwrap().features().any(|name| name == "sliding_window");
+        |context| model.program_for(context).unwrap().caches().iter().any(|layer| layer.window.is_some());
     assert_eq!([10, 11].map(slides), [false, true]);
 }
 
