@@ -28,7 +28,8 @@ def output(*command: str | Path) -> str:
 
 
 def build() -> Path:
-    log = output("cargo", "build", "--release", "--locked", "--message-format=json-render-diagnostics")
+    flags = ["--release", "--locked", "--bin=gruffle", "--message-format=json-render-diagnostics"]
+    log = output("cargo", "build", *flags)
     messages = map(json.loads, log.splitlines())
     return next(Path(it["executable"]) for it in messages if it.get("executable"))
 

@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use serde_json::{Map, Value as Json, json};
 
-use super::style::Style;
+use super::style::{Listing, Style};
 use super::syntax::Syntax;
 use super::{Call, Chat, Message, Role, Tool};
 
@@ -27,25 +27,42 @@ pub fn variables(chat: &Chat, style: Style, markup: Markup) -> Map<String, Json>
     if style.native.is_none() {
         messages = results_from_the_user(messages);
     }
-    if style.lists_tools && (!tools.is_empty() || style.needs_tools && !chat.tools.is_empty()) {
-        variables.insert("tools".into(), tools.iter().map(tool_json).collect());
-    } else if !tools.is_empty() {
-        let instructions = instructions(tools, syntax, markup);
-        match messages.first_mut().filter(|first| first.role == Role::System || !style.has_system) {
-            Some(first) => first.content = format!("{instructions}\n\n{}", first.content),
-            None => messages.insert(0, Message::new(Role::System, instructions)),
+    let mut field = None;
+    match style.listing {
+        Listing::Variable if !tools.is_empty() || style.needs_tools && !chat.tools.is_empty() => {
+            variables.insert("tools".into(), tools.iter().map(tool_json).collect());
         }
+        Listing::SystemField if !tools.is_empty() => {
+            if messages.first().is_none_or(|first| first.role != Role::System) {
+                messages.insert(0, Message::new(Role::System, "You are an assistant with tools."));
+            }
+            field = Some(Json::from_iter(tools.iter().map(function_json)).to_string());
+        }
+        Listing::Nowhere if !tools.is_empty() => {
+            let instructions = instructions(tools, syntax, markup);
+            match messages.first_mut().filter(|first| first.role == Role::System || !style.has_system) {
+                Some(first) => first.content = format!("{instructions}\n\n{}", first.content),
+                None => messages.insert(0, Message::new(Role::System, instructions)),
+            }
+        }
+        _ => {}
     }
-    variables
-        .insert("messages".into(), messages.iter().map(|message| message_json(message, syntax)).collect());
+    let mut messages = Json::from_iter(messages.iter().map(|message| message_json(message, syntax)));
+    if let Some(tools) = field {
+        messages[0]["tools"] = tools.into();
+    }
+    variables.insert("messages".into(), messages);
     variables
 }
 
+fn tool_json(tool: &Tool) -> Json {
+    json!({ "type": "function", "function": function_json(tool) })
+}
+
 /// Many templates fail on a tool that lacks a description or parameters.
-fn tool_json(Tool { name, description, parameters, .. }: &Tool) -> Json {
+fn function_json(Tool { name, description, parameters, .. }: &Tool) -> Json {
     let parameters = parameters.clone().map_or(json!({ "type": "object", "properties": {} }), Json::from);
-    let function = json!({ "name": name, "description": description.as_deref().unwrap_or(""), "parameters": parameters });
-    json!({ "type": "function", "function": function })
+    json!({ "name": name, "description": description.as_deref().unwrap_or(""), "parameters": parameters })
 }
 
 fn message_json(
@@ -61,12 +78,14 @@ fn message_json(
     };
     let call_json = |call: &Call| json!({ "id": id(&call.id), "type": "function", "function": { "name": call.name, "arguments": call.arguments } });
     let mut message = json!({ "role": role, "content": content });
-    if let Some(mut reasoning) = reasoning.clone() {
-        // Beside a call this template takes reasoning or content, and writes either as reasoning.
-        if syntax == Syntax::Harmony && !calls.is_empty() {
-            append(&mut reasoning, content);
-            message["content"] = "".into();
-        }
+    let mut reasoning = reasoning.clone();
+    // Beside a call gpt-oss's template takes reasoning or text, but not both. Gemma's would write the text after the
+    // results and end the turn there, so that the model could not go on.
+    if matches!(syntax, Syntax::Harmony | Syntax::Gemma) && !calls.is_empty() && !content.is_empty() {
+        append(reasoning.get_or_insert_default(), content);
+        message["content"] = "".into();
+    }
+    if let Some(reasoning) = reasoning {
         // Under both names, as transformers gives it.
         message["thinking"] = reasoning.as_str().into();
         message["reasoning_content"] = reasoning.into();
@@ -80,6 +99,10 @@ fn message_json(
     }
     if let Some(call_id) = call_id {
         message["tool_call_id"] = id(call_id).into();
+    }
+    // This template makes a token of the role, and `<|tool|>` is the one that opens the list of tools.
+    if syntax == Syntax::Phi && *role == Role::Tool {
+        message["role"] = "tool_response".into();
     }
     message
 }
@@ -129,7 +152,7 @@ fn append(text: &mut String, line: &str) {
 
 /// The tag of results goes unnamed, since a small model then writes its calls in that.
 fn instructions(tools: &[Tool], syntax: Syntax, markup: Markup) -> String {
-    let list: String = tools.iter().map(|tool| format!("{}\n", tool_json(tool)["function"])).collect();
+    let list: String = tools.iter().map(|tool| format!("{}\n", function_json(tool))).collect();
     let (name, arguments) = ("the tool's name".into(), json!({ "a parameter": "its value" }));
     let example = syntax.write(&[Call { id: String::new(), name, arguments }], markup);
     format!(

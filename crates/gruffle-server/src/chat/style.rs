@@ -11,12 +11,21 @@ pub struct Style {
     /// None if it shows no [`Syntax`] of its own.
     pub native: Option<Syntax>,
     pub has_system: bool,
-    pub lists_tools: bool,
+    pub listing: Listing,
     /// Whether it fails without a list of tools.
     pub needs_tools: bool,
     pub writes_calls: bool,
     /// In one message.
     pub writes_several_calls: bool,
+}
+
+/// Where the template takes the tools from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Listing {
+    Variable,
+    /// A string in the system message's field `tools`, as for Phi-4-mini.
+    SystemField,
+    Nowhere,
 }
 
 impl Style {
@@ -26,16 +35,17 @@ impl Style {
         let able = Self {
             native: Some(Syntax::Mistral),
             has_system: true,
-            lists_tools: true,
+            listing: Listing::Variable,
             needs_tools: false,
             writes_calls: true,
             writes_several_calls: true,
         };
-        let render = |messages: Vec<Message>, tools: Vec<Tool>| {
+        let render_as = |style: Self, messages: Vec<Message>, tools: Vec<Tool>| {
             let variables =
-                prompt::variables(&Chat { messages, tools, ..Chat::default() }, able, &str::to_owned);
+                prompt::variables(&Chat { messages, tools, ..Chat::default() }, style, &str::to_owned);
             template.render_variables(tokenizer, &variables).unwrap_or_default()
         };
+        let render = |messages, tools| render_as(able, messages, tools);
         let user = || Message::new(Role::User, "Hello.");
         let calling = |names: &[&str]| {
             let call = |&name: &&str| Call {
@@ -51,11 +61,17 @@ impl Style {
         let text = calling(&["probe"]);
         let written = Syntax::of_call(&text);
         let native = written.or_else(|| Syntax::of_model(&text));
+        let in_field = render_as(Self { listing: Listing::SystemField, ..able }, vec![user()], vec![probe()]);
+        let (native, listing) = match native {
+            Some(_) if text.contains("Probes.") => (native, Listing::Variable),
+            None if in_field.contains("<|tool|>[") => (Some(Syntax::Phi), Listing::SystemField),
+            _ => (native, Listing::Nowhere),
+        };
         Self {
             native,
             has_system: render(vec![Message::new(Role::System, "Be brief."), user()], vec![])
                 .contains("Be brief."),
-            lists_tools: native.is_some() && text.contains("Probes."),
+            listing,
             needs_tools: render(vec![user()], vec![]).is_empty(),
             writes_calls: written.is_some(),
             writes_several_calls: calling(&["probe", "second_probe"]).contains("second_probe"),

@@ -37,8 +37,12 @@ pub enum Syntax {
     MistralList,
     /// Gemma 4, whose keys are bare and whose strings have a quote of their own.
     Gemma,
-    /// LFM2.5: `[f(a="text", b=True)]`.
+    /// LFM2: `[f(a="text", b=True)]`.
     Python,
+    /// Nemotron Nano 2.
+    Nemotron,
+    /// Phi-4-mini.
+    Phi,
     /// DeepSeek-R1.
     DeepSeek,
     /// gpt-oss.
@@ -46,7 +50,7 @@ pub enum Syntax {
 }
 
 /// The text around a group of calls.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub struct Form {
     /// The marker that opens the group, if one does.
     pub open: &'static str,
@@ -83,6 +87,7 @@ impl Syntax {
             (Self::Gemma, "<|tool_call>call:probe{"),
             (Self::Mistral, "[TOOL_CALLS]probe["),
             (Self::MistralList, "[TOOL_CALLS][{"),
+            (Self::Nemotron, "<TOOLCALL>[{\"name\":\"probe\""),
             (Self::Hermes, "<tool_call>{\"name\":\"probe\""),
             (Self::Llama, "{\"name\":\"probe\",\"parameters\":{\"key\""),
             (Self::Python, "<|tool_call_start|>[probe("),
@@ -94,7 +99,12 @@ impl Syntax {
 
     /// From the same chat, if its template drops the call but belongs to a model that is known to write them.
     pub fn of_model(text: &str) -> Option<Self> {
-        find_sign(text, &[(Self::Python, "Listoftools:["), (Self::Hermes, "ReasoningMode:/think")])
+        let signs = [
+            (Self::Python, "Listoftools:["),
+            (Self::Python, "<|tool_list_start|>["),
+            (Self::Hermes, "ReasoningMode:/think"),
+        ];
+        find_sign(text, &signs)
     }
 
     pub fn form(self) -> Form {
@@ -112,6 +122,13 @@ impl Syntax {
         };
         let mistral =
             Form { open: "[TOOL_CALLS]", markers: &["[TOOL_CALLS]", MISTRAL_ID, "[ARGS]"], ..object };
+        let list = |markers @ &[open, close]: &'static [&str; 2]| Form {
+            open,
+            grouping: Grouping::List,
+            close,
+            markers,
+            ..object
+        };
         match self {
             Self::Hermes => Form { before_name: "\n{\"name\": \"", ..tagged },
             Self::Xml => {
@@ -122,6 +139,8 @@ impl Syntax {
                 Form { before_name: "", before_arguments: "[ARGS]", after_arguments: "", ..mistral }
             }
             Self::MistralList => Form { grouping: Grouping::List, ..mistral },
+            Self::Nemotron => list(&["<TOOLCALL>", "</TOOLCALL>"]),
+            Self::Phi => list(&["<|tool_call|>", "<|/tool_call|>"]),
             Self::Gemma => Form {
                 open: "<|tool_call>",
                 before_name: "call:",
@@ -165,7 +184,7 @@ impl Syntax {
 
     /// Whether the name and the arguments are members of one JSON object, and so may come in any order.
     pub fn has_envelope(self) -> bool {
-        matches!(self, Self::Hermes | Self::Llama | Self::MistralList)
+        matches!(self, Self::Hermes | Self::Llama | Self::MistralList | Self::Nemotron | Self::Phi)
     }
 
     /// Calls as the model would write them. Only the format's own text goes through `markup`.

@@ -3,6 +3,7 @@
 mod limits;
 mod prompts;
 mod puppet;
+mod round_trip;
 mod tools;
 mod traffic;
 
@@ -11,7 +12,7 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
-use gruffle::{ChatTemplate, Options, Tokenizer};
+use gruffle::{Options, Tokenizer};
 use serde_json::{Value as Json, json};
 
 use crate::Settings;
@@ -35,10 +36,14 @@ struct Reply {
 }
 
 impl Rig {
-    /// With one slot, and steps of 100 tokens.
     fn new(template: &str, markers: Markers, settings: Settings) -> Self {
-        let options = Options::default().chat_template(ChatTemplate::new(template).unwrap());
-        let (engine, strings) = puppet::engine(markers, options.context(CONTEXT).step_tokens(100));
+        Self::with_context(template, markers, settings, CONTEXT)
+    }
+
+    /// With one slot, and steps of 100 tokens.
+    fn with_context(template: &str, markers: Markers, settings: Settings, context: usize) -> Self {
+        let options = Options::default().context(context).step_tokens(100);
+        let (engine, strings) = puppet::engine(template, markers, options);
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let (address, tokenizer) = (listener.local_addr().unwrap(), Arc::clone(engine.tokenizer()));
         Self {

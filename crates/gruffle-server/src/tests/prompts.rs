@@ -7,7 +7,7 @@ use super::tools::{FORMATS, rig, tools};
 use super::{CHAT, Rig, TEMPLATE, chat};
 use crate::Settings;
 
-fn prompt(rig: &Rig, fields: Json) -> String {
+pub fn prompt(rig: &Rig, fields: Json) -> String {
     rig.post("/apply-template", chat(fields)).json()["prompt"].as_str().unwrap().into()
 }
 
@@ -25,11 +25,14 @@ fn after_two_calls(content: Option<&str>) -> Json {
 #[test]
 fn calls_that_a_template_drops_are_written_in_its_models_format_with_real_control_tokens() {
     let template = format!("List of tools: [{{{{ tools[0].function.description }}}}]{TEMPLATE}");
+    let first_release =
+        Rig::new(&template.replace(": [", ": <|tool_list_start|>["), Markers::Control, Settings::default());
     let rig = Rig::new(&template, Markers::Control, Settings::default());
     let mut fields = after_two_calls(Some("<|tool_call_end|>"));
     let expected = "List of tools: []user:Hi;assistant:<|tool_call_end|>\n\
         <|tool_call_start|>[paint(dry=[True, None, \"é\"]), rest()]<|tool_call_end|>;tool:b;tool:a;";
     assert_eq!(prompt(&rig, fields.clone()), expected);
+    assert_eq!(prompt(&first_release, fields.clone()).replace("<|tool_list_start|>", ""), expected);
     fields["max_tokens"] = 1.into();
     let bytes_saved = "<|tool_call_start|><|tool_call_end|>".len() - 2;
     assert_eq!(rig.post(CHAT, fields).json()["usage"]["prompt_tokens"], 1 + expected.len() - bytes_saved);
@@ -57,6 +60,30 @@ fn a_template_that_writes_one_call_in_a_message_gets_each_with_its_result() {
     let text =
         prompt(&Rig::new(template, Markers::Control, Settings::default()), after_two_calls(Some("Wait.")));
     assert_eq!(text, "|Hi;Hm.\nWait.|to=functions.paint;|a;|to=functions.rest;|b;");
+}
+
+#[test]
+fn phi_gets_tools_in_the_system_message_and_results_in_a_role_of_their_own() {
+    let template = TEMPLATE.replace(';', "{% if m.tools %}<|tool|>{{ m.tools }}{% endif %};");
+    let rig = Rig::new(&template, Markers::Control, Settings::default());
+    let text = prompt(&rig, after_two_calls(None));
+    let (system, rest) = text.split_once(";user:Hi;").unwrap();
+    let listed: Json = serde_json::from_str(system.split_once("<|tool|>").unwrap().1).unwrap();
+    assert_eq!([&listed[0]["name"], &listed[1]["name"]], ["paint", "rest"]);
+    let calls =
+        r#"[{"name": "paint", "arguments": {"dry":[true,null,"é"]}}, {"name": "rest", "arguments": {}}]"#;
+    assert_eq!(
+        rest,
+        format!("assistant:<|tool_call|>{calls}<|/tool_call|>;tool_response:b;tool_response:a;")
+    );
+    assert_eq!(prompt(&rig, json!({})), "user:Hi;");
+}
+
+#[test]
+fn gemma_gets_the_text_beside_a_call_as_reasoning() {
+    let rig = rig(FORMATS[6].1, "|{{ messages[1].reasoning_content }}", Markers::Text);
+    let text = prompt(&rig, after_two_calls(Some("Wait.")));
+    assert!(text.contains("assistant:<|tool_call>") && text.ends_with("|Hm.\nWait."), "{text}");
 }
 
 #[test]

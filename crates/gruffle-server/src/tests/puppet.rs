@@ -4,14 +4,27 @@ use std::collections::VecDeque;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::{Arc, Condvar, Mutex};
 
-use gruffle::{Device, Engine, Model, Options};
+use gruffle::{ChatTemplate, Device, Engine, Model, Options};
 use gruffle_core::host::{Forward, HostExecutable, draw};
 use gruffle_core::{Backend, Batch, Error, Executable, Limits, Outputs, Precision, Program, Result};
 
 const MARKERS: &str = r#"<think> </think> <tool_call> </tool_call> [TOOL_CALLS] [CALL_ID] [ARGS]
     <|tool_call> <tool_call|> <|"|> <|channel> <channel|> <|tool_call_start|> <|tool_call_end|>
     <｜tool▁calls▁begin｜> <｜tool▁call▁begin｜> <｜tool▁sep｜> <｜tool▁call▁end｜> <｜tool▁calls▁end｜>
-    <|start|> <|channel|> <|constrain|> <|message|> <|end|> <|call|>"#;
+    <|start|> <|channel|> <|constrain|> <|message|> <|end|> <|tool_call|> <|/tool_call|>"#;
+
+/// A vocabulary has those that its template writes, and does not name them as ends.
+pub const ENDS: &[&str] = &[
+    "<|im_end|>",
+    "<|eot_id|>",
+    "<end_of_turn>",
+    "<turn|>",
+    "<|tool_response>",
+    "<|call|>",
+    "<|return|>",
+    "<SPECIAL_12>",
+    "<｜end▁of▁sentence｜>",
+];
 
 /// What kind of token a marker is: vocabularies differ.
 #[derive(Clone, Copy, Debug)]
@@ -95,12 +108,15 @@ impl Forward for Puppet {
 }
 
 /// The tiny synthetic model, with the markers in its vocabulary and a space that is spelled as itself.
-pub fn engine(markers: Markers, options: Options) -> (Engine, Arc<Strings>) {
+pub fn engine(template: &str, markers: Markers, options: Options) -> (Engine, Arc<Strings>) {
     let tiny = Model::synthetic("tiny:q4_0").unwrap();
     let mut metadata = tiny.metadata().clone();
     let mut tokens: Vec<&str> = tiny.metadata().require("tokenizer.ggml.tokens").unwrap();
     let mut kinds: Vec<i32> = metadata.require("tokenizer.ggml.token_type").unwrap();
-    for (id, marker) in (281..).zip(MARKERS.split_whitespace()) {
+    let ends = ENDS.iter().copied().filter(|end| template.contains(end));
+    // No model has two ways to open its reasoning.
+    let is_foreign = |marker| marker == "<think>" && template.contains("<|channel>");
+    for (id, marker) in (281..).zip(MARKERS.split_whitespace().filter(|&it| !is_foreign(it)).chain(ends)) {
         (tokens[id], kinds[id]) = (marker, markers as i32);
     }
     tokens[280] = "\u{2581}";
@@ -110,6 +126,7 @@ pub fn engine(markers: Markers, options: Options) -> (Engine, Arc<Strings>) {
     let file = tempfile::NamedTempFile::new().unwrap();
     gruffle_gguf::write(file.as_file(), &metadata, tiny.program().weights()).unwrap();
 
+    let options = options.chat_template(ChatTemplate::new(template).unwrap());
     let puppet = Puppet(Arc::default());
     let open = |_: &Options| Ok((Device::Cpu, Box::new(puppet.clone()) as Box<dyn Backend>));
     (Engine::with_backend(&Model::open(file.path()).unwrap(), options, open).unwrap(), puppet.0)

@@ -42,7 +42,7 @@ pub const FORMATS: &[(&str, &str, &str)] = &[
     (
         "gemma",
         "<|tool_call>call:{{ c.name }}{}<tool_call|>",
-        r#"<|tool_call>call:paint{shade:<|"|>7<|"|>,coats:[2]}<tool_call|>"#,
+        r#"<|tool_call>call:paint{coats:[2],shade:<|"|>7<|"|>}<tool_call|>"#,
     ),
     (
         "python",
@@ -54,6 +54,11 @@ pub const FORMATS: &[(&str, &str, &str)] = &[
         "function<｜tool▁sep｜>{{ c.name }}\n```json",
         "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>function<｜tool▁sep｜>paint\n```json\n\
          {\"shade\": \"7\", \"coats\": [2]}\n```<｜tool▁call▁end｜><｜tool▁calls▁end｜>",
+    ),
+    (
+        "nemotron",
+        "<TOOLCALL>[{{ c | tojson }}]</TOOLCALL>",
+        r#"<TOOLCALL>[{"name": "paint", "arguments": {"shade": "7", "coats": [2]}}]</TOOLCALL>"#,
     ),
 ];
 
@@ -94,7 +99,7 @@ pub fn tools(strict: bool) -> Json {
 
 /// The reasoning, the text and the calls, which must be the same whole and streamed.
 #[track_caller]
-fn parts(rig: &Rig, said: &str, mut fields: Json) -> (String, String, Vec<(String, Json)>) {
+pub fn parts(rig: &Rig, said: &str, mut fields: Json) -> (String, String, Vec<(String, Json)>) {
     let collect = |messages: Vec<&Json>| {
         let text =
             |key: &str| messages.iter().filter_map(|message| message[key].as_str()).collect::<String>();
@@ -149,7 +154,7 @@ fn each_format_is_recognised_and_read() {
 
 #[test]
 fn a_grammar_lets_the_model_say_what_it_would_anyway() {
-    for (name, rig, call) in each_format().filter(|(name, ..)| *name != "gemma") {
+    for (name, rig, call) in each_format() {
         let required = json!({ "tools": tools(false), "tool_choice": "required" });
         assert_eq!(
             parts(&rig, &format!("<think>Hm.</think>\n{call}"), required),
@@ -225,9 +230,46 @@ fn keyword_arguments_may_be_left_out_and_are_python() {
 }
 
 #[test]
+fn gemma_is_held_to_a_schema_in_its_own_notation_or_else_in_json() {
+    let rig = rig(FORMATS[6].1, "", Markers::Control);
+    let (string, integer) = (json!({ "type": "string" }), json!({ "type": "integer" }));
+    let tree =
+        json!({ "type": "object", "properties": { "left": { "$ref": "#/properties/a" }, "Top": integer } });
+    let pair = json!({ "type": "array", "items": integer, "minItems": 2, "maxItems": 3 });
+    let unions = json!({ "anyOf": [tree, { "type": "object" }] });
+    for (property, allowed, forbidden) in [
+        (json!({ "anyOf": [string, { "type": "null" }] }), &["'b'", "null"][..], &["1"][..]),
+        (json!({ "type": ["string", "boolean"] }), &["''", "true"], &["null"]),
+        (json!({ "type": "string", "enum": ["b", "bc", ""] }), &["'b'", "'bc'", "''"], &["'c'"]),
+        (json!({ "type": "string", "pattern": "^b$" }), &[r#""b""#], &[r#""c""#, "'c'"]),
+        (pair, &["[1,2]", "[1,2,3]"], &["[]", "[1]", "[1,2,3,4]"]),
+        (json!({ "type": "array", "items": string }), &["[]", "['b','c']"], &["[1]"]),
+        (tree.clone(), &["{}", "{left:{left:{},Top:1},Top:2}"], &["{right:1}", "{Top:'b'}"]),
+        (unions, &["{Top:1}"], &["1"]),
+        (json!({ "type": "object", "required": ["b"] }), &[r#"{"b": 1}"#], &["{}"]),
+        (json!({ "$ref": "#/properties/z", "minimum": 2 }), &["2"], &["1", "2.5"]),
+    ] {
+        let parameters = json!({ "properties": { "z": integer, "a": property }, "required": ["a"] });
+        let tool = json!({ "type": "function", "function": { "name": "f", "parameters": parameters } });
+        for value in allowed.iter().chain(forbidden) {
+            let said = format!("<|tool_call>call:f{{a:{}}}<tool_call|>", value.replace('\'', "<|\"|>"));
+            let [free, held] = ["auto", "required"].map(|choice| {
+                let fields = json!({ "tools": [tool], "tool_choice": choice, "max_tokens": 60 });
+                let answer = rig.will_say(&said).post(CHAT, chat(fields)).json();
+                answer["choices"][0]["message"]["tool_calls"][0]["function"].clone()
+            });
+            assert!(
+                free.is_object() && (free == held) == allowed.contains(value),
+                "{property} {value} {held}"
+            );
+        }
+    }
+}
+
+#[test]
 fn channels_are_sorted_with_or_without_tools_and_grammars() {
     for markers in [Markers::Control, Markers::Text] {
-        let rig = rig("to=functions.{{ c.name }}", "", markers);
+        let rig = rig("to=functions.{{ c.name }}<|call|>", "", markers);
         let after_thought =
             |rest: &str| format!("<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant{rest}");
         let schema = json!({ "type": "integer" });

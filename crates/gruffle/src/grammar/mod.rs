@@ -17,7 +17,6 @@ use crate::{Error, Result, Tokenizer};
 
 /// Enough to indent, and too little for a model to lose itself in.
 const JSON_SPACE: &str = r"\x20|\n[\x20\t]{0,24}";
-const MAX_SOURCE_BYTES: usize = 256 << 10;
 /// llguidance follows references by recursion, so a chain of them needs a stack in proportion to its source.
 /// Only the part that is used takes memory.
 const STACK_PER_SOURCE_BYTE: usize = 2 << 10;
@@ -41,6 +40,9 @@ pub struct Grammar {
 }
 
 impl GrammarCompiler {
+    #[doc(hidden)]
+    pub const MAX_SOURCE_BYTES: usize = 256 << 10;
+
     /// Fails if the vocabulary has no token to end a text with.
     pub fn new(tokenizer: &Tokenizer) -> Result<Self> {
         let (ids, ends) = (0..tokenizer.vocabulary_size() as u32, tokenizer.ends());
@@ -123,6 +125,7 @@ impl GrammarCompiler {
 }
 
 fn check_size(source: &str) -> Result<()> {
+    const MAX_SOURCE_BYTES: usize = GrammarCompiler::MAX_SOURCE_BYTES;
     match source.len() {
         ..=MAX_SOURCE_BYTES => Ok(()),
         size => Err(Error::Invalid(format!(

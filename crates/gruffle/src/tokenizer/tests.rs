@@ -157,6 +157,14 @@ fn generation_ends_at_named_tokens_and_usual_spellings() {
     assert_eq!(tokenizer.encode("<|eot_id|>").unwrap(), [first], "an end token is a control token");
 }
 
+#[test]
+fn the_end_of_a_message_ends_generation_unless_a_turn_has_several() {
+    let (first, tokens) = (FIRST_BYTE + 256, [("<|end", "|>"), ("<|call", "|>"), ("<|return", "|>")]);
+    assert!(load(&bpe("gpt-4o", &tokens[..1])).is_end(first), "as in Phi");
+    let tokenizer = load(&bpe("gpt-4o", &tokens));
+    assert_eq!([0, 1, 2].map(|index| tokenizer.is_end(first + index)), [false, true, true], "as in gpt-oss");
+}
+
 /// Quadratic time would stall this test, and a backtracking pattern would give up.
 #[test]
 fn long_runs_of_one_character_are_encoded() {

@@ -21,6 +21,7 @@ const END_SPELLINGS: &[&str] = &[
     "<EOT>",
     "<|call|>",
     "<|return|>",
+    "<SPECIAL_12>",
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -19,6 +19,7 @@ pub struct Group {
     tools: Arc<[Tool]>,
     next: Next,
     is_list: bool,
+    has_envelope: bool,
     /// The object around a call, in a format that has one.
     envelope: Value,
     /// The call whose name is known, until all of it has been taken.
@@ -65,7 +66,15 @@ impl Arguments {
 
 impl Group {
     pub fn new(syntax: Syntax, tools: Arc<[Tool]>) -> Self {
-        Self { syntax, tools, next: Next::Marker, is_list: false, envelope: Value::default(), call: None }
+        Self {
+            syntax,
+            tools,
+            next: Next::Marker,
+            is_list: false,
+            has_envelope: false,
+            envelope: Value::default(),
+            call: None,
+        }
     }
 
     /// Whether a call has ended, and no other has begun.
@@ -95,9 +104,12 @@ impl Group {
             // Models write a list where their format has none, and the other way round.
             Next::Bracket => {
                 self.is_list = cursor.passes("[")?;
+                // LFM2 writes JSON if the system prompt asks for it.
+                self.has_envelope =
+                    self.syntax.has_envelope() || self.syntax == Syntax::Python && cursor.peek()? == '{';
                 Next::Name
             }
-            Next::Name if self.syntax.has_envelope() => self.search_envelope(cursor)?,
+            Next::Name if self.has_envelope => self.search_envelope(cursor)?,
             Next::Name => {
                 let name = self.name(cursor)?;
                 self.begin(name, cursor)?
@@ -110,7 +122,7 @@ impl Group {
                 }
                 if arguments.progress().1 { Next::Tail } else { Next::Arguments }
             }
-            Next::Tail if !self.syntax.has_envelope() => {
+            Next::Tail if !self.has_envelope => {
                 cursor.expect(form.after_arguments).map(|()| Next::Separator)?
             }
             Next::Tail if !self.envelope.is_whole() => self.envelope.step(cursor).map(|()| Next::Tail)?,

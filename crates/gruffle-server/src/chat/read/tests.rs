@@ -76,6 +76,12 @@ fn each_way_to_write_a_call_is_read() {
             "<tool_call><function=f><parameter=s>\n\n1 </p>\n\n</parameter><parameter=n>\n1\n</parameter></function>",
             r#"f {"s":"\n1 </p>\n","n":1}"#,
         ),
+        (
+            Python,
+            r#"<|tool_call_start|>[{"name": "f", "arguments": {"a": 1}}]<|tool_call_end|>"#,
+            r#"f {"a":1}"#,
+        ),
+        (Phi, r#"<|tool_call|>{"name": "f", "arguments": {"a": 1}}"#, r#"f {"a":1}"#),
         (Xml, "<tool_call><function=f><parameter=s>\n</parameter></function>", r#"f {"s":""}"#),
         (
             Harmony,
@@ -125,7 +131,8 @@ fn calls_are_read_back_as_they_were_written_and_stream_before_their_end() {
     let arguments = json!({ "s": "a \"long\"\n\\ text é", "n": [1.5, { "t": true, "u": null }] });
     let call = |name: &str, arguments: Json| Call { id: String::new(), name: name.into(), arguments };
     let calls = [call("f", arguments.clone()), call("f", json!({}))];
-    for syntax in [Hermes, Xml, Llama, Mistral, MistralList, Gemma, Python, DeepSeek, Harmony] {
+    for syntax in [Hermes, Xml, Llama, Mistral, MistralList, Gemma, Python, Nemotron, Phi, DeepSeek, Harmony]
+    {
         let (count, more) = if syntax == Harmony { (1, "") } else { (2, "¦f {}") };
         let text = syntax.write(&calls[..count], &str::to_owned);
         assert_eq!(read(syntax, true, &text), format!("f {arguments}{more}"), "{text}");

@@ -1,5 +1,7 @@
 //! The grammar of an assistant's turn, in Lark: any reasoning, then tool calls or text of the format asked for.
 
+mod arguments;
+
 use gruffle::GrammarCompiler;
 use serde_json::{Value as Json, json};
 
@@ -7,9 +9,11 @@ use super::syntax::{Form, Grouping, MISTRAL_ID, Syntax, harmony};
 use super::{Chat, Thought, Tool, ToolChoice};
 use crate::error::{Result, demand};
 use crate::job::Format;
+use arguments::Arguments;
 
 const ANY_TEXT: &str = "/(?s:.*)/";
 const SPACE: &str = r"/[ \n]{1,4}/?";
+const CALL_ID: &str = "/[a-zA-Z0-9]{9}/";
 
 /// None if the model is free. `control_token` gives a marker's id, if it is not ordinary text.
 pub fn build(
@@ -33,7 +37,7 @@ pub fn build(
     };
     demand(chat.prefill.is_empty(), "a prefilled answer cannot be held to a schema or to tools")?;
 
-    let mut g = Builder { rules: Vec::new(), syntax, form: syntax.form(), control_token };
+    let mut g = Builder { source: String::new(), names: 0, syntax, form: syntax.form(), control_token };
     let single = chat.single_call || matches!(chat.choice, ToolChoice::Named(_));
     let calls = (!tools.is_empty()).then(|| g.calls(&tools, single));
     let opened = calls.as_ref().map(|calls| format!("{} {calls}", g.text(g.form.open)));
@@ -45,12 +49,14 @@ pub fn build(
     // Free text that may lead to a marker covers the marker alone too.
     let is_covered = !must_call && schema.is_none() && !g.form.open.is_empty();
     let answers = Vec::from_iter(opened.filter(|_| !is_covered).into_iter().chain(answer)).join(" | ");
-    Ok(Some(format!("start: {} ({answers})\n{}", g.thought(thought), g.rules.concat())))
+    Ok(Some(format!("start: {} ({answers})\n{}", g.thought(thought), g.source)))
 }
 
 /// Each method returns an expression.
 struct Builder<'a> {
-    rules: Vec<String>,
+    /// The rules so far.
+    source: String,
+    names: usize,
     syntax: Syntax,
     form: Form,
     control_token: &'a dyn Fn(&str) -> Option<u32>,
@@ -61,10 +67,19 @@ fn literal(text: &str) -> String {
 }
 
 impl Builder<'_> {
-    fn rule(&mut self, options: &str, body: String) -> String {
-        let name = format!("rule{}", self.rules.len());
-        self.rules.push(format!("{name}{options}: {body}\n"));
+    fn name(&mut self, prefix: &str) -> String {
+        self.names += 1;
+        format!("{prefix}{}", self.names)
+    }
+
+    fn define(&mut self, name: String, options: &str, body: String) -> String {
+        self.source += &format!("{name}{options}: {body}\n");
         name
+    }
+
+    fn rule(&mut self, options: &str, body: String) -> String {
+        let name = self.name("rule");
+        self.define(name, options, body)
     }
 
     fn json(&mut self, schema: Json) -> String {
@@ -125,12 +140,8 @@ impl Builder<'_> {
             }
             (_, Some(calls)) => format!("{} {calls} | {ANY_TEXT}", self.until(self.form.open)),
             (_, None) => {
-                let name = format!("TEXT{}", self.rules.len());
-                self.rules.push(format!(
-                    "{name}: {ANY_TEXT} & ~({ANY_TEXT} {} {ANY_TEXT})\n",
-                    literal(self.form.open)
-                ));
-                name
+                let (name, open) = (self.name("TEXT"), literal(self.form.open));
+                self.define(name, "", format!("{ANY_TEXT} & ~({ANY_TEXT} {open} {ANY_TEXT})"))
             }
         }
     }
@@ -141,13 +152,15 @@ impl Builder<'_> {
         let call = Vec::from_iter(tools.iter().map(|tool| self.call(tool))).join(" | ");
         let (call, [first, between, last]) = (self.rule("", call), grouping.punctuation().map(literal));
         let (close, reopen) = (self.text(close), self.text(open));
+        let first = if grouping == Grouping::List { format!("{SPACE} {first}") } else { first };
         let calls = match grouping {
             // Without a marker, a call is the whole answer.
             _ if single || open.is_empty() => format!("{first} {call} {last} {close}"),
             Grouping::Single => format!("{call} {close} ({SPACE} {reopen} {call} {close})*"),
             Grouping::List | Grouping::Lines => format!("{first} {call} ({between} {call})* {last} {close}"),
         };
-        self.rule("", calls)
+        // Some models end the last call's line too, which must not commit them to another call.
+        self.rule("", format!("{calls} {SPACE}"))
     }
 
     fn call(&mut self, tool: &Tool) -> String {
@@ -156,17 +169,13 @@ impl Builder<'_> {
             // A keyword that cannot be enforced is no reason to refuse a tool that did not ask for a guarantee.
             schema["x-guidance"] = json!({ "lenient": true, "coerce_one_of": true });
         }
-        let arguments = match self.syntax {
-            Syntax::Xml => self.xml_parameters(&schema),
-            Syntax::Python => self.keyword_arguments(&schema),
-            _ => self.json(schema),
-        };
+        let arguments = Arguments::of(self, &schema);
         let Form { before_name, before_arguments, after_arguments, .. } = self.form;
         let usual = self.text(&format!("{before_name}{name}{before_arguments}"));
         let other = match self.syntax {
             Syntax::Mistral => {
                 let id = self.text(&format!("{name}{MISTRAL_ID}"));
-                format!("| {id} /[a-zA-Z0-9]{{9}}/ {}", self.text(before_arguments))
+                format!("| {id} {CALL_ID} {}", self.text(before_arguments))
             }
             // As the template writes it.
             Syntax::Harmony => {
@@ -175,76 +184,10 @@ impl Builder<'_> {
             }
             _ => String::new(),
         };
-        format!("({usual} {other}) {arguments} {}", self.text(after_arguments))
+        let id = match self.syntax {
+            Syntax::MistralList => format!(r#"({} {CALL_ID} "\"")?"#, literal(r#", "id": ""#)),
+            _ => String::new(),
+        };
+        format!("({usual} {other}) {arguments} {id} {}", self.text(after_arguments))
     }
-
-    fn xml_parameters(&mut self, schema: &Json) -> String {
-        const CLOSE: &str = "\n</parameter>\n";
-        let mut parameters = String::new();
-        for (key, property, is_required) in properties(schema) {
-            let value = match (property["type"] == "string", property["enum"].as_array()) {
-                (true, None) => self.until(CLOSE),
-                (true, Some(choices)) => {
-                    let choices = choices
-                        .iter()
-                        .filter_map(Json::as_str)
-                        .map(|text| literal(&format!("{text}{CLOSE}")));
-                    format!("({})", choices.collect::<Vec<_>>().join(" | "))
-                }
-                (false, _) => format!("{} {}", self.json(with_definitions(property, schema)), literal(CLOSE)),
-            };
-            let open = literal(&format!("<parameter={key}>\n"));
-            parameters += &format!("({open} {value}){} ", if is_required { "" } else { "?" });
-        }
-        parameters + &literal("</function>")
-    }
-
-    /// Values are JSON, which is Python too, but for its three words.
-    fn keyword_arguments(&mut self, schema: &Json) -> String {
-        // The arguments from some place on: as the first ones, and after another.
-        let (mut as_first, mut as_later) = (literal(""), literal(""));
-        for (key, property, is_required) in properties(schema).rev() {
-            let mut value = self.json(with_definitions(property, schema));
-            if property["type"] == "boolean"
-                && ["enum", "const"].iter().all(|key| property.get(key).is_none())
-            {
-                value += r#" | "True" | "False""#;
-            }
-            let key = if key.chars().all(|it| it.is_alphanumeric() || it == '_') {
-                key.clone()
-            } else {
-                literal(key)
-            };
-            let present = self.rule("", format!("{} ({value}) {as_later}", literal(&format!("{key}="))));
-            let [first, later] = [as_first, as_later]
-                .map(|absent| if is_required { String::new() } else { format!("| {absent}") });
-            as_first = self.rule("", format!("{present} {first}"));
-            as_later = self.rule("", format!(r#"", " {present} {later}"#));
-        }
-        format!(r#""(" {as_first} ")""#)
-    }
-}
-
-/// Each key with its schema, and whether it is required.
-fn properties(schema: &Json) -> impl DoubleEndedIterator<Item = (&String, &Json, bool)> {
-    let is_required =
-        |key: &String| schema["required"].as_array().is_some_and(|keys| keys.iter().any(|it| it == key));
-    schema["properties"]
-        .as_object()
-        .into_iter()
-        .flatten()
-        .map(move |(key, property)| (key, property, is_required(key)))
-}
-
-/// A property as a schema of its own, in which its references still resolve.
-fn with_definitions(property: &Json, schema: &Json) -> Json {
-    let mut property = property.clone();
-    if let Some(keywords) = property.as_object_mut() {
-        keywords.extend(
-            ["$defs", "definitions", "x-guidance"]
-                .into_iter()
-                .filter_map(|key| Some((key.into(), schema.get(key)?.clone()))),
-        );
-    }
-    property
 }
