@@ -65,8 +65,7 @@ pub fn run(args: Args) -> Result<()> {
     }
 
     let model = Model::open(args.source.path()?)?;
-    let mut options =
-        template.into_iter().fold(args.engine.options(&model)?.serving(), Options::chat_template);
+    let mut options = template.into_iter().fold(args.engine.options().serving(), Options::chat_template);
     options = args.sequences.map(NonZeroUsize::get).into_iter().fold(options, Options::sequences);
     let engine = Engine::new(&model, args.cache_tokens.into_iter().fold(options, Options::cache_tokens))?;
     if let Err(error) = engine.chat_template() {

@@ -86,6 +86,11 @@ impl Gpu {
         Self { target: Target { multiprocessors: multiprocessors.max(1), ..self.target }, ..self }
     }
 
+    /// What its kernels are compiled for.
+    pub fn target(&self) -> Target {
+        self.target
+    }
+
     /// The compiler in use.
     pub fn compiler(&self) -> &dyn Compile {
         &*self.library.compiler

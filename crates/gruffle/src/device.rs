@@ -15,7 +15,8 @@ use crate::{Error, Options, Result};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Device {
-    /// The first GPU that passes a self-test, NVIDIA's before AMD's. Without one, logs the reason and takes the CPU.
+    /// The first GPU that passes a self-test, NVIDIA's before AMD's, and further ones if the model needs them.
+    /// Without one, logs the reason and takes the CPU.
     #[default]
     Auto,
     /// The host's processor.
@@ -46,43 +47,107 @@ pub enum Tier {
 }
 
 impl Options {
-    /// Opens the device, and says which it is.
+    /// Opens the one device, and says which it is.
     #[doc(hidden)]
     pub fn backend(&self) -> Result<(Device, Box<dyn Backend>)> {
-        let forced = self.tier.forced();
-        let named = |platform: Platform, ordinal| {
-            let info = platform.device(ordinal)?;
-            info.open(forced).map(|gpu| (info, gpu))
-        };
-        let cpu = || Ok((Device::Cpu, Box::new(Cpu::new(self.threads)?) as _));
-        let (info, gpu) = match (self.device, forced) {
-            (Device::Cpu, None) => return cpu(),
-            (Device::Cpu, Some(tier)) => {
-                return Err(Error::Invalid(format!(
-                    "the {tier} tier is of GPU kernels, but the device is the CPU"
-                )));
-            }
-            (Device::Cuda(ordinal), _) => named(Platform::Cuda, ordinal)?,
-            (Device::Hip(ordinal), _) => named(Platform::Hip, ordinal)?,
-            (Device::Auto, Some(tier)) => first_working_gpu(forced)
-                .map_err(|why| gruffle_core::Error::Device(format!("the {tier} tier needs a GPU: {why}")))?,
-            (Device::Auto, None) => match first_working_gpu(None) {
-                Ok(found) => found,
-                Err(why) => {
-                    info!("using the CPU: {why}");
-                    return cpu();
+        if self.devices.len() > 1 {
+            return Err(Error::Invalid("this runs on one device, not on several".into()));
+        }
+        Ok(match Gpus::new(self)?.first()?.pop() {
+            Some((device, gpu)) => (device, Box::new(gpu)),
+            None => (Device::Cpu, Box::new(Cpu::new(self.threads)?)),
+        })
+    }
+}
+
+/// Opens the GPUs that options ask for.
+pub(crate) struct Gpus<'a> {
+    options: &'a Options,
+    /// Those that `auto` may add to its first.
+    unopened: Vec<DeviceInfo>,
+}
+
+impl<'a> Gpus<'a> {
+    pub fn new(options: &'a Options) -> Result<Self> {
+        let Options { devices, tiers, .. } = options;
+        let is_unnamed = |device: &Device| matches!(device, Device::Auto | Device::Cpu);
+        if devices.is_empty() || (devices.len() > 1 && devices.iter().any(is_unnamed)) {
+            let why = "a list of devices must name GPUs alone: the CPU takes whatever they have no room for";
+            return Err(Error::Invalid(why.into()));
+        }
+        if ![1, devices.len()].contains(&tiers.len()) {
+            let (tiers, devices) = (tiers.len(), devices.len());
+            return Err(Error::Invalid(format!("{tiers} tiers need as many named devices, not {devices}")));
+        }
+        Ok(Self { options, unopened: Vec::new() })
+    }
+
+    /// All that are named, or the first that works. None means the CPU.
+    pub fn first(&mut self) -> Result<Vec<(Device, Gpu)>> {
+        let mut opened = Vec::new();
+        for (&device, tier) in self.options.devices.iter().zip(self.options.tiers.iter().cycle()) {
+            let named = |platform: Platform, ordinal| {
+                let info = platform.device(ordinal)?;
+                info.open(tier.forced()).map(|gpu| (info, gpu))
+            };
+            opened.extend(match (device, tier.forced()) {
+                (Device::Cpu, None) => None,
+                (Device::Cpu, Some(tier)) => {
+                    let why = format!("the {tier} tier is of GPU kernels, but the device is the CPU");
+                    return Err(Error::Invalid(why));
                 }
-            },
+                (Device::Auto, None) if self.options.wishes.gpu_layers == Some(0) => None,
+                (Device::Auto, forced) => self.search(forced)?,
+                (Device::Cuda(ordinal), _) => Some(named(Platform::Cuda, ordinal)?),
+                (Device::Hip(ordinal), _) => Some(named(Platform::Hip, ordinal)?),
+            });
+        }
+        if opened.iter().any(|(info, _)| info.platform == Platform::Hip) {
+            warn!("{AMD_CAVEAT}");
+        }
+        Ok(opened.into_iter().map(|(info, gpu)| self.adopt(&info, gpu)).collect())
+    }
+
+    /// The working GPUs of the same make that `auto` has not yet opened.
+    pub fn others(&mut self) -> Vec<(Device, Gpu)> {
+        let forced = self.options.tiers[0].forced();
+        let open = |info: DeviceInfo| match tested(&info, forced) {
+            Ok(gpu) => Some(self.adopt(&info, gpu)),
+            Err(error) => {
+                info!("not using {}:{}: {error}", info.platform, info.ordinal);
+                None
+            }
         };
+        let others = self.unopened.iter().cloned().filter_map(open).collect();
+        self.unopened.clear();
+        others
+    }
+
+    fn search(&mut self, forced: Option<gruffle_gpu::Tier>) -> Result<Option<(DeviceInfo, Gpu)>> {
+        match (first_working_gpu(forced), forced) {
+            (Ok((info, gpu)), _) => {
+                self.unopened = info.platform.devices()?.split_off(info.ordinal + 1);
+                Ok(Some((info, gpu)))
+            }
+            (Err(why), Some(tier)) => Err(Error::Device(format!("the {tier} tier needs a GPU: {why}"))),
+            (Err(why), None) => {
+                info!("using the CPU: {why}");
+                Ok(None)
+            }
+        }
+    }
+
+    fn adopt(&self, info: &DeviceInfo, gpu: Gpu) -> (Device, Gpu) {
         let device = match info.platform {
             Platform::Cuda => Device::Cuda(info.ordinal),
-            Platform::Hip => {
-                warn!("{AMD_CAVEAT}");
-                Device::Hip(info.ordinal)
-            }
+            Platform::Hip => Device::Hip(info.ordinal),
         };
-        Ok((device, Box::new(gpu.with_fusion(self.fusion))))
+        (device, gpu.with_fusion(self.options.fusion))
     }
+}
+
+fn tested(info: &DeviceInfo, forced: Option<gruffle_gpu::Tier>) -> gruffle_core::Result<Gpu> {
+    info.open(forced).and_then(|gpu| gpu.self_test().map(|()| gpu))
 }
 
 /// The first GPU that passes its test, or what is wrong with each.
@@ -91,7 +156,7 @@ fn first_working_gpu(forced: Option<gruffle_gpu::Tier>) -> std::result::Result<(
     for platform in Platform::ALL {
         for info in platform.devices().inspect_err(|error| faults.push(error.to_string())).unwrap_or_default()
         {
-            match info.open(forced).and_then(|gpu| gpu.self_test().map(|()| gpu)) {
+            match tested(&info, forced) {
                 Ok(gpu) => {
                     if passed_over {
                         info!("not using the first GPU: {}", faults.join("; "));
@@ -112,9 +177,6 @@ impl FromStr for Device {
 
     fn from_str(text: &str) -> Result<Self> {
         let name = text.trim().to_ascii_lowercase();
-        if name.contains(',') {
-            return Err(Error::Unsupported("a model cannot be split over several devices: name one".into()));
-        }
         // `none`, `CUDA0` and `ROCm0` are llama.cpp's spellings.
         let (kind, rest) = name.split_at(name.find(|c: char| !c.is_ascii_alphabetic()).unwrap_or(name.len()));
         let ordinal = if rest.is_empty() { Ok(0) } else { rest.strip_prefix(':').unwrap_or(rest).parse() };
@@ -189,9 +251,12 @@ mod tests {
 
     #[test]
     fn other_names_are_refused_with_the_cause() {
-        for (name, cause) in
-            [("hip:", "`hip:`"), ("cpu:1", "`cpu:1`"), ("cuda:0,cuda:1", "several"), ("cuda:x", "`cuda:x`")]
-        {
+        for (name, cause) in [
+            ("hip:", "`hip:`"),
+            ("cpu:1", "`cpu:1`"),
+            ("cuda:0,cuda:1", "`cuda:0,cuda:1`"),
+            ("cuda:x", "`cuda:x`"),
+        ] {
             assert!(name.parse::<Device>().unwrap_err().to_string().contains(cause), "{name}");
         }
     }

@@ -25,6 +25,7 @@ pub mod gpu;
 mod grammar;
 pub mod hub;
 mod logprobs;
+mod memory;
 mod model;
 mod models;
 mod sampling;
@@ -39,6 +40,8 @@ pub use engine::{CacheType, Engine, Finish, FinishReason, Options, Reply, Reques
 pub use error::{Error, Result};
 pub use grammar::{Grammar, GrammarCompiler};
 pub use logprobs::Logprobs;
+#[doc(hidden)]
+pub use memory::{Bytes, DevicePlan, MemoryPlan};
 pub use model::Model;
 pub use sampling::Sampling;
 #[doc(hidden)]

@@ -65,7 +65,7 @@ fn load(model: &Model, flags: &EngineFlags, tests: &[Test]) -> Result<Engine> {
     let context =
         flags.context.map_or(needed, |tokens| if tokens == 0 { model.trained_context() } else { tokens });
     ensure!(needed <= context, "a test needs {needed} tokens, but the context holds {context}");
-    let options = flags.options(model)?.prefix_reuse(false).context(context);
+    let options = flags.options().prefix_reuse(false).context(context);
     let options =
         options.sequences(most(|test| test.n_parallel)).cache_tokens(most(Test::cache_tokens).max(context));
     Ok(Engine::new(model, options)?)

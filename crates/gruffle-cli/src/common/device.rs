@@ -2,17 +2,18 @@
 
 use std::num::NonZeroUsize;
 
+use clap::ArgAction::Set;
 use gruffle::{Device, Options, Tier};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Device")]
 pub struct DeviceFlags {
-    /// auto takes the GPU if one works; a named device never falls back. hip (AMD) has not run on hardware
-    #[arg(long, value_name = "auto|cpu|cuda:N|hip:N", default_value_t)]
-    pub device: Device,
-    /// Force a tier of GPU kernels: the GPU's own or a lesser one
-    #[arg(long, value_name = "auto|wgmma|mma|mma-turing|dp4a", default_value_t)]
-    tier: Tier,
+    /// auto takes the GPUs that work; a named device never falls back. hip (AMD) has not run on hardware
+    #[arg(long, value_name = "auto|cpu|cuda:N|hip:N,..", value_delimiter = ',', action = Set, default_value = "auto")]
+    device: Vec<Device>,
+    /// Force a tier of GPU kernels, the GPU's own or a lesser one: for all devices, or one for each
+    #[arg(long, value_name = "auto|wgmma|mma|mma-turing|dp4a", value_delimiter = ',', action = Set, default_value = "auto")]
+    tier: Vec<Tier>,
     /// CPU threads [default: one for each core]
     #[arg(short, long, value_name = "N")]
     threads: Option<NonZeroUsize>,
@@ -23,7 +24,8 @@ pub struct DeviceFlags {
 
 impl DeviceFlags {
     pub fn options(&self) -> Options {
-        let options = Options::default().device(self.device).tier(self.tier).fusion(!self.no_fusion);
+        let options =
+            Options::default().devices(self.device.clone()).tiers(self.tier.clone()).fusion(!self.no_fusion);
         match self.threads {
             Some(threads) => options.threads(threads.get()),
             None => options,

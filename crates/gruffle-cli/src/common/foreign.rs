@@ -18,14 +18,13 @@ const FLAGS: &[(&str, Foreign)] = &[
     ("--jinja -st --single-turn -e --escape --no-display-prompt --simple-io --no-perf --progress", NO_VALUE),
     ("--no-warmup --no-mmap --mlock --no-context-shift -cb --cont-batching -kvu --kv-unified", NO_VALUE),
     ("--metrics", NO_VALUE),
-    ("--gpu-memory", Foreign::Lacking("a cap on GPU memory")),
     (
-        "-sm --split-mode -ts --tensor-split -mg --main-gpu",
-        Foreign::Lacking("a model split over several GPUs"),
+        "-sm --split-mode -mg --main-gpu",
+        Foreign::Lacking("a choice of GPUs other than by --device and --tensor-split"),
     ),
     (
-        "-ot --override-tensor -cmoe --cpu-moe -ncmoe --n-cpu-moe -nkvo --no-kv-offload",
-        Foreign::Lacking("a model split between GPU and CPU"),
+        "-ot --override-tensor -nkvo --no-kv-offload",
+        Foreign::Lacking("a placement other than by -ngl and --cpu-moe"),
     ),
     ("--rpc", Foreign::Lacking("a model split over several machines")),
     ("--lora --lora-scaled", Foreign::Lacking("a LoRA adapter")),

@@ -6,6 +6,7 @@ mod foreign;
 pub mod input;
 pub mod log;
 pub mod output;
+mod placement;
 pub mod sampling;
 pub mod source;
 pub mod spelling;

@@ -10,6 +10,7 @@ use super::foreign::{self, Foreign};
 
 /// Each single-dash flag, with the long flag that it stands for.
 const SINGLE_DASH: &[(&str, &str)] = &[
+    ("-cmoe", "cpu-moe"),
     ("-cnv", "conversation"),
     ("-ctk", "cache-type-k"),
     ("-ctv", "cache-type-v"),
@@ -17,11 +18,13 @@ const SINGLE_DASH: &[(&str, &str)] = &[
     ("-hf", "hf-repo"),
     ("-hfr", "hf-repo"),
     ("-jf", "json-schema-file"),
+    ("-ncmoe", "n-cpu-moe"),
     ("-ngl", "gpu-layers"),
     ("-no-cnv", "no-conversation"),
     ("-np", "sequences"),
     ("-npl", "parallel"),
     ("-sys", "system-prompt"),
+    ("-ts", "tensor-split"),
     ("-ub", "ubatch-size"),
 ];
 

@@ -103,6 +103,6 @@ fn compare(args: &Args, (chunks, mut base): (Chunks, BaseReader)) -> Result<Summ
 
 fn load(args: &Args, chunk: usize) -> Result<Engine> {
     let model = Model::open(args.source.path()?)?;
-    let options = args.engine.options(&model)?.context(chunk).prefix_reuse(false).scoring();
+    let options = args.engine.options().context(chunk).prefix_reuse(false).scoring();
     Ok(Engine::new(&model, options)?)
 }

@@ -58,7 +58,7 @@ pub fn run(args: Args) -> Result<()> {
         info!("the input is empty, so there is nothing to answer");
         return Ok(());
     }
-    let options = template.into_iter().fold(args.engine.options(&model)?, gruffle::Options::chat_template);
+    let options = template.into_iter().fold(args.engine.options(), gruffle::Options::chat_template);
     let mut engine = Engine::new(&model, options)?;
     let shape = args.answer.shape(engine.tokenizer())?;
 

@@ -25,13 +25,15 @@ fn what_gruffle_lacks_is_refused_by_name() {
     for (flags, code, cause) in [
         ("--tier fast", 2, "`fast` is not a tier"),
         ("--device metal", 2, "`metal` is not a device"),
-        ("--device cuda:0,cuda:1", 2, "several devices"),
-        ("--gpu-memory 8G", 2, "a cap on GPU memory"),
-        ("-ts 1,1", 2, "-ts asks for a model split over several GPUs"),
-        ("--cpu-moe", 2, "between GPU and CPU"),
+        ("--device cuda:0,cpu", 1, "must name GPUs alone"),
+        ("--tier mma,dp4a", 1, "2 tiers need as many named devices"),
+        ("--gpu-memory 8", 2, "needs a unit"),
+        ("--gpu-memory 8X", 2, "such as 8G"),
+        ("-ts 1,x", 2, "invalid value 'x'"),
+        ("-ot exps=CPU", 2, "-ot asks for a placement other than"),
         ("-ctk q4_0", 2, "a q4_0 KV cache is not supported"),
         ("--lora=a.gguf", 2, "LoRA"),
-        ("-ngl 1", 1, "some of the 2 layers off the GPU"),
+        ("-ngl some", 2, "a number, auto or all"),
         ("--device cpu --tier wgmma", 1, "the device is the CPU"),
     ] {
         folder.refuses(&format!("run -m m.gguf -p a {flags}"), code, cause);

@@ -9,6 +9,9 @@ use super::{Context, Memory, Object, release};
 /// A pointer, as kernels see it. Zero is null.
 pub type Address = u64;
 
+/// What an error calls the place that has no more pinned memory.
+pub const HOST: &str = "the host";
+
 /// An allocation.
 pub struct Buffer {
     context: Arc<Context>,
@@ -24,7 +27,7 @@ impl Buffer {
 
     pub fn allocate(context: &Arc<Context>, memory: Memory, purpose: &str, bytes: usize) -> Result<Self> {
         let address = context.allocate(memory, bytes.max(1))?.ok_or_else(|| {
-            let device = if memory == Memory::Device { context.name() } else { "the host" };
+            let device = if memory == Memory::Device { context.name() } else { HOST };
             Error::OutOfMemory { device: device.into(), purpose: purpose.into(), bytes }
         })?;
         Ok(Self { context: context.clone(), memory, address, bytes })

@@ -9,7 +9,7 @@ use std::ffi::{CStr, c_void};
 
 use gruffle_core::Result;
 
-pub use memory::Address;
+pub use memory::{Address, HOST};
 pub(crate) use memory::{Buffer, Pinned};
 pub(crate) use stream::{Event, Function, Graph, Stream};
 

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::{Arc, Condvar, Mutex};
 
-use gruffle::{ChatTemplate, Device, Engine, Model, Options};
+use gruffle::{ChatTemplate, Engine, Model, Options};
 use gruffle_core::host::{Forward, HostExecutable, draw};
 use gruffle_core::{Backend, Batch, Error, Executable, Limits, Outputs, Precision, Program, Result};
 
@@ -128,6 +128,5 @@ pub fn engine(template: &str, markers: Markers, options: Options) -> (Engine, Ar
 
     let options = options.chat_template(ChatTemplate::new(template).unwrap());
     let puppet = Puppet(Arc::default());
-    let open = |_: &Options| Ok((Device::Cpu, Box::new(puppet.clone()) as Box<dyn Backend>));
-    (Engine::with_backend(&Model::open(file.path()).unwrap(), options, open).unwrap(), puppet.0)
+    (Engine::with_backend(&Model::open(file.path()).unwrap(), options, &puppet).unwrap(), puppet.0)
 }

@@ -100,7 +100,7 @@ impl Engine {
         template.as_ref().map_err(|fault| Error::Model(fault.clone()))
     }
 
-    /// Where the model runs: never [`Device::Auto`].
+    /// Where the model runs, or the first GPU of a split: never [`Device::Auto`].
     pub fn device(&self) -> Device {
         self.device
     }

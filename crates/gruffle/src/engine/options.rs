@@ -1,9 +1,12 @@
 //! How a model is loaded.
 
+use std::iter;
+
 use gruffle_core::{CacheTypes, Limits, PAGE_TOKENS, Program};
 
+use crate::memory::Wishes;
 use crate::scheduler::size_pools;
-use crate::{CacheType, ChatTemplate, Device, Error, Result, Tier};
+use crate::{CacheType, ChatTemplate, Device, Error, Model, Result, Tier};
 
 /// Longer contexts cost memory that most uses never touch, so they must be asked for.
 const DEFAULT_CONTEXT: usize = 8192;
@@ -13,6 +16,10 @@ const MAX_OUTPUTS: usize = 256;
 const ADJUSTMENTS_PER_SEQUENCE: usize = 256;
 /// Keeps every position and cache row within the 32 bits that devices count them in.
 const MAX_CACHE_TOKENS: usize = 1 << 28;
+
+/// Where a plan stops lowering the defaults.
+const FEWEST_SERVER_SEQUENCES: usize = 4;
+const SHORTEST_STEP: usize = 512;
 
 /// The defaults that depend on the device.
 struct Defaults {
@@ -34,8 +41,9 @@ const CPU: Defaults = Defaults { step_tokens: 512, server_sequences: 8, server_c
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Options {
-    pub(crate) device: Device,
-    pub(crate) tier: Tier,
+    pub(crate) devices: Vec<Device>,
+    pub(crate) tiers: Vec<Tier>,
+    pub(crate) wishes: Wishes,
     pub(crate) threads: Option<usize>,
     pub(crate) fusion: bool,
     pub(crate) prefix_reuse: bool,
@@ -53,8 +61,9 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Self {
         Self {
-            device: Device::Auto,
-            tier: Tier::Auto,
+            devices: vec![Device::Auto],
+            tiers: vec![Tier::Auto],
+            wishes: Wishes::default(),
             threads: None,
             fusion: true,
             prefix_reuse: true,
@@ -74,12 +83,55 @@ impl Default for Options {
 impl Options {
     /// Where the model runs. Default [`Device::Auto`].
     pub fn device(self, device: Device) -> Self {
-        Self { device, ..self }
+        self.devices([device])
+    }
+
+    /// The GPUs to split the layers over, in their order. Unless a [tensor split](Self::tensor_split) says
+    /// otherwise, each gets layers in proportion to its free memory.
+    pub fn devices(self, devices: impl IntoIterator<Item = Device>) -> Self {
+        Self { devices: devices.into_iter().collect(), ..self }
     }
 
     /// Forces a tier of GPU kernels, and so a GPU that can run it. Default [`Tier::Auto`].
     pub fn tier(self, tier: Tier) -> Self {
-        Self { tier, ..self }
+        self.tiers([tier])
+    }
+
+    /// A tier for each of the [devices](Self::devices).
+    pub fn tiers(self, tiers: impl IntoIterator<Item = Tier>) -> Self {
+        Self { tiers: tiers.into_iter().collect(), ..self }
+    }
+
+    /// The most bytes to take on each GPU, the driver's included. Default: nearly all that are free.
+    pub fn gpu_memory(mut self, bytes: usize) -> Self {
+        self.wishes.gpu_memory = Some(bytes);
+        self
+    }
+
+    /// Keeps the weights of the last so many layers on the GPUs, and those of the rest in host memory. With
+    /// [`Device::Auto`], 0 is the CPU alone. Default: as many as fit.
+    pub fn gpu_layers(mut self, layers: usize) -> Self {
+        self.wishes.gpu_layers = Some(layers);
+        self
+    }
+
+    /// Keeps the experts of at least the first so many layers in host memory. Default 0.
+    pub fn cpu_experts(mut self, layers: usize) -> Self {
+        self.wishes.cpu_experts = layers;
+        self
+    }
+
+    /// The proportion in which the GPUs share the layers, such as `[3.0, 1.0]`.
+    pub fn tensor_split(mut self, shares: impl IntoIterator<Item = f64>) -> Self {
+        self.wishes.tensor_split = Some(shares.into_iter().collect());
+        self
+    }
+
+    /// Whether long steps stream the weights in host memory through the GPU, for which those are held twice.
+    /// Default true.
+    pub fn streaming(mut self, streaming: bool) -> Self {
+        self.wishes.no_streaming = !streaming;
+        self
     }
 
     /// Threads of the CPU back end. Default: one for each core.
@@ -147,15 +199,48 @@ impl Options {
         Self { serving: true, ..self.scoring() }
     }
 
+    /// The model's program for this context and these types of cache.
+    pub(crate) fn program(&self, model: &Model) -> Result<Program> {
+        let context = self.context_within(model.trained_context());
+        Ok(model.program_for(context)?.into_owned().with_cache_types(self.cache_types)?)
+    }
+
+    /// These options, and then with a GPU server's default sequences and cache halved again and again.
+    pub(crate) fn with_fewer_sequences(&self, trained: usize) -> Vec<Self> {
+        let has_defaults = self.serving && (self.sequences.is_none() || self.cache_tokens.is_none());
+        let halvings =
+            if has_defaults { (GPU.server_sequences / FEWEST_SERVER_SEQUENCES).ilog2() } else { 0 };
+        let halved = (1..=halvings).map(|times| {
+            let sequences = self.sequences.unwrap_or(GPU.server_sequences >> times);
+            let context = self.context_within(trained);
+            let unshared = context.saturating_mul(sequences.max(1));
+            let tokens =
+                self.cache_tokens.unwrap_or((GPU.server_cache_tokens >> times).clamp(context, unshared));
+            self.clone().sequences(sequences).cache_tokens(tokens)
+        });
+        iter::once(self.clone()).chain(halved).collect()
+    }
+
+    /// These options, and then with a GPU's default step halved again and again.
+    pub(crate) fn with_shorter_steps(&self) -> Vec<Self> {
+        let halvings = if self.step_tokens.is_none() { (GPU.step_tokens / SHORTEST_STEP).ilog2() } else { 0 };
+        let halved = (1..=halvings).map(|times| self.clone().step_tokens(GPU.step_tokens >> times));
+        iter::once(self.clone()).chain(halved).collect()
+    }
+
+    fn context_within(&self, trained: usize) -> usize {
+        match self.context {
+            None => trained.min(DEFAULT_CONTEXT),
+            Some(0) => trained,
+            Some(tokens) => tokens,
+        }
+    }
+
     /// What a back end must allocate for, given the context that the model was trained for.
     #[doc(hidden)]
     pub fn limits(&self, trained: usize, device: Device) -> Result<Limits> {
         let invalid = |sentence: String| Err(Error::Invalid(sentence));
-        let context = match self.context {
-            None => trained.min(DEFAULT_CONTEXT),
-            Some(0) => trained,
-            Some(tokens) => tokens,
-        };
+        let context = self.context_within(trained);
         let defaults = if device == Device::Cpu { CPU } else { GPU };
         let step = self.step_tokens.unwrap_or(defaults.step_tokens).min(self.step_cap);
         let sequences = self.sequences.unwrap_or(if self.serving { defaults.server_sequences } else { 1 });

@@ -43,13 +43,28 @@ impl Types {
 
 /// The model that a name such as `llama3-8b:q4_k_m` stands for.
 pub fn build(name: &str) -> Result<(Metadata, Vec<Tensor>)> {
+    build_with(name, |matrices| cut_from_pools(matrices, POOL_BYTES))
+}
+
+/// The same with matrices of zeros, whose pages cost nothing while they are not touched.
+#[cfg(test)]
+pub fn hollow(name: &str) -> crate::Model {
+    let pool = Tensor::new("pool", &[1 << 30], TensorType::F16, vec![0; 1 << 31]).data;
+    let zeros = |(name, shape, kind): &Matrix| {
+        Tensor::new(name, shape, *kind, pool.slice(0..kind.bytes(shape).unwrap()))
+    };
+    let (metadata, tensors) = build_with(name, |matrices| matrices.iter().map(zeros).collect()).unwrap();
+    crate::Model::new(metadata, &tensors, name).unwrap()
+}
+
+fn build_with(name: &str, fill: impl Fn(&[Matrix]) -> Vec<Tensor>) -> Result<(Metadata, Vec<Tensor>)> {
     let (shape_name, types_name) = name.split_once(':').unwrap_or((name, "q4_k_m"));
     let plain = formats::SUPPORTED.iter().map(|&kind| (kind.name(), Types::Plain(kind)));
     let design = choose("shape", shape_name, SHAPES.to_vec())?();
     let types = choose("type", types_name, plain.chain([("Q4_K_M", Types::Q4KMedium)]).collect())?;
     let mut metadata = metadata(&design);
     metadata.insert("general.name", format!("{shape_name} {types_name} (random weights)"));
-    Ok((metadata, tensors(&design, types)))
+    Ok((metadata, fill(&matrices(&design, types)).into_iter().chain(constants(&design)).collect()))
 }
 
 fn choose<T: Copy>(what: &str, wanted: &str, choices: Vec<(&str, T)>) -> Result<T> {
@@ -92,12 +107,11 @@ fn byte_vocabulary(size: usize) -> Metadata {
     metadata
 }
 
-fn tensors(design: &Design, types: Types) -> Vec<Tensor> {
-    let constants = design.parts.iter().filter_map(|part| {
+fn constants(design: &Design) -> impl Iterator<Item = Tensor> {
+    design.parts.iter().filter_map(|part| {
         let Fill::Constant(value) = part.fill else { return None };
         Some(Tensor::new(&part.name, &part.shape, TensorType::F32, constant(value, &part.shape).data))
-    });
-    cut_from_pools(&matrices(design, types), POOL_BYTES).into_iter().chain(constants).collect()
+    })
 }
 
 /// A pool holds at least its largest matrix, and no more than all of them.
@@ -158,20 +172,8 @@ mod tests {
 
     #[test]
     fn every_shape_makes_a_program() {
-        // Zeroed pages cost nothing while they are not touched.
-        let pool = Tensor::new("pool", &[1 << 30], TensorType::F16, vec![0; 1 << 31]).data;
-        for (name, design) in SHAPES {
-            let design = design();
-            let zeros = |part: &shapes::Part| {
-                let bytes = 2 * part.shape.iter().product::<usize>();
-                Tensor::new(&part.name, &part.shape, TensorType::F16, pool.slice(0..bytes))
-            };
-            let tensors: Vec<_> = design.parts.iter().map(zeros).collect();
-            assert_eq!(
-                crate::models::build(&metadata(&design), &tensors, None).err().map(|error| error.to_string()),
-                None,
-                "{name}"
-            );
+        for (name, _) in SHAPES {
+            assert!(hollow(&format!("{name}:f16")).program().layers() > 0, "{name}");
         }
     }
 

@@ -1,25 +1,26 @@
 //! `gruffle inspect`: what a file holds, the memory that it needs, and whether it will run.
 
+mod plan;
+
 use std::collections::BTreeMap;
 use std::io::{self, Write};
-use std::path::Path;
 
 use anyhow::Result;
-use gruffle::{Device, Model, Options, Tokenizer};
-use gruffle_core::PAGE_TOKENS;
 use gruffle_gguf::{Gguf, Metadata};
 use indicatif::HumanBytes;
 use serde::Serialize;
 use serde_json::Value as Json;
 
+use crate::common::engine::EngineFlags;
 use crate::common::output::{Format, print_json};
 use crate::common::source::SourceFlags;
+use plan::Plan;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The context to plan for; 0 is all that the model was trained for [default: that, up to 8192]
-    #[arg(short, long = "ctx-size", value_name = "N")]
-    context: Option<usize>,
+    /// Plan for `serve`, whose sequences share a larger cache
+    #[arg(long)]
+    serve: bool,
     /// List every tensor
     #[arg(long)]
     tensors: bool,
@@ -27,6 +28,8 @@ pub struct Args {
     output: Format,
     #[command(flatten)]
     source: SourceFlags,
+    #[command(flatten)]
+    engine: EngineFlags,
 }
 
 #[derive(Default, Serialize)]
@@ -36,48 +39,14 @@ struct TypeTotal {
     bytes: usize,
 }
 
-/// What any device needs. A step's working memory comes on top, and depends on the device.
-#[derive(Serialize)]
-struct MemoryPlan {
-    context: usize,
-    weight_bytes: usize,
-    cache_bytes: usize,
-    state_bytes: usize,
-    total_bytes: usize,
-}
-
 pub fn run(args: Args) -> Result<()> {
-    let path = args.source.path()?;
+    let (path, options) = (args.source.path()?, args.engine.options());
     let file = Gguf::open(&path)?;
-    let plan = plan(&path, args.context);
+    let plan = Plan::new(&path, &if args.serve { options.serving() } else { options });
     match args.output {
         Format::Json => print_json(&to_json(&file, &plan)),
         Format::Text => Ok(print_text(&file, &plan, args.tensors)?),
     }
-}
-
-/// Fails with the reason that the file will not run.
-fn plan(path: &Path, context: Option<usize>) -> gruffle::Result<MemoryPlan> {
-    let model = Model::open(path)?;
-    Tokenizer::open(path)?;
-    let options = context.into_iter().fold(Options::default(), Options::context);
-    let program = model.program();
-    let limits = options.limits_for(program, model.trained_context(), Device::Auto)?;
-    let weight_bytes = program.weights().iter().map(|tensor| tensor.data.len()).sum();
-    let cached_elements: usize = program
-        .caches()
-        .iter()
-        .map(|layer| limits.pages_of(layer) * 2 * layer.kv_heads * layer.head_size)
-        .sum();
-    let cache_bytes = PAGE_TOKENS * cached_elements * size_of::<u16>();
-    let state_bytes = limits.slots * program.states().iter().sum::<usize>() * size_of::<f32>();
-    Ok(MemoryPlan {
-        context: limits.context,
-        weight_bytes,
-        cache_bytes,
-        state_bytes,
-        total_bytes: weight_bytes + cache_bytes + state_bytes,
-    })
 }
 
 fn type_totals(file: &Gguf) -> BTreeMap<&'static str, TypeTotal> {
@@ -91,7 +60,7 @@ fn type_totals(file: &Gguf) -> BTreeMap<&'static str, TypeTotal> {
     totals
 }
 
-fn print_text(file: &Gguf, plan: &gruffle::Result<MemoryPlan>, list_tensors: bool) -> io::Result<()> {
+fn print_text(file: &Gguf, plan: &gruffle::Result<Plan>, list_tensors: bool) -> io::Result<()> {
     let mut out = io::stdout().lock();
     let size = |bytes: usize| HumanBytes(bytes as u64).to_string();
     writeln!(out, "Metadata (GGUF version {})", file.version())?;
@@ -111,24 +80,13 @@ fn print_text(file: &Gguf, plan: &gruffle::Result<MemoryPlan>, list_tensors: boo
     for (kind, TypeTotal { tensors, weights, bytes }) in type_totals(file) {
         writeln!(out, "  {kind:<8} {tensors:>5} tensors {weights:>14} weights {:>12}", size(bytes))?;
     }
-    let plan = match plan {
-        Ok(plan) => plan,
-        Err(reason) => return writeln!(out, "\nThis file will not run: {reason}"),
-    };
-    writeln!(out, "\nMemory at a context of {} tokens, before a step's working memory", plan.context)?;
-    let parts = [
-        ("weights", plan.weight_bytes),
-        ("KV cache", plan.cache_bytes),
-        ("states", plan.state_bytes),
-        ("total", plan.total_bytes),
-    ];
-    for (part, bytes) in parts.into_iter().filter(|&(_, bytes)| bytes > 0) {
-        writeln!(out, "  {part:<8} {:>12}", size(bytes))?;
+    match plan {
+        Ok(plan) => writeln!(out, "\n{plan}\nThis file will run."),
+        Err(reason) => writeln!(out, "\nThis file will not run: {reason}"),
     }
-    writeln!(out, "\nThis file will run.")
 }
 
-fn to_json(file: &Gguf, plan: &gruffle::Result<MemoryPlan>) -> Json {
+fn to_json(file: &Gguf, plan: &gruffle::Result<Plan>) -> Json {
     let metadata = file.metadata();
     let entries =
         metadata.iter().map(|(key, value)| (key, scalar(metadata, key).unwrap_or(value.to_string().into())));

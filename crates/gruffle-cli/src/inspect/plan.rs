@@ -1,0 +1,82 @@
+//! The memory plan, as `inspect` shows it.
+
+use std::fmt;
+use std::path::Path;
+
+use gruffle::{Bytes, DevicePlan, MemoryPlan, Model, Options, Tokenizer};
+use gruffle_core::PAGE_TOKENS;
+use serde::Serialize;
+
+#[derive(Serialize)]
+pub struct Plan {
+    context: usize,
+    /// These four are what any device needs, before a step's working memory.
+    weight_bytes: usize,
+    cache_bytes: usize,
+    state_bytes: usize,
+    total_bytes: usize,
+    sequences: usize,
+    step_tokens: usize,
+    /// With which nothing overflows its device.
+    longest_context: Option<usize>,
+    devices: Vec<DevicePlan>,
+    remarks: Vec<String>,
+    #[serde(skip)]
+    sizes: String,
+}
+
+impl Plan {
+    /// Fails with the reason that the file will not run.
+    pub fn new(path: &Path, options: &Options) -> gruffle::Result<Self> {
+        let model = Model::open(path)?;
+        Tokenizer::open(path)?;
+        let plan = MemoryPlan::new(&model, options)?;
+        let MemoryPlan { program, limits, .. } = &plan;
+        let weight_bytes = program.weights().iter().map(|tensor| tensor.data.len()).sum();
+        let page_bytes = |layer: &gruffle_core::Attention| {
+            PAGE_TOKENS * 2 * layer.kv_heads * layer.head_size * size_of::<u16>()
+        };
+        let cache_bytes =
+            program.caches().iter().map(|layer| limits.pages_of(layer) * page_bytes(layer)).sum();
+        let state_bytes = limits.slots * program.states().iter().sum::<usize>() * size_of::<f32>();
+        Ok(Self {
+            context: limits.context,
+            weight_bytes,
+            cache_bytes,
+            state_bytes,
+            total_bytes: weight_bytes + cache_bytes + state_bytes,
+            sequences: limits.sequences,
+            step_tokens: limits.tokens,
+            longest_context: plan.longest_context(&model, options),
+            devices: plan.devices(),
+            remarks: plan.remarks(),
+            sizes: plan.sizes(),
+        })
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "Memory for a context of {} tokens, with {}", self.context, self.sizes)?;
+        let mut line = |device: &str, layers: &str, sizes: [String; 6]| {
+            writeln!(f, "  {device:<8} {layers:>6}{}", sizes.map(|size| format!("{size:>12}")).concat())
+        };
+        line("", "layers", ["weights", "cache", "working", "driver", "total", "room"].map(String::from))?;
+        for it in &self.devices {
+            let sizes = [
+                it.weight_bytes,
+                it.cache_bytes,
+                it.working_bytes,
+                it.driver_bytes,
+                it.total_bytes,
+                it.room_bytes,
+            ];
+            line(&it.device, &it.layers.to_string(), sizes.map(|bytes| Bytes(bytes).to_string()))?;
+        }
+        self.remarks.iter().try_for_each(|remark| writeln!(f, "  - {remark}"))?;
+        match self.longest_context {
+            Some(tokens) => writeln!(f, "  - with a context of up to {tokens} tokens, no device overflows"),
+            None => Ok(()),
+        }
+    }
+}

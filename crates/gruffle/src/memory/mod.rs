@@ -1,0 +1,152 @@
+//! The memory plan: what goes where, decided before anything is loaded.
+//!
+//! [`Machine::plan`] is a pure function of the model, the options and the room on each device. It sizes a share by
+//! running its back end's own allocation code, so the plan cannot drift from what loading does.
+
+mod fit;
+mod hardware;
+mod report;
+#[cfg(test)]
+mod tests;
+mod wishes;
+
+use std::collections::BTreeMap;
+
+use gruffle_core::split::{Home, Placement, Share, Sharing, Split, Usage};
+use gruffle_core::{Limits, Program};
+use gruffle_cpu::Cpu;
+use gruffle_gpu::Target;
+
+pub(crate) use hardware::Hardware;
+pub use report::{Bytes, DevicePlan};
+pub(crate) use wishes::Wishes;
+
+use crate::{Device, Error, Model, Options, Result};
+use fit::Fit;
+
+/// A GPU, as far as a plan depends on it.
+#[derive(Clone, Debug)]
+pub(crate) struct Card {
+    pub device: Device,
+    pub target: Target,
+    /// The most bytes to take.
+    pub room: usize,
+}
+
+/// Bytes of host memory.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct HostMemory {
+    /// What can be had without swapping.
+    pub available: usize,
+    /// What could be had at all.
+    pub most: usize,
+}
+
+/// All that a plan knows of the machine.
+#[derive(Clone, Debug)]
+pub(crate) struct Machine {
+    pub cards: Vec<Card>,
+    pub cpu: Cpu,
+    pub host: HostMemory,
+}
+
+/// Where a model's parts go, and what they take there.
+#[derive(Clone, Debug)]
+pub struct MemoryPlan {
+    /// The program for the plan's context.
+    pub program: Program,
+    /// What the back ends allocate for.
+    pub limits: Limits,
+    /// None on the CPU alone.
+    placement: Option<Placement>,
+    usages: BTreeMap<Home, Usage>,
+    machine: Machine,
+    /// Whether more stays in host memory than the options ask for.
+    overflows: bool,
+}
+
+impl Machine {
+    /// Fails with [`Error::OutOfMemory`] if the model does not fit in any way that the options allow.
+    pub fn plan(&self, model: &Model, options: &Options) -> Result<MemoryPlan> {
+        let program = options.program(model)?;
+        let plan = match self.cards.is_empty() {
+            true => {
+                let limits = options.limits_for(&program, model.trained_context(), Device::Cpu)?;
+                let usages = [(Home::Host, self.cpu.usage(&Share::whole(&program), limits)?)].into();
+                MemoryPlan {
+                    program,
+                    limits,
+                    placement: None,
+                    usages,
+                    machine: self.clone(),
+                    overflows: false,
+                }
+            }
+            false => Fit::new(self, &program, options)?.plan(model.trained_context())?,
+        };
+        if plan.host_bytes() > self.host.most {
+            let (needed, most) = (Bytes(plan.host_bytes()), Bytes(self.host.most));
+            let detail = plan.breakdown(Home::Host);
+            return Err(Error::OutOfMemory(format!(
+                "the model needs {needed} of host memory ({detail}), and the machine has {most}: {}",
+                report::REMEDIES
+            )));
+        }
+        Ok(plan)
+    }
+}
+
+impl MemoryPlan {
+    /// The plan by which an engine would load a model now. It opens the devices to learn what they have free.
+    pub fn new(model: &Model, options: &Options) -> Result<Self> {
+        Ok(Hardware::plan(model, options)?.1)
+    }
+
+    /// The longest context, up to the trained one, with which nothing overflows its device. None if none will do.
+    pub fn longest_context(&self, model: &Model, options: &Options) -> Option<usize> {
+        const UNIT: usize = 256;
+        let context = |units: usize| (units * UNIT).min(model.trained_context());
+        let overflows = |index: usize| {
+            let plan = self.machine.plan(model, &options.clone().context(context(index + 1)));
+            Ok(!plan.is_ok_and(|plan| !plan.overflows && !plan.swaps()))
+        };
+        let fitting = fit::first(model.trained_context().div_ceil(UNIT), overflows).ok()?;
+        (fitting > 0).then(|| context(fitting))
+    }
+
+    /// The first GPU that has work, or else the CPU.
+    pub(crate) fn device(&self) -> Device {
+        self.homes().next().map_or(Device::Cpu, |home| self.device_of(home))
+    }
+
+    /// Whether the host lacks the free memory, though not the swap space.
+    pub(crate) fn swaps(&self) -> bool {
+        self.host_bytes() > self.machine.host.available
+    }
+
+    fn host_bytes(&self) -> usize {
+        let own = self.usages.get(&Home::Host).map_or(0, Usage::total);
+        self.usages.values().map(|usage| usage.pinned).fold(own, usize::saturating_add)
+    }
+
+    /// The devices that have work, the host last.
+    fn homes(&self) -> impl Iterator<Item = Home> {
+        let gpus = (0..self.machine.cards.len()).map(Home::Gpu);
+        gpus.chain([Home::Host]).filter(|home| self.usages.contains_key(home))
+    }
+
+    fn device_of(&self, home: Home) -> Device {
+        if let Home::Gpu(index) = home { self.machine.cards[index].device } else { Device::Cpu }
+    }
+
+    /// How many of the first layers stream whatever they keep in host memory.
+    fn streamed(&self) -> usize {
+        self.placement.as_ref().map_or(0, |placement| placement.streamed)
+    }
+
+    /// None if one device has it all.
+    fn split(&self) -> Option<Split> {
+        let placement = self.placement.as_ref().filter(|_| self.usages.len() > 1)?;
+        Some(Split::new(&self.program, placement))
+    }
+}

@@ -1,0 +1,138 @@
+//! A plan in words and figures.
+
+use std::fmt;
+
+use gruffle_core::PAGE_TOKENS;
+use gruffle_core::split::{Home, Placement, Spill, Usage};
+use serde::Serialize;
+use tracing::{debug, info, warn};
+
+use super::MemoryPlan;
+
+/// What helps on any device.
+pub const REMEDIES: &str =
+    "try a shorter context (-c), a smaller cache (-ctk q8_0 -ctv q8_0) or a smaller file";
+
+/// A size, which is shown in MiB or GiB.
+#[derive(Clone, Copy, Debug)]
+pub struct Bytes(pub usize);
+
+impl fmt::Display for Bytes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0.div_ceil(1 << 20) {
+            mebibytes @ ..1024 => f.pad(&format!("{mebibytes} MiB")),
+            mebibytes => f.pad(&format!("{:.2} GiB", mebibytes as f64 / 1024.0)),
+        }
+    }
+}
+
+/// One device's part of a plan.
+#[derive(Clone, Debug, Serialize)]
+#[allow(missing_docs)]
+pub struct DevicePlan {
+    pub device: String,
+    /// Those whose attention or scan it runs.
+    pub layers: usize,
+    pub weight_bytes: usize,
+    /// With the recurrent states.
+    pub cache_bytes: usize,
+    pub working_bytes: usize,
+    /// What a GPU's driver takes, or the host memory that is pinned for the GPUs.
+    pub driver_bytes: usize,
+    pub total_bytes: usize,
+    pub room_bytes: usize,
+}
+
+impl MemoryPlan {
+    /// The devices that have work, the host last.
+    pub fn devices(&self) -> Vec<DevicePlan> {
+        self.homes().map(|home| self.part(home)).collect()
+    }
+
+    /// A sentence for each way in which the plan is more than one device with all of the model.
+    pub fn remarks(&self) -> Vec<String> {
+        let Some(Placement { spill, streamed, long_from, .. }) = &self.placement else { return vec![] };
+        let (Spill { embeddings, experts, matrices, layers }, all) = (*spill, self.program.layers());
+        let gpus = self.homes().filter(|&home| home != Home::Host).map(|home| self.part(home));
+        let dealt = Vec::from_iter(gpus.map(|gpu| format!("{} on {}", gpu.layers, gpu.device)));
+        let kept = [
+            embeddings.then(|| "the embeddings".into()),
+            (experts > matrices).then(|| format!("the experts of {experts} layers")),
+            (matrices > layers).then(|| format!("the matrices of {matrices} layers")),
+            (layers > 0).then(|| format!("all of {layers} layers")),
+        ];
+        let kept: Vec<String> = kept.into_iter().flatten().collect();
+        let some = if *streamed < experts.max(matrices) {
+            format!(" of the first {streamed} layers")
+        } else {
+            String::new()
+        };
+        let remarks = [
+            (dealt.len() > 1).then(|| format!("the layers are split: {}", dealt.join(", "))),
+            (!kept.is_empty()).then(|| {
+                let weights = Bytes(self.part(Home::Host).weight_bytes);
+                format!("of {all} layers, host memory holds {} ({weights})", kept.join(" and "))
+            }),
+            (*streamed > 0).then(|| {
+                format!("steps of {long_from} tokens or more stream the host's weights{some} through the GPU")
+            }),
+        ];
+        remarks.into_iter().flatten().collect()
+    }
+
+    /// The limits that a plan may lower.
+    pub fn sizes(&self) -> String {
+        let (limits, plural) = (self.limits, if self.limits.sequences == 1 { "" } else { "s" });
+        format!(
+            "{} sequence{plural} in a cache of {} tokens, and steps of up to {}",
+            limits.sequences,
+            limits.pages * PAGE_TOKENS,
+            limits.tokens
+        )
+    }
+
+    pub(crate) fn log(&self) {
+        self.remarks().iter().for_each(|remark| info!("{remark}"));
+        for home in self.homes() {
+            let DevicePlan { device, total_bytes, .. } = self.part(home);
+            debug!("{device} needs up to {} MiB: {}", total_bytes.div_ceil(1 << 20), self.breakdown(home));
+        }
+        if self.swaps() {
+            let (needed, available) = (Bytes(self.host_bytes()), Bytes(self.machine.host.available));
+            warn!("the model may need {needed} of host memory, and only {available} are free: {REMEDIES}");
+        }
+    }
+
+    pub(super) fn breakdown(&self, home: Home) -> String {
+        let DevicePlan { weight_bytes, cache_bytes, total_bytes, .. } = self.part(home);
+        let [weights, cache, rest] =
+            [weight_bytes, cache_bytes, total_bytes - weight_bytes - cache_bytes].map(Bytes);
+        format!(
+            "{weights} of weights, {cache} of cache for a context of {} tokens, and {rest} more",
+            self.limits.context
+        )
+    }
+
+    fn part(&self, home: Home) -> DevicePlan {
+        let mut usage: Usage = self.usages.get(&home).copied().unwrap_or_default();
+        let (layers, room_bytes) = match (home, &self.placement) {
+            (Home::Gpu(gpu), Some(placement)) => (placement.gpu_layers[gpu], self.machine.cards[gpu].room),
+            (_, placement) => {
+                usage.driver = self.host_bytes() - usage.total();
+                let layers =
+                    placement.as_ref().map_or(self.program.layers(), |placement| placement.spill.layers);
+                (layers, self.machine.host.available)
+            }
+        };
+        DevicePlan {
+            device: self.device_of(home).to_string(),
+            layers,
+            weight_bytes: usage.weights,
+            cache_bytes: usage.cache,
+            working_bytes: usage.working,
+            driver_bytes: usage.driver,
+            total_bytes: usage.total(),
+            room_bytes,
+        }
+    }
+}

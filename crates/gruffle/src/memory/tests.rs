@@ -1,0 +1,155 @@
+//! Plans for machines that are made up.
+
+use gruffle_core::split::Spill;
+use gruffle_gpu::Tier;
+
+use super::*;
+use crate::models::synthetic::hollow;
+
+const GIB: usize = 1 << 30;
+const DENSE: &str = "llama3-8b:q4_k_m";
+const EXPERTS: &str = "qwen3-30b-a3b:q4_k_m";
+
+fn machine(rooms: &[f64], host: usize) -> Machine {
+    let card = |(index, gibibytes): (usize, &f64)| Card {
+        device: Device::Cuda(index),
+        target: Target::new(Tier::Mma, 28),
+        room: (gibibytes * GIB as f64) as usize,
+    };
+    let host = HostMemory { available: host * GIB, most: (host + 4) * GIB };
+    Machine { cards: rooms.iter().enumerate().map(card).collect(), cpu: Cpu::new(Some(8)).unwrap(), host }
+}
+
+fn try_plan(model: &str, machine: &Machine, options: Options) -> Result<MemoryPlan> {
+    let plan = machine.plan(&hollow(model), &options)?;
+    for gpu in plan.devices().iter().filter(|part| part.device != "cpu") {
+        assert!(gpu.total_bytes <= gpu.room_bytes, "{gpu:?}");
+    }
+    Ok(plan)
+}
+
+fn plan(model: &str, rooms: &[f64], options: Options) -> MemoryPlan {
+    try_plan(model, &machine(rooms, 64), options).unwrap()
+}
+
+fn refusal(model: &str, machine: &Machine, options: Options) -> String {
+    try_plan(model, machine, options).unwrap_err().to_string()
+}
+
+fn placement(plan: &MemoryPlan) -> &Placement {
+    plan.placement.as_ref().unwrap()
+}
+
+#[test]
+fn a_model_that_fits_one_gpu_takes_only_that() {
+    let plan = plan(DENSE, &[24.0, 24.0], Options::default());
+    assert_eq!((placement(&plan).spill, &placement(&plan).gpu_layers[..]), (Spill::default(), &[32, 0][..]));
+    assert!(plan.split().is_none() && plan.remarks().is_empty());
+    assert_eq!((plan.devices()[0].cache_bytes, plan.limits.tokens), (GIB, 4096));
+}
+
+#[test]
+fn experts_go_first_and_no_more_of_them_than_must() {
+    let plan = plan(EXPERTS, &[8.0], Options::default());
+    let (Placement { spill, streamed, .. }, gpu) = (placement(&plan), &plan.devices()[0]);
+    assert_eq!((spill.matrices, spill.layers, *streamed, plan.limits.tokens), (0, 0, 48, 4096));
+    let layer_bytes = plan.devices()[1].weight_bytes / spill.experts;
+    assert!(gpu.room_bytes - gpu.total_bytes < layer_bytes * 11 / 10, "{gpu:?}");
+}
+
+#[test]
+fn matrices_go_before_caches_and_the_context_is_never_cut() {
+    let spill = |room| {
+        let plan = plan(DENSE, &[room], Options::default().context(32_768));
+        assert_eq!(plan.limits.context, 32_768);
+        placement(&plan).spill
+    };
+    let (roomy, tight) = (spill(8.0), spill(3.0));
+    assert!((1..32).contains(&roomy.matrices) && roomy.layers == 0, "{roomy:?}");
+    assert!(tight.matrices == 32 && (1..32).contains(&tight.layers), "{tight:?}");
+}
+
+#[test]
+fn a_server_takes_fewer_sequences_before_any_weight_leaves_the_gpu() {
+    let plan = plan(DENSE, &[8.0], Options::default().serving());
+    assert_eq!((plan.overflows, plan.limits.sequences, plan.limits.pages), (false, 16, 256));
+    let given = self::plan(DENSE, &[8.0], Options::default().serving().sequences(64).cache_tokens(32_768));
+    assert_eq!((given.overflows, given.limits.sequences, given.limits.pages), (true, 64, 512));
+}
+
+#[test]
+fn further_gpus_fill_before_the_host() {
+    let plan = plan(EXPERTS, &[12.0, 1.0, 12.0, 12.0], Options::default());
+    let layers = &placement(&plan).gpu_layers;
+    assert!(!plan.overflows && layers[0] > 24 && layers[2] > 0 && layers[3] == 0, "{layers:?}");
+}
+
+#[test]
+fn the_overrides_are_obeyed() {
+    let placed = |model, rooms: &[f64], options| placement(&plan(model, rooms, options)).clone();
+    let (options, two) = (Options::default, [Device::Cuda(0), Device::Cuda(1)]);
+    assert_eq!(placed(DENSE, &[80.0], options().gpu_layers(20)).spill.matrices, 12);
+    assert_eq!(
+        placed(DENSE, &[80.0], options().gpu_layers(99).cpu_experts(usize::MAX)).spill,
+        Spill::default()
+    );
+    assert_eq!(placed(EXPERTS, &[80.0], options().cpu_experts(5)).spill.experts, 5);
+    assert_eq!(placed(EXPERTS, &[8.0], options().gpu_layers(99).cpu_experts(usize::MAX)).spill.experts, 48);
+    assert_eq!(placed(EXPERTS, &[8.0], options().streaming(false)).streamed, 0);
+    assert_eq!(placed(DENSE, &[80.0; 3], options().tensor_split([3.0, 1.0])).gpu_layers, [24, 8, 0]);
+    assert_eq!(placed(DENSE, &[8.0, 24.0], options().devices(two)).gpu_layers, [8, 24]);
+}
+
+#[test]
+fn streaming_takes_only_the_host_memory_that_is_free() {
+    let streamed = |host| {
+        let plan = try_plan(EXPERTS, &machine(&[8.0], host), Options::default()).unwrap();
+        (plan.streamed(), plan.swaps())
+    };
+    assert!(matches!(streamed(20), (1..30, false)), "{:?}", streamed(20));
+    assert_eq!(streamed(12), (0, true));
+}
+
+#[test]
+fn steps_too_short_to_pay_for_streaming_get_none() {
+    let plan = plan(EXPERTS, &[8.0], Options::default().step_tokens(64));
+    assert_eq!((plan.streamed(), plan.usages[&Home::Gpu(0)].pinned < 4 << 20), (0, true));
+}
+
+#[test]
+fn the_longest_context_fits_and_a_longer_one_does_not() {
+    let (model, options) = (hollow(DENSE), Options::default());
+    let longest = plan(DENSE, &[5.5], options.clone()).longest_context(&model, &options).unwrap();
+    assert_eq!(
+        [0, 256].map(|more| plan(DENSE, &[5.5], options.clone().context(longest + more)).overflows),
+        [false, true]
+    );
+    assert_eq!(plan(DENSE, &[4.0], options.clone()).longest_context(&model, &options), None);
+}
+
+#[test]
+fn what_cannot_fit_is_refused_with_the_sizes_and_a_remedy() {
+    let options = Options::default;
+    for (message, parts) in [
+        (
+            refusal(DENSE, &machine(&[4.0], 64), options().gpu_layers(99)),
+            ["GiB on cuda:0", "4.00 GiB", "drop -ngl"],
+        ),
+        (
+            refusal(DENSE, &machine(&[0.5], 64), options()),
+            ["MiB on cuda:0", "room for 512 MiB", "--device cpu"],
+        ),
+        (refusal(EXPERTS, &machine(&[], 8), options()), ["GiB of host memory", "has 12.00 GiB", "(-c)"]),
+        (refusal(EXPERTS, &machine(&[4.0], 4), options()), ["GiB of host memory", "has 8.00 GiB", "(-c)"]),
+        (
+            refusal(DENSE, &machine(&[9.0], 64), options().tensor_split([1.0, 1.0])),
+            ["split", "GPU 2", "only 1"],
+        ),
+        (
+            refusal(DENSE, &machine(&[9.0], 64), options().tensor_split([f64::NAN])),
+            ["split", "must be", "finite"],
+        ),
+    ] {
+        assert!(parts.iter().all(|part| message.contains(part)), "{message}");
+    }
+}

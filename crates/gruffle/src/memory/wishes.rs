@@ -1,0 +1,63 @@
+//! What the options demand of a plan, and the order in which the rest gives way.
+
+use gruffle_core::split::Spill;
+use gruffle_core::{Op, Program};
+
+use crate::{Error, Result};
+
+/// The overrides among the [`Options`](crate::Options).
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Wishes {
+    pub gpu_layers: Option<usize>,
+    pub cpu_experts: usize,
+    pub tensor_split: Option<Vec<f64>>,
+    pub gpu_memory: Option<usize>,
+    pub no_streaming: bool,
+}
+
+impl Wishes {
+    /// Whether they put anything on a GPU, so that the CPU alone would defy them.
+    pub fn demand_a_gpu(&self) -> bool {
+        self.gpu_layers.is_some_and(|layers| layers > 0) || self.tensor_split.is_some()
+    }
+
+    /// All that they allow to stay in host memory, from the least to the most.
+    ///
+    /// A token reads few of the experts, so those go first. Matrices go before caches, since long steps can
+    /// stream matrices, whereas attention on the CPU is slow.
+    pub fn spills(&self, program: &Program) -> Vec<Spill> {
+        let all = program.layers();
+        let has_experts = program.ops().any(|(_, op)| matches!(op, Op::ExpertMatmul { .. }));
+        let matrices = self.gpu_layers.map_or(0, |layers| all.saturating_sub(layers));
+        let experts = if has_experts { self.cpu_experts.clamp(matrices, all) } else { 0 };
+        // Once the host takes part in a step, looking tokens up there costs nothing more.
+        let mut spill = Spill { embeddings: true, experts, matrices, layers: 0 };
+        let mut spills = if experts + matrices == 0 { vec![Spill::default(), spill] } else { vec![spill] };
+        let is_free = self.gpu_layers.is_none();
+        loop {
+            match spill {
+                Spill { experts, .. } if is_free && has_experts && experts < all => spill.experts += 1,
+                Spill { matrices, .. } if is_free && matrices < all => spill.matrices += 1,
+                Spill { layers, matrices, .. } if layers < matrices => spill.layers += 1,
+                _ => return spills,
+            }
+            spills.push(spill);
+        }
+    }
+
+    /// The tensor split, with a share for each of so many GPUs.
+    pub fn shares(&self, gpus: usize) -> Result<Option<Vec<f64>>> {
+        let Some(mut shares) = self.tensor_split.clone() else { return Ok(None) };
+        let sum: f64 = shares.iter().sum();
+        if shares.iter().any(|&share| share < 0.0) || !sum.is_finite() || sum == 0.0 {
+            let why = "the shares of a tensor split must be finite, not negative and not all 0";
+            return Err(Error::Invalid(why.into()));
+        }
+        if let Some(last) = shares.iter().rposition(|&share| share > 0.0).filter(|&last| last >= gpus) {
+            let why = format!("the tensor split has a share for GPU {}, but there are only {gpus}", last + 1);
+            return Err(Error::Invalid(why));
+        }
+        shares.resize(gpus, 0.0);
+        Ok(Some(shares))
+    }
+}

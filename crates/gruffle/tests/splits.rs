@@ -1,0 +1,203 @@
+//! Each architecture, split in many ways, against the CPU alone.
+//!
+//! With the CPU standing in for every device, the results must be the very same. Emulated and real GPUs must
+//! come as close as they do by themselves. Of the emulated tests, a few run unless all are asked for.
+
+#[allow(dead_code, reason = "the back end's tests use the rest")]
+#[path = "../../gruffle-gpu/tests/common/mod.rs"]
+mod common;
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::LazyLock;
+
+use gruffle::{Engine, Model, Options, Request, Sampling};
+use gruffle_core::split::{Home, Placement, Sharing, Spill, Split};
+use gruffle_core::{Backend, Executable, Limits, Precision, Program};
+use gruffle_cpu::Cpu;
+use gruffle_gpu::{Gpu, Platform, Tier};
+use libtest_mimic::{Failed, Trial};
+
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
+const PROMPT: usize = 21;
+/// A prompt takes two long steps and a short one.
+const STEP: usize = 9;
+const LONG_FROM: usize = 4;
+
+/// The first GPU twice: on its own tier, and on the least.
+static GPUS: common::Resource<[Gpu; 2]> = LazyLock::new(|| {
+    let open = |tier| Platform::Cuda.device(0)?.open(tier);
+    open(None).and_then(|own| Ok([own, open(Some(Tier::Dp4a))?])).map_err(|error| error.to_string())
+});
+
+struct Splitter<'a> {
+    placement: Placement,
+    gpus: [&'a dyn Sharing; 2],
+}
+
+impl Backend for Splitter<'_> {
+    fn describe(&self) -> String {
+        format!("{:?}", self.placement)
+    }
+
+    fn precision(&self) -> Precision {
+        Precision::Int8
+    }
+
+    fn load(&self, program: &Program, limits: Limits) -> gruffle_core::Result<Box<dyn Executable>> {
+        let cpu = Cpu::new(Some(1))?;
+        let backend = |home| if let Home::Gpu(index) = home { self.gpus[index] } else { &cpu };
+        Split::new(program, &self.placement).load(backend, limits)
+    }
+}
+
+fn placements(layers: usize) -> Vec<Placement> {
+    let all = Spill { embeddings: true, experts: layers, matrices: layers, layers: 0 };
+    let with = |spill: Spill, first: usize, streamed| Placement {
+        spill,
+        gpu_layers: vec![first, layers - spill.layers - first],
+        streamed,
+        long_from: LONG_FROM,
+    };
+    let mut placements = vec![
+        with(Spill { matrices: 0, ..all }, layers, layers),
+        with(all, 1, layers),
+        with(Spill { matrices: 1, layers: 1, ..all }, 0, 0),
+        with(Spill { experts: 1, matrices: 0, ..all }, layers, 0),
+        with(all, layers, 1),
+        with(Spill { layers, ..all }, 0, 0),
+    ];
+    placements.extend((1..layers).map(|first| with(Spill::default(), first, 0)));
+    placements
+}
+
+/// A prompt's logits, and the tokens of three sequences that generate side by side.
+fn results(model: &Model, backend: &dyn Backend) -> gruffle::Result<(Vec<f32>, Vec<u32>)> {
+    let options = Options::default().context(32).step_tokens(STEP).sequences(8).scoring();
+    let mut engine = Engine::with_backend(model, options, backend)?;
+    let (prompt, mut logits) =
+        (Vec::from_iter((0..PROMPT as u32).map(|index| 3 + index * 7 % 37)), Vec::new());
+    engine.score(&prompt, STEP + 2, |rows| {
+        logits.extend_from_slice(rows);
+        Ok::<_, gruffle::Error>(())
+    })?;
+    for length in [1, 2, 6] {
+        let mut sampling = Sampling::default();
+        (sampling.temperature, sampling.repeat_penalty) = (0.0, 100.0);
+        engine.submit(
+            Request::tokens(&prompt[length..2 * length])
+                .sampling(sampling)
+                .max_tokens(4)
+                .ignore_end_tokens(true),
+        )?;
+    }
+    let mut tokens = Vec::new();
+    while !engine.is_idle() {
+        tokens.extend(engine.step()?.into_iter().map(|update| (update.request, update.token)));
+    }
+    tokens.sort_by_key(|&(request, _)| request);
+    Ok((logits, tokens.into_iter().filter_map(|(_, token)| token).collect()))
+}
+
+fn error(actual: &[f32], expected: &[f32]) -> f32 {
+    assert_eq!(actual.len(), expected.len());
+    let squares = actual.iter().zip(expected).map(|(a, b)| (a - b).powi(2));
+    squares.sum::<f32>() / expected.iter().map(|x| x * x).sum::<f32>()
+}
+
+/// Tries the first `count` placements.
+fn splits_agree(file: &Path, gpus: [&dyn Sharing; 2], count: usize) -> Result<(), Failed> {
+    let model = Model::open(file)?;
+    let (logits, tokens) = results(&model, &Cpu::new(Some(1))?)?;
+    let alone = gpus.iter().map(|&gpu| Ok(error(&results(&model, gpu)?.0, &logits)));
+    let allowed = 4.0 * alone.sum::<gruffle::Result<f32>>()?;
+    assert!(allowed < 1e-3, "the back ends are {allowed:e} apart");
+    for placement in placements(model.program().layers()).into_iter().take(count) {
+        let splitter = Splitter { placement, gpus };
+        let (actual, drawn) = results(&model, &splitter)?;
+        let error = error(&actual, &logits);
+        assert!(error <= allowed, "{error:e} is over {allowed:e} with {}", splitter.describe());
+        assert_eq!(drawn, tokens, "{}", splitter.describe());
+    }
+    Ok(())
+}
+
+#[cfg(target_os = "linux")]
+mod emulated {
+    use gruffle_emulator::{Emulator, HostCompiler};
+    use gruffle_gpu::Target;
+
+    use super::*;
+
+    const USUAL: &str = "qwen3moe";
+
+    fn open(tier: Tier, allocations: usize) -> gruffle_core::Result<Gpu> {
+        let (target, cache) = (Target::new(tier, 2), Path::new(env!("CARGO_TARGET_TMPDIR")).join("emulator"));
+        Ok(Gpu::new(
+            String::new(),
+            Emulator::new(target).allowing(allocations),
+            HostCompiler::find(&cache)?,
+            target,
+        ))
+    }
+
+    /// With one allocation more each time, until the model loads and runs with no further one.
+    fn each_failed_allocation_is_named(file: &Path) -> Result<(), Failed> {
+        let model = Model::open(file)?;
+        for allocations in 0.. {
+            let (gpu, placement) =
+                (open(Tier::Dp4a, allocations)?, placements(model.program().layers()).remove(0));
+            match results(&model, &Splitter { placement, gpus: [&gpu, &gpu] }) {
+                Err(gruffle::Error::OutOfMemory(why)) => assert!(why.contains(" has no room for "), "{why}"),
+                outcome => {
+                    assert!(allocations > 30, "{allocations} allocations are too few to have been counted");
+                    return Ok(outcome.map(drop)?);
+                }
+            }
+        }
+        unreachable!("loading takes finitely many allocations")
+    }
+
+    pub fn trials(name: &str, file: &Path) -> Vec<Trial> {
+        let (file, same_file) = (file.to_owned(), file.to_owned());
+        let splits = move |tier, count| {
+            let gpus = [open(Tier::Dp4a, usize::MAX)?, open(tier, usize::MAX)?];
+            splits_agree(&file, [&gpus[0], &gpus[1]], count)
+        };
+        let in_two_tiers = splits.clone();
+        let mut trials = vec![
+            Trial::test(format!("emulated/{name}/in_two_tiers"), move || in_two_tiers(Tier::Mma, usize::MAX))
+                .with_ignored_flag(true),
+        ];
+        if name == USUAL {
+            trials.push(Trial::test(format!("emulated/{name}/splits"), move || splits(Tier::Dp4a, 3)));
+            let failures = move || each_failed_allocation_is_named(&same_file);
+            trials.push(Trial::test(format!("emulated/{name}/each_failed_allocation_is_named"), failures));
+        }
+        trials
+    }
+}
+
+fn trials(file: PathBuf) -> Vec<Trial> {
+    let (name, same_file) = (file.file_stem().unwrap().to_string_lossy().into_owned(), file.clone());
+    let mut trials = Vec::new();
+    #[cfg(target_os = "linux")]
+    trials.extend(emulated::trials(&name, &file));
+    trials.push(Trial::test(format!("cpu/{name}"), move || {
+        let cpu = Cpu::new(Some(2))?;
+        splits_agree(&file, [&cpu, &cpu], usize::MAX)
+    }));
+    trials.push(common::needing("gpu", &GPUS, format!("gpu/{name}"), move |[own, least]| {
+        splits_agree(&same_file, [own, least], usize::MAX)
+    }));
+    trials
+}
+
+fn main() -> ExitCode {
+    // A binary that is copied to a machine with a GPU finds them from the repository's root.
+    let folder = std::fs::read_dir(FIXTURES).or_else(|_| std::fs::read_dir("crates/gruffle/tests/fixtures"));
+    let files = folder.unwrap().map(|entry| entry.unwrap().path());
+    common::run(
+        files.filter(|file| file.extension().is_some_and(|it| it == "gguf")).flat_map(trials).collect(),
+    )
+}
