@@ -88,6 +88,13 @@ impl Worker {
 
     fn deliver(&mut self, update: Update) {
         let client = self.clients.get_mut(&update.request).expect("each open request has a client");
+        if let Some(cause) = update.failure {
+            tracing::error!("{cause}; the request was dropped");
+            let updates = client.updates.clone();
+            self.clients.remove(&update.request);
+            let _ = updates.send(Err(ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, cause)));
+            return;
+        }
         self.metrics.count(&update, client.waiting_since.take());
         let (index, updates) = (client.index, client.updates.clone());
         // The place is free before the client hears of the end, and so before it can ask again.
@@ -97,14 +104,14 @@ impl Worker {
         let _ = updates.send(Ok((index, update)));
     }
 
-    /// Numbers that overflow may be one prompt's doing, and leave the device sound.
+    /// The model is blamed only for the overflow of a lone request, which leaves the device sound.
     fn fail(&mut self, error: Error) -> gruffle::Result<()> {
         let failure = ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string());
         for (_, client) in self.clients.drain() {
             let _ = client.updates.send(Err(failure.clone()));
         }
         let Error::Model(cause) = error else { return Err(error) };
-        tracing::error!("{cause}; the open requests were dropped");
+        tracing::error!("{cause}; the request was dropped");
         Ok(())
     }
 }

@@ -41,7 +41,9 @@ impl Test {
             start = Instant::now();
         }
         while !engine.is_idle() {
-            engine.step()?;
+            if let Some(cause) = engine.step()?.into_iter().find_map(|update| update.failure) {
+                anyhow::bail!(cause);
+            }
         }
         Ok(((self.n_prompt + self.n_gen) * self.n_parallel) as f64 / start.elapsed().as_secs_f64())
     }

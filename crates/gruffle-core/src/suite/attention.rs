@@ -70,6 +70,21 @@ fn variants(cases: &mut Cases) {
                 plot(Script::new(random, program))
             });
         }
+        cases.add(
+            "sliding_window",
+            format!("among layers without, {name}"),
+            Tolerance::ATTENTION,
+            move |random| {
+                let mut b = ProgramBuilder::default();
+                let [first, second] = [None, Some(24)].map(|window| {
+                    let shape = Attention { window, ..shape(4, 2, 16) };
+                    let [q, k, v] = inputs(random, &mut b, shape, USUAL);
+                    b.attention(q, k, v, shape)
+                });
+                let result = b.add(first, second);
+                plot(Script::new(random, program(b, result)))
+            },
+        );
         // Sinks of 200 lie far above and far below every score.
         for size in [4.0, 200.0] {
             cases.add(

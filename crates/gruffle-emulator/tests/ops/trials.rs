@@ -38,7 +38,7 @@ const USUAL: &[&str] = &[
     "attention: 4/2 heads of 100, a prompt",
     "attention: 4/2 heads of 512, a prompt",
     "attention: 4/2 heads of 16, short spans",
-    "heads of 16, window 24, odd chunks",
+    "sliding_window: among layers without, odd chunks",
     "sinks of 4, short spans",
     "shared_attention: odd chunks",
     "biases and norms, heads of 100",

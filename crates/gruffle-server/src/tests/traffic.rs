@@ -112,8 +112,14 @@ fn after_a_fault_of_the_device_every_open_request_gets_an_error_and_the_server_f
 }
 
 #[test]
-fn numbers_that_overflow_fail_the_open_requests_and_not_the_server() {
-    let rig = Rig::plain();
+fn numbers_that_overflow_fail_their_request_and_neither_another_nor_the_server() {
+    let (rig, clients) = Rig::busy(false);
+    rig.strings.fail_next_step(Error::AttentionRange);
+    rig.strings.allow(None);
+    let [running, waiting] = clients.map(Reply::read);
+    running.refuses(500, "f16");
+    assert_eq!(waiting.status, 200);
+
     rig.strings.fail_next_step(Error::NonFiniteLogits);
     rig.post(COMPLETE, request(1, 1, false)).refuses(500, "NaN");
     assert_eq!(rig.post(COMPLETE, request(1, 1, false)).status, 200);

@@ -32,8 +32,10 @@ impl Engine {
         let id = self.scheduler.add(tokens.to_vec(), Goal::score(first..tokens.len()));
         loop {
             for event in self.scheduler.step().map_err(Error::from)? {
-                if let Output::Logits(rows) = event.output {
-                    take(&rows).inspect_err(|_| self.scheduler.cancel(id))?;
+                match event.output {
+                    Output::Logits(rows) => take(&rows).inspect_err(|_| self.scheduler.cancel(id))?,
+                    Output::Failed(error) => return Err(Error::from(error).into()),
+                    Output::Token(..) | Output::DeadEnd => unreachable!("a score draws nothing"),
                 }
                 if event.last {
                     return Ok(());

@@ -56,8 +56,7 @@ impl Engine {
             (tokenizer.join().unwrap_or_else(|payload| panic::resume_unwind(payload)), loaded)
         });
         let (tokenizer, Loaded { device, program, limits, executable }) = (tokenizer?.into(), loaded?);
-        let scheduler =
-            Scheduler::new(executable, limits, program.width(program.result()), options.prefix_reuse);
+        let scheduler = Scheduler::new(executable, limits, &program, options.prefix_reuse);
         debug!(
             "loaded in {:.2?} with {} MiB allocated, for {limits:?}",
             start.elapsed(),

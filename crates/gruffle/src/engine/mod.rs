@@ -13,8 +13,8 @@ mod transcript;
 mod update;
 
 use std::collections::{HashMap, VecDeque};
-use std::fmt;
 use std::sync::Arc;
+use std::{fmt, mem};
 
 pub use cache_type::CacheType;
 pub use options::Options;
@@ -70,10 +70,16 @@ impl Engine {
 
     /// Waits for one step of the model, and returns what it gave: nothing, while it works on prompts.
     ///
-    /// An error ends every open request.
+    /// An error ends every open request. If the model's numbers overflow for one request of several, that
+    /// one alone ends, with [`FinishReason::Failed`].
     pub fn step(&mut self) -> Result<Vec<Update>> {
         if self.ready.is_empty() && !self.open.is_empty() {
             self.advance()?;
+        }
+        if let (0, [Update { failure: Some(cause), .. }]) = (self.open.len(), self.ready.make_contiguous()) {
+            let error = Error::Model(mem::take(cause));
+            self.ready.clear();
+            return Err(error);
         }
         Ok(self.ready.drain(..).collect())
     }
@@ -166,7 +172,7 @@ impl Engine {
         loop {
             let found = self.ready.range(searched..).position(|update| update.request == request);
             if let Some(update) = found.and_then(|index| self.ready.remove(searched + index)) {
-                return Ok(update);
+                return update.failure.clone().map_or(Ok(update), |cause| Err(Error::Model(cause)));
             }
             searched = self.ready.len();
             self.advance()?;

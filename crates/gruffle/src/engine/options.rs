@@ -268,12 +268,19 @@ impl Options {
         let tokens = step.min(context * sequences).min(pages * PAGE_TOKENS);
         let outputs = if self.scoring { tokens } else { sequences.min(tokens) }.min(MAX_OUTPUTS);
         let adjustments = ADJUSTMENTS_PER_SEQUENCE * sequences.min(MAX_OUTPUTS);
-        // A sequence's own state, and snapshots of its prompt and its answer. One more lets a snapshot be replaced.
-        let slots = if self.prefix_reuse { 3 * sequences + 1 } else { sequences };
-        Ok(Limits { tokens, sequences, outputs, context, pages, window_pages: pages, slots, adjustments })
+        Ok(Limits {
+            tokens,
+            sequences,
+            outputs,
+            context,
+            pages,
+            window_pages: pages,
+            slots: sequences,
+            adjustments,
+        })
     }
 
-    /// The same, with no more pages and slots than `program` has use for.
+    /// The same, with the window pages and the slots that suit `program`.
     #[doc(hidden)]
     pub fn limits_for(&self, program: &Program, trained: usize, device: Device) -> Result<Limits> {
         Ok(size_pools(self.limits(trained, device)?, program, self.prefix_reuse))

@@ -48,10 +48,15 @@ impl Transcript {
         tokenizer: &Tokenizer,
         Event { id, output, reused, last }: Event,
     ) -> Option<Update> {
+        let mut failure = None;
         let (token, logprobs, cut_off) = match output {
             Output::Logits(rows) => {
                 self.prompt_scores.add(&rows, tokenizer.vocabulary_size());
                 return None;
+            }
+            Output::Failed(error) => {
+                failure = Some(error.to_string());
+                (None, None, None)
             }
             // A request for no tokens still computes its prompt, and so draws one.
             _ if self.max_tokens == 0 => (None, None, None),
@@ -72,6 +77,7 @@ impl Transcript {
         }
         let (mut text, stop) = self.stops.push(&text);
         let reasons = [
+            failure.as_ref().map(|_| FinishReason::Failed),
             stop.map(|_| FinishReason::Stop),
             is_end.then_some(FinishReason::EndToken),
             (self.generated_tokens == self.max_tokens).then_some(FinishReason::MaxTokens),
@@ -83,7 +89,7 @@ impl Transcript {
             Finish { reason, stop, prompt_tokens, reused_tokens: reused, generated_tokens }
         });
         let prompt_logprobs = mem::take(&mut self.prompt_scores.logprobs);
-        Some(Update { request: id, token, text, logprobs, prompt_logprobs, finish })
+        Some(Update { request: id, token, text, logprobs, prompt_logprobs, finish, failure })
     }
 }
 

@@ -19,6 +19,8 @@ pub struct Update {
     pub prompt_logprobs: Vec<Logprobs>,
     /// Set in a request's last update, and only there.
     pub finish: Option<Finish>,
+    /// The cause, if the request [failed](FinishReason::Failed).
+    pub failure: Option<String>,
 }
 
 /// How a reply ended.
@@ -51,4 +53,6 @@ pub enum FinishReason {
     ContextFull,
     /// The grammar could not go on: the biases ban all that it allows, or it takes too much work.
     DeadEnd,
+    /// The model's numbers overflowed for this request, while others were open: see [`Update::failure`].
+    Failed,
 }

@@ -7,29 +7,32 @@
 //! named as "the token that the last step draws". A sequence that turns out to have ended is cancelled, and
 //! the surplus token finds no owner. Steps run in order, so its pages can be handed on at once.
 //!
-//! A model with recurrent layers also needs a slot of state for each running sequence. Its pages count positions
-//! as any model's do, but take memory only in attention layers.
+//! Layers with a window have pages of their own, and recurrent layers a slot of state for each running sequence.
+//! The usual pages count any model's positions, but take memory only in attention layers without a window.
 
 mod pages;
 mod plan;
+mod pools;
+mod recovery;
 mod sequence;
 mod sizes;
 mod states;
 #[cfg(test)]
 mod tests;
+mod windows;
 
 use std::collections::VecDeque;
 use std::mem;
 
-use gruffle_core::{Executable, Limits, Outputs, PAGE_TOKENS, Result};
+use gruffle_core::{Error, Executable, Limits, Outputs, Program, Result};
 
 use crate::Logprobs;
-use pages::PagePool;
 use plan::{Claim, Plan, Ticket};
+use pools::Pools;
+use recovery::is_overflow;
 pub(crate) use sequence::Goal;
 use sequence::Sequence;
 pub(crate) use sizes::size_pools;
-use states::StatePool;
 
 /// Names a request within its engine. Later requests have greater ids.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -51,6 +54,8 @@ pub(crate) enum Output {
     DeadEnd,
     /// The rows of the next positions to be scored.
     Logits(Vec<f32>),
+    /// The sequence's numbers overflowed.
+    Failed(Error),
 }
 
 /// How busy an engine is.
@@ -72,8 +77,8 @@ pub(crate) struct Scheduler {
     /// Logits in a row.
     vocabulary: usize,
     reuse_prefixes: bool,
-    pool: PagePool,
-    states: StatePool,
+    window: Option<usize>,
+    pools: Pools,
     /// Oldest first. The first `running` hold pages, and the rest wait.
     sequences: Vec<Sequence>,
     running: usize,
@@ -85,22 +90,19 @@ impl Scheduler {
     pub fn new(
         executable: Box<dyn Executable>,
         limits: Limits,
-        vocabulary: usize,
+        program: &Program,
         reuse_prefixes: bool,
     ) -> Self {
-        assert!(limits.pages * PAGE_TOKENS >= limits.context, "the oldest sequence must always fit");
-        assert!(limits.slots == 0 || limits.slots >= limits.sequences, "each running sequence needs a slot");
-        let (pool, sequences, in_flight) = (PagePool::new(limits.pages), Vec::new(), VecDeque::new());
         Self {
             executable,
             limits,
-            vocabulary,
+            vocabulary: program.width(program.result()),
             reuse_prefixes,
-            pool,
-            states: StatePool::new(limits.slots),
-            sequences,
+            window: program.window(),
+            pools: Pools::new(&limits, program.window(), reuse_prefixes),
+            sequences: Vec::new(),
             running: 0,
-            in_flight,
+            in_flight: VecDeque::new(),
             next_id: 0,
         }
     }
@@ -112,25 +114,21 @@ impl Scheduler {
 
     pub fn occupancy(&self) -> Occupancy {
         let (running, Limits { sequences, pages, .. }) = (self.running, self.limits);
-        let (waiting, held_pages) = (self.sequences.len() - running, pages - self.pool.available());
+        let (waiting, held_pages) = (self.sequences.len() - running, pages - self.pools.pages.available());
         Occupancy { running, waiting, sequences, held_pages, pages }
     }
 
     /// Queues a sequence, which has at least one token and whose inputs will fit the context.
     pub fn add(&mut self, tokens: Vec<u32>, goal: Goal) -> RequestId {
         self.next_id += 1;
-        let mut sequence = Sequence::new(RequestId(self.next_id), tokens, goal);
-        if self.reuse_prefixes && self.states.is_used() {
-            sequence.plan_snapshots();
-        }
-        self.sequences.push(sequence);
+        self.sequences.push(Sequence::new(RequestId(self.next_id), tokens, goal));
         RequestId(self.next_id)
     }
 
     /// Forgets a sequence, if it is still there. No later step reports on it.
     pub fn cancel(&mut self, id: RequestId) {
         if let Some(index) = self.find(id) {
-            self.pool.release(self.sequences.remove(index).table);
+            self.pools.release(&mut self.sequences.remove(index));
             self.running -= usize::from(index < self.running);
         }
     }
@@ -141,9 +139,14 @@ impl Scheduler {
     }
 
     /// Computes the sequences' first `depth` positions and no more. No position among them may want output.
+    /// Here an overflow is an error too.
     pub fn prefill(&mut self, depth: usize) -> Result<()> {
         while let Some(events) = self.step_below(depth)? {
-            assert!(events.is_empty(), "a prompt ends within the prefill");
+            if let Some(Event { output, .. }) = events.into_iter().next() {
+                let Output::Failed(error) = output else { panic!("a prompt ends within the prefill") };
+                self.reset();
+                return Err(error);
+            }
         }
         Ok(())
     }
@@ -155,7 +158,7 @@ impl Scheduler {
 
     fn fill_queue(&mut self, horizon: usize) -> Result<()> {
         // A span can name a token of the step just before it, and of no earlier one.
-        let depth = self.executable.queue_depth().min(2);
+        let depth = if self.has_suspects() { 1 } else { self.executable.queue_depth().min(2) };
         while self.in_flight.len() < depth && !self.in_flight.iter().flatten().any(Ticket::wants_logits) {
             let plan = self.plan(horizon);
             if plan.tickets.is_empty() {
@@ -170,55 +173,52 @@ impl Scheduler {
     fn plan(&mut self, horizon: usize) -> Plan {
         let all_fit = self.grow_tables();
         let mut plan = Plan::new(self.limits, horizon);
+        if self.plan_suspect(&mut plan, all_fit) {
+            return plan;
+        }
         let (generating, prompting): (Vec<_>, Vec<_>) =
             self.sequences[..self.running].iter_mut().partition(|sequence| sequence.backlog() == 1);
-        generating.into_iter().chain(prompting).for_each(|sequence| plan.add(sequence, &mut self.states));
+        generating.into_iter().chain(prompting).for_each(|sequence| plan.add(sequence, &mut self.pools));
         // A sequence that was just pre-empted may have a step in flight, and must not start again before it ends.
         while all_fit && plan.has_room() && self.admit() {
-            plan.add(&mut self.sequences[self.running - 1], &mut self.states);
+            plan.add(&mut self.sequences[self.running - 1], &mut self.pools);
         }
         plan
     }
 
     /// Gives each running sequence the pages for its inputs. False if the youngest had to give up theirs.
     fn grow_tables(&mut self) -> bool {
+        self.sequences[..self.running].iter_mut().for_each(|sequence| self.pools.slide(sequence));
         let (mut index, before) = (0, self.running);
         while let Some(sequence) = self.sequences[..self.running].get_mut(index) {
-            let inputs = sequence.inputs();
-            if self.pool.grow(&mut sequence.table, inputs) {
+            if self.pools.grow(sequence) {
                 index += 1;
             } else {
-                self.running -= 1;
-                self.sequences[self.running].state = None;
-                self.pool.release(mem::take(&mut self.sequences[self.running].table));
+                self.preempt_youngest();
             }
         }
         self.running == before
     }
 
+    fn preempt_youngest(&mut self) {
+        self.running -= 1;
+        self.pools.release(&mut self.sequences[self.running]);
+    }
+
     /// Starts the oldest waiting sequence, if there are pages for all that it knows.
     fn admit(&mut self) -> bool {
         let next = self.sequences.get_mut(self.running).filter(|_| self.running < self.limits.sequences);
-        let Some(sequence) = next else { return false };
-        let cached = self.pool.cached(sequence.reusable());
-        let (state, reusable) = match self.states.is_used() {
-            true => {
-                self.states.resume(cached).map_or((None, &[][..]), |(slot, end)| (Some(slot), &cached[..end]))
-            }
-            false => (None, cached),
-        };
-        let Some((table, reused)) = self.pool.open(reusable, sequence.inputs()) else {
-            return false;
-        };
-        (sequence.table, sequence.state, sequence.submitted) = (table, state, reused);
-        sequence.reused.get_or_insert(reused);
-        self.running += 1;
-        true
+        let admitted = next.is_some_and(|sequence| self.pools.open(sequence));
+        self.running += usize::from(admitted);
+        admitted
     }
 
     fn collect(&mut self) -> Result<Option<Vec<Event>>> {
         let Some(tickets) = self.in_flight.pop_front() else { return Ok(None) };
-        let mut outputs = self.executable.collect()?;
+        let mut outputs = match self.executable.collect() {
+            Err(error) if is_overflow(&error) => return self.recover(tickets, error).map(Some),
+            outputs => outputs?,
+        };
         Ok(Some(tickets.into_iter().filter_map(|ticket| self.redeem(ticket, &mut outputs)).collect()))
     }
 
@@ -226,12 +226,8 @@ impl Scheduler {
         let Ticket { id, end, claim, snapshot } = ticket;
         let index = self.find(id)?;
         let sequence = &mut self.sequences[index];
-        if self.reuse_prefixes {
-            self.pool.publish(&mut sequence.table, &sequence.tokens[..end]);
-        }
-        if let Some((slot, kept)) = snapshot.zip(sequence.first_snapshot) {
-            self.states.publish(&sequence.tokens[..end], slot, kept);
-        }
+        self.pools.publish(sequence, end, snapshot);
+        sequence.suspect_until.take_if(|until| *until <= end);
         let rows = |first: usize, count: usize| first * self.vocabulary..(first + count) * self.vocabulary;
         let output = match claim {
             Claim::Nothing => return None,
@@ -260,16 +256,6 @@ impl Scheduler {
 
     fn find(&self, id: RequestId) -> Option<usize> {
         self.sequences.binary_search_by_key(&id, |sequence| sequence.id).ok()
-    }
-
-    /// After a failure nothing in the cache can be trusted.
-    fn reset(&mut self) {
-        for _ in self.in_flight.drain(..) {
-            // Nobody is left to want the result, or to be told of a second failure.
-            let _ = self.executable.collect();
-        }
-        (self.sequences, self.running, self.pool) = (Vec::new(), 0, PagePool::new(self.limits.pages));
-        self.states = StatePool::new(self.limits.slots);
     }
 }
 

@@ -1,13 +1,14 @@
 //! Who holds which page of the KV cache, and which prefixes the pages still spell.
 
 use std::collections::{BTreeMap, HashMap};
+use std::mem;
 
 use gruffle_core::PAGE_TOKENS;
 
 /// Stands for all tokens from a sequence's start to the end of a full page. Never given out twice, so a
 /// page whose predecessor was evicted cannot be found.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-struct Prefix(u64);
+pub struct Prefix(u64);
 
 /// What decides a full page's bytes: everything before it, and its own tokens.
 type Content = (Prefix, [u32; PAGE_TOKENS]);
@@ -16,15 +17,18 @@ type Content = (Prefix, [u32; PAGE_TOKENS]);
 #[derive(Default)]
 pub struct PageTable {
     pages: Vec<u32>,
-    /// How many of them are on offer to other sequences, and what those spell.
-    published: usize,
-    prefix: Prefix,
+    /// What each of those spells that are on offer to other sequences.
+    prefixes: Vec<Prefix>,
 }
 
 impl PageTable {
     /// The pages that hold the first `positions`.
     pub fn covering(&self, positions: usize) -> &[u32] {
         &self.pages[..positions.div_ceil(PAGE_TOKENS)]
+    }
+
+    pub fn prefixes(&self) -> &[Prefix] {
+        &self.prefixes
     }
 }
 
@@ -61,9 +65,9 @@ impl PagePool {
         self.blank.len() + self.idle.len()
     }
 
-    /// The longest prefix of `tokens` that pages hold.
-    pub fn cached<'a>(&self, tokens: &'a [u32]) -> &'a [u32] {
-        &tokens[..self.holding(tokens).count() * PAGE_TOKENS]
+    /// What each page spells of the longest prefix of `tokens` that pages hold.
+    pub fn cached(&self, tokens: &[u32]) -> Vec<Prefix> {
+        self.holding(tokens).map(|(_, prefix)| prefix).collect()
     }
 
     /// The pages that hold a prefix of `tokens`, each with what it spells.
@@ -75,37 +79,32 @@ impl PagePool {
         })
     }
 
-    /// A table with room for `positions`, sharing the pages that already hold a prefix of `reusable`, and
-    /// the length of that prefix. Changes nothing if there is no room.
-    pub fn open(&mut self, reusable: &[u32], positions: usize) -> Option<(PageTable, usize)> {
-        let mut table = PageTable::default();
-        for (page, prefix) in self.holding(reusable) {
-            table.pages.push(page);
-            table.prefix = prefix;
-        }
-        table.published = table.pages.len();
-        let in_use = table.pages.iter().filter(|&&page| self.pages[page as usize].users > 0).count();
+    /// A table that shares the pages which hold a prefix of `reusable`, if it can then grow to `positions`.
+    pub fn open(&mut self, reusable: &[u32], positions: usize) -> Option<PageTable> {
+        let (pages, prefixes): (Vec<_>, _) = self.holding(reusable).unzip();
+        let in_use = pages.iter().filter(|&&page| self.pages[page as usize].users > 0).count();
         if positions.div_ceil(PAGE_TOKENS) - in_use > self.available() {
             return None;
         }
-        for &index in &table.pages {
+        for &index in &pages {
             let page = &mut self.pages[index as usize];
             page.users += 1;
             self.idle.remove(&page.released_at);
         }
-        let reused = table.published * PAGE_TOKENS;
-        self.grow(&mut table, positions).then_some((table, reused))
+        Some(PageTable { pages, prefixes })
     }
 
     /// Makes room for `positions`, evicting the prefixes that have been idle longest. False if pages run out.
-    pub fn grow(&mut self, table: &mut PageTable, positions: usize) -> bool {
+    pub fn grow(&mut self, table: &mut PageTable, positions: usize, mut evicted: impl FnMut(Prefix)) -> bool {
         while table.pages.len() * PAGE_TOKENS < positions {
             let Some(index) = self.blank.pop().or_else(|| Some(self.idle.pop_first()?.1)) else {
                 return false;
             };
             let page = &mut self.pages[index as usize];
-            if let Some(content) = page.content.take() {
-                self.published.remove(&*content);
+            if let Some((_, prefix)) =
+                page.content.take().and_then(|content| self.published.remove(&*content))
+            {
+                evicted(prefix);
             }
             page.users = 1;
             table.pages.push(index);
@@ -115,15 +114,19 @@ impl PagePool {
 
     /// Offers the table's full pages to other sequences. The cache must hold all of `computed`.
     pub fn publish(&mut self, table: &mut PageTable, computed: &[u32]) {
-        for (&tokens, &index) in computed.as_chunks().0.iter().zip(&table.pages).skip(table.published) {
-            let content = (table.prefix, tokens);
-            let (_, prefix) = self.published.entry(content).or_insert_with(|| {
+        for (&tokens, &index) in computed.as_chunks().0.iter().zip(&table.pages).skip(table.prefixes.len()) {
+            let content = (table.prefixes.last().copied().unwrap_or_default(), tokens);
+            let (holder, prefix) = self.published.entry(content).or_insert_with(|| {
                 self.pages[index as usize].content = Some(Box::new(content));
                 self.clock += 1;
                 (index, Prefix(self.clock))
             });
-            table.prefix = *prefix;
-            table.published += 1;
+            // An idle copy would be evicted before the pages that follow it here, which could then not be found.
+            if self.idle.remove(&self.pages[*holder as usize].released_at).is_some() {
+                self.pages[index as usize].content = self.pages[*holder as usize].content.take();
+                self.blank.push(mem::replace(holder, index));
+            }
+            table.prefixes.push(*prefix);
         }
     }
 

@@ -3,6 +3,7 @@
 use gruffle_core::{Batch, Draw, Limits, Slots, Want};
 
 use super::RequestId;
+use super::pools::Pools;
 use super::sequence::Sequence;
 use super::states::{Slot, StatePool};
 
@@ -35,6 +36,11 @@ pub struct Ticket {
 impl Ticket {
     pub fn wants_logits(&self) -> bool {
         matches!(self.claim, Claim::HostDraw { .. } | Claim::Logits { .. })
+    }
+
+    /// How many positions the span scores.
+    pub fn scored(&self) -> usize {
+        if let Claim::Logits { count, .. } = self.claim { count } else { 0 }
     }
 }
 
@@ -70,10 +76,11 @@ impl Plan {
     }
 
     /// Adds as much of a sequence's backlog as fits.
-    pub fn add(&mut self, sequence: &mut Sequence, states: &mut StatePool) {
-        let end = self.horizon.min(sequence.submitted + self.room.tokens);
+    pub fn add(&mut self, sequence: &mut Sequence, pools: &mut Pools) {
+        let end = self.horizon.min(sequence.submitted + self.room.tokens).min(pools.furthest(sequence));
         let Some(positions) = sequence.next_positions(end, self.room.outputs) else { return };
-        let Some(slots) = self.advance_state(sequence, states) else { return };
+        let Some(slots) = self.advance_state(sequence, &mut pools.states) else { return };
+        assert!(pools.extend_window(sequence, positions.end), "the span ends where pages do");
         let mut span = sequence.take_span(positions, slots);
         self.room.tokens -= span.tokens.len();
         self.room.outputs -= span.outputs();

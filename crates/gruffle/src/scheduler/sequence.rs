@@ -7,6 +7,7 @@ use gruffle_core::{PAGE_TOKENS, Slots, Span, Token, Want};
 use super::RequestId;
 use super::pages::PageTable;
 use super::states::Slot;
+use super::windows::WindowTable;
 use crate::sampling::{Sampler, Sampling};
 
 /// What a sequence is computed for: first the logits of some of its prompt's positions, then new tokens.
@@ -32,6 +33,7 @@ pub struct Sequence {
     /// The prompt, then the drawn tokens that the host has seen.
     pub tokens: Vec<u32>,
     pub table: PageTable,
+    pub window: WindowTable,
     /// The recurrent state once all submitted steps have run.
     pub state: Option<Slot>,
     /// From here on, the state is kept at the end of each page.
@@ -42,6 +44,8 @@ pub struct Sequence {
     pub reused: Option<usize>,
     /// Where the newest draw will stand among its step's tokens.
     pub slot: usize,
+    /// It shared a step that overflowed, and gets steps of its own until it has come this far.
+    pub suspect_until: Option<usize>,
     /// Scored positions leave it as they are submitted.
     pub goal: Goal,
     prompt: usize,
@@ -56,21 +60,27 @@ impl Sequence {
             id,
             tokens,
             table,
+            window: WindowTable::default(),
             state: None,
             first_snapshot: None,
             submitted: 0,
             reused: None,
             slot: 0,
+            suspect_until: None,
             goal,
             prompt,
             draws: 0,
         }
     }
 
-    /// Has the state kept from the prompt's last full page on: a chat's next turn repeats the prompt, even
-    /// where its template rewrites the answer.
+    /// Where a chat's next turn can start: it repeats the prompt, even where its template rewrites the answer.
+    pub fn last_prompt_page(&self) -> usize {
+        (self.prompt - 1) / PAGE_TOKENS
+    }
+
+    /// Has the state kept from the prompt's last page on.
     pub fn plan_snapshots(&mut self) {
-        self.first_snapshot = Some((self.prompt - 1) / PAGE_TOKENS * PAGE_TOKENS);
+        self.first_snapshot = Some(self.last_prompt_page() * PAGE_TOKENS);
     }
 
     /// The state after the newest span, if it is to be kept.
@@ -123,6 +133,12 @@ impl Sequence {
         self.span(positions, slots, want)
     }
 
+    /// Wants again what a span asked for whose step has failed: its draw, or its last `scored` positions.
+    pub fn withdraw(&mut self, scored: usize) {
+        self.draws = self.tokens.len() - self.prompt;
+        self.goal.scored.start -= scored;
+    }
+
     /// The positions that are yet to be scored, or else the one that the next token is drawn from.
     fn next_outputs(&self) -> Range<usize> {
         if self.goal.scored.is_empty() { self.inputs() - 1..self.inputs() } else { self.goal.scored.clone() }
@@ -134,7 +150,7 @@ impl Sequence {
         Span {
             position: positions.start,
             pages: self.table.covering(positions.end).to_vec(),
-            window_pages: self.table.covering(positions.end).to_vec(),
+            window_pages: self.window.covering(positions.end),
             tokens: positions.map(token).collect(),
             slots,
             want,

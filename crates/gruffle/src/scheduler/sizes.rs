@@ -1,13 +1,34 @@
 //! How many window pages and slots of state the scheduler asks for.
 
-use gruffle_core::{Limits, Program};
+use gruffle_core::{Limits, PAGE_TOKENS, Program};
+
+use super::windows::reach;
+
+/// What snapshots may take, beyond the states of running sequences.
+const SNAPSHOT_BYTES: usize = 2 << 30;
 
 /// Sets the limits that depend on the kinds of layer in a program.
 pub fn size_pools(limits: Limits, program: &Program, reuse_prefixes: bool) -> Limits {
-    let slots = if reuse_prefixes { limits.slots } else { limits.sequences };
+    let state_bytes = program.states().iter().sum::<usize>() * size_of::<f32>();
     Limits {
-        window_pages: program.window().map_or(0, |_| limits.pages),
-        slots: if program.states().is_empty() { 0 } else { slots },
+        window_pages: program.window().map_or(0, |window| window_pages(&limits, window, reuse_prefixes)),
+        slots: if state_bytes == 0 { 0 } else { slots(limits.sequences, state_bytes, reuse_prefixes) },
         ..limits
     }
+}
+
+/// With these no sequence waits for a window, and each leaves one behind. One more is for a shared system prompt.
+pub fn window_pages(limits: &Limits, window: usize, reuse_prefixes: bool) -> usize {
+    let reach = reach(window).min(limits.pages);
+    let running = limits.sequences * (reach + 1) + limits.tokens.div_ceil(PAGE_TOKENS);
+    let kept = if reuse_prefixes { (limits.sequences + 1) * reach } else { 0 };
+    limits.pages.min(running + kept)
+}
+
+/// Snapshots also fill the slots of sequences that are not running.
+pub fn slots(sequences: usize, state_bytes: usize, reuse_prefixes: bool) -> usize {
+    // A sequence leaves snapshots of its prompt and its answer, and one more lets a snapshot be replaced.
+    let wanted = |sequences: usize| 2 * sequences + 1;
+    let spare = (SNAPSHOT_BYTES / state_bytes).clamp(wanted(1), wanted(sequences));
+    sequences + if reuse_prefixes { spare } else { 0 }
 }

@@ -30,10 +30,10 @@ impl StatePool {
         !self.slots.is_empty()
     }
 
-    /// The snapshot of the longest prefix of `tokens`, and that prefix's length.
-    pub fn resume(&mut self, tokens: &[u32]) -> Option<(Slot, usize)> {
-        let fitting =
-            self.snapshots.iter().enumerate().filter(|(_, known)| tokens.starts_with(&known.tokens));
+    /// The snapshot of the longest prefix of `tokens` whose length is `allowed`, and that length.
+    pub fn resume(&mut self, tokens: &[u32], allowed: impl Fn(usize) -> bool) -> Option<(Slot, usize)> {
+        let fits = |known: &Snapshot| tokens.starts_with(&known.tokens) && allowed(known.tokens.len());
+        let fitting = self.snapshots.iter().enumerate().filter(|(_, known)| fits(known));
         let (index, _) = fitting.max_by_key(|(_, known)| known.tokens.len())?;
         let snapshot = self.snapshots.remove(index)?;
         let found = (snapshot.slot.clone(), snapshot.tokens.len());
@@ -41,15 +41,15 @@ impl StatePool {
         Some(found)
     }
 
-    /// A slot to write: `current` if nobody shares it, or else a free one, for which snapshots are given up.
+    /// A slot to write: `current` if nobody shares it, or else a free one, for which a snapshot is given up.
     pub fn writable(&mut self, current: Option<&Slot>) -> Option<Slot> {
-        loop {
-            let own = current.filter(|slot| Arc::strong_count(slot) == 2);
-            if let Some(slot) = own.or_else(|| self.slots.iter().find(|slot| Arc::strong_count(slot) == 1)) {
-                return Some(slot.clone());
-            }
-            self.snapshots.pop_front()?;
+        let others = |slot: &Slot| Arc::strong_count(slot) - 1 - usize::from(current == Some(slot));
+        if let Some(slot) = current.into_iter().chain(&self.slots).find(|slot| others(slot) == 0) {
+            return Some(slot.clone());
         }
+        // Giving up a snapshot that a sequence is about to read would free nothing.
+        let oldest = self.snapshots.iter().position(|known| others(&known.slot) == 1)?;
+        self.snapshots.remove(oldest).map(|known| known.slot)
     }
 
     /// Offers the state after `tokens`. It replaces those of its prefixes that are longer than `kept`, so

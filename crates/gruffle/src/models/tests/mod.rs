@@ -3,7 +3,9 @@
 
 mod architectures;
 mod imported;
+mod overflow;
 mod recurrent;
+mod windows;
 
 use std::collections::BTreeMap;
 use std::path::Path;

@@ -10,16 +10,16 @@ fn models() -> impl Iterator<Item = &'static str> {
     PURE.into_iter().chain(HYBRID)
 }
 
-fn text(length: usize, seed: u32) -> Vec<u32> {
+pub fn text(length: usize, seed: u32) -> Vec<u32> {
     (0..length as u32).map(|index| 3 + (index * index + seed * (index + 1)) % 37).collect()
 }
 
-fn request(prompt: &[u32]) -> Request {
+pub fn request(prompt: &[u32]) -> Request {
     Request::tokens(prompt.to_vec()).sampling(Sampling::greedy()).max_tokens(70).ignore_end_tokens(true)
 }
 
 /// The logits after a prompt, which tell apart states that would draw the same token.
-fn last_logits(engine: &mut Engine, prompt: &[u32]) -> Vec<f32> {
+pub fn last_logits(engine: &mut Engine, prompt: &[u32]) -> Vec<f32> {
     let mut logits = Vec::new();
     let keep = |row: &[f32]| {
         logits.extend(row);
@@ -30,7 +30,7 @@ fn last_logits(engine: &mut Engine, prompt: &[u32]) -> Vec<f32> {
 }
 
 #[track_caller]
-fn assert_same(logits: &[f32], expected: &[f32]) {
+pub fn assert_same(logits: &[f32], expected: &[f32]) {
     assert_eq!([logits.len(), expected.len()], [VOCABULARY; 2]);
     assert!(logits.iter().zip(expected).all(|(a, b)| (a - b).abs() < 1e-4), "{logits:?} is not {expected:?}");
 }

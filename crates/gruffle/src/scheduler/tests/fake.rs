@@ -6,11 +6,33 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, Mutex};
 
 use gruffle_core::{
-    Batch, Error, Executable, Limits, Outputs, PAGE_TOKENS, Paging, Program, ProgramBuilder, Result, Span,
-    Tensor, TensorType, Token, Want,
+    Attention, Batch, Error, Executable, Limits, Outputs, PAGE_TOKENS, Paging, Program, ProgramBuilder,
+    Result, Span, Tensor, TensorType, Token, Want,
 };
 
-pub const VOCABULARY: usize = 8;
+const VOCABULARY: usize = 8;
+/// What a row holds once a step that failed has written it.
+const RUBBISH: u32 = u32::MAX;
+
+pub fn program(window: Option<usize>, recurrent: bool) -> Program {
+    let zeros =
+        |name, rows| Tensor::new(name, &[VOCABULARY, rows], TensorType::F32, vec![0; 4 * VOCABULARY * rows]);
+    let (mut b, table) = (ProgramBuilder::default(), zeros("table", VOCABULARY));
+    let x = b.embed(&table);
+    let x = if recurrent { b.conv(x, &table, &zeros("bias", 1)) } else { x };
+    let x = b.attention(x, x, x, Attention { window, ..Attention::new(1, 1, VOCABULARY) });
+    let logits = b.select_outputs(x);
+    b.finish(logits)
+}
+
+/// A hash of each prefix of `tokens` but the empty one.
+fn digests(tokens: &[u32]) -> Vec<u64> {
+    let add = |digest: &mut u64, &token: &u32| {
+        *digest = (digest.rotate_left(23) ^ u64::from(token)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        Some(*digest)
+    };
+    tokens.iter().scan(1, add).collect()
+}
 
 pub fn logits(tokens: &[u32]) -> Vec<f32> {
     let mut hasher = DefaultHasher::new();
@@ -23,6 +45,8 @@ pub fn logits(tokens: &[u32]) -> Vec<f32> {
 pub struct Log {
     pub batches: Vec<Batch>,
     pub fail_next_collect: bool,
+    /// A step fails if it computes the last of these tokens after the others.
+    pub overflows: Vec<Vec<u32>>,
 }
 
 pub struct Fake {
@@ -31,25 +55,54 @@ pub struct Fake {
     program: Program,
     /// Each row's position and token.
     cache: HashMap<usize, (usize, u32)>,
+    /// For each row of the window's pages, a hash of its token and all before it.
+    window_cache: Vec<u64>,
     /// The tokens that each slot has taken in.
     states: HashMap<u32, Vec<u32>>,
     drawn: Vec<u32>,
-    queue: VecDeque<Outputs>,
+    queue: VecDeque<Result<Outputs>>,
     log: Arc<Mutex<Log>>,
 }
 
 impl Fake {
-    pub fn new(limits: Limits, depth: usize, log: Arc<Mutex<Log>>) -> Self {
-        let table = Tensor::new("table", &[VOCABULARY; 2], TensorType::F32, vec![0; 4 * VOCABULARY.pow(2)]);
-        let mut builder = ProgramBuilder::default();
-        let mut embedded = builder.embed(&table);
-        if limits.slots > 0 {
-            let bias = Tensor::new("bias", &[VOCABULARY], TensorType::F32, vec![0; 4 * VOCABULARY]);
-            embedded = builder.conv(embedded, &table, &bias);
+    pub fn new(program: &Program, limits: Limits, depth: usize, log: Arc<Mutex<Log>>) -> Self {
+        Self {
+            limits,
+            depth,
+            program: program.clone(),
+            cache: HashMap::new(),
+            window_cache: vec![0; limits.window_pages * PAGE_TOKENS],
+            states: HashMap::new(),
+            drawn: Vec::new(),
+            queue: VecDeque::new(),
+            log,
         }
-        let result = builder.select_outputs(embedded);
-        let (program, cache, queue) = (builder.finish(result), HashMap::new(), VecDeque::new());
-        Self { limits, depth, program, cache, states: HashMap::new(), drawn: Vec::new(), queue, log }
+    }
+
+    /// None if it overflows.
+    fn compute(&mut self, batch: &Batch) -> Option<Outputs> {
+        let mut outputs = Outputs::default();
+        for span in &batch.spans {
+            self.store(span);
+            let tokens = self.read(span);
+            let overflows = |prefix: &Vec<u32>| prefix.len() > span.position && tokens.starts_with(prefix);
+            if self.log.lock().unwrap().overflows.iter().any(overflows) {
+                return None;
+            }
+            self.slide_window(span, &tokens);
+            if self.limits.slots > 0 {
+                assert!(span.position == 0 || self.states[&span.slots.from] == tokens[..span.position]);
+                self.states.insert(span.slots.to, tokens.clone());
+            }
+            let mut rows = (span.end() - span.outputs()..span.end()).map(|last| logits(&tokens[..=last]));
+            match &span.want {
+                Want::Token(draw) => {
+                    outputs.tokens.push(draw.sample(&mut rows.next().unwrap(), tokens[span.end() - 1]));
+                }
+                _ => outputs.logits.extend(rows.flatten()),
+            }
+        }
+        Some(outputs)
     }
 
     fn store(&mut self, span: &Span) {
@@ -65,18 +118,45 @@ impl Fake {
     fn read(&self, span: &Span) -> Vec<u32> {
         let token = |position| {
             let (stored_at, token) = self.cache[&span.cache_row(Paging::Whole, position)];
-            assert_eq!(stored_at, position);
+            assert!(stored_at == position && token != RUBBISH);
             token
         };
         (0..span.end()).map(token).collect()
     }
-}
 
-fn assert_written_pages_are_private(batch: &Batch) {
-    for span in &batch.spans {
-        for page in &span.pages[span.position / PAGE_TOKENS..] {
-            let holders = batch.spans.iter().flat_map(|span| &span.pages).filter(|&other| other == page);
-            assert_eq!(holders.count(), 1, "page {page} is shared and written");
+    /// Each row that the span sees must have been computed from the very same tokens.
+    fn slide_window(&mut self, span: &Span, tokens: &[u32]) {
+        let Some(first_seen) = self.first_in_window(span) else { return };
+        let (digests, row) = (digests(tokens), |position| span.cache_row(Paging::Window, position));
+        (span.position..span.end()).for_each(|position| self.window_cache[row(position)] = digests[position]);
+        let lost =
+            (first_seen..span.end()).find(|&position| self.window_cache[row(position)] != digests[position]);
+        assert_eq!(lost, None, "a position in the window was overwritten or never computed");
+    }
+
+    fn first_in_window(&self, span: &Span) -> Option<usize> {
+        self.program.window().map(|_| self.program.caches()[0].first_seen(span.position))
+    }
+
+    /// Ruins all that a step may write.
+    fn spoil(&mut self, batch: &Batch) {
+        for (span, position) in batch.positions() {
+            self.cache.insert(span.cache_row(Paging::Whole, position), (position, RUBBISH));
+            self.states.remove(&span.slots.to);
+            if self.program.window().is_some() {
+                self.window_cache[span.cache_row(Paging::Window, position)] = 0;
+            }
+        }
+    }
+
+    fn assert_written_pages_are_private(&self, batch: &Batch, paging: Paging) {
+        let pages_from =
+            |span: &'_ Span, position: usize| span.table(paging)[position / PAGE_TOKENS..].to_vec();
+        let first_seen = |span| self.first_in_window(span).filter(|_| paging == Paging::Window).unwrap_or(0);
+        let seen: Vec<_> = batch.spans.iter().flat_map(|span| pages_from(span, first_seen(span))).collect();
+        for page in batch.spans.iter().flat_map(|span| pages_from(span, span.position)) {
+            let users = seen.iter().filter(|&&other| other == page).count();
+            assert_eq!(users, 1, "page {page} of {paging:?} is shared and written");
         }
     }
 }
@@ -87,27 +167,27 @@ impl Executable for Fake {
     }
 
     fn submit(&mut self, batch: &Batch) -> Result<()> {
-        assert!(self.queue.len() < self.depth && self.queue.iter().all(|step| step.logits.is_empty()));
+        assert!(
+            self.queue.len() < self.depth && self.queue.iter().flatten().all(|step| step.logits.is_empty())
+        );
         batch.check(&self.program, &self.limits, self.drawn.len()).unwrap();
-        assert_written_pages_are_private(batch);
-        let mut outputs = Outputs::default();
-        for span in &batch.spans {
-            self.store(span);
-            let tokens = self.read(span);
-            if self.limits.slots > 0 {
-                assert!(span.position == 0 || self.states[&span.slots.from] == tokens[..span.position]);
-                self.states.insert(span.slots.to, tokens.clone());
-            }
-            let mut rows = (span.end() - span.outputs()..span.end()).map(|last| logits(&tokens[..=last]));
-            match &span.want {
-                Want::Token(draw) => {
-                    outputs.tokens.push(draw.sample(&mut rows.next().unwrap(), tokens[span.end() - 1]));
-                }
-                _ => outputs.logits.extend(rows.flatten()),
-            }
+        self.assert_written_pages_are_private(batch, Paging::Whole);
+        if self.program.window().is_some() {
+            self.assert_written_pages_are_private(batch, Paging::Window);
         }
+        // A step behind one that failed has rubbish to work on, and need not notice.
+        let is_behind_failure = self.queue.iter().any(Result::is_err);
+        let computed = if is_behind_failure { None } else { self.compute(batch) };
+        let overflowed = computed.is_none() && !is_behind_failure;
+        let outputs = computed.unwrap_or_else(|| {
+            self.spoil(batch);
+            Outputs {
+                tokens: batch.spans.iter().filter_map(Span::draw).map(|_| 0).collect(),
+                logits: Vec::new(),
+            }
+        });
         self.drawn = outputs.tokens.clone();
-        self.queue.push_back(outputs);
+        self.queue.push_back(if overflowed { Err(Error::AttentionRange) } else { Ok(outputs) });
         self.log.lock().unwrap().batches.push(batch.clone());
         Ok(())
     }
@@ -115,8 +195,8 @@ impl Executable for Fake {
     fn collect(&mut self) -> Result<Outputs> {
         let outputs = self.queue.pop_front().expect("a step was submitted");
         match std::mem::take(&mut self.log.lock().unwrap().fail_next_collect) {
-            true => Err(Error::NonFiniteLogits),
-            false => Ok(outputs),
+            true => Err(Error::Device("the device is gone".into())),
+            false => outputs,
         }
     }
 

@@ -1,8 +1,10 @@
 //! The scheduler's policies, one case each. `properties` checks its results under random load.
 
 mod fake;
+mod overflow;
 mod properties;
 mod recurrent;
+mod windows;
 
 use std::sync::{Arc, Mutex};
 
@@ -10,7 +12,7 @@ use gruffle_core::{Batch, Limits, Token};
 
 use super::{Goal, Output, RequestId, Scheduler};
 use crate::sampling::{Sampler, Sampling};
-use fake::{Fake, Log, VOCABULARY};
+use fake::{Fake, Log};
 
 const LIMITS: Limits = Limits {
     tokens: 100,
@@ -30,9 +32,13 @@ struct Rig {
 
 impl Rig {
     fn new(limits: Limits, depth: usize, reuse: bool) -> Self {
-        let log = Arc::default();
-        let fake = Fake::new(limits, depth, Arc::clone(&log));
-        Self { scheduler: Scheduler::new(Box::new(fake), limits, VOCABULARY, reuse), log }
+        Self::with_window(limits, None, depth, reuse)
+    }
+
+    fn with_window(limits: Limits, window: Option<usize>, depth: usize, reuse: bool) -> Self {
+        let (log, program) = (Arc::default(), fake::program(window, limits.slots > 0));
+        let fake = Fake::new(&program, limits, depth, Arc::clone(&log));
+        Self { scheduler: Scheduler::new(Box::new(fake), limits, &program, reuse), log }
     }
 
     fn generate(&mut self, prompt: &[u32], count: usize) -> RequestId {
@@ -50,6 +56,14 @@ impl Rig {
             }));
         }
         tokens
+    }
+
+    /// Where the computation of a prompt starts.
+    fn start(&mut self, prompt: &[u32]) -> usize {
+        self.take_batches();
+        self.generate(prompt, 1);
+        self.drain();
+        self.take_shapes()[0][0].0
     }
 
     fn take_batches(&self) -> Vec<Batch> {
@@ -130,7 +144,7 @@ fn a_prefill_stops_at_its_depth() {
 }
 
 #[test]
-fn a_failed_step_drops_every_sequence_and_the_cache() {
+fn a_fault_of_the_device_drops_every_sequence_and_the_cache() {
     let mut rig = Rig::new(LIMITS, 2, true);
     rig.generate(&[1; 90], 4);
     let expected = rig.drain();

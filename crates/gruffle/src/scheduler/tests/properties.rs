@@ -8,7 +8,8 @@ use proptest::test_runner::RngSeed;
 
 use super::{LIMITS, Rig, fake};
 use crate::sampling::{Sampler, Sampling};
-use crate::scheduler::{Goal, Output};
+use crate::scheduler::windows::{WindowPool, reach};
+use crate::scheduler::{Goal, Output, Scheduler};
 
 #[derive(Clone, Debug)]
 struct Job {
@@ -20,6 +21,8 @@ struct Job {
     sampling: Sampling,
     on_host: bool,
     cancelled_at: Option<usize>,
+    /// The position at which it overflows, as does any job with the same tokens up to there.
+    overflows_at: Option<usize>,
 }
 
 impl Job {
@@ -30,26 +33,36 @@ impl Job {
         Goal { scored: end.saturating_sub(self.scored)..end, draws: self.draws, sampler }
     }
 
-    /// The logits and then the tokens, computed with no scheduler and no cache.
-    fn alone(&self) -> Vec<f32> {
-        let (Goal { scored, draws, sampler }, mut tokens) = (self.goal(), self.prompt.clone());
+    /// The prompt and the tokens that follow it, computed with no scheduler and no cache.
+    fn text(&self) -> Vec<u32> {
+        let (Goal { draws, sampler, .. }, mut tokens) = (self.goal(), self.prompt.clone());
         for index in 0..draws {
             let (&last, history) = tokens.split_last().unwrap();
             tokens.push(sampler.draw(index, history).sample(&mut fake::logits(&tokens), last));
         }
-        let logits = scored.flat_map(|last| fake::logits(&tokens[..=last]));
+        tokens
+    }
+
+    fn inputs(&self) -> Vec<u32> {
+        self.text()[..self.prompt.len() + self.draws.saturating_sub(1)].to_vec()
+    }
+
+    /// The logits and then the tokens.
+    fn alone(&self) -> Vec<f32> {
+        let tokens = self.text();
+        let logits = self.goal().scored.flat_map(|last| fake::logits(&tokens[..=last]));
         logits.chain(tokens[self.prompt.len()..].iter().map(|&token| token as f32)).collect()
     }
 }
 
 /// Runs of few tokens, with lengths around a page's, so that prompts often share pages and often nearly do.
-fn prompt() -> impl Strategy<Value = Vec<u32>> {
+fn prompt(most_runs: usize) -> impl Strategy<Value = Vec<u32>> {
     let run =
         (0..2u32, prop_oneof![Just(64), 1..4usize, 60..68usize]).prop_map(|(id, length)| vec![id; length]);
-    prop::collection::vec(run, 1..4).prop_map(|runs| runs.concat())
+    prop::collection::vec(run, 1..=most_runs).prop_map(|runs| runs.concat())
 }
 
-fn job() -> impl Strategy<Value = Job> {
+fn job(most_runs: usize) -> impl Strategy<Value = Job> {
     let sampling = (any::<u64>(), 0..12usize).prop_map(|(seed, penalty_window)| Sampling {
         seed: Some(seed),
         penalty_window,
@@ -59,7 +72,7 @@ fn job() -> impl Strategy<Value = Job> {
     let work =
         prop_oneof![4 => (Just(0), 1..80usize), 1 => (1..80usize, Just(0)), 1 => (1..80usize, 1..80usize)];
     let (on_host, cancelled_at) = (prop::bool::weighted(0.1), prop::option::weighted(0.3, 0..80usize));
-    (0..40usize, prompt(), work, sampling, on_host, cancelled_at).prop_map(
+    (0..40usize, prompt(most_runs), work, sampling, on_host, cancelled_at).prop_map(
         |(arrives_at, prompt, (scored, draws), sampling, on_host, cancelled_at)| Job {
             arrives_at,
             prompt,
@@ -68,8 +81,34 @@ fn job() -> impl Strategy<Value = Job> {
             sampling,
             on_host,
             cancelled_at,
+            overflows_at: None,
         },
     )
+}
+
+fn jobs(most_runs: usize) -> impl Strategy<Value = Vec<Job>> {
+    prop::collection::vec(job(most_runs), 1..8)
+}
+
+/// Any kinds of layer, with from the fewest window pages and slots that will do to plenty.
+fn layers() -> impl Strategy<Value = (Limits, Option<usize>)> {
+    let window = prop::option::weighted(0.8, prop_oneof![1..4usize, 63..67usize, 127..131usize, 1..200usize]);
+    let spare_slots = prop::option::weighted(0.3, 0..5usize);
+    (limits(), window, prop_oneof![0..3usize, 0..20usize], spare_slots).prop_map(
+        |(limits, window, spare, slots)| {
+            let window_pages = window.map_or(0, |window| reach(window) + 1 + spare);
+            let slots = slots.map_or(0, |spare| limits.sequences + spare);
+            (Limits { context: 576, pages: 3 * limits.pages - 6, window_pages, slots, ..limits }, window)
+        },
+    )
+}
+
+/// Has each job begin with so many tokens of the text of the one before, as far as they go.
+fn share_starts(jobs: &mut [Job], counts: &[usize]) {
+    for (index, &count) in (1..jobs.len()).zip(counts) {
+        let earlier = jobs[index - 1].text();
+        jobs[index].prompt.iter_mut().zip(earlier).take(count).for_each(|(token, shared)| *token = shared);
+    }
 }
 
 fn limits() -> impl Strategy<Value = Limits> {
@@ -85,8 +124,11 @@ fn limits() -> impl Strategy<Value = Limits> {
     )
 }
 
-fn check(limits: Limits, depth: usize, reuse: bool, jobs: &[Job]) {
-    let mut rig = Rig::new(limits, depth, reuse);
+fn check(mut rig: Rig, jobs: &[Job]) {
+    let overflow = |job: &Job| job.overflows_at.and_then(|last| Some(job.inputs().get(..=last)?.to_vec()));
+    let overflows: Vec<_> = jobs.iter().filter_map(overflow).collect();
+    rig.log.lock().unwrap().overflows.clone_from(&overflows);
+    let must_fail = |job: &Job| overflows.iter().any(|prefix| job.inputs().starts_with(prefix));
     let mut open = BTreeMap::new();
     for step in 0.. {
         for job in jobs.iter().filter(|job| job.arrives_at == step) {
@@ -102,13 +144,16 @@ fn check(limits: Limits, depth: usize, reuse: bool, jobs: &[Job]) {
         });
         for event in rig.scheduler.step().unwrap() {
             let (job, received) = open.get_mut(&event.id).expect("only open requests get results");
+            let failed = matches!(event.output, Output::Failed(_));
             match event.output {
                 Output::Token(token, _) => received.push(token as f32),
                 Output::DeadEnd => unreachable!("no job has a grammar"),
                 Output::Logits(rows) => received.extend(rows),
+                Output::Failed(_) => assert!(event.last && job.alone().starts_with(received)),
             }
             if event.last {
-                assert_eq!(*received, job.alone());
+                assert_eq!(failed, must_fail(job));
+                assert!(failed || *received == job.alone());
                 open.remove(&event.id);
             }
         }
@@ -117,11 +162,13 @@ fn check(limits: Limits, depth: usize, reuse: bool, jobs: &[Job]) {
         }
         assert!(step < 20_000, "the scheduler makes no progress");
     }
-    assert_eq!(rig.scheduler.pool.available(), limits.pages);
+    let Scheduler { pools, limits, .. } = &rig.scheduler;
+    assert_eq!(pools.pages.available(), limits.pages);
+    assert_eq!(pools.windows.as_ref().map_or(0, WindowPool::available), limits.window_pages);
     while !rig.scheduler.in_flight.is_empty() {
         rig.scheduler.step().unwrap();
     }
-    assert_eq!(rig.scheduler.states.available(), limits.slots);
+    assert_eq!(rig.scheduler.pools.states.available(), rig.scheduler.limits.slots);
 }
 
 proptest! {
@@ -133,23 +180,47 @@ proptest! {
     })]
 
     #[test]
-    fn with_one_step_at_a_time(limits in limits(), reuse: bool, jobs in prop::collection::vec(job(), 1..8)) {
-        check(limits, 1, reuse, &jobs);
+    fn with_one_step_at_a_time(limits in limits(), reuse: bool, jobs in jobs(3)) {
+        check(Rig::new(limits, 1, reuse), &jobs);
     }
 
     #[test]
-    fn with_a_step_queued_ahead(limits in limits(), reuse: bool, jobs in prop::collection::vec(job(), 1..8)) {
-        check(limits, 2, reuse, &jobs);
+    fn with_a_step_queued_ahead(limits in limits(), reuse: bool, jobs in jobs(3)) {
+        check(Rig::new(limits, 2, reuse), &jobs);
     }
 
     #[test]
     fn with_recurrent_state(
         limits in limits(),
-        spare in 0..5usize,
+        spare in prop_oneof![Just(0), 1..5usize],
         depth in 1..3usize,
         reuse in prop::bool::weighted(0.8),
-        jobs in prop::collection::vec(job(), 1..8),
+        jobs in jobs(3),
     ) {
-        check(Limits { slots: limits.sequences + spare, ..limits }, depth, reuse, &jobs);
+        check(Rig::new(Limits { slots: limits.sequences + spare, ..limits }, depth, reuse), &jobs);
+    }
+
+    #[test]
+    fn with_windows(
+        (limits, window) in layers(),
+        depth in 1..3usize,
+        reuse in prop::bool::weighted(0.9),
+        mut jobs in jobs(7),
+        shared in prop::collection::vec(0..400usize, 8),
+    ) {
+        share_starts(&mut jobs, &shared);
+        check(Rig::with_window(limits, window, depth, reuse), &jobs);
+    }
+
+    #[test]
+    fn with_numbers_that_overflow(
+        (limits, window) in layers(),
+        depth in 1..3usize,
+        reuse in prop::bool::weighted(0.8),
+        mut jobs in jobs(3),
+        overflows in prop::collection::vec(prop::option::weighted(0.5, 0..200usize), 8),
+    ) {
+        jobs.iter_mut().zip(overflows).for_each(|(job, position)| job.overflows_at = position);
+        check(Rig::with_window(limits, window, depth, reuse), &jobs);
     }
 }

@@ -3,18 +3,11 @@
 use gruffle_core::Limits;
 
 use super::{LIMITS, Rig};
+use crate::scheduler::sizes::slots;
 
 /// As many slots as an engine gives one sequence.
 fn rig(depth: usize, reuse: bool) -> Rig {
     Rig::new(Limits { sequences: 1, slots: 4, tokens: 320, context: 640, ..LIMITS }, depth, reuse)
-}
-
-/// Where the computation of a prompt starts.
-fn start(rig: &mut Rig, prompt: &[u32]) -> usize {
-    rig.take_batches();
-    rig.generate(prompt, 1);
-    rig.drain();
-    rig.take_shapes()[0][0].0
 }
 
 #[test]
@@ -36,7 +29,7 @@ fn the_next_turn_starts_near_the_end_of_the_answer_or_if_that_was_edited_of_the_
             chat.extend(rig.drain());
             chat[400] ^= u32::from(edited);
             chat.extend([4; 20]);
-            assert_eq!(start(&mut rig, &chat), expected);
+            assert_eq!(rig.start(&chat), expected);
         }
     }
 }
@@ -46,14 +39,41 @@ fn a_state_is_never_cut_back_to_a_shorter_prefix() {
     let edited = [vec![1; 127], vec![2], vec![1; 22]].concat();
     for (prompt, expected) in [(vec![1; 150], 128), (vec![1; 300], 128), (vec![1; 128], 0), (edited, 0)] {
         let mut rig = rig(2, true);
-        start(&mut rig, &[1; 150]);
-        assert_eq!(start(&mut rig, &prompt), expected);
+        rig.start(&[1; 150]);
+        assert_eq!(rig.start(&prompt), expected);
     }
+}
+
+#[test]
+fn only_large_states_get_fewer_snapshots() {
+    // That of Mamba-2 2.7B, and a convolution's.
+    let [large, small] = [172 << 20, 1 << 20];
+    assert_eq!([1, 8, 64].map(|sequences| slots(sequences, large, true)), [4, 19, 75]);
+    assert_eq!([1, 8, 64].map(|sequences| slots(sequences, small, true)), [4, 25, 193]);
+    assert_eq!([slots(64, 1 << 40, true), slots(64, small, false)], [67, 64]);
+}
+
+#[test]
+fn snapshots_take_the_slots_of_sequences_that_are_not_running() {
+    for depth in [1, 2] {
+        let mut rig = Rig::new(Limits { sequences: 4, slots: 4, ..LIMITS }, depth, true);
+        assert_eq!([1, 2, 3, 1, 2, 3].map(|token| rig.start(&[token; 70])), [0, 0, 0, 64, 64, 64]);
+    }
+}
+
+#[test]
+fn a_snapshot_that_the_step_reads_is_not_given_up_in_vain() {
+    let mut rig = Rig::new(Limits { sequences: 2, slots: 2, ..LIMITS }, 1, true);
+    rig.start(&[1; 70]);
+    rig.generate(&[1; 70], 1);
+    rig.generate(&[2; 10], 1);
+    rig.drain();
+    assert_eq!(rig.start(&[1; 70]), 64);
 }
 
 #[test]
 fn the_snapshot_that_was_used_longest_ago_is_given_up() {
     let mut rig = rig(1, true);
-    let starts = [1, 2, 3, 1, 4, 1, 2].map(|token| start(&mut rig, &[token; 70]));
+    let starts = [1, 2, 3, 1, 4, 1, 2].map(|token| rig.start(&[token; 70]));
     assert_eq!(starts, [0, 0, 0, 64, 0, 64, 0]);
 }

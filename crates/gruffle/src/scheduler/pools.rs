@@ -1,0 +1,113 @@
+//! All that a running sequence holds on the device: pages, pages of windows, and a slot of state.
+
+use std::mem;
+
+use gruffle_core::{Limits, PAGE_TOKENS};
+
+use super::pages::{PagePool, Prefix};
+use super::sequence::Sequence;
+use super::states::{Slot, StatePool};
+use super::windows::{WindowPool, reach};
+
+pub struct Pools {
+    pub pages: PagePool,
+    pub windows: Option<WindowPool>,
+    pub states: StatePool,
+    reuse_prefixes: bool,
+}
+
+impl Pools {
+    pub fn new(limits: &Limits, window: Option<usize>, reuse_prefixes: bool) -> Self {
+        let longest = limits.context.div_ceil(PAGE_TOKENS);
+        let in_window = window.map_or(0, |window| longest.min(reach(window) + 1));
+        assert!(
+            limits.pages >= longest && limits.window_pages >= in_window,
+            "the oldest sequence must always fit"
+        );
+        assert!(limits.slots == 0 || limits.slots >= limits.sequences, "each running sequence needs a slot");
+        Self {
+            pages: PagePool::new(limits.pages),
+            windows: window.map(|window| WindowPool::new(limits.window_pages, window, reuse_prefixes)),
+            states: StatePool::new(limits.slots),
+            reuse_prefixes,
+        }
+    }
+
+    /// Starts a sequence after the longest prefix that every kind of layer holds. False if there is no room.
+    pub fn open(&mut self, sequence: &mut Sequence) -> bool {
+        let Self { pages, windows, states, .. } = self;
+        let cached = pages.cached(sequence.reusable());
+        let has_window = |count: usize| windows.as_ref().is_none_or(|pool| pool.can_follow(&cached[..count]));
+        let (state, count) = if states.is_used() {
+            let tokens = &sequence.tokens[..cached.len() * PAGE_TOKENS];
+            let snapshot = states.resume(tokens, |end| has_window(end / PAGE_TOKENS));
+            snapshot.map_or((None, 0), |(slot, end)| (Some(slot), end / PAGE_TOKENS))
+        } else {
+            (None, (1..=cached.len()).rfind(|&count| has_window(count)).unwrap_or(0))
+        };
+        let (shared, reused) = (&cached[..count], count * PAGE_TOKENS);
+        if windows.as_ref().is_some_and(|pool| !pool.has_room_after(shared)) {
+            return false;
+        }
+        let Some(table) = pages.open(&sequence.tokens[..reused], sequence.inputs()) else { return false };
+        if let Some(pool) = windows {
+            // Where one prompt has left another, as after a shared system prompt, a third is likely to.
+            sequence.window = pool.open(shared, vec![cached.len(), sequence.last_prompt_page()]);
+        }
+        (sequence.table, sequence.state, sequence.submitted) = (table, state, reused);
+        sequence.reused.get_or_insert(reused);
+        if self.reuse_prefixes && self.states.is_used() {
+            sequence.plan_snapshots();
+        }
+        assert!(self.grow(sequence), "both pools had room");
+        true
+    }
+
+    /// Takes back the pages that have left a sequence's window.
+    pub fn slide(&mut self, sequence: &mut Sequence) {
+        if let Some(pool) = &mut self.windows {
+            pool.slide(&mut sequence.window, sequence.submitted);
+        }
+    }
+
+    /// Gives a sequence pages for all its inputs, and a window for the next. False if either runs out.
+    pub fn grow(&mut self, sequence: &mut Sequence) -> bool {
+        let (inputs, windows) = (sequence.inputs(), &mut self.windows);
+        let evicted = |prefix: Prefix| windows.iter_mut().for_each(|pool| pool.forget(prefix));
+        self.pages.grow(&mut sequence.table, inputs, evicted)
+            && self.extend_window(sequence, inputs.min(sequence.submitted + 1))
+    }
+
+    /// The furthest that a sequence's next span can end.
+    pub fn furthest(&self, sequence: &Sequence) -> usize {
+        self.windows.as_ref().map_or(usize::MAX, |pool| pool.furthest(&sequence.window))
+    }
+
+    /// False if `end` is beyond the [furthest](Self::furthest).
+    pub fn extend_window(&mut self, sequence: &mut Sequence, end: usize) -> bool {
+        self.windows.as_mut().is_none_or(|pool| pool.grow(&mut sequence.window, end))
+    }
+
+    /// Offers other sequences what a collected span has computed, with the state at its end if that is kept.
+    pub fn publish(&mut self, sequence: &mut Sequence, end: usize, snapshot: Option<Slot>) {
+        if !self.reuse_prefixes {
+            return;
+        }
+        self.pages.publish(&mut sequence.table, &sequence.tokens[..end]);
+        if let Some(pool) = &mut self.windows {
+            pool.publish(&mut sequence.window, sequence.table.prefixes());
+        }
+        if let Some((slot, kept)) = snapshot.zip(sequence.first_snapshot) {
+            self.states.publish(&sequence.tokens[..end], slot, kept);
+        }
+    }
+
+    /// Takes back all that a sequence holds.
+    pub fn release(&mut self, sequence: &mut Sequence) {
+        if let Some(pool) = &mut self.windows {
+            pool.release(mem::take(&mut sequence.window), sequence.table.prefixes());
+        }
+        self.pages.release(mem::take(&mut sequence.table));
+        sequence.state = None;
+    }
+}
