@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::suite::ScanSample;
-use crate::{Attention, Batch, Paging, Program, Result};
+use crate::{Attention, Batch, Error, Paging, Program, Result};
 
 /// The most that any one step holds. A back end allocates for these once, at load.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,6 +66,11 @@ pub trait Backend: Send + Sync {
     /// How long a selective scan takes as a call by itself, if it has such a call.
     fn time_scan(&self, _sample: &ScanSample) -> Option<Result<Duration>> {
         None
+    }
+
+    /// How long it takes at best to read so many bytes of its memory, and do nothing with them.
+    fn time_read(&self, _bytes: usize) -> Result<Duration> {
+        Err(Error::Unsupported(format!("only the CPU can time plain reads, not {}", self.describe())))
     }
 
     /// Fuses, compiles and allocates, and takes in the weights.

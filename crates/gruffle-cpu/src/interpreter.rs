@@ -12,7 +12,7 @@ use gruffle_core::{
 
 use crate::attention::{self, Cache};
 use crate::elementwise::{self, each_row};
-use crate::matmul::{self, Weights, experts};
+use crate::matmul::{self, Glu, Weights, experts};
 use crate::memory::{Buffer, Matrix, lines};
 use crate::plan::Plan;
 use crate::pool::Pool;
@@ -162,6 +162,24 @@ fn read<'a>(plan: &Plan, slots: &'a [Buffer<Line>], step: &Step, value: Value) -
     Matrix { lines: &slots[plan.slot_of[value.0]][..step.lines(value)], width: step.program.width(value) }
 }
 
+/// The weight and the result of each product in a stage, and the gated unit that it may end with.
+fn products<'a, W>(
+    step: &Step,
+    stage: &[Value],
+    results: &'a mut [Buffer<Line>],
+    weight: impl Fn(Op) -> W,
+) -> (Vec<(W, &'a mut [Line])>, Option<Glu<'a>>) {
+    let (mut products, mut glu) = (Vec::with_capacity(stage.len()), None);
+    for (&value, result) in stage.iter().zip(results) {
+        let result = &mut result[..step.lines(value)];
+        match step.program.op(value) {
+            Op::Glu { activation, .. } => glu = Some(Glu { activation, result }),
+            op => products.push((weight(op), result)),
+        }
+    }
+    (products, glu)
+}
+
 impl<S: Simd> Forward for Interpreter<S> {
     fn outputs(&mut self, program: &Program, batch: &Batch, tokens: &[u32]) -> Result<Outputs> {
         self.begin(batch);
@@ -226,14 +244,11 @@ impl<S: Simd> Ops<S> {
                 })
             }
             Op::Matmul { x, .. } => {
-                let products = stage.iter().zip(results).map(|(&value, result)| {
-                    let Op::Matmul { weight, .. } = program.op(value) else {
-                        unreachable!("a stage of matmuls")
-                    };
-                    let panels = self.weights.get(program, weight).expect("a matmul's weight is repacked");
-                    (panels, &mut result[..step.lines(value)])
+                let (products, glu) = products(step, stage, results, |op| {
+                    let Op::Matmul { weight, .. } = op else { unreachable!("a stage of matmuls") };
+                    self.weights.get(program, weight).expect("a matmul's weight is repacked")
                 });
-                matmul::multiply(simd, pool, &mut self.matmul_scratch, get(x), products)
+                matmul::multiply(simd, pool, &mut self.matmul_scratch, get(x), products, glu)
             }
             Op::Add { a, b } => each_row(pool, result, width, |index, row| {
                 elementwise::add(simd, get(a).row(index), get(b).row(index), row)
@@ -290,14 +305,22 @@ impl<S: Simd> Ops<S> {
                     row,
                 )
             }),
-            Op::ExpertMatmul { x, route, weight, bias, experts } => {
-                let bank = experts::Bank {
-                    matrix: |expert| self.weights.of_expert(program, weight, expert).expect("it is repacked"),
-                    bias: bias.map(vector),
-                    columns: program.weight(weight).columns(),
-                    rows: width / experts.chosen,
-                };
-                experts::multiply(simd, pool, &mut self.expert_scratch, [x, route].map(&get), bank, result)
+            Op::ExpertMatmul { x, route, experts, .. } => {
+                let weights = &self.weights;
+                let (products, glu) = products(step, stage, results, |op| {
+                    let Op::ExpertMatmul { weight, bias, .. } = op else {
+                        unreachable!("a stage of experts")
+                    };
+                    experts::Bank {
+                        matrix: move |expert| {
+                            weights.of_expert(program, weight, expert).expect("it is repacked")
+                        },
+                        bias: bias.map(vector),
+                        columns: program.weight(weight).columns(),
+                        rows: width / experts.chosen,
+                    }
+                });
+                experts::multiply(simd, pool, &mut self.expert_scratch, [x, route].map(&get), products, glu)
             }
             Op::Combine { x, route } => each_row(pool, result, width, |index, row| {
                 let route = get(route).unpadded(index);

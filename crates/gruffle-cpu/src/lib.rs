@@ -3,6 +3,7 @@
 //! This crate is internal. Programs use the `gruffle` crate, which pins its exact version.
 
 mod attention;
+mod bandwidth;
 mod elementwise;
 mod interpreter;
 mod matmul;
@@ -16,6 +17,7 @@ mod runner;
 mod simd;
 
 use std::num::NonZeroUsize;
+use std::time::Duration;
 use std::{env, thread};
 
 use gruffle_core::host::HostExecutable;
@@ -41,9 +43,9 @@ pub struct Cpu {
 }
 
 impl Cpu {
-    /// Computes on so many threads, or else on one for each processor that the program may use.
+    /// Computes on so many threads, or else on one for each core that the program may use.
     pub fn new(threads: Option<usize>) -> Result<Self> {
-        let threads = threads.unwrap_or_else(|| thread::available_parallelism().map_or(1, NonZeroUsize::get));
+        let threads = threads.unwrap_or_else(cores);
         if !(1..=MAX_THREADS).contains(&threads) {
             return Err(Error::Device(format!("the CPU takes 1 to {MAX_THREADS} threads, not {threads}")));
         }
@@ -60,6 +62,11 @@ impl Cpu {
         check_formats(program)?;
         Interpreter::without_weights(simd, Pool::new(self.threads)?, program, limits)?.with_weights(program)
     }
+}
+
+/// A core's second hardware thread shares its multipliers and its path to memory, which one thread keeps busy.
+fn cores() -> usize {
+    thread::available_parallelism().map_or(1, NonZeroUsize::get).min(num_cpus::get_physical())
 }
 
 fn choose_kernels(wanted: &str) -> Result<Kernels> {
@@ -81,6 +88,11 @@ impl Backend for Cpu {
 
     fn precision(&self) -> Precision {
         Precision::Int8
+    }
+
+    fn time_read(&self, bytes: usize) -> Result<Duration> {
+        let mut pool = Pool::new(self.threads)?;
+        with_simd!(self.kernels, simd => bandwidth::time_read(simd, &mut pool, bytes))
     }
 
     fn load(&self, program: &Program, limits: Limits) -> Result<Box<dyn Executable>> {

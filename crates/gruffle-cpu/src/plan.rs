@@ -6,7 +6,8 @@ use std::ops::Range;
 use gruffle_core::{Op, Program, Rows, Value};
 
 pub struct Plan {
-    /// The values that are computed together: one, or a run of matmuls that share their input.
+    /// The values that are computed together: one, or a run of matmuls that share their input. A gate and
+    /// an up are followed by their gated unit.
     pub stages: Vec<Vec<Value>>,
     /// The slot of each value. A slot is taken again once its value has had its last reader.
     pub slot_of: Vec<usize>,
@@ -17,11 +18,13 @@ pub struct Plan {
 impl Plan {
     pub fn new(program: &Program) -> Self {
         let ops: Vec<_> = program.ops().collect();
-        let runs = ops.chunk_by(|(_, a), (_, b)| match (a, b) {
-            (Op::Matmul { x: first, .. }, Op::Matmul { x: second, .. }) => first == second,
-            _ => false,
-        });
-        let stages: Vec<Vec<_>> = runs.map(|run| run.iter().map(|(value, _)| *value).collect()).collect();
+        let mut stages: Vec<Vec<Value>> = Vec::new();
+        for &(value, _) in &ops {
+            match stages.last_mut() {
+                Some(stage) if joins(program, stage, value) => stage.push(value),
+                _ => stages.push(vec![value]),
+            }
+        }
         let last_reader: HashMap<_, _> = ops
             .iter()
             .flat_map(|(reader, op)| op.inputs().into_iter().map(|input| (input, *reader)))
@@ -53,6 +56,19 @@ impl Plan {
     }
 }
 
+fn joins(program: &Program, stage: &[Value], next: Value) -> bool {
+    let last = stage[stage.len() - 1];
+    match (program.op(last), program.op(next)) {
+        (Op::Matmul { x: first, .. }, Op::Matmul { x: second, .. }) => first == second,
+        (Op::ExpertMatmul { weight: first, .. }, Op::ExpertMatmul { weight: second, .. }) => {
+            program.op(last).inputs() == program.op(next).inputs()
+                && program.weight(first).shape == program.weight(second).shape
+        }
+        (Op::Matmul { .. } | Op::ExpertMatmul { .. }, Op::Glu { gate, up, .. }) => stage == [gate, up],
+        _ => false,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use gruffle_core::{Activation, ProgramBuilder, Tensor, TensorType};
@@ -74,7 +90,7 @@ mod tests {
         }
         let logits = b.select_outputs(x);
         let plan = Plan::new(&b.finish(logits));
-        assert_eq!(plan.stages.iter().map(Vec::len).collect::<Vec<_>>(), [1, 2, 1, 1, 1, 2, 1, 1, 1, 1]);
+        assert_eq!(plan.stages.iter().map(Vec::len).collect::<Vec<_>>(), [1, 3, 1, 1, 3, 1, 1, 1]);
         assert_eq!(plan.slot_of, [0, 1, 2, 3, 4, 5, 1, 2, 3, 0, 4, 6]);
     }
 }

@@ -36,7 +36,7 @@ const SCAN_GRID: &str = "ssm_scan";
 /// Which cases to run, and where.
 #[derive(clap::Args)]
 struct Selection {
-    /// Only this op, such as matmul, attention, scan or layer. With `ssm_scan`, `ops perf` times a grid of scans
+    /// Only this op, such as matmul, attention, scan or layer. `ops perf` also takes `ssm_scan` for a grid of scans, and `read` for the bandwidth of the CPU's memory
     #[arg(long, value_name = "NAME", value_parser = parse_op)]
     op: Option<&'static str>,
     /// Only the cases whose names hold this text, in either letter case
@@ -71,7 +71,11 @@ impl Selection {
 }
 
 fn parse_op(name: &str) -> Result<&'static str> {
-    match suite::OPS.iter().chain(&[SCAN_GRID]).find(|op| op.eq_ignore_ascii_case(name)) {
+    match suite::OPS
+        .iter()
+        .chain(&[SCAN_GRID, suite::Benchmark::READ])
+        .find(|op| op.eq_ignore_ascii_case(name))
+    {
         Some(op) => Ok(op),
         None => bail!("the op {name} is not supported: this version has {}", suite::OPS.join(", ")),
     }

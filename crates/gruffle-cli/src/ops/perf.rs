@@ -79,6 +79,7 @@ pub fn run(args: Args) -> Result<()> {
     let tokens_or = |default: &[usize]| if given.is_empty() { default.to_vec() } else { given.clone() };
     let all = match args.selection.op {
         Some(SCAN_GRID) => suite::scan_benchmarks(&tokens_or(&suite::SCAN_LENGTHS)),
+        Some(Benchmark::READ) => vec![Benchmark::read()],
         _ => tokens_or(&[1, 512]).into_iter().flat_map(suite::benchmarks).collect(),
     };
     let benchmarks = args.selection.choose(all, |case| (case.op, &case.description))?;

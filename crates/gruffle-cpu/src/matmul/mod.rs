@@ -8,23 +8,22 @@ pub mod experts;
 pub mod float;
 mod indexed;
 mod integer;
+mod job;
 mod layout;
 mod lookup;
 mod rounded;
+mod task;
 mod weights;
 
-use std::ops::Range;
-
-use bytemuck::{Zeroable, cast_slice, cast_slice_mut};
-use gruffle_core::formats::Block;
-use gruffle_core::{Limits, Op, Program, Result, TensorType, with_block};
-use half::{bf16, f16};
+use bytemuck::cast_slice_mut;
+use gruffle_core::{Limits, Op, Program, Result};
 
 use crate::elementwise::rows_per_task;
-use crate::memory::{Buffer, Disjoint, Matrix, lines};
+use crate::memory::{Buffer, Matrix};
 use crate::pool::Pool;
-use crate::simd::{LANES, Line, Simd, vectorised};
-use float::Float;
+use crate::simd::{Line, Simd, vectorised};
+pub use job::Glu;
+use job::Part;
 use rounded::{Rounded, round_tile};
 pub use weights::{Panels, Weights};
 
@@ -37,10 +36,6 @@ const TILE: usize = 4;
 const STREAMED_TOKENS: usize = 2 * TILE;
 /// Tokens in a task. Their activations stay in the cache while its panels go by.
 const TOKEN_BLOCK: usize = 128;
-/// More tasks than threads even out the threads' speeds, but each task starts with cold prefetchers.
-const TASKS_PER_THREAD: usize = 4;
-/// Below this many bytes of weights times tokens, a task is not worth handing over.
-const MIN_TASK_WORK: usize = 1 << 15;
 
 /// One strip of a panel, in which a weight is its group's `step * code + offset`.
 trait Strip<S: Simd> {
@@ -87,145 +82,19 @@ impl Scratch {
     }
 }
 
-/// Multiplies `x` by several weights in one job, each into its own result.
+/// Multiplies `x` by several weights in one job, each into its own result. With a `glu`, they are its gate and
+/// its up.
 pub fn multiply<'a, S: Simd>(
     simd: S,
     pool: &mut Pool,
     scratch: &mut Scratch,
     x: Matrix,
-    products: impl Iterator<Item = (Panels<'a>, &'a mut [Line])>,
+    products: Vec<(Panels<'a>, &'a mut [Line])>,
+    glu: Option<Glu<'a>>,
 ) {
-    let products = Vec::from_iter(products);
-    let quantized = products.iter().any(|(weight, _)| weight.kind.block_weights() > 1);
+    let quantized = products.iter().any(|(weight, _)| weight.is_quantized());
     let rounded = if quantized { scratch.round(simd, pool, x) } else { &[] };
-    let products = products.into_iter().map(|(weight, result)| Product {
-        weight,
-        x,
-        rounded,
-        result: Disjoint::new(result),
-    });
-    compute(simd, pool, &Vec::from_iter(products));
-}
-
-struct Product<'a> {
-    weight: Panels<'a>,
-    x: Matrix<'a>,
-    /// `x` in tiles, if the weight is quantized. A lone row is a tile of one.
-    rounded: &'a [Rounded],
-    result: Disjoint<'a, Line>,
-}
-
-fn compute<S: Simd>(simd: S, pool: &mut Pool, products: &[Product]) {
-    let most_tokens = products.iter().map(|product| product.x.rows()).max().unwrap_or(1);
-    let bytes: usize = products.iter().map(|product| product.weight.bytes.len()).sum();
-    let shares = TASKS_PER_THREAD * pool.threads() * if most_tokens > STREAMED_TOKENS { 4 } else { 1 };
-    let task_bytes = (bytes / shares).max(MIN_TASK_WORK.div_ceil(most_tokens));
-    let mut tasks = Vec::new();
-    for first in (0..most_tokens).step_by(TOKEN_BLOCK) {
-        for product @ Product { weight, x, .. } in products.iter().filter(|product| first < product.x.rows())
-        {
-            let runs = weight.bytes.len().div_ceil(task_bytes).min(weight.count);
-            let (edge, tokens) = (|run| weight.count * run / runs, first..x.rows().min(first + TOKEN_BLOCK));
-            tasks.extend((0..runs).map(|run| (product, edge(run)..edge(run + 1), tokens.clone())));
-        }
-    }
-    pool.run(tasks.len(), |index| {
-        let (&Product { ref weight, x, rounded, ref result }, panels, tokens) = tasks[index].clone();
-        let task = Task { simd, weight, result, panels, tokens };
-        if let Some(format) = indexed::Format::of(simd, weight.kind) {
-            return match x.rows() {
-                1 => task.indexed::<1, 1>(&format, rounded, x),
-                _ => task.indexed::<TILE, { TOKEN_BLOCK / TILE }>(&format, rounded, x),
-            };
-        }
-        with_block!(weight.kind, B => task.quantized::<B>(rounded, x), _ => match weight.kind {
-            TensorType::F16 => task.floats::<f16>(x),
-            TensorType::BF16 => task.floats::<bf16>(x),
-            _ => task.floats::<f32>(x),
-        });
-    });
-}
-
-/// A rectangle of a result, which no other task overlaps.
-struct Task<'a, S> {
-    simd: S,
-    weight: &'a Panels<'a>,
-    result: &'a Disjoint<'a, Line>,
-    panels: Range<usize>,
-    tokens: Range<usize>,
-}
-
-impl<S: Simd> Task<'_, S> {
-    fn quantized<B: Block>(&self, rounded: &[Rounded], x: Matrix) {
-        let strips = x.width / STRIP;
-        match x.rows() {
-            1 => self.streamed::<B, 1>(cast_slice(rounded), strips),
-            ..=STREAMED_TOKENS => self.streamed::<B, TILE>(cast_slice(rounded), strips),
-            _ => self.staged::<B>(cast_slice(rounded), strips),
-        }
-    }
-
-    fn streamed<B: Block, const T: usize>(&self, x: &[[Rounded; T]], strips: usize) {
-        for panel in self.panels.clone() {
-            for (tile, x) in x.chunks(strips).enumerate() {
-                self.write(
-                    panel,
-                    tile * T,
-                    &integer::streamed::<S, B, T>(self.simd, self.weight.get(panel), x),
-                );
-            }
-        }
-    }
-
-    /// Not inlined, so that a streamed task does not pay for this one's stack.
-    #[inline(never)]
-    fn staged<B: Block>(&self, x: &[[Rounded; TILE]], strips: usize) {
-        let tiles = self.tokens.len().div_ceil(TILE);
-        let x = &x[self.tokens.start / TILE * strips..][..tiles * strips];
-        let (mut stage, mut results) = (Zeroable::zeroed(), [[[0.0; LANES]; TILE]; TOKEN_BLOCK / TILE]);
-        for panel in self.panels.clone() {
-            integer::staged::<S, B>(self.simd, self.weight.get(panel), x, &mut stage, &mut results[..tiles]);
-            self.write(panel, self.tokens.start, results.as_flattened());
-        }
-    }
-
-    /// For up to `TILES` tiles of `T` tokens.
-    #[inline(never)]
-    fn indexed<const T: usize, const TILES: usize>(
-        &self,
-        format: &indexed::Format<S>,
-        rounded: &[Rounded],
-        x: Matrix,
-    ) {
-        let (tiles, strips) = (self.tokens.len().div_ceil(T), x.width / STRIP);
-        let x = &cast_slice(rounded)[self.tokens.start / T * strips..][..tiles * strips];
-        let (mut stage, mut results) = (Zeroable::zeroed(), [[[0.0; LANES]; T]; TILES]);
-        for panel in self.panels.clone() {
-            format.multiply(self.weight.get(panel), x, &mut stage, &mut results[..tiles]);
-            self.write(panel, self.tokens.start, results.as_flattened());
-        }
-    }
-
-    #[inline(never)]
-    fn floats<F: Float>(&self, x: Matrix) {
-        let stride = lines(x.width) * LANES;
-        let x = &x.lines.as_flattened()[self.tokens.start * stride..];
-        let results = &mut [[0.0; LANES]; TOKEN_BLOCK][..self.tokens.len()];
-        for panel in self.panels.clone() {
-            results.fill([0.0; LANES]);
-            float::add_products::<S, F>(self.simd, cast_slice(self.weight.get(panel)), x, stride, results);
-            self.write(panel, self.tokens.start, results);
-        }
-    }
-
-    /// Writes a panel's results from one token on, as far as the task's tokens go.
-    #[inline]
-    fn write(&self, panel: usize, first: usize, results: &[Line]) {
-        assert!(self.panels.contains(&panel) && self.tokens.contains(&first));
-        for (token, line) in (first..self.tokens.end).zip(results) {
-            let at = token * self.weight.count + panel;
-            // SAFETY: the line lies in this task's rectangle.
-            unsafe { self.result.slice(at..at + 1)[0] = *line };
-        }
-    }
+    let mut parts = Vec::new();
+    Part::push_all(&mut parts, x, rounded, products.into_iter(), glu);
+    job::compute(simd, pool, &parts);
 }

@@ -40,6 +40,10 @@ pub struct Panels<'a> {
 }
 
 impl<'a> Panels<'a> {
+    pub fn is_quantized(&self) -> bool {
+        self.kind.block_weights() > 1
+    }
+
     pub fn get(&self, index: usize) -> &'a [u8] {
         let size = self.bytes.len() / self.count;
         &self.bytes[index * size..][..size]

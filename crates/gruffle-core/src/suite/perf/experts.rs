@@ -1,11 +1,11 @@
 //! Benchmarks of a mixture of experts, at the sizes of a 30B model of which 3B are active.
 
-use super::super::data::Random;
+use super::super::data::{INPUTS, Random};
 use super::super::experts::{any_route, route_logits};
 use super::super::script::{Script, program};
 use super::{Benchmark, CHAIN_COPIES, renamed, step_at, weight_bytes};
 use crate::TensorType::{F32, Q4_K};
-use crate::{Experts, ProgramBuilder, Runs, Value};
+use crate::{Activation, Experts, ProgramBuilder, Runs, Value};
 
 const EXPERTS: Experts = Experts { count: 128, chosen: 8 };
 const WIDTH: usize = 2048;
@@ -62,6 +62,44 @@ pub fn benchmarks(tokens: usize) -> [Benchmark; 5] {
             |_, _, x| Box::new(move |b, _| b.columns(x, Runs { start: 0, length: 128, period: 256 })),
         ),
     ]
+}
+
+/// A whole block of experts. Each copy goes to others than those before it, so they come from memory.
+pub fn layer(tokens: usize) -> Benchmark {
+    let Experts { count, chosen } = EXPERTS;
+    let teams = count / chosen;
+    let copies_per_bank = teams / tokens.min(teams);
+    let build = Box::new(move |random: &mut Random, copies| {
+        let mut b = ProgramBuilder::default();
+        let mut x = b.embed(&random.inputs(WIDTH, 1.0));
+        let (widening, down) =
+            (random.weight(Q4_K, count * HIDDEN, WIDTH), random.weight(Q4_K, count * WIDTH, HIDDEN));
+        for copy in 0..copies {
+            let is_chosen = |at: usize| at % count / chosen == (at / count + copy * tokens) % teams;
+            let logits = Vec::from_iter((0..INPUTS * count).map(|at| f32::from(is_chosen(at))));
+            let logits = b.embed(&random.tensor(F32, count, &logits));
+            let (route, bank) = (route_logits(random, &mut b, logits, chosen), copy / copies_per_bank);
+            let normed = b.rms_norm(x, &random.gain(F32, WIDTH), 1e-5);
+            let [gate, up] =
+                [0, 1].map(|half| b.expert_matmul(normed, route, &renamed(&widening, 2 * bank + half), None));
+            let gated = b.glu(gate, up, Activation::Silu);
+            let parts = b.expert_matmul(gated, route, &renamed(&down, bank), None);
+            let update = b.combine(parts, route);
+            x = b.add(x, update);
+        }
+        step_at(Script::new(random, program(b, x)), 0, tokens)
+    });
+    Benchmark {
+        op: "layer",
+        description: format!("experts {Q4_K}, {chosen} of {count} x {WIDTH} x {HIDDEN}"),
+        tokens,
+        bytes: weight_bytes(Q4_K, 3 * count.min(tokens * chosen) * WIDTH * HIDDEN)
+            + 2 * tokens * WIDTH * size_of::<f32>(),
+        flops: Some(6 * tokens * chosen * WIDTH * HIDDEN),
+        call: None,
+        most_copies: 3 * teams,
+        build,
+    }
 }
 
 /// Adds a copy of an op, given its number.

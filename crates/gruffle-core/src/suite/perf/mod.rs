@@ -30,6 +30,8 @@ const CHAIN_COPIES: usize = 32;
 const CHAIN_BYTES: usize = 1 << 30;
 /// A step is repeated for this long, and at least twice.
 const REPEAT_TIME: Duration = Duration::from_millis(100);
+/// Over ten times a server's last-level cache.
+const READ_BYTES: usize = 4 << 30;
 
 /// One op at one size.
 pub struct Benchmark {
@@ -53,8 +55,20 @@ pub struct Benchmark {
 type BuildChain = dyn Fn(&mut Random, usize) -> Scenario;
 
 impl Benchmark {
+    /// The name of [`read`](Self::read), which is no op of a program.
+    pub const READ: &str = "read";
+
+    /// Reading memory and nothing else: the bound on every op that streams weights.
+    pub fn read() -> Self {
+        let description = format!("{} GiB of memory", READ_BYTES >> 30);
+        Self::chain(Self::READ, description, 1, READ_BYTES, |_, _, x, _| x)
+    }
+
     /// The time of one copy, at its best. Zero if that is lost in the noise of a step.
     pub fn measure(&self, backend: &dyn Backend) -> Result<Duration> {
+        if self.op == Self::READ {
+            return backend.time_read(self.bytes);
+        }
         let sample = self.call.map(|call| ScanSample::random(call.shape, vec![call.tokens; call.sequences]));
         if let Some(time) = sample.and_then(|sample| backend.time_scan(&sample)) {
             return time;
@@ -128,6 +142,7 @@ pub fn benchmarks(tokens: usize) -> Vec<Benchmark> {
     all.extend(experts::benchmarks(tokens));
     all.extend(state_space(tokens));
     all.extend([Q4_0, Q4_K].map(|kind| feed_forward(kind, tokens)));
+    all.push(experts::layer(tokens));
     if tokens == 1 {
         let filtered = Draw { temperature: 0.8, top_k: 40, top_p: 0.95, min_p: 0.05, ..Draw::GREEDY };
         all.extend([sample("greedy", Draw::GREEDY), sample("top-k, top-p and min-p", filtered)]);

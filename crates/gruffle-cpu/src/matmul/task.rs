@@ -1,0 +1,112 @@
+//! A run of one weight's panels times a block of tokens, by the kernel that suits its format and their number.
+
+use std::ops::Range;
+
+use bytemuck::{Zeroable, cast_slice};
+use gruffle_core::formats::Block;
+use gruffle_core::{TensorType, with_block};
+use half::{bf16, f16};
+
+use super::float::{self, Float};
+use super::rounded::Rounded;
+use super::{Panels, STREAMED_TOKENS, STRIP, TILE, TOKEN_BLOCK, indexed, integer};
+use crate::memory::{Disjoint, Matrix, lines};
+use crate::simd::{LANES, Line, Simd};
+
+/// A rectangle of a result, which no other task overlaps.
+pub struct Task<'a, S> {
+    pub simd: S,
+    pub weight: &'a Panels<'a>,
+    pub result: &'a Disjoint<'a, Line>,
+    pub panels: Range<usize>,
+    pub tokens: Range<usize>,
+}
+
+impl<S: Simd> Task<'_, S> {
+    pub fn run(&self, rounded: &[Rounded], x: Matrix) {
+        if let Some(format) = indexed::Format::of(self.simd, self.weight.kind) {
+            return match x.rows() {
+                1 => self.indexed::<1, 1>(&format, rounded, x),
+                _ => self.indexed::<TILE, { TOKEN_BLOCK / TILE }>(&format, rounded, x),
+            };
+        }
+        with_block!(self.weight.kind, B => self.quantized::<B>(rounded, x), _ => match self.weight.kind {
+            TensorType::F16 => self.floats::<f16>(x),
+            TensorType::BF16 => self.floats::<bf16>(x),
+            _ => self.floats::<f32>(x),
+        });
+    }
+
+    fn quantized<B: Block>(&self, rounded: &[Rounded], x: Matrix) {
+        let strips = x.width / STRIP;
+        match x.rows() {
+            1 => self.streamed::<B, 1>(cast_slice(rounded), strips),
+            ..=STREAMED_TOKENS => self.streamed::<B, TILE>(cast_slice(rounded), strips),
+            _ => self.staged::<B>(cast_slice(rounded), strips),
+        }
+    }
+
+    fn streamed<B: Block, const T: usize>(&self, x: &[[Rounded; T]], strips: usize) {
+        for panel in self.panels.clone() {
+            for (tile, x) in x.chunks(strips).enumerate() {
+                self.write(
+                    panel,
+                    tile * T,
+                    &integer::streamed::<S, B, T>(self.simd, self.weight.get(panel), x),
+                );
+            }
+        }
+    }
+
+    /// Not inlined, so that a streamed task does not pay for this one's stack.
+    #[inline(never)]
+    fn staged<B: Block>(&self, x: &[[Rounded; TILE]], strips: usize) {
+        let tiles = self.tokens.len().div_ceil(TILE);
+        let x = &x[self.tokens.start / TILE * strips..][..tiles * strips];
+        let (mut stage, mut results) = (Zeroable::zeroed(), [[[0.0; LANES]; TILE]; TOKEN_BLOCK / TILE]);
+        for panel in self.panels.clone() {
+            integer::staged::<S, B>(self.simd, self.weight.get(panel), x, &mut stage, &mut results[..tiles]);
+            self.write(panel, self.tokens.start, results.as_flattened());
+        }
+    }
+
+    /// For up to `TILES` tiles of `T` tokens.
+    #[inline(never)]
+    fn indexed<const T: usize, const TILES: usize>(
+        &self,
+        format: &indexed::Format<S>,
+        rounded: &[Rounded],
+        x: Matrix,
+    ) {
+        let (tiles, strips) = (self.tokens.len().div_ceil(T), x.width / STRIP);
+        let x = &cast_slice(rounded)[self.tokens.start / T * strips..][..tiles * strips];
+        let (mut stage, mut results) = (Zeroable::zeroed(), [[[0.0; LANES]; T]; TILES]);
+        for panel in self.panels.clone() {
+            format.multiply(self.weight.get(panel), x, &mut stage, &mut results[..tiles]);
+            self.write(panel, self.tokens.start, results.as_flattened());
+        }
+    }
+
+    #[inline(never)]
+    fn floats<F: Float>(&self, x: Matrix) {
+        let stride = lines(x.width) * LANES;
+        let x = &x.lines.as_flattened()[self.tokens.start * stride..];
+        let results = &mut [[0.0; LANES]; TOKEN_BLOCK][..self.tokens.len()];
+        for panel in self.panels.clone() {
+            results.fill([0.0; LANES]);
+            float::add_products::<S, F>(self.simd, cast_slice(self.weight.get(panel)), x, stride, results);
+            self.write(panel, self.tokens.start, results);
+        }
+    }
+
+    /// Writes a panel's results from one token on, as far as the task's tokens go.
+    #[inline]
+    fn write(&self, panel: usize, first: usize, results: &[Line]) {
+        assert!(self.panels.contains(&panel) && self.tokens.contains(&first));
+        for (token, line) in (first..self.tokens.end).zip(results) {
+            let at = token * self.weight.count + panel;
+            // SAFETY: the line lies in this task's rectangle.
+            unsafe { self.result.slice(at..at + 1)[0] = *line };
+        }
+    }
+}
