@@ -19,6 +19,7 @@ const ANNOTATIONS: &[&str] = &[
     "examples",
     "$comment",
     "$schema",
+    "$id",
     "$defs",
     "definitions",
     "x-guidance",
@@ -198,6 +199,8 @@ impl<'a, 'b> Arguments<'a, 'b> {
                 .extend(self.root.get("x-guidance").map(|options| ("x-guidance".into(), options.clone())));
             if has_references {
                 let mut root = self.root.clone();
+                // With an id of its own, the copy would be what its references start from.
+                root.as_object_mut().and_then(|keywords| keywords.remove("$id"));
                 redirect(&mut root);
                 keywords.insert("$defs".into(), json!({ "tool": root }));
             }
