@@ -31,6 +31,7 @@ use gruffle::{Engine, Sampling};
 use tokio::sync::oneshot;
 use tracing::info;
 
+pub use chat::Channels;
 use guard::Guard;
 use service::Service;
 

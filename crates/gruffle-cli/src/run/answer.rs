@@ -6,10 +6,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use gruffle::{Engine, Error, Finish, FinishReason, Request};
+use gruffle_server::Channels;
 use tracing::{Level, info, warn};
 
 #[derive(Default)]
 pub struct Answer {
+    /// What a chat keeps of it.
     pub text: String,
     /// None if the answer was interrupted.
     pub finish: Option<Finish>,
@@ -17,8 +19,14 @@ pub struct Answer {
     until_last_token: Duration,
 }
 
-pub fn print(engine: &mut Engine, request: Request, stop: &AtomicBool) -> Result<Answer> {
+pub fn print(
+    engine: &mut Engine,
+    request: Request,
+    mut channels: Option<Channels>,
+    stop: &AtomicBool,
+) -> Result<Answer> {
     let start = Instant::now();
+    let request = channels.iter().fold(request, |request, channels| channels.prepare(request));
     let id = engine.submit(request).map_err(advise)?;
     let (mut answer, mut out) = (Answer::default(), io::stdout());
     // Stepping, unlike a `Reply`, also returns between the chunks of a long prompt.
@@ -26,14 +34,19 @@ pub fn print(engine: &mut Engine, request: Request, stop: &AtomicBool) -> Result
         for update in engine.step()? {
             answer.until_last_token = start.elapsed();
             answer.until_first_token.get_or_insert(answer.until_last_token);
-            out.write_all(update.text.as_bytes())?;
+            let text = match &mut channels {
+                Some(channels) => channels.push(&update.text, update.finish.is_some()),
+                None => update.text,
+            };
+            out.write_all(text.as_bytes())?;
             out.flush()?;
-            answer.text += &update.text;
+            answer.text += &text;
             answer.finish = update.finish;
         }
     }
     engine.cancel(id);
     end_line(&answer.text)?;
+    answer.text = channels.map_or(answer.text, Channels::into_answer);
     let reason = answer.finish.map(|finish| finish.reason);
     ensure!(reason != Some(FinishReason::DeadEnd), "the schema or grammar takes too much work to go on");
     if reason == Some(FinishReason::ContextFull) {

@@ -10,6 +10,7 @@ use std::sync::atomic::AtomicBool;
 
 use anyhow::{Result, bail};
 use gruffle::{ChatTemplate, Engine, Error, Message, Model, Request};
+use gruffle_server::Channels;
 use tracing::info;
 
 use crate::common::engine::EngineFlags;
@@ -64,16 +65,16 @@ pub fn run(args: Args) -> Result<()> {
 
     let mut messages =
         Vec::from_iter(args.system_prompt.as_ref().map(|text| Message::system(args.literal(text))));
-    let request = match (args.uses_template(&engine, prompt.is_none())?, prompt) {
+    let (request, channels) = match (args.uses_template(&engine, prompt.is_none())?, prompt) {
         (true, None) => return chat::run(&mut engine, messages, &shape),
         (true, Some(prompt)) => {
             messages.push(Message::user(prompt));
-            Request::chat(messages)
+            (Request::chat(messages), Channels::of(&engine))
         }
-        (false, prompt) => Request::text(prompt.unwrap_or_default()),
+        (false, prompt) => (Request::text(prompt.unwrap_or_default()), None),
     };
     // Outside a chat Ctrl-C ends the program, so nothing interrupts the answer.
-    answer::print(&mut engine, shape(request), &AtomicBool::new(false))?.report();
+    answer::print(&mut engine, shape(request), channels, &AtomicBool::new(false))?.report();
     Ok(())
 }
 

@@ -41,6 +41,22 @@ fn a_schema_or_a_grammar_decides_the_answer() {
 }
 
 #[test]
+fn a_turn_in_channels_reads_as_reasoning_and_an_answer() {
+    let folder = Folder::new();
+    let turn = "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>final<|message|>Yes.";
+    folder.write("lark", format!("start: {turn:?}"));
+    folder.write(
+        "channels.jinja",
+        "{% for m in messages if m.tool_calls %}to=functions.probe{% endfor %}{{ 1 }}",
+    );
+    let answer = |template| {
+        folder.stdout(&format!("run -m m.gguf -p a --grammar-file lark --chat-template-file {template}"))
+    };
+    assert_eq!(answer("channels.jinja"), "<think>\nHm.\n</think>\n\nYes.");
+    assert_eq!(answer("chat.jinja"), turn);
+}
+
+#[test]
 fn only_a_seed_repeats_an_answer() {
     let folder = Folder::new();
     let answer = |seed| folder.stdout(&format!("run -m m.gguf -p a -n 30 --ignore-eos -s {seed}"));

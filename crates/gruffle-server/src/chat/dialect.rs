@@ -72,8 +72,18 @@ impl Dialect {
             return Ok(Turn { prompt, grammar, parser: Parser::plain(), markers: Vec::new() });
         }
         let parser = Parser::new(thought, syntax, chat.offered());
-        let markers = parser.markers().filter_map(|marker| self.control_token(marker)).collect();
-        Ok(Turn { prompt, grammar, parser, markers })
+        Ok(Turn { prompt, grammar, markers: self.markers(&parser), parser })
+    }
+
+    /// The parser of a turn without tools, and its markers, if the model answers in channels.
+    pub(super) fn channel_reader(&self) -> Option<(Parser, Vec<u32>)> {
+        let parser = Parser::new(Thought::Channel, Syntax::Harmony, &[]);
+        let markers = self.markers(&parser);
+        (self.style.syntax() == Syntax::Harmony).then_some((parser, markers))
+    }
+
+    fn markers(&self, parser: &Parser) -> Vec<u32> {
+        parser.markers().filter_map(|marker| self.control_token(marker)).collect()
     }
 
     fn variables(&self, chat: &Chat, markup: prompt::Markup) -> Result<Map<String, Json>> {

@@ -1,5 +1,6 @@
 //! Chats with tools and reasoning: into a prompt and a grammar, and from the model's text back into parts.
 
+mod channels;
 mod dialect;
 mod grammar;
 mod prompt;
@@ -9,6 +10,7 @@ mod syntax;
 
 use serde_json::{Map, Value as Json, json};
 
+pub use channels::Channels;
 pub use dialect::Dialect;
 pub use read::Parser;
 

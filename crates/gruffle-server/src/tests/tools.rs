@@ -1,10 +1,11 @@
 //! Tool calls and reasoning, in each format that templates use.
 
+use gruffle::{Options, Request};
 use serde_json::{Value as Json, json};
 
-use super::puppet::Markers;
+use super::puppet::{self, Markers};
 use super::{CHAT, Rig, TEMPLATE, chat};
-use crate::Settings;
+use crate::{Channels, Settings};
 
 /// A format's name, how its template writes the call `c`, and a call as its model writes it.
 pub const FORMATS: &[(&str, &str, &str)] = &[
@@ -247,9 +248,10 @@ fn gemma_is_held_to_a_schema_in_its_own_notation_or_else_in_json() {
         (tree.clone(), &["{}", "{left:{left:{},Top:1},Top:2}"], &["{right:1}", "{Top:'b'}"]),
         (unions, &["{Top:1}"], &["1"]),
         (json!({ "type": "object", "required": ["b"] }), &[r#"{"b": 1}"#], &["{}"]),
-        (json!({ "$ref": "#/properties/z", "minimum": 2 }), &["2"], &["1", "2.5"]),
+        (json!({ "$ref": "#/properties/y", "minimum": 2 }), &["2"], &["1", "2.5"]),
     ] {
-        let parameters = json!({ "properties": { "z": integer, "a": property }, "required": ["a"] });
+        let properties = json!({ "z": integer, "y": { "$ref": "#/properties/z" }, "a": property });
+        let parameters = json!({ "$id": "urn:f", "properties": properties, "required": ["a"] });
         let tool = json!({ "type": "function", "function": { "name": "f", "parameters": parameters } });
         for value in allowed.iter().chain(forbidden) {
             let said = format!("<|tool_call>call:f{{a:{}}}<tool_call|>", value.replace('\'', "<|\"|>"));
@@ -292,6 +294,19 @@ fn channels_are_sorted_with_or_without_tools_and_grammars() {
         assert_eq!(answer["choices"][0]["message"]["content"], "a");
         assert_eq!(answer["usage"]["prompt_tokens"], 1 + "nulluser:Hi<final>".len());
     }
+}
+
+#[test]
+fn channels_are_shown_though_their_markers_are_control_tokens_and_a_chat_keeps_the_answer() {
+    let template = "to=functions.{{ 'probe' }}<|call|>";
+    let (mut engine, strings) = puppet::engine(template, Markers::Control, Options::default());
+    let said =
+        "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>final<|message|>Yes.</s>";
+    strings.script(engine.tokenizer().encode(said).unwrap()[1..].into());
+    let mut channels = Channels::of(&engine).unwrap();
+    let reply = engine.generate(channels.prepare(Request::text("Hi"))).unwrap().text().unwrap();
+    assert_eq!(channels.push(&reply, true), "<think>\nHm.\n</think>\n\nYes.");
+    assert_eq!(channels.into_answer(), "Yes.");
 }
 
 #[test]
