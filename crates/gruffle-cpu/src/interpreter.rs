@@ -152,6 +152,7 @@ impl<S: Simd> Interpreter<S> {
 fn vectors_of(op: Op) -> Vec<WeightId> {
     match op {
         Op::RmsNorm { gain: id, .. } | Op::GroupNorm { gain: id, .. } | Op::Bias { bias: id, .. } => vec![id],
+        Op::ExpertScale { factors, .. } => vec![factors],
         Op::Attention { sinks: id, .. } | Op::ExpertMatmul { bias: id, .. } => Vec::from_iter(id),
         Op::Route { weights, .. } => vec![weights.bias, weights.gain],
         _ => vec![],
@@ -322,6 +323,9 @@ impl<S: Simd> Ops<S> {
                 });
                 experts::multiply(simd, pool, &mut self.expert_scratch, [x, route].map(&get), products, glu)
             }
+            Op::ExpertScale { x, route, factors } => each_row(pool, result, width, |index, row| {
+                routing::scale(simd, get(x).unpadded(index), get(route).unpadded(index), vector(factors), row)
+            }),
             Op::Combine { x, route } => each_row(pool, result, width, |index, row| {
                 let route = get(route).unpadded(index);
                 routing::combine(simd, get(x).unpadded(index), &route[route.len() / 2..], row)

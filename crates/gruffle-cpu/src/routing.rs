@@ -51,3 +51,17 @@ pub fn combine<S: Simd>(simd: S, x: &[f32], shares: &[f32], result: &mut [f32]) 
         }
     })
 }
+
+/// Multiplies each part of `x`, which comes without its padding, by its expert's factor.
+pub fn scale<S: Simd>(simd: S, x: &[f32], route: &[f32], factors: &[f32], result: &mut [f32]) {
+    vectorised!(simd, {
+        let width = x.len() / (route.len() / 2);
+        result[x.len()..].fill(0.0);
+        for ((results, part), &expert) in result.chunks_mut(width).zip(x.chunks(width)).zip(route) {
+            let factor = factors[expert as usize];
+            for (result, x) in results.iter_mut().zip(part) {
+                *result = factor * x;
+            }
+        }
+    })
+}

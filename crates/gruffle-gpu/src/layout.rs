@@ -234,6 +234,7 @@ fn check_attention(&Attention { head_size, scale, .. }: &Attention) -> Result<()
 fn float_weights(op: Op) -> Vec<WeightId> {
     match op {
         Op::RmsNorm { gain, .. } | Op::GroupNorm { gain, .. } => vec![gain],
+        Op::ExpertScale { factors, .. } => vec![factors],
         Op::Bias { bias, .. } | Op::ExpertMatmul { bias: Some(bias), .. } => vec![bias],
         Op::Attention { sinks: Some(sinks), .. } => vec![sinks],
         Op::Route { weights, .. } => vec![weights.bias, weights.gain],

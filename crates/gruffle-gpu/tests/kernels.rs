@@ -11,7 +11,8 @@ use std::process::ExitCode;
 use gruffle_core::TensorType::{F32, IQ3_XXS, Q4_K, Q6_K};
 use gruffle_core::formats::{SUPPORTED, codebook};
 use gruffle_core::{
-    Activation, Attention, Limits, Pairing, Program, ProgramBuilder, Rope, Tensor, TensorType,
+    Activation, Attention, Limits, Pairing, Program, ProgramBuilder, Rope, RouteWeights, Scoring, Tensor,
+    TensorType,
 };
 use gruffle_gpu::compiler::{Compiler, Unit};
 use gruffle_gpu::device::{Chip, Properties};
@@ -31,7 +32,7 @@ const LIMITS: Limits = Limits {
     slots: 0,
     adjustments: 0,
 };
-const HEAD_SIZES: [usize; 4] = [256, 8, 64, 80];
+const HEAD_SIZES: [usize; 5] = [256, 8, 64, 80, 512];
 
 /// The name, architecture and multiprocessors of a GPU, and what its kernels must multiply with.
 type Gpu = (&'static str, &'static str, usize, Instructions);
@@ -100,11 +101,12 @@ fn target((name, arch, multiprocessors, _): Gpu) -> Target {
     target
 }
 
+fn zeros(name: &str, kind: TensorType, shape: &[usize]) -> Tensor {
+    Tensor::new(name, shape, kind, vec![0; kind.bytes(shape).unwrap()])
+}
+
 /// A layer that is as wide as an 8B model's, so that it gets the same tiles. Nothing reads its zeros.
 fn layer(kind: TensorType, values: TensorType, head_size: usize) -> Program {
-    let zeros = |name: &str, kind: TensorType, shape: &[usize]| {
-        Tensor::new(name, shape, kind, vec![0; kind.bytes(shape).unwrap()])
-    };
     let shape = Attention::new(32, 8, head_size);
     let rope = Rope { head_size, frequencies: vec![1.0], magnitude: 1.0, pairing: Pairing::Adjacent };
     let gain = zeros("gain", F32, &[WIDTH]);
@@ -125,6 +127,24 @@ fn layer(kind: TensorType, values: TensorType, head_size: usize) -> Program {
     let x = b.select_outputs(x);
     let logits = b.matmul(x, &zeros("logits", kind, &[WIDTH, 101]));
     b.finish(logits)
+}
+
+/// Experts that fuse into a gated unit, and then some with biases and scales, which do not.
+fn mixture(kind: TensorType, scoring: Scoring) -> Program {
+    let (count, chosen, width) = (128, 8, 256);
+    let numbers = zeros("numbers", F32, &[count]);
+    let (bank, bias) = (zeros("bank", kind, &[width, width, count]), zeros("bias", F32, &[width, count]));
+    let mut b = ProgramBuilder::default();
+    let logits = b.embed(&numbers);
+    let route = b.route(logits, RouteWeights { bias: &numbers, gain: &numbers }, scoring, chosen);
+    let x = b.embed(&zeros("table", F32, &[width, 1]));
+    let [gate, up] = [(); 2].map(|()| b.expert_matmul(x, route, &bank, None));
+    let gated = b.glu(gate, up, Activation::Silu);
+    let parts = b.expert_matmul(gated, route, &bank, Some(&bias));
+    let parts = b.expert_scale(parts, route, &numbers);
+    let x = b.combine(parts, route);
+    let x = b.select_outputs(x);
+    b.finish(x)
 }
 
 /// Every kernel of a target, each with whether it is in the sample.
@@ -163,6 +183,17 @@ fn kernels(target: &Target, turn: usize, rare: bool) -> Vec<(Source, bool)> {
             has_turn(index, HEAD_SIZES.len()),
             &["PromptAttention", "SplitAttention"],
         );
+    }
+    let of_experts =
+        |kind, scoring| sources::of_program(&mixture(kind, scoring), &LIMITS, true, target).unwrap();
+    let widest_experts = format!("_{widest}_ToGlu_Silu_ExpertSchedule");
+    let mixing = ["Route", "SortChoices", "Unsort", "ScaleParts", "Combine", &widest_experts];
+    add(of_experts(Q4_K, Scoring::Softmax), has_rowwise, &mixing);
+    if rare {
+        for &kind in SUPPORTED {
+            add(of_experts(kind, Scoring::NormalisedSigmoid), false, &[]);
+        }
+        add(of_experts(Q4_K, Scoring::Sigmoid), false, &[]);
     }
     let linear_formats = SUPPORTED.iter().filter(|&&kind| codebook(kind).is_none()).count();
     for (index, &kind) in SUPPORTED.iter().enumerate() {

@@ -142,6 +142,13 @@ impl ProgramBuilder {
         self.push(Op::ExpertMatmul { x, route, weight, bias, experts }, self.0.rows(x), width)
     }
 
+    pub fn expert_scale(&mut self, x: Value, route: Value, factors: &Tensor) -> Value {
+        let Experts { count, chosen } = self.routed(x, route);
+        assert!(self.0.width(x).is_multiple_of(chosen) && elements(factors) == count);
+        let op = Op::ExpertScale { x, route, factors: self.weight(factors) };
+        self.push_like(op, &[x])
+    }
+
     pub fn combine(&mut self, x: Value, route: Value) -> Value {
         let ((rows, width), Experts { chosen, .. }) = (self.0.shapes[x.0], self.routed(x, route));
         assert!(width.is_multiple_of(chosen));

@@ -47,6 +47,8 @@ pub enum Op {
     /// For each expert that `route` chose, in its order: the product of x with that expert's matrix, plus its row
     /// of the bias. x has one input for them all, or one for each.
     ExpertMatmul { x: Value, route: Value, weight: WeightId, bias: Option<WeightId>, experts: Experts },
+    /// Each chosen expert's part of x, times that expert's factor.
+    ExpertScale { x: Value, route: Value, factors: WeightId },
     /// The sum of the chosen experts' parts of x, each times its share.
     Combine { x: Value, route: Value },
     /// Keeps some of the columns.
@@ -66,7 +68,9 @@ impl Op {
             Op::Bias { x, .. } | Op::Scale { x, .. } | Op::SoftCap { x, .. } => vec![x],
             Op::Rope { x, .. } | Op::Conv { x, .. } | Op::SelectOutputs { x } => vec![x],
             Op::Columns { x, .. } | Op::Route { logits: x, .. } | Op::SharedAttention { q: x, .. } => vec![x],
-            Op::ExpertMatmul { x, route, .. } | Op::Combine { x, route } => vec![x, route],
+            Op::ExpertMatmul { x, route, .. }
+            | Op::ExpertScale { x, route, .. }
+            | Op::Combine { x, route } => vec![x, route],
             Op::Add { a, b } => vec![a, b],
             Op::Glu { gate, up, .. } => vec![gate, up],
             Op::Attention { q, k, v, .. } => vec![q, k, v],

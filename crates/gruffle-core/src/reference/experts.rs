@@ -59,3 +59,12 @@ pub fn combine(x: &[f32], routes: &[f32], chosen: usize, width: usize) -> Vec<f3
     });
     rows.collect()
 }
+
+pub fn scale(x: &[f32], routes: &[f32], factors: &Tensor, chosen: usize, width: usize) -> Vec<f32> {
+    let (factors, experts) = (whole(factors), routes.chunks(2 * chosen).flat_map(|route| &route[..chosen]));
+    let parts = x.chunks(width / chosen).zip(experts).flat_map(|(part, &expert)| {
+        let factor = factors[expert as usize];
+        part.iter().map(move |&x| (f64::from(x) * factor) as f32)
+    });
+    parts.collect()
+}

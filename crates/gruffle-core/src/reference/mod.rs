@@ -99,6 +99,13 @@ impl Forward for Interpreter {
                     let (weight, bias) = (program.weight(weight), bias.map(|id| program.weight(id)));
                     experts::matmul(get(x).chunks(program.width(x)), get(route), weight, bias, experts)
                 }
+                Op::ExpertScale { x, route, factors } => experts::scale(
+                    get(x),
+                    get(route),
+                    program.weight(factors),
+                    program.width(route) / 2,
+                    width,
+                ),
                 Op::Combine { x, route } => {
                     experts::combine(get(x), get(route), program.width(x) / width, width)
                 }

@@ -74,7 +74,7 @@ impl Placement {
         match op {
             Op::ExpertMatmul { .. } => layer < self.spill.experts.max(self.spill.matrices),
             Op::Matmul { .. } => layer < self.spill.matrices,
-            Op::Combine { x, .. } => spilled[x.0],
+            Op::ExpertScale { x, .. } | Op::Combine { x, .. } => spilled[x.0],
             Op::Bias { .. } | Op::Scale { .. } | Op::Glu { .. } | Op::Columns { .. } | Op::Route { .. } => {
                 op.inputs().iter().all(|input| spilled[input.0])
             }

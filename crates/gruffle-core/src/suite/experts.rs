@@ -15,6 +15,13 @@ pub fn cases(cases: &mut Cases) {
     routes(cases);
     matmuls(cases);
     for (chosen, width) in [(1, 64), (2, 75), (8, 2048)] {
+        cases.add("expert_scale", format!("{chosen} parts of {width}"), Tolerance::F32, move |random| {
+            let mut b = ProgramBuilder::default();
+            let route = any_route(random, &mut b, Experts { count: 9, chosen });
+            let x = b.embed(&random.inputs(chosen * width, 1.0));
+            let result = b.expert_scale(x, route, &random.gain(F32, 9));
+            steps(random, program(b, result), SOME_TOKENS)
+        });
         cases.add("combine", format!("{chosen} parts of {width}"), Tolerance::F32, move |random| {
             let mut b = ProgramBuilder::default();
             let route = any_route(random, &mut b, Experts { count: 9, chosen });

@@ -55,6 +55,7 @@ pub const OPS: &[&str] = &[
     "route",
     "expert_matmul",
     "expert_bias",
+    "expert_scale",
     "combine",
     "sample",
     "layer",

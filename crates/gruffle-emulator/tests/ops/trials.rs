@@ -47,6 +47,7 @@ const USUAL: &[&str] = &[
     "route: NormalisedSigmoid, 2 of 6",
     "experts with 0, 1 and a tile + 1 tokens",
     "expert_bias: Q8_0",
+    "expert_scale: 2 parts",
     "combine: a whole layer of 6",
     "group_norm: 3 x 25",
     "conv: 4 taps, width 75, a prompt in odd chunks",

@@ -32,6 +32,22 @@ struct Unsort {
   }
 };
 
+// Multiplies each choice's part by its expert's factor.
+struct ScaleParts {
+  Rows rows;
+  const float* x;
+  const float* routes;
+  const float* factors;
+  int part_width, chosen;
+
+  void run() const {
+    rows.fill([&](i64 token, int column) {
+      const int expert = routes[2 * token * chosen + column / part_width];
+      return x[token * rows.width + column] * __ldg(factors + expert);
+    });
+  }
+};
+
 template <int CHOSEN>
 struct Combine {
   Rows rows;

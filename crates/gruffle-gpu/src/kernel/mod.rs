@@ -73,6 +73,7 @@ pub enum Kernel {
     Route { scoring: Scoring, threads: usize },
     SortChoices { threads: usize },
     Unsort,
+    ScaleParts,
     Combine { chosen: usize },
     Recurrent(Recurrent),
     Sample,
@@ -172,7 +173,7 @@ impl Kernel {
             Self::StoreHeads { .. } => &["attention/store"],
             Self::Route { .. } => &["experts/route"],
             Self::SortChoices { .. } => &["experts/sort"],
-            Self::Unsort | Self::Combine { .. } => &["experts/collect"],
+            Self::Unsort | Self::ScaleParts | Self::Combine { .. } => &["experts/collect"],
             Self::Sample => &["sample"],
             _ => &["rowwise"],
         }
@@ -236,7 +237,13 @@ impl fmt::Display for Kernel {
         match self {
             Self::Repack(_) => write!(f, "Repack<{formats}>"),
             Self::Embed(_) => write!(f, "Embed<{formats}>"),
-            Self::Select | Self::Columns | Self::Unsort | Self::RmsNorm | Self::Quantize | Self::Sample => {
+            Self::Select
+            | Self::Columns
+            | Self::Unsort
+            | Self::ScaleParts
+            | Self::RmsNorm
+            | Self::Quantize
+            | Self::Sample => {
                 write!(f, "{self:?}")
             }
             Self::Prepare { tokens } => write!(f, "Prepare<{tokens}>"),

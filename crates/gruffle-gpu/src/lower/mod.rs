@@ -209,6 +209,11 @@ impl Lowering<'_> {
             }
             Op::Bias { x, bias } => (Kernel::Bias, pack![self.at(x), layout.floats[&bias]]),
             Op::Scale { x, factor } => (Kernel::Scale, pack![self.at(x), factor, 0_u32]),
+            Op::ExpertScale { x, route, factors } => {
+                let chosen = program.width(route) / 2;
+                let sizes = [(program.width(x) / chosen) as i32, chosen as i32];
+                (Kernel::ScaleParts, pack![self.at(x), self.at(route), layout.floats[&factors], sizes])
+            }
             Op::SoftCap { x, cap } => (Kernel::SoftCap, pack![self.at(x), cap, 0_u32]),
             Op::Conv { .. } => return self.convolve(out),
             Op::Elsewhere => return,

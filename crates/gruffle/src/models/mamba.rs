@@ -36,7 +36,7 @@ fn first_mixer(net: &mut Net, input: Value) -> Result<Value> {
     }
     let [dt, b, c] = selectors;
     let widen = net.weight("ssm_dt", &[rank, inner])?;
-    let dt = net.matmul(dt, widen);
+    let [dt] = net.products(dt, "ssm_dt", [widen.clone()])?;
 
     let weights = ScanWeights {
         a: net.tensor("ssm_a", &[state_size, inner])?,

@@ -29,7 +29,7 @@ fn gated_attention(net: &mut Net, x: Value, rope: &Rope) -> Result<Value> {
     let [queries, keys, values] = shape.widths();
     // Each head's rows for its query are followed by those for its gate.
     let both = net.weight("attn_q", &[net.width, 2 * queries])?;
-    let [q, gate] = split_interleaved(both, shape.head_size).map(|weight| net.matmul(x, &weight));
+    let [q, gate] = net.products(x, "attn_q", split_interleaved(both, shape.head_size))?;
     let qkv = [q, net.linear(x, "attn_k", keys)?, net.linear(x, "attn_v", values)?];
     let qkv = net.norm_qk(qkv, shape)?;
     let attended = net.attend(qkv, rope, shape);

@@ -11,7 +11,7 @@ const EXPERTS: Experts = Experts { count: 128, chosen: 8 };
 const WIDTH: usize = 2048;
 const HIDDEN: usize = 768;
 
-pub fn benchmarks(tokens: usize) -> [Benchmark; 5] {
+pub fn benchmarks(tokens: usize) -> [Benchmark; 6] {
     let Experts { count, chosen } = EXPERTS;
     let floats = |columns: usize| tokens * columns * size_of::<f32>();
     let matmul = |op, has_bias: bool| {
@@ -40,6 +40,17 @@ pub fn benchmarks(tokens: usize) -> [Benchmark; 5] {
             [count, 2 * chosen],
             move |_, _, logits| {
                 Box::new(move |b, _| route_logits(&mut Random::named("route"), b, logits, chosen))
+            },
+        ),
+        summed(
+            "expert_scale",
+            format!("{chosen} parts of {HIDDEN}"),
+            tokens,
+            floats(2 * chosen * HIDDEN),
+            [chosen * HIDDEN; 2],
+            move |random, b, x| {
+                let (route, factors) = (any_route(random, b, EXPERTS), random.gain(F32, count));
+                Box::new(move |b, _| b.expert_scale(x, route, &factors))
             },
         ),
         summed(

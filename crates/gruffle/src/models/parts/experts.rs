@@ -1,8 +1,8 @@
 //! The steps of a mixture of experts.
 
-use gruffle_core::{Activation, RouteWeights, Runs, Scoring, Value};
+use gruffle_core::{Activation, RouteWeights, Runs, Scoring, Tensor, TensorType, Value};
 
-use super::{Net, constant};
+use super::{Net, constant, floats};
 use crate::Result;
 
 impl Net<'_> {
@@ -38,6 +38,8 @@ impl Net<'_> {
         };
         let gain = match keys.switch("expert_weights_scale")? {
             Some(scale) => constant(scale as f32, &[count]),
+            // A share multiplies the bias too, which the matrix's scale must not.
+            None if self.has_tensor("ffn_down_exps.bias") => constant(1.0, &[count]),
             None => self
                 .optional_tensor("ffn_down_exps.scale", &[count])?
                 .cloned()
@@ -46,7 +48,7 @@ impl Net<'_> {
         Ok(self.route(logits, RouteWeights { bias, gain: &gain }, scoring, chosen))
     }
 
-    /// The chosen experts' matrices, and their biases if the file has them.
+    /// The chosen experts' matrices, and their scales and biases if the file has them.
     pub fn expert_linear(
         &mut self,
         x: Value,
@@ -57,7 +59,11 @@ impl Net<'_> {
         let count = self.keys.size("expert_count")?;
         let weight = self.weight(name, &[columns, rows, count])?;
         let bias = self.optional_tensor(&format!("{name}.bias"), &[rows, count])?;
-        Ok(self.expert_matmul(x, route, weight, bias))
+        let Some(scales) = self.scales(name, count)? else {
+            return Ok(self.expert_matmul(x, route, weight, bias));
+        };
+        let parts = self.expert_matmul(x, route, weight, bias.map(|bias| over_scales(bias, scales)).as_ref());
+        Ok(self.expert_scale(parts, route, scales))
     }
 
     /// Back to the width of the residual stream, and summed.
@@ -78,4 +84,14 @@ impl Net<'_> {
         let gated = self.glu(gate, up, activation);
         self.project_experts(gated, route)
     }
+}
+
+/// The biases to add before the scales, for those that the file means to be added after.
+fn over_scales(biases: &Tensor, scales: &Tensor) -> Tensor {
+    let mut numbers = floats(biases);
+    for (bias, scale) in numbers.chunks_mut(biases.columns()).zip(floats(scales)) {
+        bias.iter_mut().for_each(|number| *number /= scale);
+    }
+    let name = format!("{} / {}", biases.name, scales.name);
+    Tensor::new(name, &biases.shape, TensorType::F32, bytemuck::cast_slice(&numbers).to_vec())
 }

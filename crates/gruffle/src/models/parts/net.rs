@@ -4,9 +4,9 @@ use std::ops::{Deref, DerefMut};
 
 use gruffle_core::{Program, ProgramBuilder, Rows, Tensor, Value};
 
-use super::weights::{repeat, split};
+use super::weights::{floats, repeat, split};
 use super::{Keys, Weights};
-use crate::Result;
+use crate::{Error, Result};
 
 /// Adds to a [`ProgramBuilder`] the ops whose weights it finds by name.
 ///
@@ -87,12 +87,18 @@ impl<'a> Net<'a> {
     }
 
     pub fn has(&self, name: &str) -> bool {
-        self.weights.has(&self.whole_name(&format!("{name}.weight")))
+        self.has_tensor(&format!("{name}.weight"))
+    }
+
+    pub(super) fn has_tensor(&self, name: &str) -> bool {
+        self.weights.has(&self.whole_name(name))
     }
 
     /// Lets the file have a weight that nothing reads.
     pub fn skip(&mut self, name: &str) {
-        self.weights.skip(&self.whole_name(&format!("{name}.weight")));
+        for suffix in ["weight", "scale", "input_scale"] {
+            self.weights.skip(&self.whole_name(&format!("{name}.{suffix}")));
+        }
     }
 
     pub fn weight(&mut self, name: &str, shape: &[usize]) -> Result<&'a Tensor> {
@@ -162,7 +168,7 @@ impl<'a> Net<'a> {
         let x = if self.program().rows(x) == Rows::Tokens { self.select_outputs(x) } else { x };
         let normed = self.norm(x, norm)?;
         let output = self.weights.optional("output.weight", &[self.width, self.embeddings.rows()])?;
-        let logits = self.builder.matmul(normed, output.unwrap_or(self.embeddings));
+        let [logits] = self.products(normed, "output", [output.unwrap_or(self.embeddings).clone()])?;
         let (logits, cap) =
             (self.optional_bias(logits, "output")?, self.keys.switch("final_logit_softcapping")?);
         Ok(cap.map_or(logits, |cap| self.soft_cap(logits, cap as f32)))
@@ -182,7 +188,7 @@ impl<'a> Net<'a> {
     /// A matrix of so many rows, and its bias if the file has one.
     pub fn linear(&mut self, x: Value, name: &str, rows: usize) -> Result<Value> {
         let weight = self.weight(name, &[self.width_of(x), rows])?;
-        let product = self.matmul(x, weight);
+        let [product] = self.products(x, name, [weight.clone()])?;
         self.optional_bias(product, name)
     }
 
@@ -194,7 +200,34 @@ impl<'a> Net<'a> {
     /// Several projections that the file stores as one matrix.
     pub fn joined<const N: usize>(&mut self, x: Value, name: &str, rows: [usize; N]) -> Result<[Value; N]> {
         let weight = self.weight(name, &[self.width_of(x), rows.iter().sum()])?;
-        Ok(split(weight, rows)?.map(|part| self.matmul(x, &part)))
+        self.products(x, name, split(weight, rows)?)
+    }
+
+    /// The products with the parts of the matrix that has this name, times its scale if the file has one.
+    pub fn products<const N: usize>(
+        &mut self,
+        x: Value,
+        name: &str,
+        parts: [Tensor; N],
+    ) -> Result<[Value; N]> {
+        let factor = self.scales(name, 1)?.map(|scale| floats(scale)[0]);
+        let products = parts.map(|part| self.matmul(x, &part));
+        Ok(products.map(|product| factor.map_or(product, |factor| self.scale(product, factor))))
+    }
+
+    /// NVFP4's blocks span too small a range, so its files have a factor for each of a tensor's matrices.
+    pub(super) fn scales(&mut self, name: &str, matrices: usize) -> Result<Option<&'a Tensor>> {
+        // This one only serves to round activations to four bits.
+        self.weights.skip(&self.whole_name(&format!("{name}.input_scale")));
+        let Some(scales) = self.optional_tensor(&format!("{name}.scale"), &[matrices])? else {
+            return Ok(None);
+        };
+        match floats(scales).into_iter().find(|factor| !factor.is_normal()) {
+            Some(factor) => {
+                Err(Error::Model(format!("tensor {} holds {factor}, which is no scale", scales.name)))
+            }
+            None => Ok(Some(scales)),
+        }
     }
 
     pub(super) fn width_of(&self, x: Value) -> usize {

@@ -6,7 +6,7 @@ use gruffle_core::Op;
 use serde::Deserialize;
 
 use super::{FIXTURES, File, VOCABULARY, cpu, floats, mean_divergence};
-use crate::models::ARCHITECTURES;
+use crate::models::{ARCHITECTURES, parts};
 
 #[derive(Deserialize)]
 struct Recorded {
@@ -125,6 +125,41 @@ fn a_matrix_with_a_bias_gets_it_in_any_architecture() {
     assert_eq!([File::fixture(), file].map(biases), [0, 1]);
 }
 
+/// Stores each matrix as NVFP4 files do: divided by a factor, which is a tensor of its own.
+fn with_scales(mut file: File) -> File {
+    let model = file.model().unwrap();
+    let matrices = model.program().ops().filter_map(|(_, op)| match op {
+        Op::Matmul { weight, .. } => Some((weight, 1)),
+        Op::ExpertMatmul { weight, experts, .. } => Some((weight, experts.count)),
+        _ => None,
+    });
+    for (index, (weight, count)) in matrices.enumerate() {
+        let (stem, _) = model.program().weight(weight).name.split_once(".weight").unwrap();
+        let find = |suffix| file.tensors.iter().find(|tensor| tensor.name == format!("{stem}.{suffix}"));
+        if stem == "token_embd" || find("scale").is_some() {
+            continue;
+        }
+        let tensor = find("weight").unwrap().clone();
+        let scales = Vec::from_iter((0..count).map(|expert| 1e-3 / (1 + index + expert) as f32));
+        let weights = parts::floats(&tensor);
+        let each = weights.len() / count;
+        let weights = Vec::from_iter(weights.iter().enumerate().map(|(at, x)| x / scales[at / each]));
+        file = file
+            .tensor(floats(&tensor.name, &tensor.shape, &weights))
+            .tensor(floats(&format!("{stem}.scale"), &[count], &scales))
+            .tensor(floats(&format!("{stem}.input_scale"), &[count], &vec![7.0; count]));
+    }
+    file
+}
+
+#[test]
+fn a_matrix_with_a_scale_gets_it_in_any_architecture() {
+    for expected in Expected::all() {
+        let divergence = expected.divergence(&with_scales(File::open(&expected.name)), 7);
+        assert!(divergence < 1e-4, "{} is {divergence} off", expected.name);
+    }
+}
+
 #[test]
 fn a_file_that_would_run_wrongly_is_refused_with_the_cause() {
     let (open, second) = (File::open, || File::open("mamba2-2-groups"));
@@ -135,6 +170,11 @@ fn a_file_that_would_run_wrongly_is_refused_with_the_cause() {
         (second().without("blk.1.ssm_conv1d.bias"), "lacks the tensor blk.1.ssm_conv1d.bias"),
         (open("mamba").key("mamba.ssm.state_size", 0_u32), "state_size is 0"),
         (open("mamba").key("mamba.ssm.conv_kernel", 3_u32), "ssm_conv1d.weight has the shape"),
+        (open("qwen3moe").tensor(floats("blk.0.attn_q.scale", &[1], &[f32::NAN])), "attn_q.scale holds NaN"),
+        (
+            open("qwen3moe").tensor(floats("blk.0.ffn_up_exps.scale", &[1], &[2.0])),
+            "up_exps.scale has the shape",
+        ),
         (open("qwen3moe").key("qwen3moe.expert_used_count", 6_u32), "at most the expert_count, 5"),
         (open("qwen3moe").key("qwen3moe.expert_count", 4_u32), "ffn_gate_inp.weight has the shape"),
         (open("nemotron_h_moe").key("nemotron_h_moe.expert_group_count", 2_u32), "groups of experts"),
