@@ -32,7 +32,7 @@ const LIMITS: Limits = Limits {
     slots: 0,
     adjustments: 0,
 };
-const HEAD_SIZES: [usize; 5] = [256, 8, 64, 80, 512];
+const HEAD_SIZES: [usize; 4] = [256, 8, 64, 80];
 
 /// The name, architecture and multiprocessors of a GPU, and what its kernels must multiply with.
 type Gpu = (&'static str, &'static str, usize, Instructions);
@@ -77,6 +77,8 @@ impl Instructions {
         match has_any(name, &["_Q", "_IQ", "FP4"]) {
             true if name.contains("Matmul") => Some(self.bytes),
             true if name.contains("Matvec") => Some(self.dot),
+            // Hopper's prompts come here with heads too wide for wgmma.
+            _ if name.contains("PlainPromptAttention") && self.halves == "HGMMA" => Some(MMA.halves),
             _ => has_any(name, &["Matmul", "PromptAttention"]).then_some(self.halves),
         }
     }
@@ -184,10 +186,19 @@ fn kernels(target: &Target, turn: usize, rare: bool) -> Vec<(Source, bool)> {
             &["PromptAttention", "SplitAttention"],
         );
     }
+    // RDNA's compiler is the first to move the sums of so wide a head into memory.
+    add(
+        of(Q4_K, Q4_K, 512, true),
+        is_hopper || target.arch == "gfx1100",
+        &["PromptAttention", "SplitAttention", "StoreHeads"],
+    );
     let of_experts =
         |kind, scoring| sources::of_program(&mixture(kind, scoring), &LIMITS, true, target).unwrap();
-    let widest_experts = format!("_{widest}_ToGlu_Silu_ExpertSchedule");
-    let mixing = ["Route", "SortChoices", "Unsort", "ScaleParts", "Combine", &widest_experts];
+    let widest_experts = match is_hopper {
+        true => "_128_ToGlu_Silu".into(),
+        false => format!("_{widest}_ToGatedRows"),
+    };
+    let mixing = ["Route", "Unsort", "ScaleParts", "Combine", "SortChoices", &widest_experts];
     add(of_experts(Q4_K, Scoring::Softmax), has_rowwise, &mixing);
     if rare {
         for &kind in SUPPORTED {

@@ -68,7 +68,8 @@ class Attending {
     return {rows_[0][8 * step], rows_[1][8 * step], rows_[0][8 * step + 4], rows_[1][8 * step + 4]};
   }
 
-  Fragment queries_[STEPS];
+  // With room for unused queries, the compiler for RDNA puts the widest heads' sums in memory too.
+  Fragment queries_[KEEPS_QUERIES ? STEPS : 1];
   const u32* rows_[2];
   int positions_[2];
   float scale_;

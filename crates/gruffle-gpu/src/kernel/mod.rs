@@ -147,7 +147,7 @@ impl Kernel {
             }
             Self::Prepare { tokens } => plain(8 * tokens, if target.tier == Tier::Wgmma { 64 } else { 96 }),
             Self::Route { threads, .. } | Self::SortChoices { threads } => plain(threads / CREW, 64),
-            Self::Combine { .. } => plain(8, 128),
+            Self::Combine { .. } => plain(8, if target.tier == Tier::Wgmma { 128 } else { 168 }),
             Self::StoreHeads { head_size } => plain(8, (head_size / 2).clamp(64, 255)),
             Self::Recurrent(kernel) => kernel.geometry(target),
             Self::Sample => plain(32, 64),
