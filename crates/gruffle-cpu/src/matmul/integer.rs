@@ -17,7 +17,7 @@ use crate::simd::{ByteLine, LANES, Line, Simd, vectorised};
 
 /// Strips that are unpacked at a time. They stay in the first-level cache.
 const STAGE: usize = 24;
-/// Far enough ahead to cover the latency of memory.
+/// Far enough ahead to cover the latency of memory, for weights that are staged.
 pub const PREFETCH_BYTES: usize = 2048;
 
 /// Repeats a block for each quad, so that its shifts are constants.
@@ -41,7 +41,7 @@ pub fn streamed<S: Simd, B: Block, const T: usize>(simd: S, panel: &[u8], x: &[[
         for (bytes, x) in bundles.zip(x.chunks_exact(Bundle::<S, B>::STRIPS)) {
             let bundle = Bundle::<S, B>::read(simd, bytes);
             for (index, x) in x.iter().enumerate() {
-                bundle.prefetch(index, PREFETCH_BYTES);
+                bundle.prefetch(index, S::STREAM_PREFETCH_BYTES);
                 add_strip::<S, B, T>(simd, &bundle.strip(index), B::GROUP, x, &mut results);
             }
         }

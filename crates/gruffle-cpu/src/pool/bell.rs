@@ -8,13 +8,14 @@ use std::{hint, thread};
 
 /// Looks at the condition between two looks at the clock.
 const SPINS: usize = 64;
-
-/// How long a thread spins before it offers its core to other threads, and before it sleeps.
-#[derive(Clone, Copy)]
-pub struct Patience {
-    pub yield_after: Duration,
-    pub sleep_after: Duration,
-}
+/// Longer than the gaps between the jobs of a token.
+const SPIN_TIME: Duration = Duration::from_micros(100);
+/// Longer than the gap between two tokens.
+const LINGER_TIME: Duration = Duration::from_millis(3);
+/// A yield that takes so long has given a time slice to another thread.
+const LOST_SLICE: Duration = Duration::from_millis(1);
+/// For so long after that, the core is taken to be contested.
+const CONTESTED_TIME: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 pub struct Bell {
@@ -24,17 +25,16 @@ pub struct Bell {
 }
 
 impl Bell {
-    /// Returns once `ready` holds. Whoever makes it hold must ring afterwards.
-    pub fn wait(&self, patience: Patience, ready: impl Fn() -> bool) {
+    /// Returns once `ready` holds. Whoever makes it hold must ring afterwards. When spinning has been in vain,
+    /// `linger` is given the time so far, and says whether to stay awake.
+    pub fn wait(&self, ready: impl Fn() -> bool, mut linger: impl FnMut(Duration) -> bool) {
         let mut since = None;
         while !spin_until(&ready) {
             let waited = since.get_or_insert_with(Instant::now).elapsed();
-            if waited > patience.sleep_after {
+            if waited > SPIN_TIME && !linger(waited) {
                 self.sleep(&ready);
                 // The ring may have been for others. The next is likely to come soon.
                 since = None;
-            } else if waited > patience.yield_after {
-                thread::yield_now();
             }
         }
     }
@@ -64,6 +64,33 @@ impl Bell {
         while !self.has_sleepers.load(Relaxed) {
             thread::sleep(Duration::from_millis(1));
         }
+    }
+}
+
+/// Keeps a worker awake between tokens, unless other programs want its core. Then each yield would cost it a
+/// time slice, while a sleeper keeps its share of the core and is woken at once.
+pub struct Patience {
+    /// With more threads than processors a yield is for the pool's own good, however long it takes.
+    oversubscribed: bool,
+    contested_until: Instant,
+}
+
+impl Patience {
+    pub fn new(oversubscribed: bool) -> Self {
+        Self { oversubscribed, contested_until: Instant::now() }
+    }
+
+    /// Offers the core to other threads, or returns false if it is time to sleep.
+    pub fn linger(&mut self, waited: Duration) -> bool {
+        let start = Instant::now();
+        if waited > LINGER_TIME || start < self.contested_until {
+            return false;
+        }
+        thread::yield_now();
+        if !self.oversubscribed && start.elapsed() > LOST_SLICE {
+            self.contested_until = Instant::now() + CONTESTED_TIME;
+        }
+        true
     }
 }
 

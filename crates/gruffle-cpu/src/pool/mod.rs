@@ -15,21 +15,12 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
 
 use gruffle_core::{Error, Result};
 
 use crate::memory::Disjoint;
 use bell::{Bell, Patience};
 use share::{End, Share};
-
-/// A worker keeps its core between the jobs of a token, and stays awake between tokens.
-const WORKER_PATIENCE: Patience =
-    Patience { yield_after: Duration::from_micros(50), sleep_after: Duration::from_millis(3) };
-/// On a busy machine a yield costs a whole time slice, which every thread would wait out with the job's owner.
-/// A sleeper is woken at once.
-const OWNER_PATIENCE: Patience =
-    Patience { yield_after: Duration::MAX, sleep_after: Duration::from_micros(100) };
 
 pub struct Pool {
     board: Arc<Board>,
@@ -66,10 +57,13 @@ impl Pool {
     pub fn new(threads: usize) -> Result<Self> {
         let board = Board { shares: (0..threads).map(|_| Share::default()).collect(), ..Board::default() };
         let mut pool = Self { board: Arc::new(board), workers: Vec::new() };
+        let oversubscribed =
+            thread::available_parallelism().is_ok_and(|processors| threads > processors.get());
         for index in 1..threads {
-            let board = Arc::clone(&pool.board);
-            let worker =
-                thread::Builder::new().name(format!("gruffle-cpu-{index}")).spawn(move || board.serve(index));
+            let (board, patience) = (Arc::clone(&pool.board), Patience::new(oversubscribed));
+            let worker = thread::Builder::new()
+                .name(format!("gruffle-cpu-{index}"))
+                .spawn(move || board.serve(index, patience));
             let failure = |error| Error::Device(format!("cannot start {threads} threads: {error}"));
             pool.workers.push(worker.map_err(failure)?);
         }
@@ -99,7 +93,8 @@ impl Pool {
         }
         board.dealt.ring();
         board.work(0);
-        board.finished.wait(OWNER_PATIENCE, || board.progress.unfinished.load(Acquire) == 0);
+        // All threads need this one for their next job, so it never risks a yield.
+        board.finished.wait(|| board.progress.unfinished.load(Acquire) == 0, |_| false);
         if let Some(payload) = job.panic.into_inner().unwrap_or_else(PoisonError::into_inner) {
             panic::resume_unwind(payload);
         }
@@ -130,9 +125,10 @@ impl Drop for Pool {
 }
 
 impl Board {
-    fn serve(&self, thread: usize) {
+    fn serve(&self, thread: usize, mut patience: Patience) {
+        let called = || self.shares[thread].len() > 0 || self.closed.load(Relaxed);
         while !self.closed.load(Relaxed) {
-            self.dealt.wait(WORKER_PATIENCE, || self.shares[thread].len() > 0 || self.closed.load(Relaxed));
+            self.dealt.wait(called, |waited| patience.linger(waited));
             self.work(thread);
         }
     }

@@ -28,6 +28,8 @@ pub type ByteLine = [u8; 4 * LANES];
 pub trait Simd: Copy + Send + Sync + 'static {
     /// Whether [`dot`](Self::dot) takes eight-bit codes as signed, less 128. Narrower codes are never signed.
     const SIGNED_BYTES: bool;
+    /// How far ahead a kernel that memory limits asks for its weights.
+    const STREAM_PREFETCH_BYTES: usize = 2048;
 
     /// An f32 in each lane.
     type Floats: Copy;
