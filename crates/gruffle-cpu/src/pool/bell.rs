@@ -9,7 +9,7 @@ use std::{hint, thread};
 /// Looks at the condition between two looks at the clock.
 const SPINS: usize = 64;
 /// Longer than the gaps between the jobs of a token.
-const SPIN_TIME: Duration = Duration::from_micros(100);
+pub const SPIN_TIME: Duration = Duration::from_micros(100);
 /// Longer than the gap between two tokens.
 const LINGER_TIME: Duration = Duration::from_millis(3);
 /// A yield that takes so long has given a time slice to another thread.
@@ -25,13 +25,13 @@ pub struct Bell {
 }
 
 impl Bell {
-    /// Returns once `ready` holds. Whoever makes it hold must ring afterwards. When spinning has been in vain,
-    /// `linger` is given the time so far, and says whether to stay awake.
-    pub fn wait(&self, ready: impl Fn() -> bool, mut linger: impl FnMut(Duration) -> bool) {
+    /// Returns once `ready` holds. Whoever makes it hold must ring afterwards. After each short spin,
+    /// `stay_awake` is given the time so far.
+    pub fn wait(&self, ready: impl Fn() -> bool, mut stay_awake: impl FnMut(Duration) -> bool) {
         let mut since = None;
         while !spin_until(&ready) {
             let waited = since.get_or_insert_with(Instant::now).elapsed();
-            if waited > SPIN_TIME && !linger(waited) {
+            if !stay_awake(waited) {
                 self.sleep(&ready);
                 // The ring may have been for others. The next is likely to come soon.
                 since = None;
@@ -70,7 +70,7 @@ impl Bell {
 /// Keeps a worker awake between tokens, unless other programs want its core. Then each yield would cost it a
 /// time slice, while a sleeper keeps its share of the core and is woken at once.
 pub struct Patience {
-    /// With more threads than processors a yield is for the pool's own good, however long it takes.
+    /// With more threads than processors a yield is for the pool's own good: it comes at once, and may take long.
     oversubscribed: bool,
     contested_until: Instant,
 }
@@ -80,8 +80,11 @@ impl Patience {
         Self { oversubscribed, contested_until: Instant::now() }
     }
 
-    /// Offers the core to other threads, or returns false if it is time to sleep.
-    pub fn linger(&mut self, waited: Duration) -> bool {
+    /// Returns false if it is time to sleep. Else it may offer the core to other threads.
+    pub fn stay_awake(&mut self, waited: Duration) -> bool {
+        if waited < SPIN_TIME && !self.oversubscribed {
+            return true;
+        }
         let start = Instant::now();
         if waited > LINGER_TIME || start < self.contested_until {
             return false;

@@ -19,7 +19,7 @@ use std::thread::{self, JoinHandle};
 use gruffle_core::{Error, Result};
 
 use crate::memory::Disjoint;
-use bell::{Bell, Patience};
+use bell::{Bell, Patience, SPIN_TIME};
 use share::{End, Share};
 
 pub struct Pool {
@@ -94,7 +94,7 @@ impl Pool {
         board.dealt.ring();
         board.work(0);
         // All threads need this one for their next job, so it never risks a yield.
-        board.finished.wait(|| board.progress.unfinished.load(Acquire) == 0, |_| false);
+        board.finished.wait(|| board.progress.unfinished.load(Acquire) == 0, |waited| waited < SPIN_TIME);
         if let Some(payload) = job.panic.into_inner().unwrap_or_else(PoisonError::into_inner) {
             panic::resume_unwind(payload);
         }
@@ -128,7 +128,7 @@ impl Board {
     fn serve(&self, thread: usize, mut patience: Patience) {
         let called = || self.shares[thread].len() > 0 || self.closed.load(Relaxed);
         while !self.closed.load(Relaxed) {
-            self.dealt.wait(called, |waited| patience.linger(waited));
+            self.dealt.wait(called, |waited| patience.stay_awake(waited));
             self.work(thread);
         }
     }
