@@ -124,6 +124,16 @@ fn eviction_takes_the_oldest_prefix_and_its_end_first() {
 }
 
 #[test]
+fn a_prefix_that_was_computed_again_is_still_evicted_from_its_end() {
+    let mut rig = Rig::new(Limits { pages: 6, ..LIMITS }, 1, true);
+    rig.start(&[1; 128]);
+    rig.scheduler.add(vec![1; 256], Goal::score(0..256));
+    rig.drain();
+    rig.start(&[2; 192]);
+    assert_eq!(rig.start(&[1; 257]), 192);
+}
+
+#[test]
 fn when_pages_run_out_the_youngest_is_computed_again() {
     let mut rig = Rig::new(Limits { pages: 2, context: 128, tokens: 128, ..LIMITS }, 1, false);
     rig.generate(&[1; 64], 2);

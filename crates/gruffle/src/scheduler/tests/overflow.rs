@@ -17,6 +17,16 @@ fn each_suspect_repeats_its_last_page_alone_and_then_steps_are_shared_again() {
 }
 
 #[test]
+fn a_step_that_was_queued_behind_an_overflow_is_computed_again() {
+    let mut rig = Rig::new(LIMITS, 2, true);
+    rig.log.lock().unwrap().overflows = vec![vec![1; 5]];
+    rig.generate(&[1; 100], 1);
+    rig.generate(&[2; 10], 2);
+    assert_eq!(rig.drain().len(), 2);
+    assert_eq!(rig.take_shapes(), [[(0, 100)], [(0, 10)], [(0, 10)], [(10, 1)]]);
+}
+
+#[test]
 fn an_overflow_leaves_the_cache_as_it_was() {
     let mut rig = Rig::new(LIMITS, 2, true);
     rig.log.lock().unwrap().overflows = vec![vec![2; 80]];
