@@ -7,13 +7,14 @@ use crate::kernel::{TOKEN_PADDING, args};
 use crate::plan::{Plan, Sink, Stage, Work};
 use crate::projection::{Packed, Projector, Widths};
 use crate::resources::{Allocate, Fill, constant};
-use crate::target::{Target, Tier};
+use crate::target::Target;
 use crate::tiling::Tile;
 
 /// The rows of the tiles, to which each expert's are padded.
 pub const EXPERT_ROWS: usize = 128;
-/// The fewest tokens of a tile.
+/// The fewest tokens of a tile, and the most.
 const NARROWEST: usize = 8;
+const WIDEST: usize = 128;
 /// A block has a thread for each.
 const MOST_EXPERTS: usize = 1024;
 
@@ -22,6 +23,8 @@ const MOST_EXPERTS: usize = 1024;
 pub struct Lineup {
     pub tile: Tile,
     pub choices: usize,
+    /// A lone token's choices differ, so they stand in line as they come.
+    pub needs_sort: bool,
     /// Each expert's run is padded to a multiple of this, since an epilogue may write so far.
     pub padding: usize,
     /// The most that any routing takes, like the next.
@@ -32,13 +35,15 @@ pub struct Lineup {
 impl Lineup {
     pub fn new(tokens: usize, Experts { count, chosen }: Experts, target: &Target) -> Self {
         // An expert that has more tokens than a tile is unpacked again, so there is room for twice the mean.
-        let (choices, widest) = (tokens * chosen, if target.tier == Tier::Wgmma { 128 } else { 64 });
+        let widths = Tile::of(target.tier).iter().map(|tile| tile.tokens);
+        let (choices, widest) = (tokens * chosen, widths.fold(NARROWEST, usize::max).min(WIDEST));
         let width = (2 * choices).div_ceil(count).min(tokens).next_power_of_two().clamp(NARROWEST, widest);
         let (padding, busy) = (width.min(TOKEN_PADDING), count.min(choices));
         let runs = |unit: usize| (choices + busy * (unit - 1)) / unit;
         Self {
             tile: Tile { rows: EXPERT_ROWS, tokens: width },
             choices,
+            needs_sort: tokens > 1,
             padding,
             places: runs(padding) * padding,
             tiles: runs(width),
@@ -116,9 +121,9 @@ impl Scratch {
         }))
     }
 
-    /// Where a step of so many tokens finds its line.
-    pub fn sorted(&self, tokens: usize) -> args::Sorted {
-        if tokens == 1 { self.single } else { self.sorted }
+    /// Where a step finds its line.
+    pub fn sorted(&self, lineup: Lineup) -> args::Sorted {
+        if lineup.needs_sort { self.sorted } else { self.single }
     }
 }
 

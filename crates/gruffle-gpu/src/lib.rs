@@ -6,6 +6,7 @@
 //!
 //! This crate is internal. Programs use the `gruffle` crate, which pins its exact version.
 
+mod bus;
 pub mod compiler;
 mod conveyor;
 pub mod device;
@@ -99,6 +100,11 @@ impl Gpu {
     /// The bytes that are free, and those that the driver has already taken of any [`usage`].
     pub fn capacity(&self) -> Result<usize> {
         Ok(self.library.context.free_memory()? + usage::driver_bytes(&self.target))
+    }
+
+    /// The bytes that the host can send it in a second.
+    pub fn bus_rate(&self) -> Result<f64> {
+        bus::rate(&self.library.context)
     }
 
     /// Compiles and launches a matmul, a matvec and attention, and compares them with the reference.

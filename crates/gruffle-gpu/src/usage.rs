@@ -12,11 +12,13 @@ use crate::weights::staging_bytes;
 /// The driver hands out device memory in pages. An allocation of up to half a page shares one with others.
 const PAGE_BYTES: usize = 2 << 20;
 const ALIGNMENT: usize = 512;
+/// The device's page tables take 8 bytes for each 4 KiB of pinned memory.
+const PINNED_PER_TABLE_BYTE: usize = 512;
 
 /// What the driver takes for a context, kernels and graphs, as measured on an H100. Most of it is a stack for
 /// each thread that the device can hold.
 pub fn driver_bytes(target: &Target) -> usize {
-    (272 << 20) + target.multiprocessors * (2 << 20)
+    (284 << 20) + target.multiprocessors * (2 << 20)
 }
 
 /// The most that loading and running a share takes on such a device.
@@ -37,7 +39,7 @@ pub fn usage(share: &Share, limits: &Limits, fusion: bool, target: &Target) -> R
         Ok(ALIGNMENT as u64)
     })?;
     let rounding = (own_pages + shared_bytes.div_ceil(PAGE_BYTES)) * PAGE_BYTES - usage.total();
-    usage.driver = driver_bytes(target) + rounding;
+    usage.driver = driver_bytes(target) + rounding + usage.pinned / PINNED_PER_TABLE_BYTE;
     usage.working += staging_bytes(usage.weights + usage.pinned);
     Ok(usage)
 }

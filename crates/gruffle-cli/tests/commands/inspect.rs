@@ -15,6 +15,20 @@ fn the_plan_counts_the_weights_and_whole_pages_of_cache() {
 }
 
 #[test]
+fn the_plan_names_each_device_and_a_model_beyond_the_machine_is_refused_with_the_sizes() {
+    let folder = Folder::new();
+    let memory = &folder.json("inspect -m m.gguf -c 128 --device cpu --gpu-memory 8G --cpu-moe")["memory"];
+    let [cpu] = &memory["devices"].as_array().unwrap()[..] else { panic!("{memory}") };
+    assert_eq!((&cpu["device"], &cpu["layers"]), (&"cpu".into(), &2.into()));
+    assert_eq!(cpu["cache_bytes"], memory["cache_bytes"]);
+    let sequences = |flags: &str| {
+        folder.json(&format!("inspect -m m.gguf --device cpu {flags}"))["memory"]["sequences"].clone()
+    };
+    assert_eq!([sequences(""), sequences("--serve")], [1, 8]);
+    folder.refuses("run -m m.gguf -p a --device cpu -c 268435456 -ub 268435456", 1, "GiB of host memory");
+}
+
+#[test]
 fn a_file_that_will_not_run_is_still_described() {
     let folder = Folder::new();
     let file = gruffle_gguf::Gguf::open(folder.path("m.gguf")).unwrap();

@@ -1,6 +1,7 @@
 //! Running a split's steps.
 
 use std::collections::{BTreeMap, HashMap};
+use std::{panic, thread};
 
 use super::{Course, Home, Hop, Sharing, Split};
 use crate::host::{Forward, HostExecutable};
@@ -74,18 +75,24 @@ struct Relay {
 }
 
 impl Split {
-    /// Loads each share on the back end of its home.
+    /// Loads each share on the back end of its home, all at once.
     pub fn load<'a>(
         &self,
         backend: impl Fn(Home) -> &'a dyn Sharing,
         limits: Limits,
     ) -> Result<Box<dyn Executable>> {
-        // The host is last: a GPU's memory is the likelier to run out, and the host lets the file's pages go.
-        let runners = self.shares.iter().rev();
-        let runners = runners.map(|(&home, share)| Ok((home, backend(home).load_share(share, limits)?)));
+        let runners = thread::scope(|scope| {
+            let start = |(&home, share)| {
+                let backend = backend(home);
+                scope.spawn(move || Ok((home, backend.load_share(share, limits)?)))
+            };
+            let loading = Vec::from_iter(self.shares.iter().map(start)).into_iter();
+            loading
+                .map(|load| load.join().unwrap_or_else(|payload| panic::resume_unwind(payload)))
+                .collect::<Result<_>>()
+        })?;
         let (hops, long_from) = (self.hops.clone(), self.long_from);
-        let relay =
-            Relay { runners: runners.collect::<Result<_>>()?, hops, long_from, mail: Mail::default() };
+        let relay = Relay { runners, hops, long_from, mail: Mail::default() };
         Ok(Box::new(HostExecutable::new(relay, &self.program, limits, 1)))
     }
 }

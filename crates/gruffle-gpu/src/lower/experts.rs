@@ -18,7 +18,7 @@ impl Lowering<'_> {
         }
         let lineup = Lineup::new(tokens, experts, &self.layout.target);
         match work {
-            Work::Sort if tokens == 1 => {}
+            Work::Sort if !lineup.needs_sort => {}
             Work::Sort => {
                 let Lineup { tile, choices, padding, places, .. } = lineup;
                 let counts = [choices, experts.chosen, experts.count, tile.tokens, padding, places];
@@ -27,16 +27,16 @@ impl Lowering<'_> {
                 self.push(
                     Kernel::SortChoices { threads },
                     1,
-                    pack![scratch.sorted(tokens), self.at(route), counts.map(|count| count as i32)],
+                    pack![scratch.sorted(lineup), self.at(route), counts.map(|count| count as i32)],
                 );
             }
             Work::Project { source, sink } => self.project_experts(index, mixing, source, sink, lineup),
             Work::Unsort { bias, out } => {
                 let width = self.plan.program.width(out) / experts.chosen;
-                self.fill(Kernel::Unsort, out, pack![self.parts(mixing, None, bias, width)]);
+                self.fill(Kernel::Unsort, out, pack![self.parts(mixing, lineup, None, bias, width)]);
             }
             Work::Combine { parts, bias, residual, out } => {
-                let parts = self.parts(mixing, parts, bias, self.plan.program.width(out));
+                let parts = self.parts(mixing, lineup, parts, bias, self.plan.program.width(out));
                 let residual: Address = residual.map_or(0, |residual| self.at(residual));
                 self.fill(Kernel::Combine { chosen: experts.chosen }, out, pack![parts, residual]);
             }
@@ -56,7 +56,7 @@ impl Lowering<'_> {
         lineup: Lineup,
     ) {
         let (program, scratch, matrix) = (&self.plan.program, self.scratch(), &self.layout.matrices[&index]);
-        let (is_single, sorted) = (self.rows(route) == 1, scratch.sorted(self.rows(route)));
+        let sorted = scratch.sorted(lineup);
         let (input, origins) = match source {
             Source::Rows { x, norm } if program.width(x) == matrix.columns => {
                 (self.input(x, norm), sorted.tokens)
@@ -75,7 +75,7 @@ impl Lowering<'_> {
         let schedule = args::ExpertSchedule {
             tiles: sorted.tiles,
             tile_count: sorted.tile_count,
-            only_route: if is_single { self.at(route) } else { 0 },
+            only_route: if lineup.needs_sort { 0 } else { self.at(route) },
             chosen: experts.chosen as i64,
             row_tiles: (matrix.rows / experts.count / EXPERT_ROWS) as i32,
             chunks: matrix.args.chunks,
@@ -86,13 +86,14 @@ impl Lowering<'_> {
     fn parts(
         &self,
         mixing: Mixing,
+        lineup: Lineup,
         by_choice: Option<Value>,
         bias: Option<WeightId>,
         width: usize,
     ) -> args::ExpertParts {
-        let (scratch, tokens) = (self.scratch(), self.rows(mixing.route));
+        let scratch = self.scratch();
         let (parts, places) =
-            by_choice.map_or((scratch.results, scratch.sorted(tokens).places), |x| (self.at(x), 0));
+            by_choice.map_or((scratch.results, scratch.sorted(lineup).places), |x| (self.at(x), 0));
         args::ExpertParts {
             parts,
             places,

@@ -9,10 +9,9 @@ use super::report::REMEDIES;
 use super::{Bytes, Machine, MemoryPlan};
 use crate::{Device, Error, Options, Result};
 
-/// What PCIe 4.0 carries in a second, and the weights that an AVX2 core multiplies by in one. They are not
-/// measured at load, since then one seed could give different texts.
-const BUS_BYTES: f64 = 25e9;
-const CORE_PRODUCTS: f64 = 70e9;
+/// The weights that a CPU thread multiplies by in a second, in steps that are nearly long enough to stream. It is
+/// not measured at load, since then one seed could give different texts.
+const THREAD_PRODUCTS: f64 = 30e9;
 
 /// The first index below `count` from which on `holds` does, or else `count`.
 pub fn first(count: usize, holds: impl Fn(usize) -> Result<bool>) -> Result<usize> {
@@ -109,8 +108,11 @@ impl<'a> Fit<'a> {
     fn placement(&self, spill: Spill, gpu_layers: Vec<usize>, limits: Limits) -> Placement {
         let all = Placement { spill, gpu_layers, streamed: self.program.layers(), long_from: 0 };
         let Streamed { bytes, products } = all.streamed(self.program);
-        let token_seconds = products as f64 / (CORE_PRODUCTS * self.machine.cpu.threads() as f64);
-        let long_from = ((bytes as f64 / BUS_BYTES / token_seconds).ceil() as usize).max(2);
+        let token_seconds = products as f64 / (THREAD_PRODUCTS * self.machine.cpu.threads() as f64);
+        // The first layers spill first.
+        let bus_rate =
+            self.machine.cards[all.gpu_layers.iter().position(|&count| count > 0).unwrap_or(0)].bus_rate;
+        let long_from = ((bytes as f64 / bus_rate / token_seconds).ceil() as usize).max(2);
         let pays = bytes > 0 && long_from <= limits.tokens && !self.options.wishes.no_streaming;
         if pays { Placement { long_from, ..all } } else { Placement { streamed: 0, ..all } }
     }

@@ -67,7 +67,12 @@ impl Hardware {
                 .saturating_sub(SPARE_BYTES)
                 .min(options.wishes.gpu_memory.unwrap_or(usize::MAX));
             let mentions = self.gpus.iter().filter(|(other, _)| other == device).count();
-            Ok(Card { device: *device, target: gpu.target(), room: room / mentions })
+            Ok(Card {
+                device: *device,
+                target: gpu.target(),
+                room: room / mentions,
+                bus_rate: gpu.bus_rate()?,
+            })
         };
         let cards = self.gpus.iter().map(card).collect::<Result<_>>()?;
         Machine { cards, cpu: self.cpu, host: host_memory() }.plan(model, options)

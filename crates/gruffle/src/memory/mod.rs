@@ -31,6 +31,8 @@ pub(crate) struct Card {
     pub target: Target,
     /// The most bytes to take.
     pub room: usize,
+    /// The bytes that the host can send it in a second.
+    pub bus_rate: f64,
 }
 
 /// Bytes of host memory.

@@ -15,6 +15,7 @@ fn machine(rooms: &[f64], host: usize) -> Machine {
         device: Device::Cuda(index),
         target: Target::new(Tier::Mma, 28),
         room: (gibibytes * GIB as f64) as usize,
+        bus_rate: 25e9,
     };
     let host = HostMemory { available: host * GIB, most: (host + 4) * GIB };
     Machine { cards: rooms.iter().enumerate().map(card).collect(), cpu: Cpu::new(Some(8)).unwrap(), host }
@@ -114,6 +115,16 @@ fn streaming_takes_only_the_host_memory_that_is_free() {
 fn steps_too_short_to_pay_for_streaming_get_none() {
     let plan = plan(EXPERTS, &[8.0], Options::default().step_tokens(64));
     assert_eq!((plan.streamed(), plan.usages[&Home::Gpu(0)].pinned < 4 << 20), (0, true));
+}
+
+#[test]
+fn a_slower_bus_streams_only_longer_steps() {
+    let mut machine = machine(&[8.0], 64);
+    let long_from =
+        |machine: &Machine| placement(&try_plan(EXPERTS, machine, Options::default()).unwrap()).long_from;
+    let fast = long_from(&machine);
+    machine.cards[0].bus_rate /= 4.0;
+    assert!((50..200).contains(&fast) && long_from(&machine).abs_diff(4 * fast) < 4, "{fast}");
 }
 
 #[test]
