@@ -14,7 +14,7 @@ pub enum Error {
     #[error("the model computed NaN or infinite logits: its weights are probably damaged")]
     NonFiniteLogits,
     /// A query, key or value does not fit the f16 that attention works in.
-    #[error("the model computed a query, key or value that is NaN or beyond the range of the f16 cache")]
+    #[error("the model computed a query, key or value that is NaN or beyond the range of f16")]
     AttentionRange,
     /// A batch breaks the limits that the program was loaded with.
     #[error("invalid batch: {0}")]

@@ -2,7 +2,7 @@
 
 use gruffle_core::formats::{Block, SUPPORTED, Unpacked, random_tensor};
 use gruffle_core::{Attention, Batch, PAGE_TOKENS, ProgramBuilder, Reference, Span, Tensor, TensorType};
-use gruffle_core::{Token, Value, Want, suite, with_block};
+use gruffle_core::{CacheTypes, Token, Value, Want, suite, with_block};
 use half::f16;
 
 use super::*;
@@ -147,6 +147,21 @@ fn results_do_not_depend_on_the_number_of_threads() {
     for (one, many) in cpus(1).zip(cpus(5)) {
         assert!(results(&one, &program, &steps) == results(&many, &program, &steps), "{many:?}");
     }
+}
+
+#[test]
+fn a_page_of_q8_0_takes_17_bytes_for_every_32_of_f16() {
+    let (mut b, cpu) = (ProgramBuilder::default(), cpus(1).next().unwrap());
+    let x = b.embed(&inputs("x", 128));
+    let result = b.attention(x, x, x, Attention::new(2, 2, 64));
+    let program = finish(b, result);
+    let page_bytes = [CacheTypes::F16, CacheTypes::Q8_0].map(|types| {
+        let program = program.clone().with_cache_types(types).unwrap();
+        let [one, two] =
+            [1, 2].map(|pages| cpu.load(&program, Limits { pages, ..limits(1) }).unwrap().memory());
+        two - one
+    });
+    assert_eq!(page_bytes, [32, 17].map(|bytes| bytes * 1024));
 }
 
 #[test]

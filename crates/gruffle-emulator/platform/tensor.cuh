@@ -28,7 +28,20 @@ EMULATOR_CALL Words<MATRICES> ldmatrix(const u8* row) {
   return loaded;
 }
 
+inline u32 each_f16(u32 a, u32 b, auto combine) {
+  require_turing();
+  return round_f16x2(combine(widen_f16(a), widen_f16(b)), combine(widen_f16(a >> 16), widen_f16(b >> 16)));
+}
+
 }  // namespace emulator
+
+EMULATOR_CALL u32 sub_f16x2(u32 a, u32 b) {
+  return emulator::each_f16(a, b, [](float x, float y) { return x - y; });
+}
+
+EMULATOR_CALL u32 mul_f16x2(u32 a, u32 b) {
+  return emulator::each_f16(a, b, [](float x, float y) { return x * y; });
+}
 
 inline void mma_m16n8k8_f16(float* sums, u32 a0, u32 a1, u32 b) {
   emulator::mma<4>(emulator::Instruction::MMA_M16N8K8_F16, sums, {a0, a1}, {b});

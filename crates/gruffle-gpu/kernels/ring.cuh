@@ -38,15 +38,25 @@ class Ring {
     fence_shared_for_async();
   }
 
+  struct Filling {
+    u8* bytes;
+    Barrier* full;  // one for each source
+  };
+
+  // Waits for the next slot to be empty.
+  __forceinline__ Filling claim() {
+    Barriers& own = barriers(slot_);
+    own.empty.wait(lap_ ^ 1);
+    return {shared_pointer<u8>(advance()), own.full};
+  }
+
   // By a whole warp. Once the next slot is empty, one lane calls `copy(slot, barrier)`, which copies `bytes`.
   template <int SOURCE = 0>
   __forceinline__ void fill(int bytes, auto copy) {
-    Barriers& own = barriers(slot_);
-    own.empty.wait(lap_ ^ 1);
-    u8* slot = shared_pointer<u8>(advance());
+    const Filling slot = claim();
     by_one_lane([&] {
-      own.full[SOURCE].arrive_expecting(bytes);
-      copy(slot, own.full[SOURCE]);
+      slot.full[SOURCE].arrive_expecting(bytes);
+      copy(slot.bytes, slot.full[SOURCE]);
     });
   }
 

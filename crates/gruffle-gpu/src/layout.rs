@@ -124,7 +124,7 @@ impl Layout {
         });
         let query_bytes = most(&|shape| limits.tokens * shape.heads * padded_head(shape) * size_of::<u16>());
         let cache_bytes = |shape| {
-            limits.pages_of(shape) * PAGE_TOKENS * 2 * padded_head(shape) * size_of::<u16>() * shape.kv_heads
+            limits.pages_of(shape) * PAGE_TOKENS * shape.kv_heads * shape.types.bytes(padded_head(shape))
         };
         let buffer_bytes = |&(rows, width): &(Rows, usize)| {
             width * size_of::<f32>() * if rows == Rows::Tokens { limits.tokens } else { limits.outputs }
@@ -267,10 +267,44 @@ fn rotations(rope: &Rope, allocate: &mut Allocate) -> Result<args::Rope> {
 mod tests {
     use gruffle_core::TensorType::F32;
     use gruffle_core::split::Share;
-    use gruffle_core::{ProgramBuilder, Scan, ScanInputs, ScanWeights};
+    use gruffle_core::{CacheTypes, ProgramBuilder, Scan, ScanInputs, ScanWeights};
 
     use super::*;
     use crate::target::H100;
+
+    fn bytes(plan: &Plan, context: usize, slots: usize) -> usize {
+        let (mut total, pages) = (0, context / PAGE_TOKENS);
+        let limits = Limits {
+            tokens: 64,
+            sequences: 2,
+            outputs: 2,
+            context,
+            pages,
+            window_pages: 0,
+            slots,
+            adjustments: 0,
+        };
+        let mut count = |_: &str, bytes, _: Fill| {
+            total += bytes;
+            Ok(256)
+        };
+        Layout::new(plan, &limits, &H100, &mut count).unwrap();
+        total
+    }
+
+    #[test]
+    fn a_q8_0_cache_takes_17_bytes_for_every_32_of_f16_and_nothing_else_grows() {
+        let mut b = ProgramBuilder::default();
+        let x = b.embed(&Tensor::new("x", &[128, 1], F32, vec![0; 512]));
+        let y = b.attention(x, x, x, Attention::new(2, 2, 64));
+        let logits = b.select_outputs(y);
+        let program = b.finish(logits);
+        let [halves, codes] = [CacheTypes::F16, CacheTypes::Q8_0].map(|types| {
+            let plan = Plan::new(&Share::whole(&program.clone().with_cache_types(types).unwrap()), true);
+            bytes(&plan, 10 * PAGE_TOKENS, 0)
+        });
+        assert_eq!(halves - codes, 10 * (32 - 17) * 1024);
+    }
 
     #[test]
     fn the_memory_of_a_program_without_attention_does_not_depend_on_the_context() {
@@ -288,25 +322,7 @@ mod tests {
         );
         let logits = b.select_outputs(y);
         let plan = Plan::new(&Share::whole(&b.finish(logits)), true);
-        let bytes = |context: usize, slots| {
-            let (mut total, pages) = (0, context / PAGE_TOKENS);
-            let limits = Limits {
-                tokens: 64,
-                sequences: 2,
-                outputs: 2,
-                context,
-                pages,
-                window_pages: 0,
-                slots,
-                adjustments: 0,
-            };
-            let mut count = |_: &str, bytes, _: Fill| {
-                total += bytes;
-                Ok(256)
-            };
-            Layout::new(&plan, &limits, &H100, &mut count).unwrap();
-            total
-        };
+        let bytes = |context, slots| bytes(&plan, context, slots);
         assert_eq!(bytes(1 << 20, 2), bytes(64, 2));
         assert_eq!(bytes(64, 3) - bytes(64, 2), (4 * 8 + 8 * 8) * size_of::<f32>());
     }

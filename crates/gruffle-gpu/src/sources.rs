@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use gruffle_core::split::Share;
-use gruffle_core::{Delta, Limits, Program, Result, TensorType};
+use gruffle_core::{CacheType, Delta, Limits, Program, Result, TensorType, kv};
 
 use crate::compiler::Unit;
 use crate::kernel::{Kernel, args, headers};
@@ -97,6 +97,7 @@ pub fn of_shared_structs() -> Source {
     let streaming = Streaming { warps: kernel.geometry(&target).threads / target.lanes - 1, blocks: 1 };
     for (name, bytes) in [
         ("ExpertTile", args::EXPERT_TILE_BYTES),
+        ("CodeBlock", CacheType::Q8_0.bytes(8 * kv::GROUP)),
         ("Partial", args::PARTIAL_BYTES),
         ("EightTokens", EIGHT_TOKENS_BYTES),
         ("PlainMatvec<ToGlu<Silu>, F16>::Chunk", Dealing::CHUNK_BYTES),

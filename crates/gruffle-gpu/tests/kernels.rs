@@ -11,8 +11,8 @@ use std::process::ExitCode;
 use gruffle_core::TensorType::{F32, IQ3_XXS, Q4_K, Q6_K};
 use gruffle_core::formats::{SUPPORTED, codebook};
 use gruffle_core::{
-    Activation, Attention, Limits, Pairing, Program, ProgramBuilder, Rope, RouteWeights, Scoring, Tensor,
-    TensorType,
+    Activation, Attention, CacheTypes, Limits, Pairing, Program, ProgramBuilder, Rope, RouteWeights, Scoring,
+    Tensor, TensorType,
 };
 use gruffle_gpu::compiler::{Compiler, Unit};
 use gruffle_gpu::device::{Chip, Properties};
@@ -205,6 +205,12 @@ fn kernels(target: &Target, turn: usize, rare: bool) -> Vec<(Source, bool)> {
             add(of_experts(kind, Scoring::NormalisedSigmoid), false, &[]);
         }
         add(of_experts(Q4_K, Scoring::Sigmoid), false, &[]);
+    }
+    let coded_parts = if is_hopper { &["CacheOf"] } else { &["SplitAttention"] };
+    for head_size in [128, 64, 256, 512].into_iter().take(if rare { 4 } else { 1 }) {
+        let coded = layer(Q4_K, Q4_K, head_size).with_cache_types(CacheTypes::Q8_0).unwrap();
+        let sources = sources::of_program(&coded, &LIMITS, true, target).unwrap();
+        add(sources, has_rowwise && head_size == 128, coded_parts);
     }
     let linear_formats = SUPPORTED.iter().filter(|&&kind| codebook(kind).is_none()).count();
     for (index, &kind) in SUPPORTED.iter().enumerate() {

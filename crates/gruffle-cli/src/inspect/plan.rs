@@ -34,7 +34,7 @@ impl Plan {
         let MemoryPlan { program, limits, .. } = &plan;
         let weight_bytes = program.weights().iter().map(|tensor| tensor.data.len()).sum();
         let page_bytes = |layer: &gruffle_core::Attention| {
-            PAGE_TOKENS * 2 * layer.kv_heads * layer.head_size * size_of::<u16>()
+            PAGE_TOKENS * layer.kv_heads * layer.types.bytes(layer.head_size)
         };
         let cache_bytes =
             program.caches().iter().map(|layer| limits.pages_of(layer) * page_bytes(layer)).sum();

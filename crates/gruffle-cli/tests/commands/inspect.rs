@@ -9,6 +9,8 @@ fn the_plan_counts_the_weights_and_whole_pages_of_cache() {
     let (matrix_weights, norm_weights) = (2 * 320 * 256 + 2 * 256 * (2 * 256 + 2 * 128 + 3 * 512), 5 * 256);
     assert_eq!(report["memory"]["weight_bytes"], matrix_weights / 32 * 34 + 4 * norm_weights);
     assert_eq!(report["memory"]["cache_bytes"], 128 * 2 * (2 * 128) * 2);
+    let coded = folder.json("inspect -m m.gguf -c 100 -ctk q8_0 -ctv q8_0");
+    assert_eq!(coded["memory"]["cache_bytes"], 128 * 2 * (2 * 128) / 32 * 34);
     assert_eq!(report["tensor_types"]["Q8_0"]["weights"], matrix_weights);
     assert_eq!(report["metadata"]["llama.block_count"], 2);
     assert!(folder.stdout("inspect -m m.gguf").ends_with("This file will run.\n"));

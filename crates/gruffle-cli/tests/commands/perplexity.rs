@@ -33,6 +33,18 @@ fn a_model_agrees_with_its_own_base_file_at_any_step_size_and_another_does_not()
 }
 
 #[test]
+fn each_half_of_a_q8_0_cache_moves_the_probabilities_a_little() {
+    let folder = folder();
+    folder.stdout("synthetic tiny:f32 exact.gguf");
+    folder.stdout(&SAVE.replace("m.gguf", "exact.gguf"));
+    let divergences = ["", "-ctk q8_0", "-ctv Q8_0", "-ctk q8_0 --cache-type-v q8_0"]
+        .map(|flags| folder.json(&format!("{COMPARE} -m exact.gguf {flags}"))["mean_kld"].as_f64().unwrap());
+    for (index, divergence) in divergences.iter().enumerate() {
+        assert!(*divergence < 1e-5 && !divergences[..index].contains(divergence), "{divergences:?}");
+    }
+}
+
+#[test]
 fn a_text_scores_the_same_as_windows_saves_it() {
     let folder = folder();
     folder.write("windows", format!("\u{FEFF}{}", "The-quick-brown-fox\r\n".repeat(5)));

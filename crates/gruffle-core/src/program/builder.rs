@@ -67,6 +67,7 @@ impl ProgramBuilder {
         shape: Attention,
     ) -> Value {
         assert!(shape.heads.is_multiple_of(shape.kv_heads) && shape.window != Some(0));
+        assert!(shape.types.check(shape.head_size).is_ok(), "{shape:?}");
         assert!(sinks.is_none_or(|sinks| elements(sinks) == shape.heads), "{sinks:?}");
         self.assert_token_rows([q, k, v], shape.widths());
         let (sinks, cache) = (sinks.map(|sinks| self.weight(sinks)), CacheId(self.0.caches.len()));

@@ -4,8 +4,6 @@ mod experts;
 mod ops;
 mod recurrent;
 
-use half::f16;
-
 use crate::host::{Forward, HostExecutable, draw};
 use crate::{Backend, Batch, Error, Executable, Limits, Op, PAGE_TOKENS, Precision, Program, Result};
 use crate::{DeltaInputs, Outputs, ScanInputs, Value, formats};
@@ -41,10 +39,10 @@ impl Backend for Reference {
     }
 }
 
-/// A row of all KV heads for each [`Span::cache_row`](crate::Span::cache_row).
+/// A row of all KV heads for each [`Span::cache_row`](crate::Span::cache_row), as the cache's types leave it.
 struct Cache {
-    keys: Vec<f16>,
-    values: Vec<f16>,
+    keys: Vec<f32>,
+    values: Vec<f32>,
 }
 
 struct Interpreter {

@@ -3,11 +3,12 @@
 use std::f64::consts::FRAC_2_PI;
 
 use half::f16;
-use half::slice::HalfFloatSliceExt;
 use rayon::prelude::*;
 
 use super::Cache;
-use crate::{Activation, Attention, Batch, Error, Pairing, Result, Rope, Span, Tensor, formats};
+use crate::{
+    Activation, Attention, Batch, CacheType, Error, Pairing, Result, Rope, Span, Tensor, formats, kv,
+};
 
 pub fn embed(table: &Tensor, tokens: &[u32]) -> Vec<f32> {
     tokens.iter().flat_map(|&token| weight_row(table, token as usize)).collect()
@@ -88,12 +89,30 @@ pub fn rope(x: &[f32], width: usize, rope: &Rope, batch: &Batch) -> Vec<f32> {
 pub fn store([k, v]: [&[f32]; 2], shape: Attention, cache: &mut Cache, batch: &Batch) -> Result<()> {
     [k, v].into_iter().try_for_each(check_range)?;
     let width = shape.kv_heads * shape.head_size;
-    for (new, stored) in [(k, &mut cache.keys), (v, &mut cache.values)] {
+    let keys = (k, &mut cache.keys, shape.types.keys, shape.types.mixed_run(shape.head_size));
+    for (new, stored, kind, run) in [keys, (v, &mut cache.values, shape.types.values, 1)] {
         for (row, (span, position)) in new.chunks(width).zip(batch.positions()) {
-            stored[span.cache_row(shape.paging(), position) * width..][..width].convert_from_f32_slice(row);
+            let stored = &mut stored[span.cache_row(shape.paging(), position) * width..][..width];
+            stored.copy_from_slice(row);
+            round(stored, kind, run);
         }
     }
     Ok(())
+}
+
+/// Undoes the mixing afterwards, so that the queries need none.
+fn round(x: &mut [f32], kind: CacheType, mixed_run: usize) {
+    match kind {
+        CacheType::F16 => x.iter_mut().for_each(|x| *x = f16::from_f32(*x).into()),
+        CacheType::Q8_0 => {
+            kv::mix(x, mixed_run);
+            for group in x.as_chunks_mut().0 {
+                let (scale, codes) = kv::quantize(group);
+                *group = codes.map(|code| f32::from(code) * f32::from(scale) * mixed_run as f32);
+            }
+            kv::mix(x, mixed_run);
+        }
+    }
 }
 
 fn check_range(x: &[f32]) -> Result<()> {
@@ -128,9 +147,9 @@ fn attend(
     (span, last): (&Span, usize),
 ) -> Vec<f32> {
     let mut head = vec![0.0; shape.head_size];
-    let read = |stored: &[f16], position: usize, head: &mut [f64]| {
+    let read = |stored: &[f32], position: usize, head: &mut [f64]| {
         let start = (span.cache_row(shape.paging(), position) * shape.kv_heads + kv_head) * shape.head_size;
-        stored[start..][..shape.head_size].convert_to_f64_slice(head);
+        head.iter_mut().zip(&stored[start..]).for_each(|(wide, &x)| *wide = x.into());
     };
     let (seen, mut scores) = (shape.first_seen(last)..=last, Vec::new());
     for position in seen.clone() {

@@ -4,8 +4,8 @@ use std::f64::consts::FRAC_PI_2;
 
 use super::*;
 use crate::{
-    Activation, Attention, Delta, DeltaWeights, Pairing, ProgramBuilder, Rope, RouteWeights, Scoring, Span,
-    Tensor, TensorType, Token, Want,
+    Activation, Attention, CacheTypes, Delta, DeltaWeights, Pairing, ProgramBuilder, Rope, RouteWeights,
+    Scoring, Span, Tensor, TensorType, Token, Want,
 };
 
 fn matrix<const N: usize>(name: &str, rows: &[[f32; N]]) -> Tensor {
@@ -86,6 +86,23 @@ fn attention_is_causal_grouped_and_caches_f16() {
         b.attention(q, k, v, Attention { scale: 3_f32.ln(), ..Attention::new(4, 2, 1) })
     };
     assert_gives(build, &[4.0, 4.0, 8.0, 8.0, 6.0, 7.0, 4.0, 6.0]);
+}
+
+#[test]
+fn a_q8_0_cache_rounds_values_as_they_are_and_keys_when_mixed() {
+    let head =
+        |start: [f32; 3]| -> [f32; 32] { std::array::from_fn(|i| start.get(i).copied().unwrap_or(0.0)) };
+    let steps = |counts: [f32; 3]| head(counts.map(|count| count / 64.0));
+    let build = |b: &mut ProgramBuilder| {
+        let q = b.embed(&matrix("q", &[head([0.0, 1.0, 0.0]); 2]));
+        // This mixes to 127 and 125.4 in turn, and so comes back as 4,032 and 32.
+        let k = b.embed(&matrix("k", &[head([4038.4, 25.6, 0.0]), [0.0; 32]]));
+        let v = b.embed(&matrix("v", &[steps([127.0, 0.4, -0.6]), [0.0; 32]]));
+        let shape =
+            Attention { scale: 3_f32.ln() / 32.0, types: CacheTypes::Q8_0, ..Attention::new(1, 1, 32) };
+        b.attention(q, k, v, shape)
+    };
+    assert_gives(build, &[steps([127.0, 0.0, -1.0]), steps([95.25, 0.0, -0.75])].concat());
 }
 
 #[test]

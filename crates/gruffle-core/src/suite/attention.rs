@@ -4,7 +4,7 @@ use super::data::Random;
 use super::script::{ALL_TOKENS, Script, Sequence, program, steps};
 use super::{Cases, Expect, Scenario, Tolerance};
 use crate::TensorType::F32;
-use crate::{Attention, Program, ProgramBuilder, Value, Want};
+use crate::{Attention, CacheType, CacheTypes, Program, ProgramBuilder, Value, Want};
 
 /// Scores then spread by 2, so that a few positions dominate, as in real models.
 const USUAL: [f32; 3] = [2.0, 1.0, 1.0];
@@ -14,38 +14,39 @@ type Plot = fn(Script) -> Scenario;
 pub fn cases(cases: &mut Cases) {
     plain(cases);
     variants(cases);
+    codes(cases);
+}
+
+fn add(cases: &mut Cases, shape: Attention, stds: [f32; 3], name: &str, plot: Plot) {
+    let (op, window) = match shape.window {
+        Some(window) => ("sliding_window", format!("window {window}, ")),
+        None => ("attention", String::new()),
+    };
+    cases.add(op, format!("{}, {window}{name}", describe(shape)), Tolerance::ATTENTION, move |random| {
+        let program = attend(random, shape, stds);
+        plot(Script::new(random, program))
+    });
 }
 
 fn plain(cases: &mut Cases) {
-    let mut add = |shape: Attention, stds: [f32; 3], name: &str, plot: Plot| {
-        cases.add("attention", format!("{}, {name}", describe(shape)), Tolerance::ATTENTION, move |random| {
-            let program = attend(random, shape, stds);
-            plot(Script::new(random, program))
-        });
-    };
     let head_sizes = [8, 16, 64, 80, 96, 100, 128, 256, 512].map(|head_size| shape(4, 2, head_size));
     let groups = [(3, 3, 64), (9, 3, 64), (8, 2, 128), (8, 1, 128), (32, 1, 64)];
     for shape in
         head_sizes.into_iter().chain(groups.map(|(heads, kv_heads, size)| shape(heads, kv_heads, size)))
     {
-        add(shape, USUAL, "a prompt in odd chunks", chunks);
-        add(shape, USUAL, "short spans at depth", depths);
+        add(cases, shape, USUAL, "a prompt in odd chunks", chunks);
+        add(cases, shape, USUAL, "short spans at depth", depths);
     }
     for shape in [shape(3, 1, 64), shape(4, 1, 128), shape(2, 2, 80)] {
-        add(shape, USUAL, "a long chunk among decoding sequences", mixed);
-        add(shape, USUAL, "70 sequences", crowd);
-        add(shape, USUAL, "reused pages", reuse);
-        add(shape, [0.0, 1.0, 1.0], "equal scores", depths);
-        add(shape, [2e-3, 1e3, 1e4], "large keys and values", chunks);
-        add(Attention { scale: 1.0, ..shape }, [0.15, 1.0, 1.0], "a scale of 1", chunks);
+        add(cases, shape, USUAL, "a long chunk among decoding sequences", mixed);
+        add(cases, shape, USUAL, "70 sequences", crowd);
+        add(cases, shape, USUAL, "reused pages", reuse);
+        add(cases, shape, [0.0, 1.0, 1.0], "equal scores", depths);
+        add(cases, shape, [2e-3, 1e3, 1e4], "large keys and values", chunks);
+        add(cases, Attention { scale: 1.0, ..shape }, [0.15, 1.0, 1.0], "a scale of 1", chunks);
     }
-    add(shape(2, 1, 64), USUAL, "200 repeats", |script| Scenario { plays: 200, ..reuse(script) });
-    add(shape(2, 1, 128), USUAL, "a long chunk at depth", |mut script| {
-        let filled = script.filled_pages(8);
-        let mut sequence = script.deep(&filled, 1500);
-        script.all(&mut sequence, 300).step();
-        script.finish()
-    });
+    add(cases, shape(2, 1, 64), USUAL, "200 repeats", |script| Scenario { plays: 200, ..reuse(script) });
+    add(cases, shape(2, 1, 128), USUAL, "a long chunk at depth", deep_chunk);
     cases.add("attention", "prompts of 1 to 600 tokens", Tolerance::ATTENTION, |random| {
         let program = attend(random, shape(2, 1, 64), USUAL);
         steps(random, program, ALL_TOKENS)
@@ -64,11 +65,7 @@ fn variants(cases: &mut Cases) {
     for (name, plot) in plots {
         for (window, head_size) in [(1, 64), (24, 16), (64, 64), (65, 128), (700, 256), (100, 512)] {
             let shape = Attention { window: Some(window), ..shape(4, 2, head_size) };
-            let description = format!("{}, window {window}, {name}", describe(shape));
-            cases.add("sliding_window", description, Tolerance::ATTENTION, move |random| {
-                let program = attend(random, shape, USUAL);
-                plot(Script::new(random, program))
-            });
+            add(cases, shape, USUAL, name, plot);
         }
         cases.add(
             "sliding_window",
@@ -92,28 +89,87 @@ fn variants(cases: &mut Cases) {
                 format!("sinks of {size}, {name}"),
                 Tolerance::ATTENTION,
                 move |random| {
-                    let (mut b, shape) = (ProgramBuilder::default(), shape(4, 2, 64));
-                    let inputs = inputs(random, &mut b, shape, USUAL);
-                    let sinks = random.tensor(F32, 4, &[1.0, -1.0, 0.0, 1.5].map(|sign| sign * size));
-                    let result = b.attention_with_sinks(inputs, Some(&sinks), shape);
-                    plot(Script::new(random, program(b, result)))
+                    let program = sink(random, shape(4, 2, 64), size);
+                    plot(Script::new(random, program))
                 },
             );
         }
         cases.add("shared_attention", name, Tolerance::ATTENTION, move |random| {
-            let program = share(random, USUAL[0]);
+            let program = share(random, shape(4, 2, 64), USUAL[0]);
             plot(Script::new(random, program))
         });
     }
     cases.add("shared_attention", "queries beyond f16", Expect::Refusal, |random| {
-        let program = share(random, 1e5);
+        let program = share(random, shape(4, 2, 64), 1e5);
         steps(random, program, &[5])
     });
 }
 
+/// With inputs straight from tables, a back end must arrive at the reference's very codes.
+fn codes(cases: &mut Cases) {
+    let keys = |shape| Attention { types: CacheTypes { keys: CacheType::Q8_0, ..CacheTypes::F16 }, ..shape };
+    let values =
+        |shape| Attention { types: CacheTypes { values: CacheType::Q8_0, ..CacheTypes::F16 }, ..shape };
+    let both = [32, 64, 96, 128, 192, 256, 512].map(|head_size| coded(shape(4, 2, head_size)));
+    let one =
+        [64, 128, 256, 512].map(|head_size| shape(4, 2, head_size)).map(|shape| [keys(shape), values(shape)]);
+    let windows = [(1, 64), (65, 128), (700, 256), (100, 512)]
+        .map(|(window, head_size)| Attention { window: Some(window), ..coded(shape(4, 2, head_size)) });
+    for shape in both.into_iter().chain(one.into_iter().flatten()).chain(windows) {
+        add(cases, shape, USUAL, "a prompt in odd chunks", chunks);
+        add(cases, shape, USUAL, "short spans at depth", depths);
+    }
+    for shape in [shape(3, 1, 64), shape(8, 1, 128)].map(coded) {
+        add(cases, shape, USUAL, "a long chunk among decoding sequences", mixed);
+        add(cases, shape, USUAL, "70 sequences", crowd);
+        add(cases, shape, USUAL, "reused pages", reuse);
+        add(cases, shape, [2e-3, 1e3, 1e4], "large keys and values", chunks);
+        add(cases, shape, [1e3, 2e-3, 2e-4], "small keys and values", chunks);
+        add(cases, shape, [1.0, 0.0, 1.0], "keys of zero", chunks);
+    }
+    let plain = shape(2, 1, 128);
+    for shape in [coded(plain), keys(plain), values(plain), coded(shape(2, 1, 256))] {
+        add(cases, shape, USUAL, "a long chunk at depth", deep_chunk);
+    }
+    let shape = coded(shape(4, 2, 64));
+    add(cases, shape, USUAL, "200 repeats", |script| Scenario { plays: 200, ..reuse(script) });
+    cases.add("attention_sinks", describe(shape), Tolerance::ATTENTION, move |random| {
+        let program = sink(random, shape, 4.0);
+        chunks(Script::new(random, program))
+    });
+    cases.add("shared_attention", describe(shape), Tolerance::ATTENTION, move |random| {
+        let program = share(random, shape, USUAL[0]);
+        chunks(Script::new(random, program))
+    });
+    for (index, name) in ["queries", "keys", "values"].into_iter().enumerate() {
+        for (std, fault) in [(1e5, "beyond f16"), (f32::NAN, "of NaN")] {
+            cases.add(
+                "attention",
+                format!("{}, {name} {fault}", describe(shape)),
+                Expect::Refusal,
+                move |random| {
+                    let mut b = ProgramBuilder::default();
+                    let mut all = inputs(random, &mut b, shape, [1.0; 3]);
+                    all[index] = b.scale(all[index], std);
+                    let result = b.attention(all[0], all[1], all[2], shape);
+                    steps(random, program(b, result), &[5])
+                },
+            );
+        }
+    }
+}
+
+fn sink(random: &mut Random, shape: Attention, size: f32) -> Program {
+    let mut b = ProgramBuilder::default();
+    let inputs = inputs(random, &mut b, shape, USUAL);
+    let sinks = random.tensor(F32, 4, &[1.0, -1.0, 0.0, 1.5].map(|sign| sign * size));
+    let result = b.attention_with_sinks(inputs, Some(&sinks), shape);
+    program(b, result)
+}
+
 /// Another attention lies between the one that stores and the one that shares.
-fn share(random: &mut Random, query_std: f32) -> Program {
-    let (mut b, shape) = (ProgramBuilder::default(), shape(4, 2, 64));
+fn share(random: &mut Random, shape: Attention, query_std: f32) -> Program {
+    let mut b = ProgramBuilder::default();
     let [stored, between] = [(); 2].map(|()| {
         let [q, k, v] = inputs(random, &mut b, shape, USUAL);
         b.attention(q, k, v, shape)
@@ -128,8 +184,19 @@ pub fn shape(heads: usize, kv_heads: usize, head_size: usize) -> Attention {
     Attention::new(heads, kv_heads, head_size)
 }
 
+pub fn coded(shape: Attention) -> Attention {
+    Attention { types: CacheTypes::Q8_0, ..shape }
+}
+
 pub fn describe(shape: Attention) -> String {
-    format!("{}/{} heads of {}", shape.heads, shape.kv_heads, shape.head_size)
+    format!("{}/{} heads of {}{}", shape.heads, shape.kv_heads, shape.head_size, describe_cache(shape))
+}
+
+pub fn describe_cache(shape: Attention) -> String {
+    match shape.types {
+        CacheTypes::F16 => String::new(),
+        CacheTypes { keys, values } => format!(" cached as {keys:?}/{values:?}"),
+    }
 }
 
 fn inputs(random: &mut Random, b: &mut ProgramBuilder, shape: Attention, stds: [f32; 3]) -> [Value; 3] {
@@ -160,6 +227,13 @@ fn depths(mut script: Script) -> Scenario {
     }
     sequences.iter_mut().for_each(|sequence| _ = script.all(sequence, 1));
     script.step().all(&mut sequences[1], 19).step();
+    script.finish()
+}
+
+fn deep_chunk(mut script: Script) -> Scenario {
+    let filled = script.filled_pages(8);
+    let mut sequence = script.deep(&filled, 1500);
+    script.all(&mut sequence, 300).step();
     script.finish()
 }
 

@@ -1,6 +1,6 @@
 //! Cases for the runs of ops that back ends fuse, up to a whole model.
 
-use super::attention::{chunks, describe, mixed, shape};
+use super::attention::{chunks, coded, describe, describe_cache, mixed, shape};
 use super::data::{INPUTS, Random, poison};
 use super::elementwise::{rope, some_outputs};
 use super::script::{ALL_TOKENS, SOME_TOKENS, Script, program, steps};
@@ -11,13 +11,14 @@ use crate::TensorType::{
     Q5_1, Q5_K, Q6_K, Q8_0,
 };
 use crate::{
-    Activation, Attention, Draw, Program, ProgramBuilder, Rope, Tensor, TensorType, Value, Want, formats,
+    Activation, Attention, CacheTypes, Draw, Program, ProgramBuilder, Rope, Tensor, TensorType, Value, Want,
+    formats,
 };
 
 /// Gate, up and down. The activation doubles the gate's squared error.
 const FEED_FORWARD: Tolerance = Tolerance::matmuls(4);
-/// Query, key, value and output, with scores of variance one.
-const SELF_ATTENTION: Tolerance = Tolerance { matmuls: 4, ..Tolerance::ATTENTION };
+/// The matmuls of query, key, value and output, with scores of variance one.
+const SELF_ATTENTION: u32 = 4;
 /// Two layers of both, and the logits.
 const MODEL: Tolerance = Tolerance { matmuls: 17, other: 2.0 * Tolerance::ATTENTION.other };
 
@@ -172,6 +173,10 @@ fn ignored_outlier(random: &mut Random, kind: TensorType, outlier: f32) -> Scena
     net.steps(SOME_TOKENS)
 }
 
+fn of_cache(shape: Attention) -> Tolerance {
+    if shape.types == CacheTypes::F16 { Tolerance::ATTENTION } else { Tolerance::CODES }
+}
+
 fn self_attention(cases: &mut Cases) {
     let mut add =
         |kinds: [TensorType; 4], width, shape: Attention, (pairs, pairing), name, plot: fn(Script) -> _| {
@@ -179,12 +184,17 @@ fn self_attention(cases: &mut Cases) {
             let heads = describe(shape);
             let description =
                 format!("attention {q} {k} {v} {output}, {heads}, {pairs} pairs {pairing:?}, {name}");
-            cases.add("layer", description, SELF_ATTENTION, move |random| {
-                // A small residual, which cannot hide the branch's error.
-                let mut net = Net::new(random, width, 0.05);
-                net.self_attention(kinds, shape, &rope(shape.head_size, pairs, pairing));
-                plot(net.script())
-            });
+            cases.add(
+                "layer",
+                description,
+                Tolerance { matmuls: SELF_ATTENTION, ..of_cache(shape) },
+                move |random| {
+                    // A small residual, which cannot hide the branch's error.
+                    let mut net = Net::new(random, width, 0.05);
+                    net.self_attention(kinds, shape, &rope(shape.head_size, pairs, pairing));
+                    plot(net.script())
+                },
+            );
         };
     for &kind in formats::SUPPORTED {
         add([kind; 4], 256, shape(4, 2, 64), (32, Adjacent), "chunks", chunks);
@@ -196,6 +206,7 @@ fn self_attention(cases: &mut Cases) {
     add([Q5_0, Q5_1, Q8_0, Q4_1], 576, shape(9, 3, 64), (32, Adjacent), "chunks", chunks);
     add([Q4_0, F16, Q8_0, Q4_0], 96, shape(4, 2, 80), (10, Halves), "chunks", chunks);
     add([BF16, Q8_0, F32, F16], 160, shape(2, 2, 100), (50, Adjacent), "chunks", chunks);
+    add([Q4_K, Q4_K, Q6_K, Q4_K], 256, coded(shape(4, 1, 128)), (64, Halves), "mixed steps", mixed);
     add([F32; 4], 64, shape(8, 4, 8), (4, Adjacent), "mixed steps", mixed);
     add([Q8_0; 4], 128, shape(2, 1, 64), (32, Adjacent), "positions 8191 and 100000", |mut script| {
         let filled = script.filled_pages(4);
@@ -218,12 +229,14 @@ fn self_attention(cases: &mut Cases) {
 
 /// Each head has a bias, a norm and a rotation before attention.
 fn head_steps(cases: &mut Cases) {
-    for (size, pairs, pairing) in
+    let plain =
         [(64, 32, Halves), (100, 11, Halves), (128, 40, Adjacent), (256, 32, Halves), (512, 256, Halves)]
-    {
-        let description = format!("biases and norms, heads of {size}, {pairs} pairs {pairing:?}");
-        cases.add("layer", description, Tolerance::ATTENTION, move |random| {
-            let (mut b, shape) = (ProgramBuilder::default(), shape(4, 2, size));
+            .map(|(size, pairs, pairing)| (shape(4, 2, size), pairs, pairing));
+    for (shape, pairs, pairing) in plain.into_iter().chain([(coded(shape(4, 2, 128)), 40, Halves)]) {
+        let (size, cache) = (shape.head_size, describe_cache(shape));
+        let description = format!("biases and norms, heads of {size}{cache}, {pairs} pairs {pairing:?}");
+        cases.add("layer", description, of_cache(shape), move |random| {
+            let mut b = ProgramBuilder::default();
             let [q, k, v] = shape.widths().map(|width| {
                 let x = b.embed(&random.inputs(width, 3.0));
                 let x = b.bias(x, &random.gain(F32, width));

@@ -208,6 +208,9 @@ impl Tolerance {
     const F32: Self = Self { matmuls: 0, other: 1e-10 };
     /// For queries and probabilities in f16. The softmax multiplies the former's error by the scores' variance.
     const ATTENTION: Self = Self { matmuls: 0, other: 3e-6 };
+    /// For a Q8_0 cache whose inputs differ from the reference's, and so may round the other way. On each side,
+    /// the keys and the values then bring 3e-5 each.
+    const CODES: Self = Self { matmuls: 0, other: 1.2e-4 };
 
     const fn matmuls(matmuls: u32) -> Self {
         Self { matmuls, other: 0.0 }

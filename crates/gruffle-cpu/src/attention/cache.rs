@@ -1,52 +1,42 @@
-//! One layer's keys and values, as f16 panels for [`add_products`](crate::matmul::float::add_products).
-//!
-//! Each KV head has all its pages in a row, and a page has its keys and then its values:
-//!
-//! ```text
-//! keys     a panel per 16 positions: a column for each element of the head, a lane for each position
-//! values   a panel per 16 elements:  a column for each position, a lane for each element
-//! ```
+//! One layer's keys and values. Each KV head has all its pages in a row, and a page has its keys and then its values.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use gruffle_core::{Attention, Error, Limits, PAGE_TOKENS, Result};
-use half::f16;
-use half::slice::HalfFloatSliceExt;
+use gruffle_core::{Attention, Error, Limits, PAGE_TOKENS, Result, kv};
 
-use crate::memory::{Buffer, Matrix, lines};
+use super::panels::{self, Panels};
+use crate::memory::{Buffer, Matrix};
 use crate::pool::Pool;
-use crate::simd::{LANES, Simd, vectorised};
+use crate::simd::{Simd, vectorised};
 
-pub const KEY_PANELS: usize = PAGE_TOKENS / LANES;
 /// The least that rounds to an infinite f16.
 const BEYOND_F16: f32 = 65520.0;
-
-type Column = [f16; LANES];
 
 /// Holds only finite numbers, so that what a page's last user left counts for nothing at a weight of zero.
 pub struct Cache {
     pub shape: Attention,
     pages: usize,
-    columns: Buffer<Column>,
+    bytes: Buffer<u8>,
 }
 
 impl Cache {
     pub fn new(shape: Attention, limits: Limits) -> Result<Self> {
         let pages = limits.pages_of(&shape);
-        let columns = Buffer::new(&[shape.kv_heads, pages, page_columns(shape)], "the KV cache")?;
-        Ok(Self { shape, pages, columns })
+        let bytes = Buffer::new(&[shape.kv_heads, pages, page_bytes(shape)], "the KV cache")?;
+        Ok(Self { shape, pages, bytes })
     }
 
     pub fn memory(&self) -> usize {
-        self.columns.bytes()
+        self.bytes.bytes()
     }
 
-    /// The key panels and the value panels of a page.
+    /// The keys and the values of a page.
     #[inline]
-    pub fn page(&self, kv_head: usize, page: u32) -> (&[Column], &[Column]) {
-        let size = page_columns(self.shape);
-        let columns = &self.columns[(kv_head * self.pages + page as usize) * size..][..size];
-        columns.split_at(KEY_PANELS * self.shape.head_size)
+    pub fn page(&self, kv_head: usize, page: u32) -> (Panels<'_>, Panels<'_>) {
+        let size = page_bytes(self.shape);
+        let page = &self.bytes[(kv_head * self.pages + page as usize) * size..][..size];
+        let (keys, values) = page.split_at(panels::key_bytes(self.shape));
+        (Panels::new(self.shape.types.keys, keys), Panels::new(self.shape.types.values, values))
     }
 
     /// Puts each token's key and value into its row of the cache. Queries are held to the same range as those,
@@ -59,7 +49,8 @@ impl Cache {
         cache_rows: &[usize],
     ) -> Result<()> {
         let (shape, out_of_range) = (self.shape, AtomicBool::new(false));
-        pool.chunks(&mut self.columns, self.pages * page_columns(shape), |kv_head, pages| {
+        pool.chunks(&mut self.bytes, self.pages * page_bytes(shape), |kv_head, pages| {
+            let mut mixed = vec![0.0; shape.head_size];
             for (token, row) in cache_rows.iter().enumerate() {
                 let [query, key, value] = [q, k, v].map(|x| {
                     let size = x.width / shape.kv_heads;
@@ -68,7 +59,14 @@ impl Cache {
                 if !vectorised!(simd, fits(query) && fits(key) && fits(value)) {
                     return out_of_range.store(true, Ordering::Relaxed);
                 }
-                write(&mut pages[row / PAGE_TOKENS * page_columns(shape)..], row % PAGE_TOKENS, key, value);
+                let page = &mut pages[row / PAGE_TOKENS * page_bytes(shape)..][..page_bytes(shape)];
+                let (keys, values) = page.split_at_mut(panels::key_bytes(shape));
+                mixed.copy_from_slice(key);
+                vectorised!(simd, {
+                    kv::mix(&mut mixed, shape.types.mixed_run(shape.head_size));
+                    panels::write_key(shape.types.keys, keys, row % PAGE_TOKENS, &mixed);
+                    panels::write_value(shape.types.values, values, row % PAGE_TOKENS, value);
+                });
             }
         });
         if out_of_range.into_inner() { Err(Error::AttentionRange) } else { Ok(()) }
@@ -80,8 +78,8 @@ pub fn check_range<S: Simd>(simd: S, q: Matrix) -> Result<()> {
     vectorised!(simd, fits(q.lines.as_flattened())).then_some(()).ok_or(Error::AttentionRange)
 }
 
-fn page_columns(shape: Attention) -> usize {
-    KEY_PANELS * shape.head_size + lines(shape.head_size) * PAGE_TOKENS
+fn page_bytes(shape: Attention) -> usize {
+    panels::key_bytes(shape) + panels::value_bytes(shape)
 }
 
 #[inline(always)]
@@ -91,17 +89,4 @@ fn fits(numbers: &[f32]) -> bool {
         all &= x.abs() < BEYOND_F16;
     }
     all
-}
-
-fn write(page: &mut [Column], slot: usize, key: &[f32], value: &[f32]) {
-    let (keys, values) = page.split_at_mut(KEY_PANELS * key.len());
-    let panel = &mut keys[slot / LANES * key.len()..][..key.len()];
-    for (columns, key) in panel.chunks_mut(LANES).zip(key.chunks(LANES)) {
-        let halves = &mut [f16::ZERO; LANES][..key.len()];
-        halves.convert_from_f32_slice(key);
-        columns.iter_mut().zip(halves).for_each(|(column, half)| column[slot % LANES] = *half);
-    }
-    for (panel, value) in values.chunks_mut(PAGE_TOKENS).zip(value.chunks(LANES)) {
-        panel[slot][..value.len()].convert_from_f32_slice(value);
-    }
 }

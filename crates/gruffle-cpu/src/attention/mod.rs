@@ -5,6 +5,7 @@
 //! parts, whose softmaxes are merged. Prompts are limited by f32 multiplications, generation by memory.
 
 mod cache;
+mod panels;
 mod task;
 
 use std::ops::Range;

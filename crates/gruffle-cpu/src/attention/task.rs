@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use gruffle_core::PAGE_TOKENS;
+use gruffle_core::{PAGE_TOKENS, kv};
 
-use super::cache::{Cache, KEY_PANELS};
+use super::cache::Cache;
+use super::panels::KEY_PANELS;
 use crate::elementwise::{exp, sum};
-use crate::matmul::float::add_products;
 use crate::memory::{Matrix, lines};
 use crate::simd::{LANES, Line, Simd, vectorised};
 
@@ -106,22 +106,24 @@ impl Task<'_> {
         let shape = cache.shape;
         let (size, group) = (shape.head_size, shape.heads / shape.kv_heads);
         let rows = self.positions.len() * group;
+        let mixed_run = shape.types.mixed_run(size);
         let mut queries = Vec::with_capacity(rows * size);
         for token in self.token..self.token + self.positions.len() {
             let heads = &q.row(token)[self.kv_head * group * size..][..group * size];
-            queries.extend(heads.iter().map(|x| x * shape.scale));
+            queries.extend(heads.iter().map(|x| x * (shape.scale * mixed_run as f32)));
         }
+        vectorised!(simd, kv::mix(&mut queries, mixed_run));
         let mut scores = vec![[0.0; LANES]; KEY_PANELS * rows];
         let mut weights = vec![[0.0; PAGE_TOKENS]; rows];
+        let (mut spare_scores, mut spare_weights) = (scores[..rows].to_vec(), weights.clone());
         self.softmax.clear();
 
         for page in self.pages.clone() {
             let (keys, values) = cache.page(self.kv_head, self.table[page]);
             let before = |position: usize| position.saturating_sub(page * PAGE_TOKENS).min(PAGE_TOKENS);
             let filled = before(self.positions.end);
-            for (panel, scores) in keys.chunks(size).zip(scores.chunks_mut(rows)).take(lines(filled)) {
-                scores.fill([0.0; LANES]);
-                add_products(simd, panel, &queries, size, scores);
+            for (panel, scores) in scores.chunks_mut(rows).enumerate().take(lines(filled)) {
+                keys.score(simd, panel, &queries, scores, &mut spare_scores);
             }
             vectorised!(simd, {
                 for (row, weights) in weights.iter_mut().enumerate() {
@@ -134,9 +136,7 @@ impl Task<'_> {
                     self.softmax.weigh(row, weights);
                 }
             });
-            for (panel, sums) in values.chunks(PAGE_TOKENS).zip(self.softmax.sums.chunks_mut(rows)) {
-                add_products(simd, &panel[..filled], weights.as_flattened(), PAGE_TOKENS, sums);
-            }
+            values.add_values(simd, filled, &weights, self.softmax.sums, &mut spare_weights);
         }
     }
 }

@@ -39,6 +39,7 @@ const USUAL: &[&str] = &[
     "attention: 4/2 heads of 512, a prompt",
     "attention: 4/2 heads of 16, short spans",
     "sliding_window: among layers without, odd chunks",
+    "attention: 4/2 heads of 96 cached as Q8_0/Q8_0, a prompt",
     "sinks of 4, short spans",
     "shared_attention: odd chunks",
     "biases and norms, heads of 100",

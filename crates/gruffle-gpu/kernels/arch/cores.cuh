@@ -7,6 +7,9 @@
 // g + 8. It has
 //   Left(fragment)                          16 rows, two cores deep
 //   Right::load<ROWS>(first, along)         8 columns: a core in shared memory, and one `along` bytes on
+//   CodedRight<ROWS>(first, along, scales)  two of those, [0] and [1], as the low and the high bytes of one.
+//                                           Each is less 128, times the f16 scale of its row of the core.
+//                                           Cores ALONG share their scales; those ACROSS are `along` apart
 //   multiply(float* sums, left, right)      of f16
 //   multiply(int* sums, left, right)        of signed bytes
 //   multiply(int* sums, left, right, core)  the same, one core deep

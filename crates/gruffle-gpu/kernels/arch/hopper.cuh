@@ -1,6 +1,7 @@
-// What only the wgmma tier uses, besides wgmma itself: barriers, the copy engine and f16 arithmetic.
+// What only the wgmma tier uses, besides wgmma itself: barriers, the copy engine and more of f16.
 #pragma once
 
+#include "arch/halves.cuh"
 #include "arch/sync.cuh"
 
 template <class T>
@@ -24,16 +25,6 @@ inline half2 twice(half2 pair, int index) {
     asm("{.reg .b16 a, b; mov.b32 {a, b}, %0; mov.b32 %0, {b, b};}" : "+r"(pair.bits));
   }
   return pair;
-}
-
-inline half2 operator-(half2 a, half2 b) {
-  asm("sub.rn.f16x2 %0, %0, %1;" : "+r"(a.bits) : "r"(b.bits));
-  return a;
-}
-
-inline half2 operator*(half2 a, half2 b) {
-  asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(a.bits) : "r"(b.bits));
-  return a;
 }
 
 inline half2 multiply_add(half2 a, half2 b, half2 c) {

@@ -3,22 +3,22 @@
 
 #include "ring.cuh"
 
-template <int SLOTS, int PARTS, int PART_BYTES>
+template <int SLOTS, class Parts>
 class BulkFeed {
  public:
   using State = Ring<>::Barriers[SLOTS];
 
-  BulkFeed(u8* slots, State& barriers)
-      : filling_(slots, barriers, SLOTS, PARTS * PART_BYTES), draining_(filling_) {
+  BulkFeed(u8* slots, State& barriers) : filling_(slots, barriers, SLOTS, Parts::BYTES), draining_(filling_) {
     filling_.initialize(1);
     sync_warp();
   }
 
   // Starts to fill the next slot.
-  __forceinline__ void fetch(const half* (&parts)[PARTS]) {
-    filling_.fill(PARTS * PART_BYTES, [&](u8* slot, Barrier& full) {
+  __forceinline__ void fetch(const Parts& parts) {
+    filling_.fill(Parts::BYTES, [&](u8* slot, Barrier& full) {
 #pragma unroll
-      for (int i = 0; i < PARTS; ++i) stream_async(slot + i * PART_BYTES, parts[i], PART_BYTES, full);
+      for (int i = 0; i < Parts::COUNT; ++i)
+        stream_async(slot + Parts::offset(i), parts.sources[i], Parts::bytes(i), full);
     });
   }
 

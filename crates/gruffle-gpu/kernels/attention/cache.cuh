@@ -1,7 +1,9 @@
-// Where queries, keys and values are kept, as f16. Each head is padded with zeros to HEAD, a multiple of 16.
+// Where queries, keys and values are kept. Each head is padded with zeros to HEAD, a multiple of 16.
 //
-//     queries   [token] [head] [HEAD]
-//     KV cache  [page] [KV head] [keys, values] [8 positions] [HEAD / 8 cores] [position] [8 elements]
+//     queries    [token] [head] [HEAD] of f16
+//     KV cache   [page] [KV head] [keys, values] [8 positions], and then
+//       as F16   [HEAD / 8 cores] [position] [8 elements]
+//       as Q8_0  [HEAD / 32] of CodeBlock
 //
 // No lane has room for the sums of a head of 512, so it is kept and counted as two slices of 256. Each is
 // attended to apart, with scores that take in both.
@@ -11,12 +13,47 @@
 #pragma once
 
 #include "arch/cores.cuh"
+#include "attention/codes.cuh"
 #include "platform/store.cuh"
 #include "step.cuh"
 
-constexpr int slices_of(int head_size) { return divide_up(head_size, 256); }
-
 enum Part { KEY, VALUE, QUERY };
+
+enum class Cached { F16, Q8_0 };
+
+// What a layer's kernels are specialised on.
+template <int SIZE, Cached KEYS = Cached::F16, Cached VALUES = Cached::F16>
+struct CacheOf {
+  static constexpr int HEAD_SIZE = SIZE, SLICES = divide_up(SIZE, 256),
+                       HEAD = round_up(SIZE / SLICES, MMA_DEPTH);
+
+  static constexpr bool has_codes(Part part) {
+    return part != QUERY && (part == KEY ? KEYS : VALUES) == Cached::Q8_0;
+  }
+  static_assert(SIZE % CODE_GROUP == 0 || !(has_codes(KEY) || has_codes(VALUE)));
+
+  // The size of one slice of the keys or the values, at a multiple of 8 positions.
+  static constexpr int halves(Part part, int positions) {
+    return positions * (has_codes(part) ? HEAD / 2 + HEAD / CODE_GROUP : HEAD);
+  }
+
+  static constexpr int bytes(Part part, int positions) { return halves(part, positions) * sizeof(half); }
+};
+
+// What so many positions are attended to with, one after another: each slice of the keys, and then one of the
+// values.
+template <class Cache, int POSITIONS>
+struct Parts {
+  static constexpr int COUNT = Cache::SLICES + 1;
+  static constexpr int KEY_BYTES = Cache::bytes(KEY, POSITIONS), VALUE_BYTES = Cache::bytes(VALUE, POSITIONS);
+  static constexpr int BYTES = Cache::SLICES * KEY_BYTES + VALUE_BYTES,
+                       LARGEST = greatest(KEY_BYTES, VALUE_BYTES);
+
+  const u8* sources[COUNT];
+
+  static constexpr int offset(int index) { return index * KEY_BYTES; }
+  static constexpr int bytes(int index) { return index < Cache::SLICES ? KEY_BYTES : VALUE_BYTES; }
+};
 
 struct Heads {
   const Step* step;
@@ -39,12 +76,23 @@ struct Heads {
     return queries + (i64(token) * heads + head) * HEAD;
   }
 
-  template <int HEAD>
+  template <class Cache>
   half* page(Part part, int page, int kv_head) const {
-    return cache + ((i64(page) * kv_heads + kv_head) * 2 + part) * (PAGE_TOKENS * HEAD);
+    constexpr int KEYS = Cache::halves(KEY, PAGE_TOKENS), VALUES = Cache::halves(VALUE, PAGE_TOKENS);
+    const i64 index = i64(page) * kv_heads + kv_head;
+    if constexpr (KEYS == VALUES) return cache + (index * 2 + part) * KEYS;
+    return cache + index * (KEYS + VALUES) + part * KEYS;
   }
 
-  // One element of one head of one token.
+  // The block that has an element of a row of the cache.
+  template <class Cache>
+  CodeBlock* block(Part part, int kv_head, u32 row, int element) const {
+    half* eight =
+        page<Cache>(part, row / PAGE_TOKENS, kv_head) + row % PAGE_TOKENS / CORE * Cache::halves(part, CORE);
+    return reinterpret_cast<CodeBlock*>(eight) + element / CODE_GROUP;
+  }
+
+  // One f16 element of one head of one token.
   struct Cell {
     half* address;
     bool exists;
@@ -76,10 +124,11 @@ struct Heads {
     }
   };
 
-  template <int HEAD>
+  template <class Cache, int HEAD = Cache::HEAD>
   Column<HEAD> column(Part part, int head, u32 element) const {
     if (part == QUERY) return {query<HEAD>(0, head) + element, u32(heads * HEAD), true};
+    constexpr int PAGE = Cache::halves(KEY, PAGE_TOKENS) + Cache::halves(VALUE, PAGE_TOKENS);
     const u32 in_page = element / CORE * CORE * CORE + element % CORE;
-    return {page<HEAD>(part, 0, head) + in_page, u32(kv_heads * 2 * PAGE_TOKENS * HEAD), false};
+    return {page<Cache>(part, 0, head) + in_page, u32(kv_heads * PAGE), false};
   }
 };

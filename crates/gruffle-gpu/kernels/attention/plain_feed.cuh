@@ -4,26 +4,26 @@
 #include "tier.cuh"
 
 // Waits count copies, so each drain must follow SLOTS more fetches and skips than drains.
-template <int SLOTS, int PARTS, int PART_BYTES>
+template <int SLOTS, class Parts>
 class PlainFeed {
  public:
   struct State {};
 
   PlainFeed(u8* slots, State&) : slots_(slots) {}
 
-  __forceinline__ void fetch(const half* (&parts)[PARTS]) {
+  __forceinline__ void fetch(const Parts& parts) {
     u8* slot = advance(filling_);
 #pragma unroll
-    for (int i = 0; i < PARTS; ++i)
-      PartCopy(slot + i * PART_BYTES, reinterpret_cast<const u8*>(parts[i])).finish();
+    for (int i = 0; i < Parts::COUNT; ++i)
+      PartCopy(slot + Parts::offset(i), parts.sources[i], Parts::bytes(i)).finish();
   }
 
   void skip() {
-    for (int part = 0; part < PARTS; ++part) PartCopy(nullptr, nullptr, 0).finish();
+    for (int part = 0; part < Parts::COUNT; ++part) PartCopy(nullptr, nullptr, 0).finish();
   }
 
   __forceinline__ void drain(auto use) {
-    wait_for_copies<PARTS*(SLOTS - 1)>();
+    wait_for_copies<Parts::COUNT*(SLOTS - 1)>();
     sync_warp();
     use(advance(draining_));
     sync_warp();
@@ -32,10 +32,10 @@ class PlainFeed {
   void restart() {}
 
  private:
-  using PartCopy = Copy<PART_BYTES, CREW>;
+  using PartCopy = Copy<Parts::LARGEST, CREW>;
   u8* advance(int& index) const {
     settle(index);  // or each address in a lone slot takes a register
-    u8* slot = slots_ + index * PARTS * PART_BYTES;
+    u8* slot = slots_ + index * Parts::BYTES;
     if (++index == SLOTS) index = 0;
     return slot;
   }

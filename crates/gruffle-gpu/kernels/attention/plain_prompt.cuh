@@ -10,7 +10,7 @@
 #include "arch/sync.cuh"
 #include "attention/attending.cuh"
 
-template <int HEAD_SIZE>
+template <class Cache>
 struct PlainPromptAttention {
   Attention attention;
 
@@ -19,16 +19,13 @@ struct PlainPromptAttention {
     const int kv_head = blockIdx.x % attention.heads.kv_heads, first_row = 16 * crew_index();
     const int first = task.first_page * (PAGE_TOKENS / KEYS),
               end = attention.row(task, kv_head, task.rows).position / KEYS + 1;
-    const auto stage = [](int tile) { return shared_memory() + tile % 2 * STAGE_BYTES; };
-    Copy<PART_BYTES, THREADS> copies[PARTS];
+    const auto stage = [](int tile) { return shared_memory() + tile % 2 * Tile::BYTES; };
+    Copy<Tile::LARGEST, THREADS> copies[Tile::COUNT];
     const auto start_copies = [&](int tile) {
-      const half* parts[PARTS];
-      attention.locate<HEAD, SLICES>(parts, task, kv_head, min(tile, end - 1) * KEYS);
+      const Tile parts = attention.locate<Cache, KEYS>(task, kv_head, min(tile, end - 1) * KEYS);
 #pragma unroll
-      for (int i = 0; i < PARTS; ++i) {
-        copies[i] = {stage(tile) + i * PART_BYTES, reinterpret_cast<const u8*>(parts[i]),
-                     tile < end ? PART_BYTES : 0};
-      }
+      for (int i = 0; i < Tile::COUNT; ++i)
+        copies[i] = {stage(tile) + Tile::offset(i), parts.sources[i], tile < end ? Tile::bytes(i) : 0};
     };
     const auto finish_copies = [&] {
 #pragma unroll
@@ -37,7 +34,7 @@ struct PlainPromptAttention {
     start_next_kernel();
     wait_for_earlier_kernels();
     start_copies(first), finish_copies();
-    Attending<HEAD, SLICES> rows(attention, task, kv_head, first_row);
+    Attending<Cache> rows(attention, task, kv_head, first_row);
     for (int tile = first; tile < end; ++tile) {
       wait_for_copies<0>();
       __syncthreads();
@@ -45,14 +42,12 @@ struct PlainPromptAttention {
       rows.template take<KEYS>(stage(tile), tile * KEYS);
       finish_copies();
     }
-    attention.store_rows<HEAD_SIZE / SLICES>(task, kv_head, first_row, rows.softmax);
+    attention.store_rows<Cache::HEAD_SIZE / Cache::SLICES>(task, kv_head, first_row, rows.softmax);
   }
 
  private:
-  static constexpr int SLICES = slices_of(HEAD_SIZE), HEAD = round_up(HEAD_SIZE / SLICES, MMA_DEPTH);
   // In a tile. Without tensor cores, more would only be more code.
-  static constexpr int KEYS = TIER == DP4A ? 16 : HEAD <= 128 ? 64 : TIER >= MMA ? 32 : 16;
-  static constexpr int PARTS = SLICES + 1, PART_BYTES = KEYS * HEAD * sizeof(half),
-                       STAGE_BYTES = PARTS * PART_BYTES;
-  static_assert(2 * STAGE_BYTES <= SHARED_BYTES && THREADS / CREW * 16 == 128);
+  static constexpr int KEYS = TIER == DP4A ? 16 : Cache::HEAD <= 128 ? 64 : TIER >= MMA ? 32 : 16;
+  using Tile = Parts<Cache, KEYS>;
+  static_assert(2 * Tile::BYTES <= SHARED_BYTES && THREADS / CREW * 16 == 128);
 };

@@ -3,9 +3,9 @@
 // Maths:  as attention/plain_prompt.cuh, but parts of the keys are weighed apart and merged afterwards.
 // Layout: attention/cache.cuh in; the next projection's operand, or rows of f32, out.
 // Split:  blocks take turns at tasks of up to 16 rows, for each KV head. A long sequence is several tasks.
-//         Crews take 16 keys at a time in turn, each through slots of its own, and fetch what earlier steps
-//         cached before the kernel that makes the queries has ended. Crews merge through shared memory, and
-//         tasks through global memory, in the last warp to finish.
+//         Crews take 16 or 32 keys at a time in turn, each through slots of its own, and fetch what earlier
+//         steps cached before the kernel that makes the queries has ended. Crews merge through shared memory,
+//         and tasks through global memory, in the last warp to finish.
 // Limit:  memory bandwidth for long sequences, and latency for short ones.
 #pragma once
 
@@ -27,7 +27,7 @@ struct Partial {
   }
 };
 
-template <int HEAD_SIZE, template <int, int, int> class FeedOf>
+template <class Cache, template <int, class> class FeedOf>
 struct SplitAttention {
   Attention attention;
   Partial* partials;  // ROWS * QUADS for each task that is one of several, and each KV head
@@ -50,18 +50,20 @@ struct SplitAttention {
   }
 
  private:
-  static constexpr int SLICES = slices_of(HEAD_SIZE), PARTS = SLICES + 1;
-  static constexpr int HEAD = round_up(HEAD_SIZE / SLICES, MMA_DEPTH), QUADS = HEAD / 4;
-  static constexpr int ROWS = 16, KEYS = 16, CREWS = THREADS / CREW, WARPS = THREADS / LANES;
-  static constexpr int PART_BYTES = KEYS * HEAD * sizeof(half);
+  static constexpr int HEAD = Cache::HEAD, QUADS = HEAD / 4, SLICE_SIZE = Cache::HEAD_SIZE / Cache::SLICES;
+  static constexpr int ROWS = 16, CREWS = THREADS / CREW, WARPS = THREADS / LANES;
+  // Codes arrive twice as fast, so more of them share the fixed costs of a turn.
+  static constexpr int KEYS =
+      TIER == WGMMA && HEAD <= 128 && Cache::has_codes(KEY) && Cache::has_codes(VALUE) ? 32 : 16;
+  using Slot = Parts<Cache, KEYS>;
   // A copy through registers has ended before the next starts.
-  static constexpr int SLOTS =
-      least(TIER >= MMA ? 8 : 1, (SHARED_BYTES - 1024) / (CREWS * PARTS * PART_BYTES));
+  static constexpr int SLOTS = least(TIER >= MMA ? 8 : 1, (SHARED_BYTES - 1024) / (CREWS * Slot::BYTES));
   static_assert(SLOTS >= 1);
-  using Feed = FeedOf<SLOTS, PARTS, PART_BYTES>;
+  using Feed = FeedOf<SLOTS, Slot>;
 
   struct Shared {
-    u8 slots[CREWS][SLOTS * PARTS * PART_BYTES];  // after a task, each crew's sums: [ROWS][HEAD] of f32
+    // After a task, each crew's sums: [ROWS][HEAD] of f32.
+    u8 slots[CREWS][greatest(SLOTS * Slot::BYTES, ROWS * HEAD * sizeof(float))];
     float2 tops_and_totals[CREWS][ROWS];
     typename Feed::State feeds[CREWS];
   };
@@ -78,15 +80,14 @@ struct SplitAttention {
                     crew % CREWS_IN_WARP * KEYS;
     const auto fetch = [&](int key) {
       if (key >= end) return feed.skip();
-      const half* parts[PARTS];
-      attention.locate<HEAD, SLICES>(parts, task, kv_head, key);
+      const Slot parts = attention.locate<Cache, KEYS>(task, kv_head, key);
       if (key + KEYS > task.position) wait_for_earlier_kernels();
       feed.fetch(parts);
     };
     for (int slot = 0; slot < SLOTS; ++slot) fetch(first + slot * TURN);
     wait_for_earlier_kernels();
 
-    Attending<HEAD, SLICES> rows(attention, task, kv_head, 0);
+    Attending<Cache> rows(attention, task, kv_head, 0);
     for (int key = first; key < end; key += TURN) {
       feed.drain([&](const u8* slot) { rows.template take<KEYS>(slot, key); });
       fetch(key + SLOTS * TURN);
@@ -151,7 +152,7 @@ struct SplitAttention {
     const float factor = attention.normaliser(row, result.top, result.total);
     const float2 first[] = {{result.sums.x * factor, result.sums.y * factor}};
     const float2 second[] = {{result.sums.z * factor, result.sums.w * factor}};
-    attention.store<HEAD_SIZE / SLICES>(row, quad % QUADS * 4, first);
-    attention.store<HEAD_SIZE / SLICES>(row, quad % QUADS * 4 + 2, second);
+    attention.store<SLICE_SIZE>(row, quad % QUADS * 4, first);
+    attention.store<SLICE_SIZE>(row, quad % QUADS * 4 + 2, second);
   }
 };

@@ -1,6 +1,7 @@
 // Stores queries, keys and values for attention, where their projection could not.
 //
-// Maths:  each head gets its bias, its norm and its rotation, in that order, if it has them.
+// Maths:  each head gets its bias, its norm and its rotation, in that order, if it has them. If the keys
+//         are kept as codes, they and the queries are then mixed.
 // Layout: rows of f32 in, attention/cache.cuh out.
 // Split:  a warp for each head of each token: the queries, and then any keys and values.
 // Limit:  memory bandwidth for many tokens, and latency for few.
@@ -20,7 +21,7 @@ struct HeadSource {
   int halves;  // whether a pair's elements are `rope.pairs` apart, and not side by side
 };
 
-template <int HEAD_SIZE>
+template <class Cache>
 struct StoreHeads {
   Heads heads;
   HeadSource queries, keys, values;
@@ -32,23 +33,24 @@ struct StoreHeads {
     const int token = index / all_heads, head = index % all_heads, kv_head = head - count(QUERY);
     if (token >= tokens) return wait_for_earlier_kernels();
     if (kv_head < 0) {
-      store(queries, QUERY, token, head);
+      store<QUERY>(queries, token, head);
     } else if (kv_head < count(KEY)) {
-      store(keys, KEY, token, kv_head);
+      store<KEY>(keys, token, kv_head);
     } else {
-      store(values, VALUE, token, kv_head - count(KEY));
+      store<VALUE>(values, token, kv_head - count(KEY));
     }
   }
 
  private:
-  static constexpr int SLICES = slices_of(HEAD_SIZE), HEAD = round_up(HEAD_SIZE / SLICES, MMA_DEPTH);
+  static constexpr int HEAD_SIZE = Cache::HEAD_SIZE, SLICES = Cache::SLICES, HEAD = Cache::HEAD;
   static constexpr int EACH = 2 * divide_up(SLICES * HEAD, 2 * LANES);
 
   int count(Part part) const { return heads.count(part) / SLICES; }
 
   static int element(int i) { return (i / 2 * LANES + lane_index()) * 2 + i % 2; }
 
-  __forceinline__ void store(const HeadSource& source, Part part, int token, int head) const {
+  template <Part PART>
+  __forceinline__ void store(const HeadSource& source, int token, int head) const {
     const Place place = heads.place(token);
     const int start = head * HEAD_SIZE, pairs = source.rope.pairs;
     // An element comes to own * weights[0] + other * weights[1], times the norm's factor.
@@ -72,7 +74,7 @@ struct StoreHeads {
     }
     wait_for_earlier_kernels();
 
-    const float* x = source.x + i64(token) * count(part) * HEAD_SIZE;
+    const float* x = source.x + i64(token) * count(PART) * HEAD_SIZE;
     float results[EACH], squares = 0;
 #pragma unroll
     for (int i = 0; i < EACH; ++i) {
@@ -84,12 +86,37 @@ struct StoreHeads {
     const float factor =
         source.gains ? rsqrtf(reduce_lanes(squares, Plus{}) / HEAD_SIZE + source.epsilon) : 1;
 #pragma unroll
-    for (int i = 0; i < EACH; i += 2) {
-      const int slice = i * SLICES / EACH, in_slice = element(i) - slice * HEAD;
-      const Heads::Cell cell =
-          heads.column<HEAD>(part, head * SLICES + slice, in_slice).cell(in_slice < HEAD, token, place);
-      if (!cell.store(Words<1>{half2::round(results[i] * factor, results[i + 1] * factor).bits}))
-        heads.fault() = 1;
+    for (int i = 0; i < EACH; ++i) results[i] *= factor;
+    write<PART>(results, token, head, place);
+  }
+
+  template <Part PART>
+  __forceinline__ void write(float (&x)[EACH], int token, int head, Place place) const {
+    constexpr bool MIXES = PART != VALUE && Cache::has_codes(KEY);
+    if constexpr (MIXES || Cache::has_codes(PART)) {
+      if (place.cache_row == NO_ROW || !check_range(x)) return;
     }
+    if constexpr (MIXES) mix<HEAD_SIZE & -HEAD_SIZE>(x);
+#pragma unroll
+    for (int i = 0; i < EACH; i += 2) {
+      const int slice = i * SLICES / EACH, own = head * SLICES + slice, in_slice = element(i) - slice * HEAD;
+      if constexpr (Cache::has_codes(PART)) {
+        CodeBlock* block =
+            in_slice < HEAD ? heads.block<Cache>(PART, own, place.cache_row, in_slice) : nullptr;
+        CodeBlock::store(block, place.cache_row % CORE, {x[i], x[i + 1]});
+      } else {
+        const Heads::Cell cell = heads.column<Cache>(PART, own, in_slice).cell(in_slice < HEAD, token, place);
+        if (!cell.store(Words<1>{half2::round(x[i], x[i + 1]).bits})) heads.fault() = 1;
+      }
+    }
+  }
+
+  // Fails the step unless the whole head would round to finite f16.
+  __forceinline__ bool check_range(const float (&x)[EACH]) const {
+    bool fits = true;
+#pragma unroll
+    for (int i = 0; i < EACH; ++i) fits &= fabsf(x[i]) < 65520;
+    if (!fits) heads.fault() = 1;
+    return !in_any_lane(!fits);
   }
 };

@@ -37,14 +37,20 @@ struct Attention {
 
   int page(const Task& task, int index) const { return __ldg(heads.step->at<int>(task.page_table) + index); }
 
-  // What a run of keys is attended to with: each slice of them, and then this slice of their values.
-  template <int HEAD, int SLICES>
-  void locate(const half* (&parts)[SLICES + 1], const Task& task, int kv_head, u32 position) const {
-    const int index = page(task, position / PAGE_TOKENS), start = position % PAGE_TOKENS * HEAD;
+  // From a position on.
+  template <class Cache, int POSITIONS>
+  Parts<Cache, POSITIONS> locate(const Task& task, int kv_head, u32 position) const {
+    constexpr int SLICES = Cache::SLICES;
+    const int index = page(task, position / PAGE_TOKENS);
+    const auto source = [&](Part part, int head) {
+      const half* page = heads.page<Cache>(part, index, head);
+      return reinterpret_cast<const u8*>(page + Cache::halves(part, position % PAGE_TOKENS));
+    };
+    Parts<Cache, POSITIONS> parts;
 #pragma unroll
-    for (int i = 0; i < SLICES; ++i)
-      parts[i] = heads.page<HEAD>(KEY, index, kv_head / SLICES * SLICES + i) + start;
-    parts[SLICES] = heads.page<HEAD>(VALUE, index, kv_head) + start;
+    for (int i = 0; i < SLICES; ++i) parts.sources[i] = source(KEY, kv_head / SLICES * SLICES + i);
+    parts.sources[SLICES] = source(VALUE, kv_head);
+    return parts;
   }
 
   // Rows past the task's end repeat its last.

@@ -2,23 +2,24 @@
 //
 // Maths:  softmax(scale * q . k) . v over the positions up to each query's own, a tile of keys at a time.
 // Layout: attention/cache.cuh in; the next projection's operand, or rows of f32, out.
-// Split:  a block for each task of 128 rows and each KV head, the longest first. One warp copies tiles of
-//         keys and of values in turn. Two warpgroups have 64 rows each and take turns on the tensor cores, so
-//         that one's exponentials hide behind the other's products.
+// Split:  a block for each task of 128 rows and each KV head, the longest first. One warpgroup brings
+//         tiles of keys and of values. Two have 64 rows each and take turns on the tensor cores, so that
+//         one's exponentials hide behind the other's products.
 // Limit:  the tensor cores; for heads of 64, the exponentials.
 #pragma once
 
 #include "arch/wgmma.cuh"
 #include "attention/task.cuh"
+#include "attention/tile_feed.cuh"
 #include "ring.cuh"
 
-template <int HEAD_SIZE>
+template <class Cache>
 struct PromptAttention {
   Attention attention;
 
   void run() const {
     start_next_kernel();
-    Ring<> ring(shared_memory() + QUERY_BYTES, SLOTS, TILE_BYTES);
+    Ring<> ring(shared_memory() + RING_START, SLOTS, TILE_BYTES);
     const int warp = warp_index();
     if (warp == 0) ring.initialize(WARPS * LANES);
     __syncthreads();
@@ -30,39 +31,24 @@ struct PromptAttention {
       attend(ring, task, kv_head, warp);
     } else {
       give_registers();
-      if (warp == WARPS) copy_tiles(ring, task, kv_head);
+      Feed(attention, task, kv_head, shared_memory() + QUERY_BYTES).run(ring, warp == WARPS);
     }
   }
 
  private:
-  static constexpr int HEAD = round_up(HEAD_SIZE, MMA_DEPTH);
+  static constexpr int HEAD = Cache::HEAD;
   static constexpr int WARPS = 8;
   static constexpr int PAGES = HEAD <= 128 ? 2 : 1, KEYS = PAGES * PAGE_TOKENS;  // in a tile
   static constexpr int ROW_BYTES = HEAD * sizeof(half), EIGHT_ROWS = CORE * ROW_BYTES;
   static constexpr int QUERY_BYTES = WARPS * 16 * ROW_BYTES, TILE_BYTES = KEYS * ROW_BYTES;
-  static constexpr int SLOTS = least(8, Ring<>::slots_in(SHARED_BYTES - QUERY_BYTES, TILE_BYTES));
-  static_assert(THREADS == 3 * WARPGROUP && SLOTS >= 4);
 
-  // Hardware barriers, one of each for each warpgroup.
-  static constexpr int QUERIES_LOADED = 1, TURN = 3;
+  // Hardware barriers: of the first two, one for each warpgroup that multiplies.
+  static constexpr int QUERIES_LOADED = 1, TURN = 3, FEEDING = 5;
 
-  __forceinline__ void copy_tiles(Ring<>& ring, const Task& task, int kv_head) const {
-    for (int first = task.first_page; first < task.end_page; first += PAGES) {
-      int pages[PAGES];
-      // A page past the end is masked, but must hold numbers: the last one stands in.
-#pragma unroll
-      for (int i = 0; i < PAGES; ++i) pages[i] = attention.page(task, min(first + i, task.end_page - 1));
-      for (int part = KEY; part <= VALUE; ++part) {
-        ring.fill(TILE_BYTES, [&](u8* slot, Barrier& full) {
-#pragma unroll
-          for (int i = 0; i < PAGES; ++i) {
-            const half* page = attention.heads.page<HEAD>(Part(part), pages[i], kv_head);
-            copy_async(slot + i * TILE_BYTES / PAGES, page, TILE_BYTES / PAGES, full);
-          }
-        });
-      }
-    }
-  }
+  using Feed = TileFeed<Cache, PAGES, FEEDING>;
+  static constexpr int RING_START = QUERY_BYTES + Feed::STAGING_BYTES;
+  static constexpr int SLOTS = least(8, Ring<>::slots_in(SHARED_BYTES - RING_START, TILE_BYTES));
+  static_assert(THREADS == 3 * WARPGROUP && SLOTS >= 4 && Cache::SLICES == 1);
 
   __forceinline__ void attend(Ring<>& ring, const Task& task, int kv_head, int warp) const {
     const int side = warp / 4, first_row = 16 * warp;
@@ -112,7 +98,7 @@ struct PromptAttention {
     values = ring.drain();
     in_turn([&] { add_values(softmax.sums, weights, values.bytes()); });
 
-    attention.store_rows<HEAD_SIZE>(task, kv_head, first_row, softmax);
+    attention.store_rows<Cache::HEAD_SIZE>(task, kv_head, first_row, softmax);
     if (side == 0) sync_threads(TURN, 2 * WARPGROUP);
   }
 

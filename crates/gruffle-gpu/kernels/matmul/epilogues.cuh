@@ -144,7 +144,7 @@ struct ToGatedRows {
   }
 };
 
-// Turns queries and keys by their positions, and stores them and the values for attention.
+// Turns queries and keys by their positions, and stores them and the values for attention, as f16.
 // Each head has HEAD rows, with the two elements of a rotary pair side by side.
 template <int HEAD>
 struct ToAttention {
@@ -196,7 +196,7 @@ struct ToAttention {
     const Part part = row < key_start ? QUERY : row < value_start ? KEY : VALUE;
     const u32 in_part = row - (part == QUERY ? 0 : part == KEY ? key_start : value_start);
     const int head = in_part / HEAD, element = in_part % HEAD;
-    return {heads.column<HEAD>(part, head, element - 2 * pairs_back),
+    return {heads.column<CacheOf<HEAD>>(part, head, element - 2 * pairs_back),
             rope.rotation(part == VALUE ? HEAD : element / 2), head < heads.count(part)};
   }
 };

@@ -10,7 +10,7 @@ mod library;
 use std::collections::BTreeSet;
 use std::fmt::{self, Write};
 
-use gruffle_core::{Activation, PAGE_TOKENS, Pairing, Scoring, TensorType};
+use gruffle_core::{Activation, Attention, CacheTypes, PAGE_TOKENS, Pairing, Scoring, TensorType};
 
 pub use headers::headers;
 pub use library::{Launch, Library};
@@ -46,6 +46,19 @@ pub enum Dealer {
     ExpertSchedule,
 }
 
+/// What the kernels of attention are specialised on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Cache {
+    head_size: usize,
+    types: CacheTypes,
+}
+
+impl Cache {
+    pub fn of(&Attention { head_size, types, .. }: &Attention) -> Self {
+        Self { head_size, types }
+    }
+}
+
 /// One instance of a kernel.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Kernel {
@@ -60,16 +73,16 @@ pub enum Kernel {
     SoftCap,
     Glu(Activation),
     Turn(Pairing),
-    StoreHeads { head_size: usize },
+    StoreHeads(Cache),
     Prepare { tokens: usize },
     Matmul { tile: Tile, leaves_room: bool, dealer: Dealer, epilogue: Epilogue, formats: Vec<TensorType> },
     Matvec { streaming: Streaming, norm: bool, epilogue: Epilogue, formats: Vec<TensorType> },
     Quantize,
     PlainMatmul { tile: Tile, dealer: Dealer, epilogue: Epilogue, formats: Vec<TensorType> },
     PlainMatvec { epilogue: Epilogue, formats: Vec<TensorType> },
-    PromptAttention { head_size: usize },
-    PlainPromptAttention { head_size: usize },
-    SplitAttention { head_size: usize, bulk: bool },
+    PromptAttention(Cache),
+    PlainPromptAttention(Cache),
+    SplitAttention { cache: Cache, bulk: bool },
     Route { scoring: Scoring, threads: usize },
     SortChoices { threads: usize },
     Unsort,
@@ -90,14 +103,14 @@ pub struct Geometry {
 
 impl Kernel {
     /// The kernels for long spans and for short ones.
-    pub fn attention(head_size: usize, target: &Target) -> [Self; 2] {
+    pub fn attention(cache: Cache, target: &Target) -> [Self; 2] {
         let bulk = target.tier == Tier::Wgmma;
-        let prompt = if bulk && head_size <= SLICE {
-            Self::PromptAttention { head_size }
+        let prompt = if bulk && cache.head_size <= SLICE {
+            Self::PromptAttention(cache)
         } else {
-            Self::PlainPromptAttention { head_size }
+            Self::PlainPromptAttention(cache)
         };
-        [prompt, Self::SplitAttention { head_size, bulk }]
+        [prompt, Self::SplitAttention { cache, bulk }]
     }
 
     pub fn geometry(&self, target: &Target) -> Geometry {
@@ -121,11 +134,11 @@ impl Kernel {
             Self::Matvec { streaming, .. } => {
                 ringed(streaming.warps + 1, if streaming.warps > 8 { 56 } else { 96 }, streaming.blocks)
             }
-            Self::PromptAttention { .. } => ringed(12, 168, 1),
-            Self::SplitAttention { head_size, bulk: true } => {
-                ringed(4, if *head_size <= 128 { 152 } else { 255 }, 2)
+            Self::PromptAttention(_) => ringed(12, 168, 1),
+            Self::SplitAttention { cache, bulk: true } => {
+                ringed(4, if cache.head_size <= 128 { 152 } else { 255 }, 2)
             }
-            Self::SplitAttention { head_size, bulk: false } => {
+            Self::SplitAttention { cache: Cache { head_size, .. }, bulk: false } => {
                 let slices = head_size.div_ceil(SLICE);
                 let slot = (slices + 1)
                     * 16
@@ -141,14 +154,14 @@ impl Kernel {
                 shared_bytes: 2 * tile.tokens * CHUNK * size_of::<u16>(),
                 ..plain(tile.rows / STRIP / 2, 255)
             },
-            Self::PlainPromptAttention { .. } => ringed(8, 255, 1),
+            Self::PlainPromptAttention(_) => ringed(8, 255, 1),
             Self::PlainMatvec { .. } => {
                 Geometry { shared_bytes: Dealing::shared_bytes(target), ..plain(16, 128) }
             }
             Self::Prepare { tokens } => plain(8 * tokens, if target.tier == Tier::Wgmma { 64 } else { 96 }),
             Self::Route { threads, .. } | Self::SortChoices { threads } => plain(threads / CREW, 64),
             Self::Combine { .. } => plain(8, if target.tier == Tier::Wgmma { 128 } else { 168 }),
-            Self::StoreHeads { head_size } => plain(8, (head_size / 2).clamp(64, 255)),
+            Self::StoreHeads(cache) => plain(8, (cache.head_size / 2).clamp(64, 255)),
             Self::Recurrent(kernel) => kernel.geometry(target),
             Self::Sample => plain(32, 64),
             Self::Repack(_) => plain(8, 255),
@@ -165,12 +178,12 @@ impl Kernel {
             Self::Quantize => &["matmul/plain/quantize"],
             Self::PlainMatmul { .. } => &["matmul/plain/matmul", "experts/schedule"],
             Self::PlainMatvec { .. } => &["matmul/plain/matvec"],
-            Self::PromptAttention { .. } => &["attention/wgmma_prompt"],
-            Self::PlainPromptAttention { .. } => &["attention/plain_prompt"],
+            Self::PromptAttention(_) => &["attention/wgmma_prompt"],
+            Self::PlainPromptAttention(_) => &["attention/plain_prompt"],
             Self::SplitAttention { bulk: true, .. } => &["attention/split", "attention/bulk_feed"],
             Self::SplitAttention { bulk: false, .. } => &["attention/split", "attention/plain_feed"],
             Self::Recurrent(kernel) => kernel.headers(),
-            Self::StoreHeads { .. } => &["attention/store"],
+            Self::StoreHeads(_) => &["attention/store"],
             Self::Route { .. } => &["experts/route"],
             Self::SortChoices { .. } => &["experts/sort"],
             Self::Unsort | Self::ScaleParts | Self::Combine { .. } => &["experts/collect"],
@@ -255,21 +268,28 @@ impl fmt::Display for Kernel {
             Self::Add => write!(f, "Binary<Plus>"),
             Self::Glu(activation) => write!(f, "Binary<Gated<{activation:?}>>"),
             Self::Turn(pairing) => write!(f, "Turn<{}>", *pairing == Pairing::Halves),
-            Self::StoreHeads { head_size } => write!(f, "StoreHeads<{head_size}>"),
+            Self::StoreHeads(cache) => write!(f, "StoreHeads<{cache}>"),
             Self::Matmul { tile, dealer, epilogue, .. } => {
                 write!(f, "Matmul<{}, {}, {epilogue}, {dealer:?}, {formats}>", tile.rows, tile.tokens)
             }
             Self::Matvec { norm, epilogue, .. } => write!(f, "Matvec<{norm}, {epilogue}, {formats}>"),
-            Self::PromptAttention { head_size } => write!(f, "PromptAttention<{head_size}>"),
+            Self::PromptAttention(cache) => write!(f, "PromptAttention<{cache}>"),
             Self::PlainMatmul { tile, dealer, epilogue, .. } => {
                 write!(f, "PlainMatmul<{}, {}, {epilogue}, {dealer:?}, {formats}>", tile.rows, tile.tokens)
             }
             Self::PlainMatvec { epilogue, .. } => write!(f, "PlainMatvec<{epilogue}, {formats}>"),
-            Self::PlainPromptAttention { head_size } => write!(f, "PlainPromptAttention<{head_size}>"),
-            Self::SplitAttention { head_size, bulk } => {
-                write!(f, "SplitAttention<{head_size}, {}>", if *bulk { "BulkFeed" } else { "PlainFeed" })
+            Self::PlainPromptAttention(cache) => write!(f, "PlainPromptAttention<{cache}>"),
+            Self::SplitAttention { cache, bulk } => {
+                write!(f, "SplitAttention<{cache}, {}>", if *bulk { "BulkFeed" } else { "PlainFeed" })
             }
         }
+    }
+}
+
+impl fmt::Display for Cache {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { head_size, types: CacheTypes { keys, values } } = self;
+        write!(f, "CacheOf<{head_size}, Cached::{keys:?}, Cached::{values:?}>")
     }
 }
 

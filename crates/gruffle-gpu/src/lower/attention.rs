@@ -6,8 +6,8 @@ use gruffle_core::{CacheId, Op, Pairing, Value};
 
 use super::Lowering;
 use crate::driver::Address;
-use crate::kernel::Kernel;
 use crate::kernel::args::{self, List, pack};
+use crate::kernel::{Cache, Kernel};
 use crate::plan::HeadSource;
 use crate::tasks::{Grouping, sliced};
 
@@ -47,7 +47,7 @@ impl Lowering<'_> {
         let all_heads = shape.heads + if cached.is_some() { 2 * shape.kv_heads } else { 0 };
         let cached = cached.map(|both| both.map(source)).unwrap_or_default();
         let arguments = pack![self.heads(cache), source(queries), cached, [all_heads as i32, tokens as i32]];
-        let kernel = Kernel::StoreHeads { head_size: shape.head_size };
+        let kernel = Kernel::StoreHeads(Cache::of(&shape));
         let warps = kernel.geometry(&layout.target).threads / layout.target.lanes;
         self.push(kernel, (tokens * all_heads).div_ceil(warps), arguments);
     }
@@ -66,14 +66,14 @@ impl Lowering<'_> {
             operand,
             rows_out,
             sinks: self.floats(sinks),
-            scale: shape.scale * LOG2_E,
+            scale: shape.scale * LOG2_E * shape.types.mixed_run(shape.head_size) as f32,
             group: grouping.group as i32,
             window: grouping.window as i32,
             slices: (grouping.kv_heads / shape.kv_heads) as i32,
         };
         let split = args::Attention { tasks: prompt.tasks + size_of::<List>() as Address, ..prompt };
         let (prompt_tasks, has_split) = self.shape.attention[index];
-        let [prompt_kernel, split_kernel] = Kernel::attention(shape.head_size, &layout.target);
+        let [prompt_kernel, split_kernel] = Kernel::attention(Cache::of(&shape), &layout.target);
         self.push(prompt_kernel, prompt_tasks * grouping.kv_heads, pack![prompt]);
         if has_split {
             let arguments = pack![split, layout.attention_partials, layout.attention_arrivals];

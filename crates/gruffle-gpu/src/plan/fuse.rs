@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 
 use gruffle_core::split::Share;
-use gruffle_core::{Activation, Op, Program, Value, WeightId};
+use gruffle_core::{Activation, Attention, CacheTypes, Op, Program, Value, WeightId};
 
 use super::{Norm, Recur, Sink, Source, Stage};
 use crate::recurrent::Layer;
@@ -76,14 +76,15 @@ impl Walk<'_> {
                     return None;
                 };
                 let (x, weights) = self.siblings([q, k, v])?;
-                let head_size = self.program.caches()[cache.0].head_size;
+                let Attention { head_size, types, .. } = self.program.caches()[cache.0];
                 let whole_heads = self.program.ropes()[rope.0].head_size == head_size && head_size <= SLICE;
                 // This may reorder the elements of the keys, which another layer's queries would not know.
                 let is_shared = self
                     .program
                     .ops()
                     .any(|(_, op)| matches!(op, Op::SharedAttention { cache: its, .. } if its == cache));
-                (rope == other && whole_heads && !is_shared)
+                // Codes need a whole head at once, and no thread of a matmul has one.
+                (rope == other && whole_heads && !is_shared && types == CacheTypes::F16)
                     .then_some((self.rows(x), Sink::Attention { weights, rope, cache }))?
             }
             _ => return None,

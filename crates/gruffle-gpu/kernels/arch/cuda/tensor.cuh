@@ -1,4 +1,4 @@
-// The tensor cores' instructions for one warp, as the PTX manual names them. Each adds a * b to the sums.
+// The instructions of the tiers with tensor cores, as the PTX manual names them. Each mma adds to its sums.
 //
 // Integer sums are not tied to their registers: many start from one seed, which would be copied for each.
 #pragma once
@@ -6,6 +6,16 @@
 #include "platform/scalar.cuh"
 
 // From Turing on.
+
+inline u32 sub_f16x2(u32 a, u32 b) {
+  asm("sub.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+
+inline u32 mul_f16x2(u32 a, u32 b) {
+  asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
 
 inline void mma_m16n8k8_f16(float* sums, u32 a0, u32 a1, u32 b) {
   asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"

@@ -41,18 +41,52 @@ struct Right {
   }
 };
 
-// In f32, since Pascal's f16 arithmetic is very slow.
-inline void multiply(float* sums, const Left& a, const Right& b) {
+// The word with element k of a row or a column of 16-bit elements.
+inline u32 word_at(const Words<4> (&lines)[2][2], int line, int k) {
+  return lines[k / CORE][line].at[k / 2 % 4];
+}
+
+// It goes straight from bytes to f32.
+template <CoreRows ROWS>
+class CodedRight {
+ public:
+  CodedRight(const u8* first, int along, const u8* scales)
+      : cells_(Right::load<ROWS>(first, along)), scales_(scales), along_(along) {}
+
+  auto operator[](int byte) const {
+    return [=, this](int column, int k) {
+      // In the second byte of 32,768, a byte adds itself. Converting an integer is four times as slow.
+      const u32 selectors = 0x3040 | (k % 2 * 2 + byte) << 4;
+      const float raised =
+          __uint_as_float(__byte_perm(0x47000000, word_at(cells_.columns, column, k), selectors));
+      return (raised - (32768 + 128)) * scale(column, k);
+    };
+  }
+
+ private:
+  float scale(int column, int k) const {
+    if constexpr (ROWS == CoreRows::ALONG) return item<half2>(scales_, quad_lane())[column];
+    return half2{item<Words<4>>(scales_ + k / CORE * along_, 0).at[k / 2 % 4]}[k % 2];
+  }
+
+  Right cells_;
+  const u8* scales_;
+  int along_;
+};
+
+// In f32, since Pascal's f16 arithmetic is very slow. `right(column, k)` is an element of the right operand.
+inline void multiply(float* sums, const Left& a, auto right) {
 #pragma unroll
   for (int k = 0; k < MMA_DEPTH; ++k) {
-    const auto wide = [k](const Words<4>(&lines)[2][2], int line) {
-      return half2{lines[k / CORE][line].at[k / 2 % 4]}[k % 2];
-    };
 #pragma unroll
-    for (int i = 0; i < 4; ++i) sums[i] += wide(a.rows, i / 2) * wide(b.columns, i % 2);
+    for (int i = 0; i < 4; ++i) sums[i] += half2{word_at(a.rows, i / 2, k)}[k % 2] * right(i % 2, k);
   }
 #pragma unroll
   for (int i = 0; i < 4; ++i) settle(sums[i]);
+}
+
+inline void multiply(float* sums, const Left& a, const Right& b) {
+  multiply(sums, a, [&](int column, int k) { return half2{word_at(b.columns, column, k)}[k % 2]; });
 }
 
 inline void multiply(int* sums, const Left& a, const Right& b, int core) {
