@@ -73,16 +73,20 @@ class Attending {
   // Of 16 keys.
   __forceinline__ void add_values(const Left& weights, const u8* values) {
     constexpr int EIGHT_ROWS = Cache::bytes(VALUE, CORE);
+    if constexpr (Cache::has_codes(VALUE)) {
 #pragma unroll
-    for (int core = 0; core < HEAD / CORE; ++core) {
-      float* sums = softmax.sums + 4 * core;
-      if constexpr (!Cache::has_codes(VALUE)) {
-        multiply(sums, weights, Right::load<CoreRows::ACROSS>(values + core * CORE_BYTES, EIGHT_ROWS));
-      } else if (core % 4 < 2) {
-        const u8* block = values + core / 4 * sizeof(CodeBlock);
-        const CodedRight<CoreRows::ACROSS> both(block + core % 4 * CORE_BYTES, EIGHT_ROWS,
+      for (int cells = 0; cells < HEAD / CORE / 2; ++cells) {
+        const u8* block = values + cells / 2 * sizeof(CodeBlock);
+        const CodedRight<CoreRows::ACROSS> both(block + cells % 2 * CORE_BYTES, EIGHT_ROWS,
                                                 block + CodeBlock::SCALES);
+        float* sums = softmax.sums + 4 * (cells / 2 * 4 + cells % 2);
         multiply(sums, weights, both[0]), multiply(sums + 8, weights, both[1]);
+      }
+    } else {
+#pragma unroll
+      for (int core = 0; core < HEAD / CORE; ++core) {
+        const u8* first = values + core * CORE_BYTES;
+        multiply(softmax.sums + 4 * core, weights, Right::load<CoreRows::ACROSS>(first, EIGHT_ROWS));
       }
     }
   }
