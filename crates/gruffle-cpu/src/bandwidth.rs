@@ -12,7 +12,7 @@ use crate::simd::{ByteLine, Simd, vectorised};
 /// Lines in a task.
 const TASK_LINES: usize = 1 << 12;
 /// Processors differ in the way that they read best, so each of these pairs is tried.
-const STREAMS: [usize; 3] = [1, 2, 4];
+const STREAMS: [usize; 4] = [1, 2, 4, 8];
 const PREFETCH_BYTES: [Option<usize>; 3] = [None, Some(2048), Some(8192)];
 
 /// The shortest of several passes over so many bytes, which lie in the same kind of pages as weights do.

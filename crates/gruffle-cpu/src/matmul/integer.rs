@@ -41,7 +41,9 @@ pub fn streamed<S: Simd, B: Block, const T: usize>(simd: S, panel: &[u8], x: &[[
         for (bytes, x) in bundles.zip(x.chunks_exact(Bundle::<S, B>::STRIPS)) {
             let bundle = Bundle::<S, B>::read(simd, bytes);
             for (index, x) in x.iter().enumerate() {
-                bundle.prefetch(index, S::STREAM_PREFETCH_BYTES);
+                for line in bundle.lines_of(index) {
+                    simd.read_ahead(line);
+                }
                 add_strip::<S, B, T>(simd, &bundle.strip(index), B::GROUP, x, &mut results);
             }
         }
@@ -166,7 +168,9 @@ fn unpack<'a, S: Simd, B: Block>(simd: S, bundles: &[u8], stage: &'a mut Stage) 
             let bundle = Bundle::<S, B>::read(simd, bytes);
             for (index, unpacked) in unpacked.iter_mut().enumerate() {
                 let strip = bundle.strip(index);
-                bundle.prefetch(index, PREFETCH_BYTES);
+                for line in bundle.lines_of(index) {
+                    simd.prefetch(line.wrapping_add(PREFETCH_BYTES));
+                }
                 each_quad!(|quad| { unpacked.codes[quad] = simd.store_bytes(strip.codes(simd, quad)) });
                 for group in 0..STRIP / B::GROUP {
                     unpacked.groups[group] =

@@ -98,11 +98,11 @@ impl<'a, S: Simd, B: Block> Bundle<'a, S, B> {
         PackedStrip { bundle: self, codes: codes.as_chunks().0, first_group: index * STRIP / B::GROUP }
     }
 
-    /// Asks for one strip's share of the bytes that lie `distance` beyond this bundle.
+    /// An address in each line of one strip's share of the bundle.
     #[inline(always)]
-    pub fn prefetch(&self, strip: usize, distance: usize) {
-        let share = Self::BYTES / Self::STRIPS;
-        self.simd.prefetch_all(self.bytes.as_ptr().wrapping_add(distance + strip * share), share);
+    pub fn lines_of(&self, strip: usize) -> impl Iterator<Item = *const u8> {
+        let (start, share) = (self.bytes.as_ptr(), Self::BYTES / Self::STRIPS);
+        (0..share.div_ceil(LINE)).map(move |line| start.wrapping_add(strip * share + line * LINE))
     }
 
     /// `factor` times a group's scales or mins.

@@ -40,10 +40,19 @@ fn pin(mut sum: __m512i) -> __m512i {
     sum
 }
 
+const PAGE: usize = 4096;
+const WINDOW_PAGES: usize = 4;
+
+/// The line of the next window to ask for while reading this one. Consecutive lines give its pages in turn.
+#[inline(always)]
+fn in_next_window(address: usize) -> usize {
+    const WINDOW: usize = WINDOW_PAGES * PAGE;
+    let (next, line) = ((address / WINDOW + 1) * WINDOW, address % WINDOW / size_of::<ByteLine>());
+    next + line % WINDOW_PAGES * PAGE + line / WINDOW_PAGES * size_of::<ByteLine>()
+}
+
 impl Simd for Avx512 {
     const SIGNED_BYTES: bool = false;
-    /// A Xeon's memory is far away: there this is 7% faster than the default, which suits Zen 3.
-    const STREAM_PREFETCH_BYTES: usize = 8192;
 
     type Floats = __m512;
     type Bytes = __m512i;
@@ -63,6 +72,15 @@ impl Simd for Avx512 {
     fn prefetch(self, address: *const u8) {
         // SAFETY: a prefetch never faults.
         unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+    }
+
+    /// A Xeon's core reads a tenth faster from several pages at once, since its own prefetcher follows each. So the
+    /// next few pages are asked for side by side, into the second-level cache, and from there in order.
+    #[inline(always)]
+    fn read_ahead(self, line: *const u8) {
+        // SAFETY: a prefetch never faults.
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(line.map_addr(in_next_window).cast()) };
+        self.prefetch(line.wrapping_add(768));
     }
 
     #[inline(always)]
@@ -146,5 +164,20 @@ impl Simd for Avx512 {
     #[inline(always)]
     fn total(self, sums: __m512i) -> __m512 {
         one!(_mm512_cvtepi32_ps(sums))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reading_a_window_asks_for_each_line_of_the_next_once() {
+        let lines =
+            |window: usize| (window * WINDOW_PAGES * PAGE..(window + 1) * WINDOW_PAGES * PAGE).step_by(64);
+        let mut asked = Vec::from_iter(lines(7).map(|line| in_next_window(line + 33)));
+        assert_eq!(asked[1] - asked[0], PAGE);
+        asked.sort_unstable();
+        assert!(asked.into_iter().eq(lines(8)));
     }
 }

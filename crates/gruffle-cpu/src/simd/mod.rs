@@ -28,8 +28,6 @@ pub type ByteLine = [u8; 4 * LANES];
 pub trait Simd: Copy + Send + Sync + 'static {
     /// Whether [`dot`](Self::dot) takes eight-bit codes as signed, less 128. Narrower codes are never signed.
     const SIGNED_BYTES: bool;
-    /// How far ahead a kernel that memory limits asks for its weights.
-    const STREAM_PREFETCH_BYTES: usize = 2048;
 
     /// An f32 in each lane.
     type Floats: Copy;
@@ -49,6 +47,12 @@ pub trait Simd: Copy + Send + Sync + 'static {
         for line in 0..bytes.div_ceil(size_of::<Line>()) {
             self.prefetch(start.wrapping_add(line * size_of::<Line>()));
         }
+    }
+
+    /// For a kernel that memory limits, which calls it with each line that it reads: asks for the lines to come.
+    #[inline(always)]
+    fn read_ahead(self, line: *const u8) {
+        self.prefetch(line.wrapping_add(2048));
     }
 
     fn splat(self, x: f32) -> Self::Floats;
