@@ -6,7 +6,7 @@ use std::slice;
 
 use bytemuck::Pod;
 use gruffle_core::{Error, Result};
-use memmap2::MmapMut;
+use memmap2::{MmapMut, MmapOptions};
 
 use crate::simd::{LANES, Line};
 
@@ -21,7 +21,9 @@ impl<T: Pod> Buffer<T> {
     pub fn new(sizes: &[usize], purpose: &str) -> Result<Self> {
         let bytes = sizes.iter().fold(size_of::<T>(), |bytes, &size| bytes.saturating_mul(size));
         let no_room = |_| Error::OutOfMemory { device: "the CPU".into(), purpose: purpose.into(), bytes };
-        let pages = (bytes > 0).then(|| MmapMut::map_anon(bytes)).transpose().map_err(no_room)?;
+        // The memory plan decides what fits, and maps buffers only to learn their sizes.
+        let map = || MmapOptions::new().len(bytes).no_reserve_swap().map_anon();
+        let pages = (bytes > 0).then(map).transpose().map_err(no_room)?;
         Ok(Self { pages, items: PhantomData })
     }
 

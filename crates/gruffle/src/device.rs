@@ -9,6 +9,7 @@ use gruffle_gpu::device::{AMD_CAVEAT, DeviceInfo};
 use gruffle_gpu::{Gpu, Platform};
 use tracing::{info, warn};
 
+use crate::memory::Wishes;
 use crate::{Error, Options, Result};
 
 /// Where a model runs. Parses from `auto`, `cpu`, `cuda:N` and `hip:N`.
@@ -47,6 +48,13 @@ pub enum Tier {
 }
 
 impl Options {
+    /// Whether the CPU alone would defy them.
+    pub(crate) fn demand_a_gpu(&self) -> bool {
+        let Wishes { gpu_layers, tensor_split, .. } = &self.wishes;
+        let is_named = self.devices != [Device::Auto] || self.tiers != [Tier::Auto];
+        is_named || tensor_split.is_some() || gpu_layers.is_some_and(|layers| layers > 0)
+    }
+
     /// Opens the one device, and says which it is.
     #[doc(hidden)]
     pub fn backend(&self) -> Result<(Device, Box<dyn Backend>)> {

@@ -56,6 +56,7 @@ fn placements(layers: usize) -> Vec<Placement> {
     let with = |spill: Spill, first: usize, streamed| Placement {
         spill,
         gpu_layers: vec![first, layers - spill.layers - first],
+        logits_gpu: 0,
         streamed,
         long_from: LONG_FROM,
     };

@@ -27,7 +27,7 @@ fn the_plan_names_each_device_and_a_model_beyond_the_machine_is_refused_with_the
         folder.json(&format!("inspect -m m.gguf --device cpu {flags}"))["memory"]["sequences"].clone()
     };
     assert_eq!([sequences(""), sequences("--serve")], [1, 8]);
-    folder.refuses("run -m m.gguf -p a --device cpu -c 268435456 -ub 268435456", 1, "GiB of host memory");
+    folder.refuses("run -m m.gguf -p a --device cpu -c 268435456", 1, "GiB of host memory");
 }
 
 #[test]

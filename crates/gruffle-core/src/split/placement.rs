@@ -21,8 +21,10 @@ pub struct Spill {
 pub struct Placement {
     /// What stays in host memory.
     pub spill: Spill,
-    /// How many of the layers after the CPU's own each GPU has, in turn. The last that has any computes the logits.
+    /// How many of the layers after the CPU's own each GPU has, in turn.
     pub gpu_layers: Vec<usize>,
+    /// The GPU that computes the logits if none has a layer. Otherwise the last that has one does.
+    pub logits_gpu: usize,
     /// The first so many layers stream their spilled matrices through their GPU in long steps.
     pub streamed: usize,
     /// The fewest tokens of a long step.
@@ -44,7 +46,7 @@ impl Placement {
         let gpus = self.gpu_layers.iter().enumerate().flat_map(|(gpu, &count)| vec![Home::Gpu(gpu); count]);
         let of_layer: Vec<_> = vec![Home::Host; self.spill.layers].into_iter().chain(gpus).collect();
         assert_eq!(of_layer.len(), program.layers(), "{self:?}");
-        let last = of_layer.iter().copied().max().unwrap_or(Home::Host).max(Home::Gpu(0));
+        let last = Home::Gpu(self.gpu_layers.iter().rposition(|&count| count > 0).unwrap_or(self.logits_gpu));
 
         let (mut homes, mut spilled, mut of_cache) = (Vec::new(), Vec::<bool>::new(), Vec::new());
         for (value, op) in program.ops() {

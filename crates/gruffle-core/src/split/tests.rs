@@ -34,7 +34,7 @@ fn homes(placement: &Placement, course: Course) -> String {
 }
 
 fn placement(spill: Spill, gpu_layers: &[usize], streamed: usize) -> Placement {
-    Placement { spill, gpu_layers: gpu_layers.into(), streamed, long_from: 8 }
+    Placement { spill, gpu_layers: gpu_layers.into(), logits_gpu: 1, streamed, long_from: 8 }
 }
 
 #[test]
@@ -48,10 +48,10 @@ fn each_depth_of_spilling_takes_its_ops_to_the_host() {
 }
 
 #[test]
-fn the_logits_are_on_a_gpu_that_has_layers_or_else_the_first() {
+fn the_logits_are_on_a_gpu_that_has_layers_or_else_the_chosen_one() {
     assert!(homes(&placement(Spill::default(), &[0, 3, 0], 0), Course::Short).chars().all(|gpu| gpu == '1'));
     let none = placement(Spill { layers: 3, ..Spill::default() }, &[0, 0], 0);
-    assert_eq!(homes(&none, Course::Short), "h".repeat(25) + "0");
+    assert_eq!(homes(&none, Course::Short), "h".repeat(25) + "1");
 }
 
 #[test]

@@ -33,6 +33,9 @@ impl Engine {
                 info!("to fit, it has {}", plan.sizes());
             }
             plan.log();
+            if plan.overflows && options.wishes.tensor_split.is_some() {
+                warn!("the tensor split may leave room unused: without it, each GPU is filled");
+            }
             Ok(Loaded { device, limits, executable: hardware.load(&plan)?, program: plan.program })
         })
     }

@@ -16,6 +16,8 @@ const MAX_OUTPUTS: usize = 256;
 const ADJUSTMENTS_PER_SEQUENCE: usize = 256;
 /// Keeps every position and cache row within the 32 bits that devices count them in.
 const MAX_CACHE_TOKENS: usize = 1 << 28;
+/// Far beyond what pays, and few enough to plan for.
+const MAX_STEP_TOKENS: usize = 1 << 20;
 
 /// Where a plan stops lowering the defaults.
 const FEWEST_SERVER_SEQUENCES: usize = 4;
@@ -213,9 +215,14 @@ impl Options {
         let halved = (1..=halvings).map(|times| {
             let sequences = self.sequences.unwrap_or(GPU.server_sequences >> times);
             let context = self.context_within(trained);
-            let unshared = context.saturating_mul(sequences.max(1));
-            let tokens =
-                self.cache_tokens.unwrap_or((GPU.server_cache_tokens >> times).clamp(context, unshared));
+            // A running sequence holds a page of its own.
+            let (least, most) =
+                (context.max(sequences.saturating_mul(PAGE_TOKENS)), context.saturating_mul(sequences));
+            let tokens = self.cache_tokens.unwrap_or(
+                (GPU.server_cache_tokens >> times)
+                    .min(most)
+                    .max(least.min(GPU.server_cache_tokens).max(context)),
+            );
             self.clone().sequences(sequences).cache_tokens(tokens)
         });
         iter::once(self.clone()).chain(halved).collect()
@@ -266,6 +273,9 @@ impl Options {
         // A running sequence holds a page of its own.
         let sequences = sequences.min(pages);
         let tokens = step.min(context * sequences).min(pages * PAGE_TOKENS);
+        if tokens > MAX_STEP_TOKENS {
+            return invalid(format!("a step of {tokens} tokens is beyond the limit of {MAX_STEP_TOKENS}"));
+        }
         let outputs = if self.scoring { tokens } else { sequences.min(tokens) }.min(MAX_OUTPUTS);
         let adjustments = ADJUSTMENTS_PER_SEQUENCE * sequences.min(MAX_OUTPUTS);
         Ok(Limits {
@@ -316,6 +326,7 @@ mod tests {
         for (options, cause) in [
             (options().sequences(0), "at least 1"),
             (options().step_tokens(0), "at least 1"),
+            (options().context(1 << 21).step_tokens(usize::MAX), "a step of 2097152 tokens"),
             (options().cache_tokens(100), "100 tokens cannot hold a context of 2048"),
             (options().context(usize::MAX).sequences(usize::MAX), "beyond the limit"),
         ] {

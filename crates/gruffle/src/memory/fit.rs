@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use gruffle_core::split::{Home, Placement, Share, Sharing, Spill, Split, Streamed, Usage};
 use gruffle_core::{Limits, Program};
 
-use super::report::REMEDIES;
 use super::{Bytes, Machine, MemoryPlan};
 use crate::{Device, Error, Options, Result};
 
@@ -23,43 +22,76 @@ pub fn first(count: usize, holds: impl Fn(usize) -> Result<bool>) -> Result<usiz
     Ok(low)
 }
 
+#[derive(Clone)]
 pub struct Fit<'a> {
     machine: &'a Machine,
     program: &'a Program,
     options: &'a Options,
     spills: Vec<Spill>,
     shares: Option<Vec<f64>>,
+    streams: bool,
+    /// From the defaults to the leanest, by the number of sequences and then by the length of a step.
+    fewer: Vec<Limits>,
+    shorter: Vec<Limits>,
 }
 
 impl<'a> Fit<'a> {
-    pub fn new(machine: &'a Machine, program: &'a Program, options: &'a Options) -> Result<Self> {
-        let (spills, shares) = (options.wishes.spills(program), options.wishes.shares(machine.cards.len())?);
-        Ok(Self { machine, program, options, spills, shares })
+    pub fn new(
+        machine: &'a Machine,
+        program: &'a Program,
+        options: &'a Options,
+        trained: usize,
+    ) -> Result<Self> {
+        let limits = |all: &[Options]| {
+            all.iter()
+                .map(|options| options.limits_for(program, trained, Device::Auto))
+                .collect::<Result<_>>()
+        };
+        let (wishes, fewer) = (&options.wishes, options.with_fewer_sequences(trained));
+        Ok(Self {
+            machine,
+            program,
+            options,
+            spills: wishes.spills(program),
+            shares: wishes.shares(machine.cards.len())?,
+            streams: !wishes.no_streaming,
+            shorter: limits(&fewer[fewer.len() - 1].with_shorter_steps())?,
+            fewer: limits(&fewer)?,
+        })
+    }
+
+    pub fn plan(&self) -> Result<MemoryPlan> {
+        let plan = self.without_overflow()?.map_or_else(|| self.with_overflow(), Ok)?;
+        // The room that streaming takes on the GPUs can hold weights that the host has none for.
+        match plan.swaps() && plan.overflows && self.streams {
+            true => Self { streams: false, ..self.clone() }.plan(),
+            false => Ok(plan),
+        }
     }
 
     /// Defaults that only serve throughput give way before any weight leaves the GPUs. The context never does.
-    pub fn plan(&self, trained: usize) -> Result<MemoryPlan> {
-        let limits = |options: &Options| options.limits_for(self.program, trained, Device::Auto);
-        let fewer = self.options.with_fewer_sequences(trained);
-        let shorter = fewer[fewer.len() - 1].with_shorter_steps();
-        for options in fewer.iter().chain(&shorter[1..]) {
-            let limits = limits(options)?;
+    pub fn without_overflow(&self) -> Result<Option<MemoryPlan>> {
+        for &limits in self.fewer.iter().chain(&self.shorter[1..]) {
             if let Some(placement) = self.place(self.spills[0], limits)? {
-                return self.complete(placement, limits);
+                return self.complete(placement, limits).map(Some);
             }
         }
-        // Long steps are what makes streaming pay, so they give way only to keep attention on the GPUs.
-        let streamable = self.spills.partition_point(|spill| spill.layers == 0);
-        let shortest = &shorter[shorter.len() - 1];
-        let attempts = shorter.iter().map(|options| (options, &self.spills[1..streamable]));
-        for (options, spills) in attempts.chain([(shortest, &self.spills[streamable..])]) {
-            let limits = limits(options)?;
+        Ok(None)
+    }
+
+    /// Long steps are what makes streaming pay, so they give way only to keep attention on the GPUs.
+    fn with_overflow(&self) -> Result<MemoryPlan> {
+        let (shortest, on_cpu) =
+            (self.shorter.len() - 1, self.spills.partition_point(|spill| spill.layers == 0));
+        let steps = &self.shorter[if self.streams { 0 } else { shortest }..];
+        let attempts = steps.iter().map(|&limits| (limits, &self.spills[1..on_cpu]));
+        for (limits, spills) in attempts.chain([(self.shorter[shortest], &self.spills[on_cpu..])]) {
             let least = first(spills.len(), |index| Ok(self.place(spills[index], limits)?.is_some()))?;
             if let Some(placement) = spills.get(least).map_or(Ok(None), |&spill| self.place(spill, limits))? {
                 return self.complete(placement, limits);
             }
         }
-        Err(self.refusal(limits(shortest)?)?)
+        Err(self.refusal(self.shorter[shortest])?)
     }
 
     /// Deals out the layers: as the tensor split says, by room if several GPUs were named, or else to as few as do.
@@ -106,14 +138,23 @@ impl<'a> Fit<'a> {
 
     /// It streams if a step can be long enough for that to pay.
     fn placement(&self, spill: Spill, gpu_layers: Vec<usize>, limits: Limits) -> Placement {
-        let all = Placement { spill, gpu_layers, streamed: self.program.layers(), long_from: 0 };
+        let has_share = |gpu: &usize| self.shares.as_ref().is_none_or(|shares| shares[*gpu] > 0.0);
+        let roomiest =
+            (0..gpu_layers.len()).rev().filter(has_share).max_by_key(|&gpu| self.machine.cards[gpu].room);
+        let all = Placement {
+            spill,
+            gpu_layers,
+            logits_gpu: roomiest.unwrap_or(0),
+            streamed: self.program.layers(),
+            long_from: 0,
+        };
         let Streamed { bytes, products } = all.streamed(self.program);
         let token_seconds = products as f64 / (THREAD_PRODUCTS * self.machine.cpu.threads() as f64);
         // The first layers spill first.
         let bus_rate =
             self.machine.cards[all.gpu_layers.iter().position(|&count| count > 0).unwrap_or(0)].bus_rate;
         let long_from = ((bytes as f64 / bus_rate / token_seconds).ceil() as usize).max(2);
-        let pays = bytes > 0 && long_from <= limits.tokens && !self.options.wishes.no_streaming;
+        let pays = bytes > 0 && long_from <= limits.tokens && self.streams;
         if pays { Placement { long_from, ..all } } else { Placement { streamed: 0, ..all } }
     }
 
@@ -163,6 +204,7 @@ impl<'a> Fit<'a> {
             overflows: placement.spill != self.spills[0],
             placement: Some(placement),
             machine: self.machine.clone(),
+            refusal: None,
         })
     }
 
@@ -174,16 +216,17 @@ impl<'a> Fit<'a> {
             (self.measure(placement, limits)?, &self.machine.cards[gpu], &self.options.wishes);
         let (needed, detail) = (Bytes(plan.usages[&Home::Gpu(gpu)].total()), plan.breakdown(Home::Gpu(gpu)));
         let overrides = [
-            wishes.gpu_layers.map(|_| "drop -ngl"),
-            wishes.tensor_split.as_ref().map(|_| "drop --tensor-split"),
-            wishes.gpu_memory.map(|_| "raise --gpu-memory"),
+            wishes.gpu_layers.map(|_| "it without -ngl"),
+            wishes.tensor_split.as_ref().map(|_| "it without --tensor-split"),
+            wishes.gpu_memory.map(|_| "a higher --gpu-memory"),
         ];
-        let advice: String = overrides.into_iter().flatten().flat_map(|advice| [advice, ", "]).collect();
+        let remedies = overrides.into_iter().flatten().chain(plan.remedies(Home::Gpu(gpu)));
+        let remedies = Vec::from_iter(remedies.chain(self.options.demand_a_gpu().then_some("--device cpu")));
         Ok(Error::OutOfMemory(format!(
-            "the model needs at least {needed} on {} ({detail}), where there is room for {}: {advice}use \
-             --device cpu, or {REMEDIES}",
+            "the model needs at least {needed} on {} ({detail}), where there is room for {}: try {}",
             card.device,
-            Bytes(card.room)
+            Bytes(card.room),
+            remedies.join(", or ")
         )))
     }
 }

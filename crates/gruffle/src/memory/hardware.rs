@@ -5,19 +5,18 @@ use gruffle_core::split::{Home, Sharing};
 use gruffle_cpu::Cpu;
 use gruffle_gpu::Gpu;
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
-use tracing::warn;
 
 use super::{Card, HostMemory, Machine, MemoryPlan};
 use crate::device::Gpus;
-use crate::{Device, Error, Model, Options, Result, Tier};
+use crate::{Device, Error, Model, Options, Result};
 
 /// Left free on each GPU, for a desktop that grows.
 const SPARE_BYTES: usize = 256 << 20;
 
 /// The open devices.
 pub struct Hardware {
-    pub cpu: Cpu,
-    pub gpus: Vec<(Device, Gpu)>,
+    cpu: Cpu,
+    gpus: Vec<(Device, Gpu)>,
 }
 
 impl Hardware {
@@ -36,31 +35,10 @@ impl Hardware {
                 plan = hardware.plan_with(model, options);
             }
         }
-        hardware.or_the_cpu(plan, model, options)
+        Ok((hardware, plan?))
     }
 
-    /// A GPU that nobody asked for must not keep a model from running.
-    pub fn or_the_cpu(
-        mut self,
-        plan: Result<MemoryPlan>,
-        model: &Model,
-        options: &Options,
-    ) -> Result<(Self, MemoryPlan)> {
-        let is_unasked = options.devices == [Device::Auto]
-            && options.tiers == [Tier::Auto]
-            && !options.wishes.demand_a_gpu();
-        match plan {
-            Err(error @ Error::OutOfMemory(_)) if is_unasked && !self.gpus.is_empty() => {
-                self.gpus.clear();
-                let plan = self.plan_with(model, options)?;
-                warn!("using the CPU, which is far slower: {error}");
-                Ok((self, plan))
-            }
-            plan => Ok((self, plan?)),
-        }
-    }
-
-    pub fn plan_with(&self, model: &Model, options: &Options) -> Result<MemoryPlan> {
+    fn plan_with(&self, model: &Model, options: &Options) -> Result<MemoryPlan> {
         let card = |(device, gpu): &(Device, Gpu)| {
             let room = gpu
                 .capacity()?

@@ -64,37 +64,51 @@ pub struct MemoryPlan {
     usages: BTreeMap<Home, Usage>,
     machine: Machine,
     /// Whether more stays in host memory than the options ask for.
-    overflows: bool,
+    pub(crate) overflows: bool,
+    /// Why the GPUs were passed over, if they were.
+    refusal: Option<String>,
 }
 
 impl Machine {
     /// Fails with [`Error::OutOfMemory`] if the model does not fit in any way that the options allow.
     pub fn plan(&self, model: &Model, options: &Options) -> Result<MemoryPlan> {
-        let program = options.program(model)?;
-        let plan = match self.cards.is_empty() {
-            true => {
-                let limits = options.limits_for(&program, model.trained_context(), Device::Cpu)?;
-                let usages = [(Home::Host, self.cpu.usage(&Share::whole(&program), limits)?)].into();
-                MemoryPlan {
-                    program,
-                    limits,
-                    placement: None,
-                    usages,
-                    machine: self.clone(),
-                    overflows: false,
-                }
-            }
-            false => Fit::new(self, &program, options)?.plan(model.trained_context())?,
+        let (program, trained) = (options.program(model)?, model.trained_context());
+        let fit = Fit::new(self, &program, options, trained)?;
+        let plan = match (!self.cards.is_empty()).then(|| fit.plan()) {
+            None => self.on_the_cpu(&program, options, trained)?,
+            // A GPU that nobody asked for must not keep a model from running.
+            Some(Err(Error::OutOfMemory(why))) if !options.demand_a_gpu() => MemoryPlan {
+                overflows: true,
+                refusal: Some(why),
+                ..self.on_the_cpu(&program, options, trained)?
+            },
+            Some(plan) => plan?,
         };
         if plan.host_bytes() > self.host.most {
             let (needed, most) = (Bytes(plan.host_bytes()), Bytes(self.host.most));
-            let detail = plan.breakdown(Home::Host);
+            let (detail, remedies) = (plan.breakdown(Home::Host), plan.remedies(Home::Host).join(", or "));
             return Err(Error::OutOfMemory(format!(
-                "the model needs {needed} of host memory ({detail}), and the machine has {most}: {}",
-                report::REMEDIES
+                "the model needs {needed} of host memory ({detail}), and the machine has {most}: try {remedies}"
             )));
         }
         Ok(plan)
+    }
+
+    fn on_the_cpu(&self, program: &Program, options: &Options, trained: usize) -> Result<MemoryPlan> {
+        let limits = options.limits_for(program, trained, Device::Cpu)?;
+        let usages = [(Home::Host, self.cpu.usage(&Share::whole(program), limits)?)].into();
+        let (program, machine) = (program.clone(), self.clone());
+        Ok(MemoryPlan { program, limits, placement: None, usages, machine, overflows: false, refusal: None })
+    }
+
+    /// Whether the model fits with no more in host memory than the options ask for, and without swapping.
+    fn holds(&self, model: &Model, options: &Options) -> Result<bool> {
+        let (program, trained) = (options.program(model)?, model.trained_context());
+        let plan = match self.cards.is_empty() {
+            true => Some(self.on_the_cpu(&program, options, trained)?),
+            false => Fit::new(self, &program, options, trained)?.without_overflow()?,
+        };
+        Ok(plan.is_some_and(|plan| !plan.swaps()))
     }
 }
 
@@ -104,13 +118,12 @@ impl MemoryPlan {
         Ok(Hardware::plan(model, options)?.1)
     }
 
-    /// The longest context, up to the trained one, with which nothing overflows its device. None if none will do.
+    /// The longest context, up to the trained one, with which none of these devices overflows. None if none will do.
     pub fn longest_context(&self, model: &Model, options: &Options) -> Option<usize> {
         const UNIT: usize = 256;
         let context = |units: usize| (units * UNIT).min(model.trained_context());
         let overflows = |index: usize| {
-            let plan = self.machine.plan(model, &options.clone().context(context(index + 1)));
-            Ok(!plan.is_ok_and(|plan| !plan.overflows && !plan.swaps()))
+            Ok(!self.machine.holds(model, &options.clone().context(context(index + 1))).unwrap_or(false))
         };
         let fitting = fit::first(model.trained_context().div_ceil(UNIT), overflows).ok()?;
         (fitting > 0).then(|| context(fitting))

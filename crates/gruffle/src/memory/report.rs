@@ -2,16 +2,12 @@
 
 use std::fmt;
 
-use gruffle_core::PAGE_TOKENS;
 use gruffle_core::split::{Home, Placement, Spill, Usage};
+use gruffle_core::{CacheTypes, PAGE_TOKENS};
 use serde::Serialize;
 use tracing::{debug, info, warn};
 
 use super::MemoryPlan;
-
-/// What helps on any device.
-pub const REMEDIES: &str =
-    "try a shorter context (-c), a smaller cache (-ctk q8_0 -ctv q8_0) or a smaller file";
 
 /// A size, which is shown in MiB or GiB.
 #[derive(Clone, Copy, Debug)]
@@ -51,7 +47,9 @@ impl MemoryPlan {
 
     /// A sentence for each way in which the plan is more than one device with all of the model.
     pub fn remarks(&self) -> Vec<String> {
-        let Some(Placement { spill, streamed, long_from, .. }) = &self.placement else { return vec![] };
+        let Some(Placement { spill, streamed, long_from, .. }) = &self.placement else {
+            return Vec::from_iter(self.refusal.clone());
+        };
         let (Spill { embeddings, experts, matrices, layers }, all) = (*spill, self.program.layers());
         let gpus = self.homes().filter(|&home| home != Home::Host).map(|home| self.part(home));
         let dealt = Vec::from_iter(gpus.map(|gpu| format!("{} on {}", gpu.layers, gpu.device)));
@@ -92,14 +90,20 @@ impl MemoryPlan {
     }
 
     pub(crate) fn log(&self) {
-        self.remarks().iter().for_each(|remark| info!("{remark}"));
+        match &self.refusal {
+            Some(why) => warn!("using the CPU, which is far slower: {why}"),
+            None => self.remarks().iter().for_each(|remark| info!("{remark}")),
+        }
         for home in self.homes() {
             let DevicePlan { device, total_bytes, .. } = self.part(home);
             debug!("{device} needs up to {} MiB: {}", total_bytes.div_ceil(1 << 20), self.breakdown(home));
         }
         if self.swaps() {
             let (needed, available) = (Bytes(self.host_bytes()), Bytes(self.machine.host.available));
-            warn!("the model may need {needed} of host memory, and only {available} are free: {REMEDIES}");
+            let remedies = self.remedies(Home::Host).join(", or ");
+            warn!(
+                "the model may need {needed} of host memory, and only {available} are free: try {remedies}"
+            );
         }
     }
 
@@ -111,6 +115,21 @@ impl MemoryPlan {
             "{weights} of weights, {cache} of cache for a context of {} tokens, and {rest} more",
             self.limits.context
         )
+    }
+
+    /// What would shrink the larger parts of a device's share.
+    pub(super) fn remedies(&self, home: Home) -> Vec<&'static str> {
+        let DevicePlan { cache_bytes, working_bytes, total_bytes, .. } = self.part(home);
+        let counts = |bytes: usize| bytes > total_bytes / 20;
+        let has_f16 = self.program.caches().iter().any(|layer| layer.types != CacheTypes::Q8_0);
+        let remedies = [
+            (counts(cache_bytes) && !self.program.caches().is_empty(), "a shorter context (-c)"),
+            (counts(cache_bytes) && has_f16, "a smaller cache (-ctk q8_0 -ctv q8_0)"),
+            (counts(cache_bytes) && self.limits.sequences > 1, "fewer sequences (-np)"),
+            (counts(working_bytes), "shorter steps (-ub)"),
+            (true, "a smaller file"),
+        ];
+        remedies.into_iter().filter_map(|(helps, remedy)| helps.then_some(remedy)).collect()
     }
 
     fn part(&self, home: Home) -> DevicePlan {

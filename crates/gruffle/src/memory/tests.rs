@@ -76,6 +76,7 @@ fn a_server_takes_fewer_sequences_before_any_weight_leaves_the_gpu() {
     assert_eq!((plan.overflows, plan.limits.sequences, plan.limits.pages), (false, 16, 256));
     let given = self::plan(DENSE, &[8.0], Options::default().serving().sequences(64).cache_tokens(32_768));
     assert_eq!((given.overflows, given.limits.sequences, given.limits.pages), (true, 64, 512));
+    assert_eq!(self::plan(DENSE, &[6.5], Options::default().serving().sequences(256)).limits.sequences, 256);
 }
 
 #[test]
@@ -83,6 +84,19 @@ fn further_gpus_fill_before_the_host() {
     let plan = plan(EXPERTS, &[12.0, 1.0, 12.0, 12.0], Options::default());
     let layers = &placement(&plan).gpu_layers;
     assert!(!plan.overflows && layers[0] > 24 && layers[2] > 0 && layers[3] == 0, "{layers:?}");
+}
+
+#[test]
+fn the_logits_go_to_a_gpu_with_room_and_a_share_when_every_layer_is_on_the_cpu() {
+    let long = || Options::default().context(131_072);
+    assert_eq!(plan(DENSE, &[0.1, 1.2], long()).device(), Device::Cuda(1));
+    assert_eq!(plan(DENSE, &[24.0, 1.2], long().tensor_split([0.0, 1.0])).device(), Device::Cuda(1));
+}
+
+#[test]
+fn a_gpu_that_is_of_no_use_is_passed_over_with_the_reason() {
+    let plan = plan(DENSE, &[0.5], Options::default());
+    assert!(plan.device() == Device::Cpu && plan.remarks()[0].contains("room for 512 MiB"));
 }
 
 #[test]
@@ -108,7 +122,8 @@ fn streaming_takes_only_the_host_memory_that_is_free() {
         (plan.streamed(), plan.swaps())
     };
     assert!(matches!(streamed(20), (1..30, false)), "{:?}", streamed(20));
-    assert_eq!(streamed(12), (0, true));
+    // This fits only once the GPU needs no room for streaming.
+    assert_eq!([streamed(12), streamed(10)], [(0, false), (0, true)]);
 }
 
 #[test]
@@ -144,20 +159,30 @@ fn what_cannot_fit_is_refused_with_the_sizes_and_a_remedy() {
     for (message, parts) in [
         (
             refusal(DENSE, &machine(&[4.0], 64), options().gpu_layers(99)),
-            ["GiB on cuda:0", "4.00 GiB", "drop -ngl"],
+            ["GiB on cuda:0", "4.00 GiB", "without -ngl"],
         ),
         (
-            refusal(DENSE, &machine(&[0.5], 64), options()),
+            refusal(DENSE, &machine(&[0.5], 64), options().device(Device::Cuda(0))),
             ["MiB on cuda:0", "room for 512 MiB", "--device cpu"],
         ),
-        (refusal(EXPERTS, &machine(&[], 8), options()), ["GiB of host memory", "has 12.00 GiB", "(-c)"]),
-        (refusal(EXPERTS, &machine(&[4.0], 4), options()), ["GiB of host memory", "has 8.00 GiB", "(-c)"]),
+        (
+            refusal(EXPERTS, &machine(&[], 8), options()),
+            ["GiB of host memory", "has 12.00 GiB", "try a smaller file"],
+        ),
+        (
+            refusal(EXPERTS, &machine(&[4.0], 4), options()),
+            ["GiB of host memory", "has 8.00 GiB", "try a smaller file"],
+        ),
         (
             refusal(DENSE, &machine(&[9.0], 64), options().tensor_split([1.0, 1.0])),
             ["split", "GPU 2", "only 1"],
         ),
         (
-            refusal(DENSE, &machine(&[9.0], 64), options().tensor_split([f64::NAN])),
+            refusal(DENSE, &machine(&[], 64), options().context(1 << 24)),
+            ["2048.00 GiB of cache", "(-c)", "-ctk"],
+        ),
+        (
+            refusal(DENSE, &machine(&[], 64), options().tensor_split([f64::NAN])),
             ["split", "must be", "finite"],
         ),
     ] {

@@ -16,11 +16,6 @@ pub struct Wishes {
 }
 
 impl Wishes {
-    /// Whether they put anything on a GPU, so that the CPU alone would defy them.
-    pub fn demand_a_gpu(&self) -> bool {
-        self.gpu_layers.is_some_and(|layers| layers > 0) || self.tensor_split.is_some()
-    }
-
     /// All that they allow to stay in host memory, from the least to the most.
     ///
     /// A token reads few of the experts, so those go first. Matrices go before caches, since long steps can
@@ -45,7 +40,7 @@ impl Wishes {
         }
     }
 
-    /// The tensor split, with a share for each of so many GPUs.
+    /// The tensor split, with a share for each of so many GPUs. Without any, the CPU has all.
     pub fn shares(&self, gpus: usize) -> Result<Option<Vec<f64>>> {
         let Some(mut shares) = self.tensor_split.clone() else { return Ok(None) };
         let sum: f64 = shares.iter().sum();
@@ -53,7 +48,9 @@ impl Wishes {
             let why = "the shares of a tensor split must be finite, not negative and not all 0";
             return Err(Error::Invalid(why.into()));
         }
-        if let Some(last) = shares.iter().rposition(|&share| share > 0.0).filter(|&last| last >= gpus) {
+        if let Some(last) =
+            shares.iter().rposition(|&share| share > 0.0).filter(|&last| last >= gpus && gpus > 0)
+        {
             let why = format!("the tensor split has a share for GPU {}, but there are only {gpus}", last + 1);
             return Err(Error::Invalid(why));
         }

@@ -8,8 +8,8 @@ use crate::{Device, Engine, Options};
 
 #[test]
 fn only_the_layers_without_a_window_grow_with_the_context() {
-    // One layer of six is global, and each has one head of 8 keys and 8 values in f16. The window is 10.
-    const PAGE_BYTES: usize = PAGE_TOKENS * 2 * 8 * 2;
+    // One layer of six is global, and each has one head of 8 keys and 8 values. The window is 10.
+    const PAGE_BYTES: usize = PAGE_TOKENS * 2 * 8 * size_of::<f32>();
     let model = File::open("gemma3").model().unwrap();
     let bytes = |options: Options| {
         let limits = options.limits_for(model.program(), 256, Device::Cpu).unwrap();
