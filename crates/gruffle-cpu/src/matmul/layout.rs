@@ -16,7 +16,7 @@
 
 use std::marker::PhantomData;
 
-use bytemuck::pod_read_unaligned;
+use bytemuck::{from_bytes, pod_read_unaligned};
 use gruffle_core::formats::Block;
 
 use super::{QUADS, STRIP, Strip};
@@ -111,8 +111,8 @@ impl<'a, S: Simd, B: Block> Bundle<'a, S, B> {
         if B::GROUPS == 1 {
             return factor;
         }
-        let numbers = pod_read_unaligned(&self.bytes[at + group * LANES..][..LANES]);
-        self.simd.mul(factor, self.simd.widen_i8(&numbers))
+        let numbers = from_bytes(&self.bytes[at + group * LANES..][..LANES]);
+        self.simd.mul(factor, self.simd.widen_i8(numbers))
     }
 }
 

@@ -47,8 +47,9 @@ const WINDOW_PAGES: usize = 4;
 #[inline(always)]
 fn in_next_window(address: usize) -> usize {
     const WINDOW: usize = WINDOW_PAGES * PAGE;
-    let (next, line) = ((address / WINDOW + 1) * WINDOW, address % WINDOW / size_of::<ByteLine>());
-    next + line % WINDOW_PAGES * PAGE + line / WINDOW_PAGES * size_of::<ByteLine>()
+    const { assert!(WINDOW == 256 * size_of::<ByteLine>()) };
+    let line = ((address / size_of::<ByteLine>()) as u8).rotate_right(WINDOW_PAGES.ilog2());
+    (address / WINDOW + 1) * WINDOW + usize::from(line) * size_of::<ByteLine>()
 }
 
 impl Simd for Avx512 {
@@ -110,7 +111,9 @@ impl Simd for Avx512 {
 
     #[inline(always)]
     fn widen_i8(self, x: &[i8; LANES]) -> __m512 {
-        one!(_mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(cast(*x))))
+        // SAFETY: these are the array's bytes. A cast of it would be put together byte by byte.
+        let bytes = unsafe { _mm_loadu_si128(x.as_ptr().cast()) };
+        one!(_mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(bytes)))
     }
 
     #[inline(always)]
