@@ -50,14 +50,14 @@ impl MemoryPlan {
         let Some(Placement { spill, streamed, long_from, .. }) = &self.placement else {
             return Vec::from_iter(self.refusal.clone());
         };
-        let (Spill { embeddings, experts, matrices, layers }, all) = (*spill, self.program.layers());
+        let Spill { embeddings, experts, matrices, layers } = *spill;
         let gpus = self.homes().filter(|&home| home != Home::Host).map(|home| self.part(home));
         let dealt = Vec::from_iter(gpus.map(|gpu| format!("{} on {}", gpu.layers, gpu.device)));
         let kept = [
             embeddings.then(|| "the embeddings".into()),
-            (experts > matrices).then(|| format!("the experts of {experts} layers")),
-            (matrices > layers).then(|| format!("the matrices of {matrices} layers")),
-            (layers > 0).then(|| format!("all of {layers} layers")),
+            (experts > matrices).then(|| format!("the experts of the first {experts} layers")),
+            (matrices > layers).then(|| format!("the matrices of the first {matrices} layers")),
+            (layers > 0).then(|| format!("all of the first {layers} layers")),
         ];
         let kept: Vec<String> = kept.into_iter().flatten().collect();
         let some = if *streamed < experts.max(matrices) {
@@ -69,7 +69,7 @@ impl MemoryPlan {
             (dealt.len() > 1).then(|| format!("the layers are split: {}", dealt.join(", "))),
             (!kept.is_empty()).then(|| {
                 let weights = Bytes(self.part(Home::Host).weight_bytes);
-                format!("of {all} layers, host memory holds {} ({weights})", kept.join(" and "))
+                format!("host memory holds {} ({weights})", kept.join(" and "))
             }),
             (*streamed > 0).then(|| {
                 format!("steps of {long_from} tokens or more stream the host's weights{some} through the GPU")

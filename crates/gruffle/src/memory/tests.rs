@@ -54,6 +54,7 @@ fn experts_go_first_and_no_more_of_them_than_must() {
     let plan = plan(EXPERTS, &[8.0], Options::default());
     let (Placement { spill, streamed, .. }, gpu) = (placement(&plan), &plan.devices()[0]);
     assert_eq!((spill.matrices, spill.layers, *streamed, plan.limits.tokens), (0, 0, 48, 4096));
+    assert!(plan.remarks()[0].contains(&format!("the experts of the first {} layers", spill.experts)));
     let layer_bytes = plan.devices()[1].weight_bytes / spill.experts;
     assert!(gpu.room_bytes - gpu.total_bytes < layer_bytes * 11 / 10, "{gpu:?}");
 }
