@@ -14,7 +14,6 @@ use crate::models::{self, Built};
 /// A checked model file. Opening one maps it and reads no weights; an [`Engine`](crate::Engine) runs it.
 pub struct Model {
     name: String,
-
     metadata: Metadata,
     tensors: Vec<Tensor>,
     built: Built,
@@ -60,12 +59,6 @@ impl Model {
     /// The longest sequence that the model was trained for, in tokens.
     pub fn trained_context(&self) -> usize {
         self.built.trained_context
-    }
-
-    /// The number of layers, of any kind.
-    #[doc(hidden)]
-    pub fn layers(&self) -> usize {
-        self.built.layers
     }
 
     /// The file's keys.

@@ -2,6 +2,7 @@
 
 mod cache_type;
 mod internal;
+mod limits;
 mod load;
 mod options;
 mod reply;

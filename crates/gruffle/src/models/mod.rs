@@ -47,7 +47,7 @@ const ARCHITECTURES: &[(&str, Build)] = &[
 pub(crate) struct Built {
     pub program: Program,
     pub trained_context: usize,
-    pub layers: usize,
+
     /// Whether another context might give another program.
     pub depends_on_context: bool,
 }
@@ -69,7 +69,7 @@ pub(crate) fn build(metadata: &Metadata, tensors: &[Tensor], context: Option<usi
     let trained_context = keys.size("context_length")?;
     let mut net = Net::new(keys, Weights::new(tensors), context.unwrap_or(trained_context))?;
     let (logits, depends_on_context) = (build(&mut net)?, net.depends_on_context);
-    Ok(Built { layers: net.layers, program: net.finish(logits)?, trained_context, depends_on_context })
+    Ok(Built { program: net.finish(logits)?, trained_context, depends_on_context })
 }
 
 /// Files that are published beside a model, and often downloaded in its place.

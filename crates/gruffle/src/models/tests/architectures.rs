@@ -105,7 +105,10 @@ fn a_window_that_holds_the_whole_context_asks_nothing_of_the_back_end() {
 
 #[test]
 fn layers_without_attention_are_counted_too() {
-    assert_eq!(["mamba", "nemotron_h"].map(|name| File::open(name).model().unwrap().layers()), [2, 4]);
+    assert_eq!(
+        ["mamba", "nemotron_h"].map(|name| File::open(name).model().unwrap().program().layers()),
+        [2, 4]
+    );
 }
 
 #[test]
