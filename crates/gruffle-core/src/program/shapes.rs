@@ -23,7 +23,7 @@ pub enum Activation {
 }
 
 impl Activation {
-    /// The [name](super::Op::name) of a gated unit with this function.
+    /// What the op tests call a gated unit with this function.
     pub fn unit_name(self) -> &'static str {
         match self {
             Self::Silu => "glu",
