@@ -17,12 +17,14 @@ pub struct Plan {
     total_bytes: usize,
     sequences: usize,
     step_tokens: usize,
-    /// With which nothing overflows its device.
+    /// With which nothing overflows its device, up to the trained one.
     longest_context: Option<usize>,
     devices: Vec<DevicePlan>,
     remarks: Vec<String>,
     #[serde(skip)]
     sizes: String,
+    #[serde(skip)]
+    trained_context: usize,
 }
 
 impl Plan {
@@ -51,6 +53,7 @@ impl Plan {
             devices: plan.devices(),
             remarks: plan.remarks(),
             sizes: plan.sizes(),
+            trained_context: model.trained_context(),
         })
     }
 }
@@ -75,6 +78,9 @@ impl fmt::Display for Plan {
         }
         self.remarks.iter().try_for_each(|remark| writeln!(f, "  - {remark}"))?;
         match self.longest_context {
+            Some(tokens) if tokens == self.trained_context => {
+                writeln!(f, "  - all {tokens} tokens that the model was trained for fit")
+            }
             Some(tokens) => writeln!(f, "  - with a context of up to {tokens} tokens, no device overflows"),
             None => Ok(()),
         }

@@ -13,7 +13,8 @@ fn the_plan_counts_the_weights_and_whole_pages_of_cache() {
     assert_eq!(coded["memory"]["cache_bytes"], 128 * 2 * (2 * 128) / 32 * 34);
     assert_eq!(report["tensor_types"]["Q8_0"]["weights"], matrix_weights);
     assert_eq!(report["metadata"]["llama.block_count"], 2);
-    assert!(folder.stdout("inspect -m m.gguf").ends_with("This file will run.\n"));
+    let text = folder.stdout("inspect -m m.gguf --device cpu");
+    assert!(text.ends_with("tokens that the model was trained for fit\n\nThis file will run.\n"), "{text}");
 }
 
 #[test]
