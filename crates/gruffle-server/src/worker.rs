@@ -60,11 +60,11 @@ impl Worker {
                 self.engine.cancel(request);
                 self.metrics.cancelled.inc();
             }
-            let result = self.engine.step();
+            let result = self.engine.advance();
             self.metrics.show(self.engine.occupancy());
             match result {
                 Ok(updates) => updates.into_iter().for_each(|update| self.deliver(update)),
-                Err(error) => self.fail(error)?,
+                Err(fault) => return Err(self.fail(fault)),
             }
         }
     }
@@ -104,14 +104,12 @@ impl Worker {
         let _ = updates.send(Ok((index, update)));
     }
 
-    /// The model is blamed only for the overflow of a lone request, which leaves the device sound.
-    fn fail(&mut self, error: Error) -> gruffle::Result<()> {
-        let failure = ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string());
+    /// Tells every client that the device has failed.
+    fn fail(&mut self, fault: Error) -> Error {
+        let failure = ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, fault.to_string());
         for (_, client) in self.clients.drain() {
             let _ = client.updates.send(Err(failure.clone()));
         }
-        let Error::Model(cause) = error else { return Err(error) };
-        tracing::error!("{cause}; the request was dropped");
-        Ok(())
+        fault
     }
 }

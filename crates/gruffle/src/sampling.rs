@@ -109,7 +109,10 @@ impl Sampler {
     pub fn sample(&mut self, draw: &Draw, logits: &mut [f32], last: u32) -> Option<(u32, Option<Logprobs>)> {
         let unadjusted = self.logprobs.map(|count| (logits.to_vec(), count));
         let token = match &mut self.grammar {
-            Some(grammar) => grammar.advance(logits, |logits| draw.sample(logits, last))?,
+            Some(grammar) => grammar
+                .advance(logits, |logits| draw.sample(logits, last))
+                // If the biases ban all that the grammar allows, the draw gives a banned token.
+                .filter(|&token| logits[token as usize] != f32::NEG_INFINITY)?,
             None => draw.sample(logits, last),
         };
         Some((token, unadjusted.map(|(logits, count)| Logprobs::new(&logits, token, count))))

@@ -29,7 +29,8 @@ impl Engine {
     ) -> Result<(), E> {
         assert!(self.is_idle() && first < tokens.len());
         self.check_prompt(tokens)?;
-        let id = self.scheduler.add(tokens.to_vec(), Goal::score(first..tokens.len()));
+        let id =
+            self.scheduler.add(tokens.to_vec(), Goal::score(first..tokens.len()), Some(Default::default()));
         loop {
             for event in self.scheduler.step().map_err(Error::from)? {
                 match event.output {

@@ -1,6 +1,6 @@
 //! Putting a model on its devices.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Instant;
 use std::{panic, thread};
 
@@ -58,7 +58,8 @@ impl Engine {
             let loaded = load();
             (tokenizer.join().unwrap_or_else(|payload| panic::resume_unwind(payload)), loaded)
         });
-        let (tokenizer, Loaded { device, program, limits, executable }) = (tokenizer?.into(), loaded?);
+        let tokenizer = tokenizer?;
+        let Loaded { device, program, limits, executable } = loaded?;
         let scheduler = Scheduler::new(executable, limits, &program, options.prefix_reuse);
         debug!(
             "loaded in {:.2?} with {} MiB allocated, for {limits:?}",
@@ -68,9 +69,23 @@ impl Engine {
         let own_template =
             || ChatTemplate::from_metadata(model.metadata()).map_err(|fault| fault.to_string());
         let template = options.chat_template.clone().map(Ok).or_else(|| own_template().transpose());
-        let (open, ready) = (HashMap::new(), VecDeque::new());
-        Ok(Self { scheduler, tokenizer, template, device, context: limits.context, open, ready })
+        Ok(Self {
+            scheduler,
+            suppressed: suppressed_tokens(model, tokenizer.vocabulary_size())?,
+            tokenizer: tokenizer.into(),
+            template,
+            device,
+            context: limits.context,
+            open: BTreeMap::new(),
+            ready: VecDeque::new(),
+        })
     }
+}
+
+/// Reads the tokens that a file forbids to draw. As in transformers, an id outside the vocabulary bans nothing.
+fn suppressed_tokens(model: &Model, vocabulary: usize) -> Result<Vec<u32>> {
+    let ids = model.metadata().get::<Vec<i64>>("tokenizer.ggml.suppress_tokens")?.unwrap_or_default();
+    Ok(ids.into_iter().filter(|id| (0..vocabulary as i64).contains(id)).map(|id| id as u32).collect())
 }
 
 fn announce(model: &Model, devices: &str, context: usize) {

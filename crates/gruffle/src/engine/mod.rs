@@ -13,7 +13,7 @@ mod tests;
 mod transcript;
 mod update;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::{fmt, mem};
 
@@ -24,7 +24,7 @@ pub use request::Request;
 pub use update::{Finish, FinishReason, Update};
 
 use crate::sampling::Sampler;
-use crate::scheduler::{Goal, Scheduler};
+use crate::scheduler::{Event, Goal, Output, Scheduler};
 use crate::{ChatTemplate, Device, Error, RequestId, Result, Tokenizer};
 use request::Prompt;
 use transcript::Transcript;
@@ -41,7 +41,9 @@ pub struct Engine {
     template: Option<Result<ChatTemplate, String>>,
     device: Device,
     context: usize,
-    open: HashMap<RequestId, Transcript>,
+    /// The tokens that the model's file forbids to draw.
+    suppressed: Vec<u32>,
+    open: BTreeMap<RequestId, Transcript>,
     /// Updates that nobody has been given yet.
     ready: VecDeque<Update>,
 }
@@ -54,7 +56,8 @@ impl Engine {
     }
 
     /// Checks a request and queues it.
-    pub fn submit(&mut self, request: Request) -> Result<RequestId> {
+    pub fn submit(&mut self, mut request: Request) -> Result<RequestId> {
+        request.sampling.bias.extend(self.suppressed.iter().map(|&token| (token, f32::NEG_INFINITY)));
         self.check_settings(&request)?;
         let tokens = self.encode(&request.prompt)?;
         self.check_prompt(&tokens)?;
@@ -64,7 +67,7 @@ impl Engine {
         // The last token is never an input, so it needs no place in the context.
         let mut goal = Goal::generate(request.max_tokens.clamp(1, self.context - tokens.len() + 1), sampler);
         goal.scored.end = request.prompt_logprobs.map_or(0, |_| tokens.len() - 1);
-        let id = self.scheduler.add(tokens, goal);
+        let id = self.scheduler.add(tokens, goal, request.prefix_reuse.then_some(request.cache_salt));
         self.open.insert(id, transcript);
         Ok(id)
     }
@@ -72,15 +75,22 @@ impl Engine {
     /// Waits for one step of the model, and returns what it gave: nothing, while it works on prompts.
     ///
     /// An error ends every open request. If the model's numbers overflow for one request of several, that
-    /// one alone ends, with [`FinishReason::Failed`].
+    /// one alone ends, with [`FinishReason::Failed`]. The failure of a lone request is returned as an error.
     pub fn step(&mut self) -> Result<Vec<Update>> {
-        if self.ready.is_empty() && !self.open.is_empty() {
-            self.advance()?;
+        let mut updates = self.advance()?;
+        match &mut updates[..] {
+            [Update { failure: Some(cause), .. }] if self.is_idle() => Err(Error::Model(mem::take(cause))),
+            _ => Ok(updates),
         }
-        if let (0, [Update { failure: Some(cause), .. }]) = (self.open.len(), self.ready.make_contiguous()) {
-            let error = Error::Model(mem::take(cause));
-            self.ready.clear();
-            return Err(error);
+    }
+
+    /// Runs a [`step`](Self::step) for a program that outlives its requests, such as a server.
+    ///
+    /// A request that fails always ends with [`FinishReason::Failed`], even if it is the only one. So an error
+    /// means that the device itself has failed, which ends every open request.
+    pub fn advance(&mut self) -> Result<Vec<Update>> {
+        if self.ready.is_empty() && !self.open.is_empty() {
+            self.compute().inspect_err(|_| self.ready.clear())?;
         }
         Ok(self.ready.drain(..).collect())
     }
@@ -125,7 +135,8 @@ impl Engine {
         }
     }
 
-    fn check_settings(&self, Request { sampling, stops, grammar, .. }: &Request) -> Result<()> {
+    fn check_settings(&self, request: &Request) -> Result<()> {
+        let Request { sampling, stops, stop_tokens, grammar, .. } = request;
         sampling.check()?;
         if stops.iter().any(String::is_empty) {
             return Err(Error::Invalid("a stop string must not be empty".into()));
@@ -133,7 +144,12 @@ impl Engine {
         if grammar.as_ref().is_some_and(|grammar| grammar.vocabulary != self.tokenizer.vocabulary_size()) {
             return Err(Error::Invalid("the grammar was compiled for another vocabulary".into()));
         }
-        self.check_tokens(sampling.bias.keys())
+        self.check_tokens(sampling.bias.keys().chain(stop_tokens))?;
+        let banned = sampling.bias.values().filter(|&&bias| bias == f32::NEG_INFINITY).count();
+        if banned == self.tokenizer.vocabulary_size() {
+            return Err(Error::Invalid("the logit biases ban every token".into()));
+        }
+        Ok(())
     }
 
     fn check_prompt(&self, tokens: &[u32]) -> Result<()> {
@@ -154,17 +170,28 @@ impl Engine {
         }
     }
 
-    fn advance(&mut self) -> Result<()> {
-        let events = self.scheduler.step().inspect_err(|_| self.forget_requests())?;
-        for event in events {
-            let transcript = self.open.get_mut(&event.id).expect("each sequence belongs to an open request");
-            let Some(update) = transcript.push(&self.tokenizer, event) else { continue };
-            if update.finish.is_some() {
-                self.close(update.request);
-            }
-            self.ready.push_back(update);
-        }
+    /// Runs one step of the scheduler, and queues its updates.
+    fn compute(&mut self) -> Result<()> {
+        let events = self.scheduler.step().inspect_err(|fault| self.fail_open_requests(fault))?;
+        events.into_iter().for_each(|event| self.record(event));
         Ok(())
+    }
+
+    fn record(&mut self, event: Event) {
+        let transcript = self.open.get_mut(&event.id).expect("each sequence belongs to an open request");
+        let Some(update) = transcript.push(&self.tokenizer, event) else { return };
+        if update.finish.is_some() {
+            self.close(update.request);
+        }
+        self.ready.push_back(update);
+    }
+
+    /// Gives every open request its last update, since a fault of the device drops all sequences.
+    fn fail_open_requests(&mut self, fault: &gruffle_core::Error) {
+        while let Some(&id) = self.open.keys().next() {
+            let output = Output::Failed(gruffle_core::Error::Device(fault.to_string()));
+            self.record(Event { id, output, reused: 0, last: true });
+        }
     }
 
     /// The request must be open, or have an update waiting.
@@ -176,7 +203,7 @@ impl Engine {
                 return update.failure.clone().map_or(Ok(update), |cause| Err(Error::Model(cause)));
             }
             searched = self.ready.len();
-            self.advance()?;
+            self.compute().inspect_err(|_| self.cancel(request))?;
         }
     }
 

@@ -1,5 +1,7 @@
 //! What a program asks of an engine.
 
+use std::sync::Arc;
+
 use crate::{Grammar, Message, Sampling};
 
 /// A prompt, and how to continue it.
@@ -16,11 +18,14 @@ pub struct Request {
     pub(super) sampling: Sampling,
     pub(super) max_tokens: usize,
     pub(super) stops: Vec<String>,
+    pub(super) stop_tokens: Vec<u32>,
     pub(super) ignore_end_tokens: bool,
     pub(super) grammar: Option<Grammar>,
     pub(super) logprobs: Option<usize>,
     pub(super) prompt_logprobs: Option<usize>,
     pub(super) spelled: Vec<u32>,
+    pub(super) cache_salt: Arc<[u8]>,
+    pub(super) prefix_reuse: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -52,11 +57,14 @@ impl Request {
             sampling: Sampling::default(),
             max_tokens: usize::MAX,
             stops: Vec::new(),
+            stop_tokens: Vec::new(),
             ignore_end_tokens: false,
             grammar: None,
             logprobs: None,
             prompt_logprobs: None,
             spelled: Vec::new(),
+            cache_salt: Arc::default(),
+            prefix_reuse: true,
         }
     }
 
@@ -76,7 +84,13 @@ impl Request {
         self
     }
 
-    /// Goes on past the model's end tokens.
+    /// Adds tokens that end the reply as the model's own end tokens do, and leave no text in it.
+    pub fn stop_tokens(mut self, ids: impl IntoIterator<Item = u32>) -> Self {
+        self.stop_tokens.extend(ids);
+        self
+    }
+
+    /// Goes on past the model's end tokens, though not past the request's [stop tokens](Self::stop_tokens).
     pub fn ignore_end_tokens(self, ignore_end_tokens: bool) -> Self {
         Self { ignore_end_tokens, ..self }
     }
@@ -94,6 +108,20 @@ impl Request {
     /// Likewise fills in [`Update::prompt_logprobs`](crate::Update::prompt_logprobs). No prefix is reused then.
     pub fn prompt_logprobs(self, top: usize) -> Self {
         Self { prompt_logprobs: Some(top), ..self }
+    }
+
+    /// Shares cached prefixes only with requests that have the same salt. The default salt is empty.
+    ///
+    /// A cached prefix shows in a reply's timing and in [`Finish::reused_tokens`](crate::Finish::reused_tokens),
+    /// so give different salts to users who must not learn of each other's prompts.
+    pub fn cache_salt(self, salt: impl AsRef<[u8]>) -> Self {
+        Self { cache_salt: salt.as_ref().into(), ..self }
+    }
+
+    /// With false, the whole prompt is computed, and nothing of it stays in the cache for later requests.
+    /// Default true, which takes effect unless [`Options::prefix_reuse`](crate::Options::prefix_reuse) is off.
+    pub fn prefix_reuse(self, prefix_reuse: bool) -> Self {
+        Self { prefix_reuse, ..self }
     }
 
     /// Spells these control tokens out in the reply, where they otherwise leave no text.

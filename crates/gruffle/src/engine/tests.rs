@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use gruffle_core::{Backend, Batch, Executable, Limits, Outputs, Precision, Program};
+
 use crate::{ChatTemplate, Device, Engine, Error, Finish, FinishReason, Message, Model, Options};
 use crate::{GrammarCompiler, Request, Sampling, Update};
 
@@ -66,6 +68,80 @@ fn a_reply_says_why_it_ended() {
 }
 
 #[test]
+fn a_stop_token_ends_a_reply_even_past_the_end_tokens() {
+    let mut engine = engine(small());
+    for ignore in [false, true] {
+        let request = dictate("abcde").stop_tokens(bytes("xc")).ignore_end_tokens(ignore);
+        assert_eq!(outcome(&mut engine, request), ("ab".into(), FinishReason::EndToken, 3));
+    }
+}
+
+#[test]
+fn the_tokens_that_a_file_suppresses_are_never_drawn() {
+    let model = Model::synthetic("tiny:f32").unwrap();
+    let mut metadata = model.metadata().clone();
+    let suppressed = bytes("b").map(|token| token as i32).chain([-1, 9999]);
+    metadata.insert("tokenizer.ggml.suppress_tokens", Vec::from_iter(suppressed));
+    let model = Model::new(metadata, model.tensors(), "test").unwrap();
+    let mut engine = Engine::new(&model, small().device(Device::Cpu)).unwrap();
+    let compiler = GrammarCompiler::new(engine.tokenizer()).unwrap();
+    let fitting = |source| dictate("abc").grammar(compiler.lark(source).unwrap());
+    for request in [dictate("abc"), dictate("abc").logprobs(1), fitting("start: /[a-c]+/")] {
+        assert_eq!(outcome(&mut engine, request).0, "ac");
+    }
+    assert_eq!(outcome(&mut engine, fitting(r#"start: "abc""#)), ("a".into(), FinishReason::DeadEnd, 1));
+}
+
+#[test]
+fn a_request_chooses_whose_prefixes_it_shares() {
+    let mut engine = engine(small().cache_tokens(1024));
+    let mut reused = |request| finish(&updates(&mut engine, request)).reused_tokens;
+    let request = || random(&"a".repeat(140), 1);
+    assert_eq!([request().prefix_reuse(false), request(), request()].map(&mut reused), [0, 0, 128]);
+    assert_eq!(["x", "y", "x"].map(|salt| reused(request().cache_salt(salt))), [0, 0, 128]);
+    assert_eq!(reused(request().prefix_reuse(false)), 0);
+}
+
+#[test]
+fn a_fault_of_the_device_ends_every_request_and_none_silently() {
+    struct Dead;
+    impl Backend for Dead {
+        fn describe(&self) -> String {
+            "a dead device".into()
+        }
+        fn precision(&self) -> Precision {
+            Precision::F16
+        }
+        fn load(&self, _: &Program, _: Limits) -> gruffle_core::Result<Box<dyn Executable>> {
+            Ok(Box::new(Self))
+        }
+    }
+    impl Executable for Dead {
+        fn queue_depth(&self) -> usize {
+            1
+        }
+        fn submit(&mut self, _: &Batch) -> gruffle_core::Result<()> {
+            Ok(())
+        }
+        fn collect(&mut self) -> gruffle_core::Result<Outputs> {
+            Err(gruffle_core::Error::Device("the device is gone".into()))
+        }
+        fn memory(&self) -> usize {
+            0
+        }
+    }
+    let mut engine = Engine::with_backend(&Model::synthetic("tiny:f32").unwrap(), small(), &Dead).unwrap();
+    engine.submit(dictate("a")).unwrap();
+    assert!(matches!(engine.advance(), Err(Error::Device(_))) && engine.is_idle());
+
+    let other = engine.submit(dictate("a")).unwrap();
+    assert!(matches!(engine.generate(dictate("b")).unwrap().text(), Err(Error::Device(_))));
+    let [last] = &engine.advance().unwrap()[..] else { panic!("one request is left") };
+    assert_eq!((last.request, last.finish.unwrap().reason), (other, FinishReason::Failed));
+    assert_eq!(last.failure.as_deref(), Some("the device is gone"));
+}
+
+#[test]
 fn text_held_back_for_a_stop_string_arrives_at_the_end() {
     let mut engine = engine(small());
     assert_eq!(outcome(&mut engine, dictate("abc").stop("bcd")).0, "abc");
@@ -93,10 +169,14 @@ fn a_prompt_may_fill_the_context_but_not_pass_it() {
 fn a_bad_request_is_refused_and_leaves_the_engine_idle() {
     let mut engine = engine(small());
     let biased = Sampling { bias: [(999, 1.0)].into(), ..Sampling::default() };
+    let all_banned =
+        Sampling { bias: (0..320).map(|id| (id, f32::NEG_INFINITY)).collect(), ..biased.clone() };
     for (request, cause) in [
         (Request::tokens([]), "the prompt is empty"),
         (Request::tokens([320]), "token 320 is beyond the vocabulary of 320"),
         (Request::text("a").sampling(biased), "token 999"),
+        (Request::text("a").sampling(all_banned), "ban every token"),
+        (Request::text("a").stop_tokens([777]), "token 777"),
         (Request::text("a").stop(""), "a stop string"),
         (Request::chat([Message::user("a")]), "no chat template"),
     ] {

@@ -1,6 +1,6 @@
 //! Turns one request's tokens into updates.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::mem;
 
 use rayon::prelude::*;
@@ -12,6 +12,7 @@ use crate::{Decoder, Finish, FinishReason, Logprobs, Request, Tokenizer, Update}
 pub struct Transcript {
     decoder: Decoder,
     stops: StopFilter,
+    stop_tokens: HashSet<u32>,
     spelled: Vec<u32>,
     ignore_end_tokens: bool,
     max_tokens: usize,
@@ -33,6 +34,7 @@ impl Transcript {
         Self {
             decoder: Decoder::new(),
             stops: StopFilter::new(request.stops.clone()),
+            stop_tokens: request.stop_tokens.iter().copied().collect(),
             spelled: request.spelled.clone(),
             ignore_end_tokens: request.ignore_end_tokens,
             max_tokens: request.max_tokens,
@@ -66,7 +68,7 @@ impl Transcript {
             Output::DeadEnd => (None, None, Some(FinishReason::DeadEnd)),
         };
         self.generated_tokens += usize::from(token.is_some());
-        let is_end = !self.ignore_end_tokens && token.is_some_and(|token| tokenizer.is_end(token));
+        let is_end = token.is_some_and(|token| self.ends_with(tokenizer, token));
         let mut text = self.decoder.push(match token.filter(|_| !is_end) {
             Some(token) if self.spelled.contains(&token) => tokenizer.spelling(token),
             Some(token) => tokenizer.piece(token),
@@ -90,6 +92,10 @@ impl Transcript {
         });
         let prompt_logprobs = mem::take(&mut self.prompt_scores.logprobs);
         Some(Update { request: id, token, text, logprobs, prompt_logprobs, finish, failure })
+    }
+
+    fn ends_with(&self, tokenizer: &Tokenizer, token: u32) -> bool {
+        self.stop_tokens.contains(&token) || (!self.ignore_end_tokens && tokenizer.is_end(token))
     }
 }
 

@@ -43,7 +43,7 @@ pub struct Finish {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum FinishReason {
-    /// The model ended it.
+    /// The model ended it, with an end token or one of the request's [stop tokens](crate::Request::stop_tokens).
     EndToken,
     /// It reached one of the request's stop strings.
     Stop,
@@ -53,6 +53,6 @@ pub enum FinishReason {
     ContextFull,
     /// The grammar could not go on: the biases ban all that it allows, or it takes too much work.
     DeadEnd,
-    /// The model's numbers overflowed for this request, while others were open: see [`Update::failure`].
+    /// The model's numbers overflowed for this request, or the device failed: see [`Update::failure`].
     Failed,
 }

@@ -27,6 +27,7 @@ use std::mem;
 use gruffle_core::{Error, Executable, Limits, Outputs, Program, Result};
 
 use crate::Logprobs;
+use pages::Salt;
 use plan::{Claim, Plan, Ticket};
 use pools::Pools;
 use recovery::is_overflow;
@@ -99,7 +100,7 @@ impl Scheduler {
             vocabulary: program.width(program.result()),
             reuse_prefixes,
             window: program.window(),
-            pools: Pools::new(&limits, program.window(), reuse_prefixes),
+            pools: Pools::new(&limits, program.window()),
             sequences: Vec::new(),
             running: 0,
             in_flight: VecDeque::new(),
@@ -118,10 +119,12 @@ impl Scheduler {
         Occupancy { running, waiting, sequences, held_pages, pages }
     }
 
-    /// Queues a sequence, which has at least one token and whose inputs will fit the context.
-    pub fn add(&mut self, tokens: Vec<u32>, goal: Goal) -> RequestId {
+    /// Queues a sequence, which has at least one token and whose inputs will fit the context. It shares
+    /// cached prefixes with sequences of the same salt, and without a salt with none.
+    pub fn add(&mut self, tokens: Vec<u32>, goal: Goal, salt: Option<Salt>) -> RequestId {
+        let salt = salt.filter(|_| self.reuse_prefixes);
         self.next_id += 1;
-        self.sequences.push(Sequence::new(RequestId(self.next_id), tokens, goal));
+        self.sequences.push(Sequence::new(RequestId(self.next_id), tokens, goal, salt));
         RequestId(self.next_id)
     }
 

@@ -2,16 +2,27 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::mem;
+use std::sync::Arc;
 
 use gruffle_core::PAGE_TOKENS;
 
 /// Stands for all tokens from a sequence's start to the end of a full page. Never given out twice, so a
 /// page whose predecessor was evicted cannot be found.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Prefix(u64);
 
+/// Sequences share cached prefixes only if their salts are equal.
+pub type Salt = Arc<[u8]>;
+
+/// What comes before a page in the prefix cache's tree.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Parent {
+    Root(Salt),
+    Page(Prefix),
+}
+
 /// What decides a full page's bytes: everything before it, and its own tokens.
-type Content = (Prefix, [u32; PAGE_TOKENS]);
+type Content = (Parent, [u32; PAGE_TOKENS]);
 
 /// One sequence's pages.
 #[derive(Default)]
@@ -66,22 +77,22 @@ impl PagePool {
     }
 
     /// What each page spells of the longest prefix of `tokens` that pages hold.
-    pub fn cached(&self, tokens: &[u32]) -> Vec<Prefix> {
-        self.holding(tokens).map(|(_, prefix)| prefix).collect()
+    pub fn cached(&self, salt: &Salt, tokens: &[u32]) -> Vec<Prefix> {
+        self.holding(salt, tokens).map(|(_, prefix)| prefix).collect()
     }
 
     /// The pages that hold a prefix of `tokens`, each with what it spells.
-    fn holding(&self, tokens: &[u32]) -> impl Iterator<Item = (u32, Prefix)> {
-        tokens.as_chunks().0.iter().scan(Prefix::default(), |before, &tokens| {
-            let &(page, prefix) = self.published.get(&(*before, tokens))?;
-            *before = prefix;
+    fn holding(&self, salt: &Salt, tokens: &[u32]) -> impl Iterator<Item = (u32, Prefix)> {
+        tokens.as_chunks().0.iter().scan(Parent::Root(salt.clone()), |before, &tokens| {
+            let &(page, prefix) = self.published.get(&(before.clone(), tokens))?;
+            *before = Parent::Page(prefix);
             Some((page, prefix))
         })
     }
 
     /// A table that shares the pages which hold a prefix of `reusable`, if it can then grow to `positions`.
-    pub fn open(&mut self, reusable: &[u32], positions: usize) -> Option<PageTable> {
-        let (pages, prefixes): (Vec<_>, _) = self.holding(reusable).unzip();
+    pub fn open(&mut self, salt: &Salt, reusable: &[u32], positions: usize) -> Option<PageTable> {
+        let (pages, prefixes): (Vec<_>, _) = self.holding(salt, reusable).unzip();
         let in_use = pages.iter().filter(|&&page| self.pages[page as usize].users > 0).count();
         if positions.div_ceil(PAGE_TOKENS) - in_use > self.available() {
             return None;
@@ -113,10 +124,12 @@ impl PagePool {
     }
 
     /// Offers the table's full pages to other sequences. The cache must hold all of `computed`.
-    pub fn publish(&mut self, table: &mut PageTable, computed: &[u32]) {
+    pub fn publish(&mut self, table: &mut PageTable, salt: &Salt, computed: &[u32]) {
         for (&tokens, &index) in computed.as_chunks().0.iter().zip(&table.pages).skip(table.prefixes.len()) {
-            let content = (table.prefixes.last().copied().unwrap_or_default(), tokens);
-            let (holder, prefix) = self.published.entry(content).or_insert_with(|| {
+            let parent =
+                table.prefixes.last().map_or_else(|| Parent::Root(salt.clone()), |&last| Parent::Page(last));
+            let content = (parent, tokens);
+            let (holder, prefix) = self.published.entry(content.clone()).or_insert_with(|| {
                 self.pages[index as usize].content = Some(Box::new(content));
                 self.clock += 1;
                 (index, Prefix(self.clock))

@@ -13,11 +13,10 @@ pub struct Pools {
     pub pages: PagePool,
     pub windows: Option<WindowPool>,
     pub states: StatePool,
-    reuse_prefixes: bool,
 }
 
 impl Pools {
-    pub fn new(limits: &Limits, window: Option<usize>, reuse_prefixes: bool) -> Self {
+    pub fn new(limits: &Limits, window: Option<usize>) -> Self {
         let longest = limits.context.div_ceil(PAGE_TOKENS);
         let in_window = window.map_or(0, |window| longest.min(reach(window) + 1));
         assert!(
@@ -27,21 +26,19 @@ impl Pools {
         assert!(limits.slots == 0 || limits.slots >= limits.sequences, "each running sequence needs a slot");
         Self {
             pages: PagePool::new(limits.pages),
-            windows: window.map(|window| WindowPool::new(limits.window_pages, window, reuse_prefixes)),
+            windows: window.map(|window| WindowPool::new(limits.window_pages, window)),
             states: StatePool::new(limits.slots),
-            reuse_prefixes,
         }
     }
 
     /// Starts a sequence after the longest prefix that every kind of layer holds. False if there is no room.
     pub fn open(&mut self, sequence: &mut Sequence) -> bool {
-        let Self { pages, windows, states, .. } = self;
-        let cached = pages.cached(sequence.reusable());
+        let Self { pages, windows, states } = self;
+        let cached =
+            sequence.salt.as_ref().map_or(Vec::new(), |salt| pages.cached(salt, sequence.reusable()));
         let has_window = |count: usize| windows.as_ref().is_none_or(|pool| pool.can_follow(&cached[..count]));
         let (state, count) = if states.is_used() {
-            let tokens = &sequence.tokens[..cached.len() * PAGE_TOKENS];
-            let snapshot = states.resume(tokens, |end| has_window(end / PAGE_TOKENS));
-            snapshot.map_or((None, 0), |(slot, end)| (Some(slot), end / PAGE_TOKENS))
+            states.resume(&cached, has_window).map_or((None, 0), |(slot, count)| (Some(slot), count))
         } else {
             (None, (1..=cached.len()).rfind(|&count| has_window(count)).unwrap_or(0))
         };
@@ -49,14 +46,17 @@ impl Pools {
         if windows.as_ref().is_some_and(|pool| !pool.has_room_after(shared)) {
             return false;
         }
-        let Some(table) = pages.open(&sequence.tokens[..reused], sequence.inputs()) else { return false };
+        let salt = sequence.salt.clone().unwrap_or_default();
+        let Some(table) = pages.open(&salt, &sequence.tokens[..reused], sequence.inputs()) else {
+            return false;
+        };
         if let Some(pool) = windows {
             // Where one prompt has left another, as after a shared system prompt, a third is likely to.
             sequence.window = pool.open(shared, vec![cached.len(), sequence.last_prompt_page()]);
         }
         (sequence.table, sequence.state, sequence.submitted) = (table, state, reused);
         sequence.reused.get_or_insert(reused);
-        if self.reuse_prefixes && self.states.is_used() {
+        if sequence.salt.is_some() && self.states.is_used() {
             sequence.plan_snapshots();
         }
         assert!(self.grow(sequence), "both pools had room");
@@ -66,14 +66,17 @@ impl Pools {
     /// Takes back the pages that have left a sequence's window.
     pub fn slide(&mut self, sequence: &mut Sequence) {
         if let Some(pool) = &mut self.windows {
-            pool.slide(&mut sequence.window, sequence.submitted);
+            pool.slide(&mut sequence.window, sequence.submitted, sequence.salt.is_some());
         }
     }
 
     /// Gives a sequence pages for all its inputs, and a window for the next. False if either runs out.
     pub fn grow(&mut self, sequence: &mut Sequence) -> bool {
-        let (inputs, windows) = (sequence.inputs(), &mut self.windows);
-        let evicted = |prefix: Prefix| windows.iter_mut().for_each(|pool| pool.forget(prefix));
+        let inputs = sequence.inputs();
+        let evicted = |prefix: Prefix| {
+            self.windows.iter_mut().for_each(|pool| pool.forget(prefix));
+            self.states.forget(prefix);
+        };
         self.pages.grow(&mut sequence.table, inputs, evicted)
             && self.extend_window(sequence, inputs.min(sequence.submitted + 1))
     }
@@ -90,15 +93,16 @@ impl Pools {
 
     /// Offers other sequences what a collected span has computed, with the state at its end if that is kept.
     pub fn publish(&mut self, sequence: &mut Sequence, end: usize, snapshot: Option<Slot>) {
-        if !self.reuse_prefixes {
-            return;
-        }
-        self.pages.publish(&mut sequence.table, &sequence.tokens[..end]);
+        let Some(salt) = &sequence.salt else { return };
+        self.pages.publish(&mut sequence.table, salt, &sequence.tokens[..end]);
         if let Some(pool) = &mut self.windows {
             pool.publish(&mut sequence.window, sequence.table.prefixes());
         }
-        if let Some((slot, kept)) = snapshot.zip(sequence.first_snapshot) {
-            self.states.publish(&sequence.tokens[..end], slot, kept);
+        // A sequence that was pre-empted while its step ran has no prefixes left.
+        if let Some((slot, kept)) = snapshot.zip(sequence.first_snapshot)
+            && let Some(prefixes) = sequence.table.prefixes().get(..end / PAGE_TOKENS)
+        {
+            self.states.publish(prefixes, slot, kept / PAGE_TOKENS);
         }
     }
 

@@ -71,6 +71,6 @@ impl Scheduler {
             let _ = self.executable.collect();
         }
         (self.sequences, self.running) = (Vec::new(), 0);
-        self.pools = Pools::new(&self.limits, self.window, self.reuse_prefixes);
+        self.pools = Pools::new(&self.limits, self.window);
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use gruffle_core::{PAGE_TOKENS, Slots, Span, Token, Want};
 
 use super::RequestId;
-use super::pages::PageTable;
+use super::pages::{PageTable, Salt};
 use super::states::Slot;
 use super::windows::WindowTable;
 use crate::sampling::{Sampler, Sampling};
@@ -32,6 +32,8 @@ pub struct Sequence {
     pub id: RequestId,
     /// The prompt, then the drawn tokens that the host has seen.
     pub tokens: Vec<u32>,
+    /// None if the sequence neither reads nor fills the prefix cache.
+    pub salt: Option<Salt>,
     pub table: PageTable,
     pub window: WindowTable,
     /// The recurrent state once all submitted steps have run.
@@ -54,11 +56,12 @@ pub struct Sequence {
 }
 
 impl Sequence {
-    pub fn new(id: RequestId, tokens: Vec<u32>, goal: Goal) -> Self {
+    pub fn new(id: RequestId, tokens: Vec<u32>, goal: Goal, salt: Option<Salt>) -> Self {
         let (prompt, table) = (tokens.len(), PageTable::default());
         Self {
             id,
             tokens,
+            salt,
             table,
             window: WindowTable::default(),
             state: None,

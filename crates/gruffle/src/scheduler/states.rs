@@ -6,11 +6,13 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use super::pages::Prefix;
+
 /// A hold on a slot, which is free when only the pool is left holding it.
 pub type Slot = Arc<u32>;
 
 struct Snapshot {
-    tokens: Vec<u32>,
+    prefix: Prefix,
     slot: Slot,
 }
 
@@ -30,15 +32,17 @@ impl StatePool {
         !self.slots.is_empty()
     }
 
-    /// The snapshot of the longest prefix of `tokens` whose length is `allowed`, and that length.
-    pub fn resume(&mut self, tokens: &[u32], allowed: impl Fn(usize) -> bool) -> Option<(Slot, usize)> {
-        let fits = |known: &Snapshot| tokens.starts_with(&known.tokens) && allowed(known.tokens.len());
-        let fitting = self.snapshots.iter().enumerate().filter(|(_, known)| fits(known));
-        let (index, _) = fitting.max_by_key(|(_, known)| known.tokens.len())?;
+    /// The snapshot of the longest of `prefixes` whose length in pages is `allowed`, and that length.
+    pub fn resume(&mut self, prefixes: &[Prefix], allowed: impl Fn(usize) -> bool) -> Option<(Slot, usize)> {
+        let snapshot_after = |pages: usize| {
+            let index = self.snapshots.iter().position(|known| known.prefix == prefixes[pages - 1])?;
+            allowed(pages).then_some((index, pages))
+        };
+        let (index, pages) = (1..=prefixes.len()).rev().find_map(snapshot_after)?;
         let snapshot = self.snapshots.remove(index)?;
-        let found = (snapshot.slot.clone(), snapshot.tokens.len());
+        let slot = snapshot.slot.clone();
         self.snapshots.push_back(snapshot);
-        Some(found)
+        Some((slot, pages))
     }
 
     /// A slot to write: `current` if nobody shares it, or else a free one, for which a snapshot is given up.
@@ -52,12 +56,17 @@ impl StatePool {
         self.snapshots.remove(oldest).map(|known| known.slot)
     }
 
-    /// Offers the state after `tokens`. It replaces those of its prefixes that are longer than `kept`, so
-    /// that a long answer does not crowd out all other snapshots.
-    pub fn publish(&mut self, tokens: &[u32], slot: Slot, kept: usize) {
-        let is_replaced = |known: &[u32]| known == tokens || known.len() > kept && tokens.starts_with(known);
-        self.snapshots.retain(|known| !is_replaced(&known.tokens));
-        self.snapshots.push_back(Snapshot { tokens: tokens.to_vec(), slot });
+    /// Offers the state after the last of `prefixes`. It replaces the snapshots of those that are longer than
+    /// `kept` pages, so that a long answer does not crowd out all other snapshots.
+    pub fn publish(&mut self, prefixes: &[Prefix], slot: Slot, kept: usize) {
+        let replaced = &prefixes[kept.min(prefixes.len() - 1)..];
+        self.snapshots.retain(|known| !replaced.contains(&known.prefix));
+        self.snapshots.push_back(Snapshot { prefix: prefixes[prefixes.len() - 1], slot });
+    }
+
+    /// Drops the snapshot of a prefix whose page was evicted, since it can no longer be found.
+    pub fn forget(&mut self, prefix: Prefix) {
+        self.snapshots.retain(|known| known.prefix != prefix);
     }
 
     /// Slots that are free, or would be without the snapshots.

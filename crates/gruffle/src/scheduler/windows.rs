@@ -60,7 +60,6 @@ impl Page {
 
 pub struct WindowPool {
     reach: usize,
-    reuse_prefixes: bool,
     pages: Vec<Page>,
     /// Unused pages that hold nothing of value. A stack, so that few pages are ever touched.
     blank: Vec<u32>,
@@ -71,10 +70,9 @@ pub struct WindowPool {
 }
 
 impl WindowPool {
-    pub fn new(count: usize, window: usize, reuse_prefixes: bool) -> Self {
+    pub fn new(count: usize, window: usize) -> Self {
         Self {
             reach: reach(window),
-            reuse_prefixes,
             pages: vec![Page::default(); count],
             blank: (0..count as u32).rev().collect(),
             idle: BTreeMap::new(),
@@ -135,9 +133,9 @@ impl WindowPool {
     }
 
     /// Lets go of the pages that no token from `position` on sees. Steps run in order, so the next can have them.
-    pub fn slide(&mut self, table: &mut WindowTable, position: usize) {
+    pub fn slide(&mut self, table: &mut WindowTable, position: usize, will_publish: bool) {
         while table.first_held < self.seen_from(position / PAGE_TOKENS).start {
-            let awaits_prefix = self.reuse_prefixes && table.first_held >= table.published;
+            let awaits_prefix = will_publish && table.first_held >= table.published;
             self.let_go(table.leases[table.first_held].page, awaits_prefix);
             table.first_held += 1;
         }

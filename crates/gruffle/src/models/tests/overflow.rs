@@ -66,6 +66,8 @@ fn a_reply_a_score_and_a_lone_request_report_it_as_an_error() {
     assert!(is_overflow(engine.score(&fatal, 0, |_| Ok(())).unwrap_err()));
     engine.submit(request(&fatal)).unwrap();
     assert!(is_overflow(engine.step().unwrap_err()) && engine.is_idle());
+    engine.submit(request(&fatal)).unwrap();
+    assert_eq!(engine.advance().unwrap()[0].finish.unwrap().reason, FinishReason::Failed);
 
     engine.submit(sound(5)).unwrap();
     assert!(is_overflow(engine.generate(request(&fatal)).unwrap().text().unwrap_err()));

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 
 use gruffle_core::{Batch, Limits, Token};
 
-use super::{Goal, Output, RequestId, Scheduler};
+use super::{Goal, Output, RequestId, Salt, Scheduler};
 use crate::sampling::{Sampler, Sampling};
 use fake::{Fake, Log};
 
@@ -28,6 +28,8 @@ const LIMITS: Limits = Limits {
 struct Rig {
     scheduler: Scheduler,
     log: Arc<Mutex<Log>>,
+    /// The salt of the sequences that are added next.
+    salt: Option<Salt>,
 }
 
 impl Rig {
@@ -38,12 +40,16 @@ impl Rig {
     fn with_window(limits: Limits, window: Option<usize>, depth: usize, reuse: bool) -> Self {
         let (log, program) = (Arc::default(), fake::program(window, limits.slots > 0));
         let fake = Fake::new(&program, limits, depth, Arc::clone(&log));
-        Self { scheduler: Scheduler::new(Box::new(fake), limits, &program, reuse), log }
+        Self {
+            scheduler: Scheduler::new(Box::new(fake), limits, &program, reuse),
+            log,
+            salt: Some(Salt::default()),
+        }
     }
 
     fn generate(&mut self, prompt: &[u32], count: usize) -> RequestId {
         let sampler = Sampler::new(Sampling::greedy());
-        self.scheduler.add(prompt.to_vec(), Goal::generate(count, sampler))
+        self.scheduler.add(prompt.to_vec(), Goal::generate(count, sampler), self.salt.clone())
     }
 
     /// Steps until no sequence is left, and returns the tokens drawn.
@@ -114,6 +120,19 @@ fn the_next_turn_computes_only_what_follows_the_last_full_page() {
 }
 
 #[test]
+fn pages_windows_and_snapshots_are_shared_only_among_equal_salts() {
+    for (window, slots) in [(None, 0), (Some(70), 0), (None, 8), (Some(70), 8)] {
+        let mut rig = Rig::with_window(Limits { window_pages: 20, slots, ..LIMITS }, window, 2, true);
+        let salts = [None, Some(""), Some("a"), Some("b"), Some("a"), None, Some(""), Some("b")];
+        let starts = salts.map(|salt| {
+            rig.salt = salt.map(|salt| salt.as_bytes().into());
+            rig.start(&[1; 150])
+        });
+        assert_eq!(starts, [0, 0, 0, 0, 128, 0, 128, 128], "{window:?} {slots}");
+    }
+}
+
+#[test]
 fn eviction_takes_the_oldest_prefix_and_its_end_first() {
     let mut rig = Rig::new(Limits { pages: 6, tokens: 320, ..LIMITS }, 1, true);
     for (token, length) in [(1, 192), (2, 128), (3, 128), (2, 129), (1, 129)] {
@@ -127,7 +146,7 @@ fn eviction_takes_the_oldest_prefix_and_its_end_first() {
 fn a_prefix_that_was_computed_again_is_still_evicted_from_its_end() {
     let mut rig = Rig::new(Limits { pages: 6, ..LIMITS }, 1, true);
     rig.start(&[1; 128]);
-    rig.scheduler.add(vec![1; 256], Goal::score(0..256));
+    rig.scheduler.add(vec![1; 256], Goal::score(0..256), rig.salt.clone());
     rig.drain();
     rig.start(&[2; 192]);
     assert_eq!(rig.start(&[1; 257]), 192);

@@ -20,6 +20,7 @@ struct Job {
     draws: usize,
     sampling: Sampling,
     on_host: bool,
+    salt: Option<u8>,
     cancelled_at: Option<usize>,
     /// The position at which it overflows, as does any job with the same tokens up to there.
     overflows_at: Option<usize>,
@@ -72,14 +73,16 @@ fn job(most_runs: usize) -> impl Strategy<Value = Job> {
     let work =
         prop_oneof![4 => (Just(0), 1..80usize), 1 => (1..80usize, Just(0)), 1 => (1..80usize, 1..80usize)];
     let (on_host, cancelled_at) = (prop::bool::weighted(0.1), prop::option::weighted(0.3, 0..80usize));
-    (0..40usize, prompt(most_runs), work, sampling, on_host, cancelled_at).prop_map(
-        |(arrives_at, prompt, (scored, draws), sampling, on_host, cancelled_at)| Job {
+    let salt = prop::option::weighted(0.9, prop_oneof![5 => Just(0), 1 => Just(1)]);
+    (0..40usize, prompt(most_runs), work, sampling, on_host, salt, cancelled_at).prop_map(
+        |(arrives_at, prompt, (scored, draws), sampling, on_host, salt, cancelled_at)| Job {
             arrives_at,
             prompt,
             scored,
             draws,
             sampling,
             on_host,
+            salt,
             cancelled_at,
             overflows_at: None,
         },
@@ -132,7 +135,8 @@ fn check(mut rig: Rig, jobs: &[Job]) {
     let mut open = BTreeMap::new();
     for step in 0.. {
         for job in jobs.iter().filter(|job| job.arrives_at == step) {
-            open.insert(rig.scheduler.add(job.prompt.clone(), job.goal()), (job, Vec::new()));
+            let salt = job.salt.map(|salt| [salt].into());
+            open.insert(rig.scheduler.add(job.prompt.clone(), job.goal(), salt), (job, Vec::new()));
         }
         open.retain(|&id, (job, received)| {
             let cancel = job.cancelled_at == Some(step - job.arrives_at);
