@@ -228,13 +228,18 @@ impl<S: Simd> Ops<S> {
         let vector = |id| self.vectors[&id].as_slice();
         match program.op(stage[0]) {
             Op::Embed { table } => {
-                let (panels, table) = (self.weights.get(program, table), program.weight(table));
+                let weights = &self.weights;
+                let panels = weights.get(program, table);
                 each_row(pool, result, width, |index, row| {
                     let (token, (numbers, padding)) = (step.tokens[index] as usize, row.split_at_mut(width));
                     padding.fill(0.0);
                     match panels {
                         Some(panels) => panels.widen_row(simd, token, numbers),
-                        None => dequantize(table.kind, table.row(token), numbers),
+                        None => dequantize(
+                            program.weight(table).kind,
+                            weights.table_row(program, table, token),
+                            numbers,
+                        ),
                     }
                 })
             }

@@ -13,7 +13,7 @@ pub enum Error {
     Io {
         /// The file.
         path: PathBuf,
-        /// What the system said.
+        /// The operating system's error.
         cause: io::Error,
     },
     /// A file is incomplete, damaged, unsupported or of another kind.
@@ -34,9 +34,9 @@ pub enum Error {
     WrongType {
         /// The key.
         key: String,
-        /// What was asked for, in words.
+        /// The type that was asked for, in words.
         expected: String,
-        /// What is there, in words.
+        /// The value that the file holds, abridged.
         found: String,
     },
 }
@@ -55,6 +55,10 @@ pub(crate) enum Fault {
     Damaged(String),
     #[error("is not supported: {0}")]
     Unsupported(String),
+    #[error("was changed while it was being read: open it again once it has been written whole")]
+    Changed,
+    #[error("could not be read to its end: check the disk or the connection to it")]
+    Unreadable,
 }
 
 impl Fault {

@@ -4,8 +4,9 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use crate::error::{Fault, Result};
+use crate::metadata::Metadata;
 use crate::shard::Shard;
-use crate::{Metadata, Tensor};
+use crate::tensor::Tensor;
 
 const SPLIT_INDEX: &str = "split.no";
 const SPLIT_COUNT: &str = "split.count";
@@ -24,7 +25,9 @@ pub struct Gguf {
 impl Gguf {
     /// Opens a file, or a set of shards by its first. A file without tensors, such as a vocabulary, is fine.
     ///
-    /// The files are mapped, so they must not be changed in place while any of their tensors is in use.
+    /// The files are mapped, so a tensor's data follows any later write to its file. Copy what you need, and then
+    /// call [`check_unchanged`](crate::check_unchanged). On Unix this installs a handler for SIGBUS, so that the
+    /// tensors of a truncated file read as zeros.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let Shard { version, metadata, tensors } = Shard::open(path)?;
@@ -60,7 +63,7 @@ impl Gguf {
         &self.tensors
     }
 
-    /// The tensor of this name.
+    /// Finds a tensor by its name.
     pub fn tensor(&self, name: &str) -> Option<&Tensor> {
         self.positions.get(name).map(|&position| &self.tensors[position])
     }
@@ -81,13 +84,15 @@ impl Gguf {
     fn add_later_shards(&mut self, first: &Path, split: Split) -> Result<()> {
         let count = split.count;
         if split.index != 0 {
-            let (number, wanted) = (u32::from(split.index) + 1, split.suffix(0));
+            let number = u32::from(split.index) + 1;
+            let wanted = split.suffix(0);
             let what =
                 format!("shard {number} of {count}: name the first shard, which ends in {wanted}.gguf");
             return Err(Fault::Mistaken(what).at(first));
         }
         for index in 1..count {
-            let (path, number) = (split.sibling(first, index)?, index + 1);
+            let path = split.sibling(first, index)?;
+            let number = index + 1;
             if let Ok(false) = path.try_exists() {
                 return Err(Fault::Mistaken(format!("missing: it is shard {number} of {count}")).at(&path));
             }
@@ -106,7 +111,7 @@ impl Gguf {
     }
 }
 
-/// A shard's place in its set.
+/// A shard's `split.*` keys: its index, the number of shards, and the tensors in all of them.
 #[derive(Clone, Copy, PartialEq)]
 struct Split {
     index: u16,
@@ -127,7 +132,7 @@ impl Split {
         format!("-{:05}-of-{:05}", index + 1, self.count)
     }
 
-    /// Links are not followed: in a download cache only the links have the shards' names.
+    /// The path of another shard. Links are not followed, since in a download cache only they have the shards' names.
     fn sibling(self, first: &Path, index: u16) -> Result<PathBuf> {
         let suffix = self.suffix(0);
         match first.file_name().and_then(|name| name.to_str()?.rsplit_once(&suffix)) {

@@ -5,8 +5,11 @@
 use std::collections::HashSet;
 
 use crate::error::Fault;
+use crate::limits;
+use crate::metadata::Metadata;
+use crate::recognize::identify;
+use crate::tensor::TensorType;
 use crate::value::{ARRAY_ID, Array, BOOL_ID, STRING_ID, Value, number_types};
-use crate::{Metadata, TensorType, limits, map};
 
 pub(crate) const SIGNATURE: &[u8] = b"GGUF";
 
@@ -16,7 +19,7 @@ pub(crate) struct Header {
     pub version: u32,
     pub metadata: Metadata,
     pub index: Vec<Entry>,
-    /// Where in the file the entries' offsets count from.
+    /// The file offset of the tensor data, which the entries' offsets count from.
     pub data_start: usize,
 }
 
@@ -32,7 +35,7 @@ pub(crate) struct Entry {
 impl Header {
     pub fn parse(file: &[u8]) -> Parsed<Self> {
         if !file.starts_with(SIGNATURE) && !SIGNATURE.starts_with(file) {
-            return Err(map::identify(file));
+            return Err(identify(file));
         }
         let mut reader = Reader { file, position: 0, subject: "the header".into() };
         reader.take(SIGNATURE.len())?;
@@ -46,7 +49,7 @@ impl Header {
     }
 }
 
-/// What the offset of each tensor's data is a multiple of.
+/// Reads `general.alignment`, which the offset of each tensor's data is a multiple of.
 pub(crate) fn alignment(metadata: &Metadata) -> Parsed<usize> {
     const KEY: &str = "general.alignment";
     let Some(value) = metadata.value(KEY) else { return Ok(32) };
@@ -62,7 +65,7 @@ pub(crate) fn alignment(metadata: &Metadata) -> Parsed<usize> {
 struct Reader<'a> {
     file: &'a [u8],
     position: usize,
-    /// What is being read, for messages.
+    /// The key or tensor that is being read, which error messages name.
     subject: String,
 }
 
@@ -176,8 +179,8 @@ impl<'a> Reader<'a> {
 
     fn take(&mut self, length: usize) -> Parsed<&'a [u8]> {
         let Some(bytes) = self.file[self.position..].get(..length) else {
-            let (size, subject) = (self.file.len(), &self.subject);
-            return Err(Fault::Incomplete(format!("it ends after {size} bytes, within {subject}")));
+            let size = self.file.len();
+            return Err(Fault::Incomplete(format!("it ends after {size} bytes, within {}", self.subject)));
         };
         self.position += length;
         if self.position > limits::HEADER_BYTES {

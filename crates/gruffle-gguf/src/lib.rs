@@ -24,21 +24,24 @@ mod error;
 mod file;
 mod header;
 pub mod limits;
-mod map;
+mod mapping;
 mod metadata;
-mod resident;
+mod recognize;
 mod shard;
+#[cfg(unix)]
+mod sigbus;
 mod tensor;
 mod value;
 mod writer;
 
 pub use error::{Error, Result};
 pub use file::Gguf;
+pub use mapping::check_unchanged;
 #[doc(hidden)]
-pub use map::map_file;
+pub use mapping::release_pages;
 pub use metadata::{FromValue, Metadata};
 #[doc(hidden)]
-pub use resident::release_pages;
+pub use recognize::map_file;
 pub use tensor::{Tensor, TensorType};
 pub use value::{Array, Strings, Value};
 pub use writer::{Writer, write};

@@ -23,7 +23,7 @@ impl Metadata {
         T::from_item(value.item()).ok_or_else(wrong_type).map(Some)
     }
 
-    /// As [`get`](Self::get), but an absent key is an error too.
+    /// A key's value as a `T`. Unlike with [`get`](Self::get), an absent key is an error.
     pub fn require<'a, T: FromValue<'a>>(&'a self, key: &str) -> Result<T> {
         self.get(key)?.ok_or_else(|| Error::MissingKey(key.to_owned()))
     }
@@ -43,7 +43,7 @@ impl Metadata {
         self.0.shift_remove(key)
     }
 
-    /// Each key with its value.
+    /// Iterates over the keys and their values, in order.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &Value)> {
         self.0.iter().map(|(key, value)| (key.as_str(), value))
     }

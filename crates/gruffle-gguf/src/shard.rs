@@ -6,9 +6,12 @@ use bytes::Bytes;
 
 use crate::error::{Fault, Result};
 use crate::header::{Entry, Header};
-use crate::{Metadata, Tensor, map_file};
+use crate::mapping::check_unchanged;
+use crate::metadata::Metadata;
+use crate::recognize::map_file;
+use crate::tensor::Tensor;
 
-/// Fewer zeros than this at the end of a file may well be a bias or some padding.
+/// The shortest run of zeros at the end of a file that counts as damage. A shorter one may be a bias or padding.
 const SUSPICIOUS_ZEROS: usize = 64 << 10;
 
 pub(crate) struct Shard {
@@ -19,7 +22,11 @@ pub(crate) struct Shard {
 
 impl Shard {
     pub fn open(path: &Path) -> Result<Self> {
-        Self::parse(&map_file(path)?).map_err(|fault| fault.at(path))
+        let file = map_file(path)?;
+        let parsed = Self::parse(&file);
+        // A change would also explain a fault in the header, so it is reported first.
+        check_unchanged([&file[..]])?;
+        parsed.map_err(|fault| fault.at(path))
     }
 
     fn parse(file: &Bytes) -> std::result::Result<Self, Fault> {

@@ -10,7 +10,7 @@ use bytes::Bytes;
 pub struct Tensor {
     /// The name in the file, such as `blk.0.attn_q.weight`.
     pub name: String,
-    /// Sizes, the row length first.
+    /// The size of each dimension, starting with the length of a row.
     pub shape: Vec<usize>,
     /// How the elements are stored.
     pub kind: TensorType,
@@ -19,6 +19,8 @@ pub struct Tensor {
 }
 
 impl Tensor {
+    /// Wraps data that is already in the given type.
+    ///
     /// # Panics
     /// If `data` does not hold exactly the whole blocks that `shape` calls for.
     pub fn new(name: impl Into<String>, shape: &[usize], kind: TensorType, data: impl Into<Bytes>) -> Self {
@@ -33,7 +35,7 @@ impl Tensor {
         self.shape.first().copied().unwrap_or(1)
     }
 
-    /// The product of all sizes but the first.
+    /// The number of rows, which is the product of all dimensions but the first.
     pub fn rows(&self) -> usize {
         self.shape.iter().skip(1).product()
     }

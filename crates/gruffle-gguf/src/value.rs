@@ -15,7 +15,7 @@ impl Strings {
         self.ends.len()
     }
 
-    /// Whether there are none.
+    /// Whether the list holds no strings.
     pub fn is_empty(&self) -> bool {
         self.ends.is_empty()
     }
@@ -42,7 +42,7 @@ impl<S: AsRef<[u8]>> FromIterator<S> for Strings {
     }
 }
 
-/// A value or an array's item, with the width of a number forgotten.
+/// A value or an array's item, with every number widened to one integer or float type.
 #[derive(Clone, Copy)]
 pub enum Item<'a> {
     Integer(i128),
@@ -187,7 +187,7 @@ impl From<Vec<String>> for Value {
     }
 }
 
-/// One short line: long texts and arrays are abridged.
+/// Shows a value on one short line, with long texts and arrays abridged.
 impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.item().fmt(f)

@@ -5,12 +5,13 @@ use std::io::{self, Read, Write};
 
 use crate::error::Fault;
 use crate::header::{self, Header, SIGNATURE};
+use crate::metadata::Metadata;
+use crate::tensor::{Tensor, TensorType};
 use crate::value::{ARRAY_ID, Array, BOOL_ID, STRING_ID, Value, number_types};
-use crate::{Metadata, Tensor, TensorType};
 
 const VERSION: u32 = 3;
 
-/// Writes a whole file from tensors that are at hand.
+/// Writes a whole file from tensors that are in memory or mapped.
 pub fn write(out: impl Write, metadata: &Metadata, tensors: &[Tensor]) -> io::Result<()> {
     let index = tensors.iter().map(|tensor| (tensor.name.as_str(), tensor.shape.as_slice(), tensor.kind));
     let mut writer = Writer::new(out, metadata, index)?;
@@ -45,14 +46,17 @@ impl<W: Write> Writer<W> {
             head.string(key.as_bytes());
             head.value(value);
         }
-        let (mut offset, mut pending) = (0_usize, VecDeque::new());
+        let mut offset = 0_usize;
+        let mut pending = VecDeque::new();
         for (name, shape, kind) in tensors {
             let impossible = || invalid(format!("tensor {name} cannot have the shape {shape:?} in {kind}"));
             let bytes = kind.bytes(shape).ok_or_else(impossible)?;
             head.entry(name, shape, kind, offset);
             let end = offset.checked_add(bytes).ok_or_else(impossible)?;
             offset = end.checked_next_multiple_of(alignment).ok_or_else(impossible)?;
-            pending.extend((bytes > 0).then_some((bytes, offset - end)));
+            if bytes > 0 {
+                pending.push_back((bytes, offset - end));
+            }
         }
         let data_start = Header::parse(&head.0).map_err(refuse)?.data_start;
         head.0.resize(data_start, 0);
@@ -67,7 +71,8 @@ impl<W: Write> Writer<W> {
             let (left, padding) = self.pending.front_mut().ok_or_else(excess)?;
             let (piece, rest) = data.split_at(data.len().min(*left));
             self.out.write_all(piece)?;
-            (data, *left) = (rest, *left - piece.len());
+            *left -= piece.len();
+            data = rest;
             if *left == 0 {
                 io::copy(&mut io::repeat(0).take(*padding as u64), &mut self.out)?;
                 self.pending.pop_front();
@@ -90,6 +95,7 @@ fn invalid(message: String) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidInput, message)
 }
 
+/// Builds a header's bytes, in little-endian order.
 struct Encoder(Vec<u8>);
 
 impl Encoder {

@@ -1,6 +1,6 @@
-//! Repacking a program's matrices into panels, at load.
+//! Repacking a program's matrices into panels, and copying its embedding tables, at load.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use gruffle_core::formats::Block;
@@ -18,11 +18,15 @@ const TASK_BYTES: usize = 1 << 18;
 /// After so many tasks, the file's copy of their rows is let go: the weights are never in memory twice.
 const JOB_TASKS: usize = 64;
 
-/// Every weight that a matmul reads, in the order of their use.
+/// Every weight that a matmul reads, in the order of their use, and every embedding table.
+///
+/// No step reads the model's file, so writing over it changes no answer.
 #[derive(Default)]
 pub struct Weights {
     bytes: Buffer<u8>,
     places: HashMap<WeightId, Place>,
+    /// The embedding tables that no matmul reads, as the file stores them.
+    tables: HashMap<WeightId, Buffer<u8>>,
 }
 
 struct Place {
@@ -70,7 +74,9 @@ impl Weights {
     }
 
     pub fn bytes_for<S: Simd>(simd: S, program: &Program) -> usize {
-        Self::places(simd, program).1
+        let (places, end) = Self::places(simd, program);
+        let tables = untied_tables(program, &places);
+        end + tables.into_iter().map(|id| program.weight(id).data.len()).sum::<usize>()
     }
 
     pub fn new<S: Simd>(simd: S, pool: &mut Pool, program: &Program) -> Result<Self> {
@@ -87,9 +93,13 @@ impl Weights {
                 repack(simd, pool, tensor, rows, panels);
             }
         }
+        let mut tables = HashMap::new();
+        for id in untied_tables(program, &places) {
+            tables.insert(id, copy_table(pool, program.weight(id))?);
+        }
         // Reading a page brings back its neighbours.
         program.weights().iter().for_each(|tensor| release_pages(&tensor.data));
-        Ok(Self { bytes, places })
+        Ok(Self { bytes, places, tables })
     }
 
     /// Nothing if no matmul reads the weight.
@@ -104,9 +114,32 @@ impl Weights {
         Some(Panels { kind: tensor.kind, count: lines(tensor.rows() / matrices), bytes })
     }
 
-    pub fn memory(&self) -> usize {
-        self.bytes.bytes()
+    /// A token's row of an embedding table that has no panels.
+    pub fn table_row(&self, program: &Program, id: WeightId, token: usize) -> &[u8] {
+        let size = program.weight(id).row_bytes();
+        &self.tables[&id][token * size..][..size]
     }
+
+    pub fn memory(&self) -> usize {
+        self.bytes.bytes() + self.tables.values().map(Buffer::bytes).sum::<usize>()
+    }
+}
+
+/// The embedding tables that are not also a matmul's weight, whose panels would serve for lookups.
+fn untied_tables(program: &Program, places: &HashMap<WeightId, Place>) -> HashSet<WeightId> {
+    let table = |(_, op)| if let Op::Embed { table } = op { Some(table) } else { None };
+    program.ops().filter_map(table).filter(|id| !places.contains_key(id)).collect()
+}
+
+fn copy_table(pool: &mut Pool, table: &Tensor) -> Result<Buffer<u8>> {
+    let mut copy = Buffer::new(&[table.data.len()], "the embeddings")?;
+    copy.prefer_huge_pages();
+    let job_bytes = JOB_TASKS * TASK_BYTES;
+    for (to, from) in copy.chunks_mut(job_bytes).zip(table.data.chunks(job_bytes)) {
+        pool.chunks(to, TASK_BYTES, |task, to| to.copy_from_slice(&from[task * TASK_BYTES..][..to.len()]));
+        release_pages(from);
+    }
+    Ok(copy)
 }
 
 fn panel_bytes<S: Simd>(simd: S, tensor: &Tensor) -> usize {

@@ -97,6 +97,7 @@ pub fn convert(
     let options = options.into();
     let (mut metadata, sources) = read(source.as_ref())?;
     let output = Output::create(output.as_ref(), options.overwrite)?;
+    let mapped: Vec<_> = sources.iter().map(|source| source.tensor.data.clone()).collect();
     let jobs = plan::plan(sources, &options)?;
     metadata.insert("general.file_type", options.mix.file_type());
     metadata.insert("general.quantization_version", QUANTIZATION_VERSION);
@@ -118,6 +119,7 @@ pub fn convert(
         }
     }
     writer.finish().map_err(failed)?;
+    gruffle_gguf::check_unchanged(mapped.iter().map(|data| &data[..]))?;
     output.publish()
 }
 

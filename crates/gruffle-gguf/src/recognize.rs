@@ -1,19 +1,19 @@
-//! Maps files, and recognises what people take for a model by mistake.
+//! Opens model files, and recognizes what people take for a model by mistake.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::path::Path;
 
 use bytes::Bytes;
-use memmap2::Mmap;
 
 use crate::error::{Error, Fault, Result};
+use crate::mapping;
 
 /// Maps a model file of any format. Refuses what a failed download leaves in a model's place.
 pub fn map_file(path: &Path) -> Result<Bytes> {
     let mistaken = |what: &str| Err(Fault::Mistaken(what.to_owned()).at(path));
     let io_error = |cause| Error::Io { path: path.to_owned(), cause };
-    // Opening a pipe would block, so look first.
+    // Opening a pipe would block, so the file's type is checked first.
     match fs::metadata(path) {
         Ok(found) if found.is_dir() => return mistaken("a folder, not a model file"),
         Ok(found) if !found.is_file() => return mistaken("a pipe or device, not a regular file"),
@@ -25,16 +25,14 @@ pub fn map_file(path: &Path) -> Result<Bytes> {
         }
         Err(cause) => return Err(io_error(cause)),
     }
-    let file = File::open(path).map_err(io_error)?;
-    // SAFETY: the map is read-only, and all that is read from it is checked as untrusted. No program can
-    // stop another from changing a mapped file; `Gguf::open` documents that this must not happen.
-    let bytes = crate::resident::register(unsafe { Mmap::map(&file) }.map_err(io_error)?);
+    let bytes = mapping::map(path).map_err(io_error)?;
     match placeholder(&bytes) {
         Some(fault) => Err(fault.at(path)),
         None => Ok(bytes),
     }
 }
 
+/// Recognizes what a failed or unfinished download leaves behind.
 fn placeholder(bytes: &[u8]) -> Option<Fault> {
     let head = &bytes[..bytes.len().min(256)];
     let text =
