@@ -10,6 +10,7 @@ use gruffle_gguf::{Gguf, Metadata};
 use crate::Result;
 use crate::hub::Hub;
 use crate::models::{self, Built};
+use crate::sampling::Sampling;
 
 /// A checked model file. Opening one maps it and reads no weights; an [`Engine`](crate::Engine) runs it.
 pub struct Model {
@@ -20,7 +21,9 @@ pub struct Model {
 }
 
 impl Model {
-    /// Opens a GGUF file, or a set of shards by its first. The files must not change while they are in use.
+    /// Opens a GGUF file, or a set of shards by its first.
+    ///
+    /// If the files are written to before an engine has loaded them, the load fails. Later writes change nothing.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let (path, file) = (path.as_ref(), Gguf::open(&path)?);
         Self::new(
@@ -59,6 +62,18 @@ impl Model {
     /// The longest sequence that the model was trained for, in tokens.
     pub fn trained_context(&self) -> usize {
         self.built.trained_context
+    }
+
+    /// The sampling settings that the file recommends in its `general.sampling.*` keys, or else the built-in ones.
+    pub fn sampling(&self) -> Sampling {
+        self.sampling_or(Sampling::default())
+    }
+
+    /// The sampling settings that the file recommends, with `fallback`'s for those that it does not state.
+    pub fn sampling_or(&self, mut fallback: Sampling) -> Sampling {
+        // An engine warns of the keys that cannot be followed, once, when it loads the model.
+        fallback.apply_metadata(&self.metadata);
+        fallback
     }
 
     /// The file's keys.

@@ -1,14 +1,18 @@
 //! How a request's tokens are chosen.
 
 use std::collections::BTreeMap;
-use std::hash::{BuildHasher, RandomState};
 
 use gruffle_core::{Adjustment, Draw};
+use gruffle_gguf::Metadata;
 
-use crate::{Error, Grammar, Logprobs, Result};
+use crate::error::{Error, Result};
+use crate::grammar::Grammar;
+use crate::logprobs::Logprobs;
 
-/// How tokens are drawn. The defaults and the order are llama.cpp's: bias, penalties, top-k, top-p, min-p,
-/// temperature.
+/// How tokens are drawn, in this order: bias, penalties, top-k, top-p, min-p, temperature.
+///
+/// The built-in defaults are llama.cpp's. To change one setting and keep those that a model's file recommends,
+/// start from [`Model::sampling`](crate::Model::sampling).
 ///
 /// ```
 /// let mut sampling = gruffle::Sampling::default();
@@ -32,8 +36,10 @@ pub struct Sampling {
     pub frequency_penalty: f32,
     /// Subtracted once from a recent token's logit. Default 0.
     pub presence_penalty: f32,
-    /// How many of the last tokens, of prompt and reply, count as recent. Default 64.
+    /// How many of the last tokens count as recent. Default 64.
     pub penalty_window: usize,
+    /// Whether the prompt's tokens can count as recent, or only the reply's. Default true.
+    pub penalize_prompt: bool,
     /// Added to these tokens' logits. Minus infinity bans a token.
     pub bias: BTreeMap<u32, f32>,
     /// Makes the draws repeatable. Without one, each request gets a fresh seed.
@@ -58,6 +64,7 @@ impl Sampling {
             frequency_penalty: 0.0,
             presence_penalty: 0.0,
             penalty_window: 64,
+            penalize_prompt: true,
             bias: BTreeMap::new(),
             seed: None,
         }
@@ -79,33 +86,168 @@ impl Sampling {
         biases.try_for_each(|&bias| demand("a logit bias", bias, true, "finite or minus infinity"))
     }
 
-    fn penalizes(&self) -> bool {
-        let neutral = (self.repeat_penalty, self.frequency_penalty, self.presence_penalty) == (1.0, 0.0, 0.0);
-        !neutral && self.penalty_window > 0
+    /// Follows a sampler chain in llama.cpp's names, by turning off each stage that the chain leaves out.
+    ///
+    /// Fails, and changes nothing, if a name is unknown or the chain's order would draw other tokens than ours.
+    /// A stage that gruffle lacks, such as `dry`, may be named, since it is off until its own setting is given.
+    pub fn apply_chain<'a>(&mut self, names: impl IntoIterator<Item = &'a str>) -> Result<()> {
+        let mut chain = Vec::new();
+        for name in names {
+            chain.extend(Stage::named(name)?.filter(|&stage| self.uses(stage)));
+        }
+        let is_greedy = self.temperature == 0.0 && chain.contains(&Stage::Temperature);
+        // A sixth stage must repeat an earlier one, which ends the search however long the chain is.
+        for (index, &later) in chain.iter().enumerate() {
+            if !chain[..index].iter().all(|earlier| earlier.may_precede(later, is_greedy)) {
+                let order = "penalties, top_k, top_p, min_p, temperature";
+                return Err(Error::Invalid(format!("samplers run once each, in the order {order}")));
+            }
+        }
+        let off = Self::greedy();
+        if !chain.contains(&Stage::Penalties) {
+            self.repeat_penalty = off.repeat_penalty;
+            self.frequency_penalty = off.frequency_penalty;
+            self.presence_penalty = off.presence_penalty;
+        }
+        if !chain.contains(&Stage::TopK) {
+            self.top_k = off.top_k;
+        }
+        if !chain.contains(&Stage::TopP) {
+            self.top_p = off.top_p;
+        }
+        if !chain.contains(&Stage::MinP) {
+            self.min_p = off.min_p;
+        }
+        if !chain.contains(&Stage::Temperature) {
+            self.temperature = 1.0;
+        }
+        Ok(())
+    }
+
+    /// Takes on a file's `general.sampling.*` keys. Returns a sentence for each key that it could not follow.
+    pub(crate) fn apply_metadata(&mut self, metadata: &Metadata) -> Vec<String> {
+        let keys = metadata.iter().filter_map(|(key, value)| Some((key.strip_prefix(KEY_PREFIX)?, value)));
+        let mut keys: Vec<_> = keys.collect();
+        // The chain turns stages off, so it must come after their values.
+        keys.sort_by_key(|&(name, _)| name == "sequence");
+        let mut faults = Vec::new();
+        for (name, value) in keys {
+            let mut changed = self.clone();
+            match changed.apply_key(metadata, name).and_then(|()| changed.check()) {
+                Ok(()) => *self = changed,
+                Err(cause) => {
+                    faults.push(format!("the model's {KEY_PREFIX}{name} of {value} is not applied: {cause}"))
+                }
+            }
+        }
+        faults
+    }
+
+    fn apply_key(&mut self, metadata: &Metadata, name: &str) -> Result<()> {
+        let key = format!("{KEY_PREFIX}{name}");
+        let number = || metadata.require::<f32>(&key);
+        match name {
+            "temp" => self.temperature = number()?,
+            // The cast turns a negative count into 0, and both keep all tokens.
+            "top_k" => self.top_k = number()? as u32,
+            "top_p" => self.top_p = number()?,
+            "min_p" => self.min_p = number()?,
+            "penalty_repeat" => self.repeat_penalty = number()?,
+            "penalty_last_n" => {
+                self.penalty_window = metadata.require::<i64>(&key)?.try_into().unwrap_or(usize::MAX)
+            }
+            "sequence" => {
+                let names = metadata.require::<&str>(&key)?.split([';', ',']).map(str::trim);
+                let names: Vec<_> = names.filter(|name| !name.is_empty()).collect();
+                if !names.is_empty() {
+                    self.apply_chain(names)?;
+                }
+            }
+            "mirostat" | "xtc_probability" if number()? == 0.0 => {}
+            // These only tune the two samplers above.
+            "mirostat_tau" | "mirostat_eta" | "xtc_threshold" => {}
+            _ => return Err(Error::Invalid("gruffle has no such setting".into())),
+        }
+        Ok(())
+    }
+
+    /// Whether a stage can change a draw under these settings.
+    fn uses(&self, stage: Stage) -> bool {
+        match stage {
+            Stage::Penalties => {
+                let penalties = (self.repeat_penalty, self.frequency_penalty, self.presence_penalty);
+                penalties != (1.0, 0.0, 0.0) && self.penalty_window > 0
+            }
+            Stage::TopK => self.top_k > 0,
+            Stage::TopP => self.top_p < 1.0,
+            Stage::MinP => self.min_p > 0.0,
+            Stage::Temperature => self.temperature != 1.0,
+        }
     }
 }
 
-/// One request's settings, with its seed decided.
+const KEY_PREFIX: &str = "general.sampling.";
+
+/// The stages of a sampler chain, in the order in which gruffle applies them.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Stage {
+    Penalties,
+    TopK,
+    TopP,
+    MinP,
+    Temperature,
+}
+
+impl Stage {
+    /// Reads one of llama.cpp's names or letters. None is a stage that gruffle lacks, and that is off by default.
+    fn named(name: &str) -> Result<Option<Self>> {
+        Ok(Some(match name.replace('-', "_").as_str() {
+            "penalties" | "e" => Self::Penalties,
+            "top_k" | "k" => Self::TopK,
+            "top_p" | "nucleus" | "p" => Self::TopP,
+            "min_p" | "m" => Self::MinP,
+            "temperature" | "temp" | "t" => Self::Temperature,
+            "dry" | "xtc" | "top_n_sigma" | "adaptive_p" | "tfs_z" | "tfs" => return Ok(None),
+            "typ_p" | "typ" | "typical_p" | "typical" | "d" | "x" | "s" | "a" | "f" | "y" => return Ok(None),
+            _ => return Err(Error::Invalid(format!("{name:?} is not among the supported samplers"))),
+        }))
+    }
+
+    /// Whether this stage before `later` draws the same tokens as gruffle's order does.
+    fn may_precede(self, later: Self, is_greedy: bool) -> bool {
+        let commutes = match (self, later) {
+            _ if self == later => false,
+            (_, Self::Penalties) => false,
+            (Self::MinP | Self::Temperature, Self::TopK) => true,
+            // Every filter keeps the likeliest token.
+            _ => is_greedy,
+        };
+        self < later || commutes
+    }
+}
+
+/// One request's sampling settings, with its seed decided.
 pub(crate) struct Sampler {
     settings: Sampling,
     seed: u64,
     pub grammar: Option<Grammar>,
-    /// How many of the likeliest tokens to report with each.
+    /// How many of the likeliest tokens to report with each drawn token.
     pub logprobs: Option<usize>,
 }
 
 impl Sampler {
     pub fn new(settings: Sampling) -> Self {
-        let seed = settings.seed.unwrap_or_else(|| RandomState::new().hash_one(()));
+        let seed =
+            settings.seed.unwrap_or_else(|| getrandom::u64().expect("the system has a source of randomness"));
         Self { settings, seed, grammar: None, logprobs: None }
     }
 
-    /// Whether the draws take more than a device can do.
+    /// Whether the host must sample, because a device applies no grammar and reports no log-probabilities.
     pub fn needs_logits(&self) -> bool {
         self.grammar.is_some() || self.logprobs.is_some()
     }
 
-    /// Makes a draw on the host. None if the grammar cannot go on.
+    /// Samples a token on the host. Returns None if the grammar cannot go on.
     pub fn sample(&mut self, draw: &Draw, logits: &mut [f32], last: u32) -> Option<(u32, Option<Logprobs>)> {
         let unadjusted = self.logprobs.map(|count| (logits.to_vec(), count));
         let token = match &mut self.grammar {
@@ -118,12 +260,16 @@ impl Sampler {
         Some((token, unadjusted.map(|(logits, count)| Logprobs::new(&logits, token, count))))
     }
 
-    /// The request's `index`th draw. `history` lacks the last input token, which only the device may know.
+    /// The parameters of the request's `index`th draw. `history` lacks the last input token, which only the device may know.
     pub fn draw(&self, index: usize, history: &[u32]) -> Draw {
         let settings = &self.settings;
-        let window = if settings.penalizes() { settings.penalty_window - 1 } else { 0 };
-        let recent =
-            history.iter().rev().take(window).map(|&token| Adjustment { token, count: 1, bias: 0.0 });
+        let window = match settings.uses(Stage::Penalties) {
+            false => 0,
+            true if settings.penalize_prompt => settings.penalty_window,
+            true => settings.penalty_window.min(index),
+        };
+        let recent = history.iter().rev().take(window.saturating_sub(1));
+        let recent = recent.map(|&token| Adjustment { token, count: 1, bias: 0.0 });
         let biased = settings.bias.iter().map(|(&token, &bias)| Adjustment { token, count: 0, bias });
         let mut adjustments: Vec<_> = recent.chain(biased).collect();
         adjustments.sort_unstable_by_key(|adjustment| adjustment.token);
@@ -143,7 +289,7 @@ impl Sampler {
             repeat_penalty: settings.repeat_penalty,
             frequency_penalty: settings.frequency_penalty,
             presence_penalty: settings.presence_penalty,
-            penalize_last: settings.penalizes(),
+            penalize_last: window > 0,
             adjustments,
             key: Draw::key(self.seed, index),
         }
@@ -162,6 +308,52 @@ mod tests {
         let listed: Vec<_> = draw.adjustments.iter().map(|it| (it.token, it.count, it.bias)).collect();
         assert_eq!(listed, [(3, 2, -1.0), (5, 1, 0.0), (9, 0, 2.0)]);
         assert!(draw.penalize_last);
+    }
+
+    #[test]
+    fn penalties_can_spare_the_prompt() {
+        let settings = Sampling { presence_penalty: 1.0, penalize_prompt: false, ..Sampling::default() };
+        let sampler = Sampler::new(settings);
+        let (first, third) = (sampler.draw(0, &[7, 3]), sampler.draw(2, &[7, 3, 5, 9]));
+        assert!(first.adjustments.is_empty() && !first.penalize_last);
+        assert_eq!(third.adjustments, [Adjustment { token: 9, count: 1, bias: 0.0 }]);
+        assert!(third.penalize_last);
+    }
+
+    #[test]
+    fn a_chain_turns_off_what_it_leaves_out_and_must_keep_the_order() {
+        let chained = |temperature, chain: &str| {
+            let mut settings = Sampling { temperature, ..Sampling::default() };
+            settings.apply_chain(chain.split(' ')).map(|()| settings).map_err(|error| error.to_string())
+        };
+        let whole = "penalties dry top_n_sigma top_k typ_p top_p min_p xtc temperature";
+        assert_eq!(chained(0.8, whole), Ok(Sampling::default()));
+        let only_top_k = Sampling { temperature: 0.8, top_k: 40, ..Sampling::greedy() };
+        assert_eq!(chained(0.8, "temp top-k penalties"), Ok(only_top_k));
+        assert_eq!(chained(0.8, "m"), Ok(Sampling { temperature: 1.0, min_p: 0.05, ..Sampling::greedy() }));
+        assert!(chained(0.0, "temperature top_p").is_ok() && chained(1.0, "temperature top_p").is_ok());
+        for (chain, cause) in [("temperature top_p", "order"), ("top_p top_p", "once"), ("infill", "infill")]
+        {
+            assert!(chained(0.8, chain).unwrap_err().contains(cause), "{chain}");
+        }
+    }
+
+    #[test]
+    fn a_file_sets_what_it_can_and_the_rest_is_reported() {
+        let mut metadata = Metadata::new();
+        metadata.insert("general.sampling.sequence", "penalties;top_k;top_p;temperature");
+        for (name, value) in [("temp", 0.5), ("min_p", 0.1), ("top_p", 7.0), ("penalty_repeat", 1.5_f32)] {
+            metadata.insert(format!("{KEY_PREFIX}{name}"), value);
+        }
+        for (name, value) in [("top_k", 20), ("penalty_last_n", -1), ("mirostat", 2), ("xtc_probability", 0)]
+        {
+            metadata.insert(format!("{KEY_PREFIX}{name}"), value);
+        }
+        let mut settings = Sampling::default();
+        let faults = settings.apply_metadata(&metadata);
+        let stated = Sampling { temperature: 0.5, top_k: 20, min_p: 0.0, ..Sampling::default() };
+        assert_eq!(settings, Sampling { repeat_penalty: 1.5, penalty_window: usize::MAX, ..stated });
+        assert!(matches!(&faults[..], [a, b] if a.contains("top_p of 7") && b.contains("mirostat of 2")));
     }
 
     #[test]

@@ -8,6 +8,7 @@ use gruffle_core::{Backend, Executable, Limits, Program};
 use tracing::{debug, info, warn};
 
 use crate::memory::Hardware;
+use crate::sampling::Sampling;
 use crate::scheduler::Scheduler;
 use crate::{ChatTemplate, Device, Engine, Model, Options, Result, Tokenizer};
 
@@ -58,6 +59,8 @@ impl Engine {
             let loaded = load();
             (tokenizer.join().unwrap_or_else(|payload| panic::resume_unwind(payload)), loaded)
         });
+        // A change of the file would also explain any other fault, so it is reported first.
+        gruffle_gguf::check_unchanged(model.tensors().iter().map(|tensor| &tensor.data[..]))?;
         let tokenizer = tokenizer?;
         let Loaded { device, program, limits, executable } = loaded?;
         let scheduler = Scheduler::new(executable, limits, &program, options.prefix_reuse);
@@ -69,8 +72,13 @@ impl Engine {
         let own_template =
             || ChatTemplate::from_metadata(model.metadata()).map_err(|fault| fault.to_string());
         let template = options.chat_template.clone().map(Ok).or_else(|| own_template().transpose());
+        let mut sampling = Sampling::default();
+        for fault in sampling.apply_metadata(model.metadata()) {
+            warn!("{fault}");
+        }
         Ok(Self {
             scheduler,
+            sampling,
             suppressed: suppressed_tokens(model, tokenizer.vocabulary_size())?,
             tokenizer: tokenizer.into(),
             template,

@@ -23,7 +23,7 @@ pub use reply::Reply;
 pub use request::Request;
 pub use update::{Finish, FinishReason, Update};
 
-use crate::sampling::Sampler;
+use crate::sampling::{Sampler, Sampling};
 use crate::scheduler::{Event, Goal, Output, Scheduler};
 use crate::{ChatTemplate, Device, Error, RequestId, Result, Tokenizer};
 use request::Prompt;
@@ -41,6 +41,8 @@ pub struct Engine {
     template: Option<Result<ChatTemplate, String>>,
     device: Device,
     context: usize,
+    /// The settings of a request that has none of its own.
+    sampling: Sampling,
     /// The tokens that the model's file forbids to draw.
     suppressed: Vec<u32>,
     open: BTreeMap<RequestId, Transcript>,
@@ -57,12 +59,13 @@ impl Engine {
 
     /// Checks a request and queues it.
     pub fn submit(&mut self, mut request: Request) -> Result<RequestId> {
-        request.sampling.bias.extend(self.suppressed.iter().map(|&token| (token, f32::NEG_INFINITY)));
-        self.check_settings(&request)?;
+        let mut sampling = request.sampling.take().unwrap_or_else(|| self.sampling.clone());
+        sampling.bias.extend(self.suppressed.iter().map(|&token| (token, f32::NEG_INFINITY)));
+        self.check_settings(&request, &sampling)?;
         let tokens = self.encode(&request.prompt)?;
         self.check_prompt(&tokens)?;
         let transcript = Transcript::new(&request, &tokens);
-        let mut sampler = Sampler::new(request.sampling);
+        let mut sampler = Sampler::new(sampling);
         (sampler.grammar, sampler.logprobs) = (request.grammar, request.logprobs);
         // The last token is never an input, so it needs no place in the context.
         let mut goal = Goal::generate(request.max_tokens.clamp(1, self.context - tokens.len() + 1), sampler);
@@ -135,8 +138,8 @@ impl Engine {
         }
     }
 
-    fn check_settings(&self, request: &Request) -> Result<()> {
-        let Request { sampling, stops, stop_tokens, grammar, .. } = request;
+    fn check_settings(&self, request: &Request, sampling: &Sampling) -> Result<()> {
+        let Request { stops, stop_tokens, grammar, .. } = request;
         sampling.check()?;
         if stops.iter().any(String::is_empty) {
             return Err(Error::Invalid("a stop string must not be empty".into()));

@@ -15,7 +15,8 @@ use crate::{Grammar, Message, Sampling};
 #[must_use]
 pub struct Request {
     pub(super) prompt: Prompt,
-    pub(super) sampling: Sampling,
+    /// None takes the model's settings.
+    pub(super) sampling: Option<Sampling>,
     pub(super) max_tokens: usize,
     pub(super) stops: Vec<String>,
     pub(super) stop_tokens: Vec<u32>,
@@ -54,7 +55,7 @@ impl Request {
     fn new(prompt: Prompt) -> Self {
         Self {
             prompt,
-            sampling: Sampling::default(),
+            sampling: None,
             max_tokens: usize::MAX,
             stops: Vec::new(),
             stop_tokens: Vec::new(),
@@ -68,9 +69,9 @@ impl Request {
         }
     }
 
-    /// Sets how tokens are drawn.
+    /// Sets how tokens are drawn. The default is [the model's own settings](crate::Model::sampling).
     pub fn sampling(self, sampling: Sampling) -> Self {
-        Self { sampling, ..self }
+        Self { sampling: Some(sampling), ..self }
     }
 
     /// Ends the reply after this many tokens. By default only the context limits it.
