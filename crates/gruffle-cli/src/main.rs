@@ -13,7 +13,7 @@ mod serve;
 mod synthetic;
 mod tokenize;
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -89,7 +89,7 @@ fn main() -> ExitCode {
         Err(error) if common::output::is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             // With stderr closed too, the exit code is all that can be said.
-            let _ = writeln!(io::stderr(), "error: {}", common::output::sentence(&error));
+            let _ = writeln!(common::terminal::stderr(), "error: {}", common::output::sentence(&error));
             ExitCode::FAILURE
         }
     }

@@ -16,7 +16,12 @@ use subtle::ConstantTimeEq;
 use tower_http::cors::{AllowHeaders, AllowOrigin, Any, CorsLayer};
 
 use crate::error::{ApiError, Result};
-use crate::{Settings, page};
+use crate::page;
+use crate::settings::Settings;
+
+/// Which of the server's API keys a request came with. The guard adds it to the request's extensions.
+#[derive(Clone, Copy)]
+pub struct KeyIndex(pub usize);
 
 pub struct Guard {
     api_keys: Vec<String>,
@@ -66,23 +71,30 @@ impl Guard {
         }
     }
 
-    fn check_key(&self, headers: &HeaderMap) -> Result<()> {
+    /// Returns None if the server has no keys.
+    fn check_key(&self, headers: &HeaderMap) -> Result<Option<KeyIndex>> {
+        if self.api_keys.is_empty() {
+            return Ok(None);
+        }
         let bearer = text(headers, header::AUTHORIZATION.as_str()).and_then(|value| value.split_once(' '));
         let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, key)| key);
-        let is_valid =
-            |given: &str| self.api_keys.iter().any(|key| key.as_bytes().ct_eq(given.as_bytes()).into());
-        match self.api_keys.is_empty() || bearer.into_iter().chain(text(headers, "x-api-key")).any(is_valid) {
-            true => Ok(()),
-            false => Err(ApiError::new(StatusCode::UNAUTHORIZED, "the API key is missing or wrong")),
+        let find =
+            |given: &str| self.api_keys.iter().position(|key| key.as_bytes().ct_eq(given.as_bytes()).into());
+        match bearer.into_iter().chain(text(headers, "x-api-key")).find_map(find) {
+            Some(index) => Ok(Some(KeyIndex(index))),
+            None => Err(ApiError::new(StatusCode::UNAUTHORIZED, "the API key is missing or wrong")),
         }
     }
 }
 
-async fn admit(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Result<Response> {
+async fn admit(State(guard): State<Arc<Guard>>, mut request: Request, next: Next) -> Result<Response> {
     guard.check_site(request.headers())?;
     let path = request.uri().path();
-    if path != "/health" && !page::has(path) {
-        guard.check_key(request.headers())?;
+    if path != "/health"
+        && !page::has(path)
+        && let Some(key) = guard.check_key(request.headers())?
+    {
+        request.extensions_mut().insert(key);
     }
     Ok(next.run(request).await)
 }

@@ -9,6 +9,7 @@ use crate::error::{ApiError, Result, demand};
 const MAX_LOGPROBS: usize = 20;
 const MAX_STOPS: usize = 32;
 const MAX_STOP_BYTES: usize = 256;
+const MAX_SALT_BYTES: usize = 4 << 10;
 /// llguidance limits its work, but not within one regular expression or one object, where it can grow with the
 /// square of the size.
 const MAX_GRAMMAR_BYTES: usize = 16 << 10;
@@ -19,8 +20,17 @@ pub struct Job {
     pub input: Input,
     pub format: Format,
     pub sampling: Sampling,
+    /// Biases for each token of a text.
+    pub text_biases: Vec<(String, f32)>,
     pub max_tokens: Option<usize>,
     pub stops: Vec<String>,
+    pub stop_tokens: Vec<u32>,
+    pub shown_tokens: ShownTokens,
+    /// Whether a raw prompt's text starts with BOS, if the model uses one.
+    pub adds_bos: bool,
+    /// Only jobs with equal salts share cached prefixes.
+    pub cache_salt: Vec<u8>,
+    pub reuses_prefix: bool,
     /// Answers to each prompt.
     pub answers: usize,
     /// How many of the likeliest tokens to report with each token of the answer.
@@ -40,10 +50,26 @@ pub enum Input {
 pub enum Prompt {
     Text(String),
     Tokens(Vec<u32>),
+    /// llama.cpp's array of both texts and token ids.
+    #[serde(skip)]
+    Mixed(Vec<PromptPart>),
+}
+
+#[derive(Clone, serde::Deserialize)]
+#[serde(untagged)]
+pub enum PromptPart {
+    Text(String),
+    Token(u32),
+}
+
+/// The control tokens that are spelled out in an answer, where they otherwise leave no text.
+pub enum ShownTokens {
+    All,
+    Named(Vec<String>),
 }
 
 /// What an answer's text must fit.
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 pub enum Format {
     #[default]
     Text,
@@ -71,6 +97,7 @@ impl Job {
             self.stops.len() <= MAX_STOPS && self.stops.iter().all(|stop| stop.len() <= MAX_STOP_BYTES),
             format!("there may be at most {MAX_STOPS} stop strings, of {MAX_STOP_BYTES} bytes each"),
         )?;
+        demand(self.cache_salt.len() <= MAX_SALT_BYTES, "cache_salt must be shorter than 4 KiB")?;
         match &self.format {
             Format::Text => {}
             Format::Schema(schema) => check_schema(schema)?,

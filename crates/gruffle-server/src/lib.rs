@@ -17,6 +17,7 @@ mod metrics;
 mod page;
 mod respond;
 mod service;
+mod settings;
 #[cfg(test)]
 mod tests;
 mod worker;
@@ -27,37 +28,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::serve::ListenerExt;
-use gruffle::{Engine, Sampling};
+use gruffle::Engine;
 use tokio::sync::oneshot;
 use tracing::info;
 
 pub use chat::Channels;
 use guard::Guard;
 use service::Service;
+pub use settings::{SamplingDefaults, Settings};
 
 /// How long clients may take to read what is left, once the last request has been computed.
 const LINGER: Duration = Duration::from_secs(5);
 /// Templates and grammars are run by recursion.
 const STACK_BYTES: usize = 32 << 20;
-
-/// How to serve.
-#[derive(Clone, Debug, Default)]
-pub struct Settings {
-    /// What clients see the model as.
-    pub model: String,
-    /// For the settings that a request leaves out.
-    pub sampling: Sampling,
-    /// The most tokens in an answer whose request sets no limit.
-    pub max_tokens: Option<usize>,
-    /// How many sequences may wait, beyond those that run.
-    pub queue: usize,
-    /// If there are any, a request needs one of them.
-    pub api_keys: Vec<String>,
-    /// Other sites whose pages may call the server, or `*`.
-    pub origins: Vec<String>,
-    /// Names that a server on loopback answers to, beside `localhost`.
-    pub hosts: Vec<String>,
-}
 
 /// Serves until SIGTERM or Ctrl-C, and then finishes the open requests. A fault of the device is an error.
 pub fn serve(engine: Engine, listener: TcpListener, settings: Settings) -> io::Result<()> {

@@ -1,17 +1,18 @@
 //! What all handlers share, and the way from a [`Job`] to the engine.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock, mpsc};
 
 use axum::http::StatusCode;
-use gruffle::{Engine, Error, Grammar, GrammarCompiler, Request, Tokenizer};
+use gruffle::{EncodeOptions, Engine, Error, Grammar, GrammarCompiler, Request, Tokenizer};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
-use crate::Settings;
 use crate::answer::{Answer, Head, now};
 use crate::chat::{Dialect, Parser};
 use crate::error::{ApiError, Result, demand};
-use crate::job::{Format, Input, Job, Prompt};
+use crate::job::{Format, Input, Job, Prompt, PromptPart, ShownTokens};
 use crate::metrics::Metrics;
+use crate::settings::Settings;
 use crate::worker::{Order, Updates, Worker};
 
 const MAX_SEQUENCES: usize = 64;
@@ -105,8 +106,15 @@ impl Service {
         job.check()
     }
 
-    fn prepare(&self, job: Job) -> Result<(Vec<Request>, Answer)> {
-        let (prompts, source, parser, spelled) = match &job.input {
+    fn prepare(&self, mut job: Job) -> Result<(Vec<Request>, Answer)> {
+        for (text, bias) in &job.text_biases {
+            for token in
+                self.encode_text(text, EncodeOptions::default().add_special(false).parse_special(false))?
+            {
+                *job.sampling.bias.entry(token).or_default() += bias;
+            }
+        }
+        let (prompts, source, parser, mut spelled) = match &job.input {
             Input::Chat(chat) => {
                 let turn = self.dialect()?.turn(chat, &job.format)?;
                 (vec![turn.prompt], turn.grammar, turn.parser.stream_calls(job.stream), turn.markers)
@@ -119,10 +127,12 @@ impl Service {
                     }
                     Format::Grammar(source) => Some(source.clone()),
                 };
-                let prompts = prompts.iter().map(|prompt| self.encode(prompt)).collect::<Result<_>>()?;
+                let prompts =
+                    prompts.iter().map(|prompt| self.encode(prompt, job.adds_bos)).collect::<Result<_>>()?;
                 (prompts, source, Parser::plain(), Vec::new())
             }
         };
+        spelled.extend(self.shown_tokens(&job.shown_tokens)?);
         // The engine checks this too, but only once each answer has its copy of the prompt.
         prompts.iter().try_for_each(|prompt| Error::unless_within(prompt.len(), self.context))?;
         let grammar = source.map(|source| self.compile(&source)).transpose()?;
@@ -131,6 +141,8 @@ impl Service {
             sampling.seed = sampling.seed.map(|seed| seed.wrapping_add(index as u64));
             let mut request = Request::tokens(prompt.clone()).sampling(sampling).spell_out(spelled.clone());
             request = request.max_tokens(job.max_tokens.or(self.settings.max_tokens).unwrap_or(usize::MAX));
+            request = request.cache_salt(&job.cache_salt).prefix_reuse(job.reuses_prefix);
+            request = request.stop_tokens(job.stop_tokens.iter().copied());
             request = job.stops.iter().fold(request, Request::stop);
             request = grammar.clone().into_iter().fold(request, Request::grammar);
             request =
@@ -143,11 +155,40 @@ impl Service {
         Ok((requests, Answer::new(head, prompts, job.answers, job.stops, &parser)))
     }
 
-    fn encode(&self, prompt: &Prompt) -> Result<Vec<u32>> {
+    fn encode(&self, prompt: &Prompt, adds_bos: bool) -> Result<Vec<u32>> {
+        let options = |is_first: bool| EncodeOptions::default().add_special(adds_bos && is_first);
         match prompt {
-            Prompt::Text(text) => Ok(self.tokenizer.encode(text).map_err(Error::from)?),
+            Prompt::Text(text) => self.encode_text(text, options(true)),
             Prompt::Tokens(tokens) => Ok(tokens.clone()),
+            Prompt::Mixed(parts) => {
+                let mut tokens = Vec::new();
+                for (index, part) in parts.iter().enumerate() {
+                    match part {
+                        PromptPart::Text(text) => tokens.extend(self.encode_text(text, options(index == 0))?),
+                        PromptPart::Token(token) => tokens.push(*token),
+                    }
+                }
+                Ok(tokens)
+            }
         }
+    }
+
+    fn encode_text(&self, text: &str, options: EncodeOptions) -> Result<Vec<u32>> {
+        Ok(self.tokenizer.encode_with(text, options).map_err(Error::from)?)
+    }
+
+    /// The control tokens that a request wants to see in the answer's text.
+    fn shown_tokens(&self, shown: &ShownTokens) -> Result<Vec<u32>> {
+        let mut tokens = BTreeSet::new();
+        match shown {
+            ShownTokens::All => tokens.extend(0..self.tokenizer.vocabulary_size() as u32),
+            ShownTokens::Named(spellings) => {
+                for spelling in spellings {
+                    tokens.extend(self.encode_text(spelling, EncodeOptions::default().add_special(false))?);
+                }
+            }
+        }
+        Ok(tokens.into_iter().filter(|&token| self.tokenizer.piece(token).is_empty()).collect())
     }
 
     fn compile(&self, source: &str) -> Result<Grammar> {

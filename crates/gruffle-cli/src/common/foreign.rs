@@ -26,6 +26,8 @@ const FLAGS: &[(&str, Foreign)] = &[
         "-ot --override-tensor -nkvo --no-kv-offload",
         Foreign::Lacking("a placement other than by -ngl and --cpu-moe"),
     ),
+    ("--ssl-key-file --ssl-cert-file", Foreign::Lacking("TLS without a proxy")),
+    ("--api-prefix", Foreign::Lacking("routes under a prefix")),
     ("--rpc", Foreign::Lacking("a model split over several machines")),
     ("--lora --lora-scaled", Foreign::Lacking("a LoRA adapter")),
     ("--control-vector --control-vector-scaled", Foreign::Lacking("a control vector")),

@@ -1,6 +1,6 @@
 //! The libraries' messages and progress, on stderr.
 
-use std::{fmt, io};
+use std::fmt;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tracing::level_filters::LevelFilter;
@@ -9,13 +9,15 @@ use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::registry::LookupSpan;
 
+use super::terminal;
+
 pub fn start(verbose: bool, quiet: bool) {
     let level = match (verbose, quiet) {
         (true, _) => Level::DEBUG,
         (_, true) => Level::WARN,
         _ => Level::INFO,
     };
-    let logger = tracing_subscriber::fmt().with_max_level(level).with_writer(io::stderr);
+    let logger = tracing_subscriber::fmt().with_max_level(level).with_writer(terminal::stderr);
     logger.log_internal_errors(false).event_format(PlainLine).init();
 }
 
@@ -28,7 +30,7 @@ pub fn byte_bar(label: &str, total: u64) -> ProgressBar {
     let style = ProgressStyle::with_template(template).expect("the template is valid");
     ProgressBar::new(total)
         .with_style(style)
-        .with_message(label.to_owned())
+        .with_message(terminal::one_line(label))
         .with_finish(ProgressFinish::AndClear)
 }
 

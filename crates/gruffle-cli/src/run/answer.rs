@@ -9,6 +9,8 @@ use gruffle::{Engine, Error, Finish, FinishReason, Request};
 use gruffle_server::Channels;
 use tracing::{Level, info, warn};
 
+use crate::common::terminal;
+
 #[derive(Default)]
 pub struct Answer {
     /// What a chat keeps of it.
@@ -28,7 +30,7 @@ pub fn print(
     let start = Instant::now();
     let request = channels.iter().fold(request, |request, channels| channels.prepare(request));
     let id = engine.submit(request).map_err(advise)?;
-    let (mut answer, mut out) = (Answer::default(), io::stdout());
+    let (mut answer, mut out) = (Answer::default(), terminal::stdout());
     // Stepping, unlike a `Reply`, also returns between the chunks of a long prompt.
     while !engine.is_idle() && !stop.load(Ordering::Relaxed) {
         for update in engine.step()? {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use gruffle::{GrammarCompiler, Request, Tokenizer};
+use gruffle::{GrammarCompiler, Model, Request, Tokenizer};
 
 use crate::common::input::read_text;
 use crate::common::sampling::SamplingFlags;
@@ -37,8 +37,8 @@ pub struct ShapeFlags {
 pub type Shape = Box<dyn Fn(Request) -> Request>;
 
 impl ShapeFlags {
-    pub fn shape(&self, tokenizer: &Tokenizer) -> Result<Shape> {
-        let mut sampling = self.sampling.settings()?;
+    pub fn shape(&self, model: &Model, tokenizer: &Tokenizer) -> Result<Shape> {
+        let mut sampling = self.sampling.apply(model.sampling());
         if self.ignore_eos {
             sampling.bias.extend(tokenizer.ends().iter().map(|&token| (token, f32::NEG_INFINITY)));
         }

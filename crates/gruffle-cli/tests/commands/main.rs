@@ -9,6 +9,7 @@ mod ops;
 mod perplexity;
 mod quantize;
 mod run;
+mod serve;
 mod tokenize;
 mod usage;
 
@@ -17,6 +18,7 @@ use std::path::PathBuf;
 use std::process::{Command, Output};
 
 use assert_cmd::assert::OutputAssertExt;
+use gruffle_gguf::{Gguf, Metadata};
 use serde_json::Value as Json;
 use tempfile::TempDir;
 
@@ -39,6 +41,17 @@ impl Folder {
 
     fn write(&self, name: &str, content: impl AsRef<[u8]>) {
         fs::write(self.path(name), content).unwrap();
+    }
+
+    /// Rewrites `m.gguf` with changed metadata.
+    fn edit_model(&self, edit: impl FnOnce(&mut Metadata)) {
+        let model = Gguf::open(self.path("m.gguf")).unwrap();
+        let mut metadata = model.metadata().clone();
+        edit(&mut metadata);
+        let mut bytes = Vec::new();
+        gruffle_gguf::write(&mut bytes, &metadata, model.tensors()).unwrap();
+        drop(model);
+        self.write("m.gguf", bytes);
     }
 
     /// The words of `line` are the arguments. GPUs are hidden, so that results are the same everywhere.

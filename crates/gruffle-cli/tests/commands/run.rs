@@ -1,3 +1,6 @@
+use std::fs::File;
+use std::process::Stdio;
+
 use crate::{Folder, text};
 
 const GREEDY: &str = "run -m m.gguf --temp 0 -n 8 --ignore-eos";
@@ -13,6 +16,70 @@ fn a_prompt_reads_the_same_from_a_flag_a_file_and_a_pipe() {
         .assert()
         .stdout(expected.clone());
     assert_ne!(folder.stdout(&format!("{GREEDY} -p other")), expected);
+}
+
+/// The messages that a command hands to the template, which gives them back in an error.
+fn messages(folder: &Folder, flags: &str, stdin: impl Into<Stdio>) -> String {
+    let template = "{% set all = messages | map(attribute='content') | join('|') %}\
+        {% if 'SHOW' in all %}{{ raise_exception('<' ~ all ~ '>') }}{% endif %}x";
+    folder.write("show.jinja", template);
+    let mut command = folder.command(&format!("{GREEDY} --chat-template-file show.jinja {flags}"));
+    let log = text(command.stdin(stdin).output().unwrap().stderr);
+    log[log.find("<SHOW").expect(&log) + 1..log.rfind('>').unwrap()].into()
+}
+
+#[test]
+fn a_pipe_a_file_and_a_flag_all_reach_the_model() {
+    let folder = Folder::new();
+    folder.write("piped", "SHOW\n");
+    folder.write("file", "file\n");
+    for (flags, expected) in [
+        ("-p flag", "SHOW\n\nflag"),
+        ("-f file", "SHOW\n\nfile"),
+        ("-p flag -f file", "SHOW\n\nfile\n\nflag"),
+        ("-p flag -f -", "SHOW\n\nflag"),
+    ] {
+        assert_eq!(messages(&folder, flags, File::open(folder.path("piped")).unwrap()), expected);
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_slow_pipeline_is_awaited_and_a_pipe_that_the_caller_left_open_is_not() {
+    let folder = Folder::new();
+    let mut slow = std::process::Command::new("sh");
+    let mut slow = slow.args(["-c", "sleep 7; echo SHOW"]).stdout(Stdio::piped()).spawn().unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let (reader, _writer) = std::io::pipe().unwrap();
+            assert_eq!(messages(&Folder::new(), "-p SHOW", reader), "SHOW");
+        });
+        assert_eq!(messages(&folder, "-p flag", slow.stdout.take().unwrap()), "SHOW\n\nflag");
+    });
+    slow.wait().unwrap();
+}
+
+#[test]
+fn a_chat_keeps_its_backslashes_unless_asked() {
+    let folder = Folder::new();
+    for (flags, expected) in [("", r"SHOW\n|C:\table"), ("-e", "SHOW\n|C:\table"), ("-e --no-escape", r"SHOW\n|C:\table")] {
+        assert_eq!(messages(&folder, &format!(r"-sys SHOW\n -p C:\table {flags}"), Stdio::null()), expected);
+    }
+}
+
+#[test]
+fn sampling_comes_from_the_flags_and_then_from_the_file() {
+    let folder = Folder::new();
+    let run = |flags| folder.output(&format!("run -m m.gguf -p a -n 30 --ignore-eos -s 1 {flags}"));
+    let (greedy, usual) = (run("--top-k 1").stdout, run("").stdout);
+    assert_ne!(greedy, usual);
+    folder.edit_model(|metadata| {
+        metadata.insert("general.sampling.top_k", 1);
+        metadata.insert("general.sampling.mirostat", 2);
+    });
+    let output = run("");
+    assert_eq!([output.stdout, run("--top-k 40").stdout], [greedy, usual]);
+    assert!(text(output.stderr).contains("warning: the model's general.sampling.mirostat of 2 is not applied"));
 }
 
 #[test]

@@ -11,7 +11,7 @@ fn bad_usage_gets_one_line_and_exit_code_2() {
         ("run -m m.gguf -xyz 1", "no flag -xyz"),
         ("run -m m.gguf -n many", "'many'"),
         ("run -m m.gguf -p", "a value is required"),
-        ("run -m m.gguf -p a -f b", "cannot be used with"),
+        ("run -m m.gguf -no-cnv -sys b", "cannot be used with"),
         ("bench -m m.gguf -o xml", "possible values: md, json, csv"),
         ("rum", "'run'"),
     ] {

@@ -10,7 +10,8 @@ use super::Shared;
 use super::blocks::{Blocks, Step};
 use super::body::Body;
 use super::fields::{self, Text};
-use super::openai::ResponseFormat;
+use super::sampling::Convention;
+use super::unsupported;
 use crate::answer::{Answer, Choice, Usage};
 use crate::chat::{Call, CallText, Chat, Message, Part, Role, Tool, ToolChoice};
 use crate::error::{ApiError, Result, demand};
@@ -23,10 +24,8 @@ use crate::service::Service;
 struct Fields {
     system: Option<Text>,
     messages: Vec<GivenMessage>,
-    tools: Vec<Tool>,
+    tools: Vec<GivenTool>,
     tool_choice: Option<GivenChoice>,
-    thinking: Option<Thinking>,
-    output_config: OutputConfig,
 }
 
 #[derive(Deserialize)]
@@ -53,13 +52,23 @@ struct GivenChoice {
 }
 
 #[derive(Deserialize)]
-struct Thinking {
-    r#type: String,
+struct GivenTool {
+    #[serde(flatten)]
+    tool: Tool,
+    input_examples: Option<Vec<Json>>,
 }
 
-#[derive(Default, Deserialize)]
-struct OutputConfig {
-    format: Option<ResponseFormat>,
+impl GivenTool {
+    /// Templates have no place for examples, so they go into the description.
+    fn with_examples(mut self) -> Tool {
+        for example in self.input_examples.into_iter().flatten() {
+            fields::append(
+                self.tool.description.get_or_insert_default(),
+                &format!("Example input: {example}"),
+            );
+        }
+        self.tool
+    }
 }
 
 pub async fn create(State(service): Shared, body: Body) -> Result<Response> {
@@ -75,15 +84,18 @@ pub async fn count_tokens(State(service): Shared, body: Body) -> Result<axum::Js
 }
 
 fn read(service: &Service, body: &Body) -> Result<Job> {
-    body.refuse(&[("mcp_servers", json!([])), ("container", Json::Null)])?;
+    body.refuse(&["compaction", "thread", "resumption"].map(|name| (name, Json::Null)))?;
+    body.refuse_if_set(&["mcp_servers", "container", "output_config.task_budget"])?;
+    unsupported::refuse_choices(body)?;
     let given: Fields = body.read()?;
     demand(!given.messages.is_empty(), "messages must hold at least one message")?;
-    if let Some(Tool { name, .. }) = given.tools.iter().find(|tool| tool.parameters.is_none()) {
+    let tools: Vec<_> = given.tools.into_iter().map(GivenTool::with_examples).collect();
+    if let Some(Tool { name, .. }) = tools.iter().find(|tool| tool.parameters.is_none()) {
         return Err(ApiError::invalid(format!(
             "the tool {name:?} has no input_schema, and server tools are not supported"
         )));
     }
-    let mut chat = Chat { tools: given.tools, ..Chat::default() };
+    let mut chat = Chat { tools, ..Chat::default() };
     chat.messages.extend(given.system.map(|text| Message::new(Role::System, text.0)));
     for (index, message) in given.messages.into_iter().enumerate() {
         let invalid = |error| ApiError::invalid(format!("messages[{index}].content: {error}"));
@@ -104,9 +116,7 @@ fn read(service: &Service, body: &Body) -> Result<Job> {
             }
         };
     }
-    chat.variables
-        .extend(given.thinking.map(|it| ("enable_thinking".into(), json!(it.r#type != "disabled"))));
-    fields::job(service, body, Input::Chat(chat), given.output_config.format.unwrap_or_default().format()?)
+    fields::job(service, body, Input::Chat(chat), Convention::OpenAi)
 }
 
 /// Each result of a tool becomes a message of its own, before the rest of the user's.
@@ -122,7 +132,9 @@ fn add_message(
     for block in blocks {
         match block {
             Block::Text { text } => texts.push(text),
-            Block::Thinking { thinking } => message.reasoning = Some(thinking),
+            Block::Thinking { thinking } => {
+                fields::append(message.reasoning.get_or_insert_default(), &thinking)
+            }
             Block::RedactedThinking => {}
             Block::ToolUse { id, name, input } => {
                 message.calls.push(Call { id, name, arguments: input.into() })

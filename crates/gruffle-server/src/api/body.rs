@@ -9,17 +9,23 @@ use serde::Deserialize;
 use serde_json::{Map, Value as Json};
 
 use crate::error::{ApiError, Result, demand};
+use crate::guard::KeyIndex;
 
 pub const MAX_BYTES: usize = 8 << 20;
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// An object whose nulls are gone, since clients send null for "not set". serde_json limits its nesting.
-pub struct Body(Json);
+pub struct Body {
+    fields: Json,
+    /// The API key that the request came with, if the server has any.
+    pub key: Option<KeyIndex>,
+}
 
 impl<S: Send + Sync> FromRequest<S> for Body {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, state: &S) -> Result<Self> {
+        let key = request.extensions().get().copied();
         let too_slow = |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time");
         let bytes =
             tokio::time::timeout(PATIENCE, Bytes::from_request(request, state)).await.map_err(too_slow)?;
@@ -32,28 +38,52 @@ impl<S: Send + Sync> FromRequest<S> for Body {
         // A file that Windows saved, sent with `curl -d @file`, starts with a byte order mark.
         let bytes = bytes.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(&bytes);
         let not_json = |error| ApiError::invalid(format!("the body is not a JSON object in UTF-8: {error}"));
-        let mut fields: Map<String, Json> = serde_json::from_slice(bytes).map_err(not_json)?;
-        fields.retain(|_, value| !value.is_null());
-        Ok(Self(fields.into()))
+        Ok(Self::new(serde_json::from_slice(bytes).map_err(not_json)?, key))
     }
 }
 
 impl Body {
+    pub fn new(mut fields: Map<String, Json>, key: Option<KeyIndex>) -> Self {
+        // llama-server takes the fields that a protocol lacks in this object.
+        if let Some(Json::Object(extra)) = fields.remove("extra_params") {
+            fields.extend(extra);
+        }
+        fields.retain(|_, value| !value.is_null());
+        Self { fields: fields.into(), key }
+    }
+
     /// Reads the fields that `T` knows. Clients send many more that change nothing, such as `user`.
     pub fn read<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
-        serde_path_to_error::deserialize(&self.0).map_err(|error| ApiError::invalid(error.to_string()))
+        serde_path_to_error::deserialize(&self.fields).map_err(|error| ApiError::invalid(error.to_string()))
     }
 
-    pub fn get(&self, name: &str) -> Option<&Json> {
-        self.0.get(name)
+    /// Finds a field that is not null, by a name or by a path such as `text.verbosity`.
+    pub fn get(&self, path: &str) -> Option<&Json> {
+        path.split('.')
+            .try_fold(&self.fields, |object, name| object.get(name))
+            .filter(|value| !value.is_null())
     }
 
-    /// Refuses fields that would change the answer, unless they have the value beside them, which does not.
+    /// Refuses fields that would change the answer, unless they have the neutral value that stands beside them.
     pub fn refuse(&self, fields: &[(&str, Json)]) -> Result<()> {
-        fields.iter().try_for_each(|(name, neutral)| {
-            let is_neutral =
-                |value: &Json| value == neutral || value.is_number() && value.as_f64() == neutral.as_f64();
-            demand(self.get(name).is_none_or(is_neutral), format!("{name} is not supported"))
+        fields.iter().try_for_each(|(path, neutral)| {
+            self.refuse_unless(path, |value| {
+                value == neutral || value.is_number() && value.as_f64() == neutral.as_f64()
+            })
         })
+    }
+
+    /// Refuses fields that would change the answer, unless they are false or empty.
+    pub fn refuse_if_set(&self, paths: &[&str]) -> Result<()> {
+        let is_unset = |value: &Json| match value {
+            Json::Array(items) => items.is_empty(),
+            Json::Object(fields) => fields.is_empty(),
+            _ => value == false || value == "",
+        };
+        paths.iter().try_for_each(|path| self.refuse_unless(path, is_unset))
+    }
+
+    pub fn refuse_unless(&self, path: &str, is_neutral: impl Fn(&Json) -> bool) -> Result<()> {
+        demand(self.get(path).is_none_or(is_neutral), format!("{path} is not supported"))
     }
 }

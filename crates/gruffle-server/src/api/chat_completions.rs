@@ -1,16 +1,16 @@
 //! OpenAI's `/v1/chat/completions`.
 
-use std::num::NonZeroUsize;
-
 use axum::extract::State;
 use axum::response::Response;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::{Value as Json, json};
 
 use super::Shared;
 use super::body::Body;
 use super::fields::{self, Text};
-use super::openai::{self, Envelope, ResponseFormat, StreamOptions};
+use super::openai::{self, Envelope, StreamOptions};
+use super::sampling::Convention;
 use crate::answer::{Answer, Choice};
 use crate::chat::{Call, CallText, Chat, Message, Role, Tool};
 use crate::error::{Result, demand};
@@ -27,9 +27,6 @@ struct Fields {
     messages: Vec<GivenMessage>,
     tools: Vec<GivenTool>,
     parallel_tool_calls: Option<bool>,
-    response_format: ResponseFormat,
-    reasoning_effort: Option<String>,
-    n: Option<NonZeroUsize>,
     logprobs: bool,
     top_logprobs: usize,
 }
@@ -43,6 +40,8 @@ struct GivenMessage {
     reasoning: Option<String>,
     tool_calls: Option<Vec<GivenCall>>,
     tool_call_id: Option<String>,
+    function_call: Option<IgnoredAny>,
+    audio: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
@@ -65,13 +64,18 @@ enum GivenTool {
 
 pub async fn create(State(service): Shared, body: Body) -> Result<Response> {
     let job = read(&service, &body)?;
-    let wire =
-        Chunks { has_logprobs: job.logprobs.is_some(), options: body.read::<Streaming>()?.stream_options };
+    let is = |path, value: bool| body.get(path).is_some_and(|given| given == value);
+    let wire = Chunks {
+        has_logprobs: job.logprobs.is_some(),
+        hides_reasoning: is("include_reasoning", false) || is("reasoning.exclude", true),
+        options: body.read::<Streaming>()?.stream_options,
+    };
     respond(&service, job, wire).await
 }
 
 pub fn read(service: &Service, body: &Body) -> Result<Job> {
     body.refuse(&[("functions", json!([])), ("modalities", json!(["text"]))])?;
+    body.refuse_unless("function_call", |choice| choice == "auto" || choice == "none")?;
     body.refuse(&["audio", "web_search_options"].map(|name| (name, Json::Null)))?;
     let given: Fields = body.read()?;
     demand(given.logprobs || given.top_logprobs == 0, "top_logprobs needs logprobs to be true")?;
@@ -80,17 +84,15 @@ pub fn read(service: &Service, body: &Body) -> Result<Job> {
         tools: given.tools.into_iter().map(|GivenTool::Function { function }| function).collect(),
         choice: openai::tool_choice(body.get("tool_choice"))?,
         single_call: given.parallel_tool_calls == Some(false),
-        variables: openai::effort_variables(given.reasoning_effort),
         ..Chat::default()
     };
-    Ok(Job {
-        answers: given.n.map_or(1, NonZeroUsize::get),
-        logprobs: given.logprobs.then_some(given.top_logprobs),
-        ..fields::job(service, body, Input::Chat(chat), given.response_format.format()?)?
-    })
+    let job = fields::job(service, body, Input::Chat(chat), Convention::OpenAi)?;
+    Ok(Job { logprobs: given.logprobs.then_some(given.top_logprobs).max(job.logprobs), ..job })
 }
 
 fn message((index, given): (usize, GivenMessage)) -> Result<Message> {
+    demand(given.function_call.is_none(), format!("messages[{index}].function_call is not supported"))?;
+    demand(given.audio.is_none(), format!("messages[{index}].audio is not supported"))?;
     let GivenMessage { role, content, tool_call_id: call_id, .. } = given;
     demand(content.is_some() || role == Role::Assistant, format!("messages[{index}] has no content"))?;
     demand(call_id.is_some() || role != Role::Tool, format!("messages[{index}] has no tool_call_id"))?;
@@ -111,6 +113,7 @@ struct Streaming {
 
 struct Chunks {
     has_logprobs: bool,
+    hides_reasoning: bool,
     options: StreamOptions,
 }
 
@@ -119,16 +122,17 @@ impl Chunks {
         self.has_logprobs
             .then(|| json!({ "content": openai::token_logprobs(answer, choice), "refusal": null }))
     }
-}
 
-/// The fields of a message or of a delta that are not empty.
-fn message_json(choice: &Choice, call: impl Fn(&CallText) -> Json) -> Json {
-    let texts = [("content", choice.text()), ("reasoning_content", choice.reasoning())];
-    let mut message: Json = texts.into_iter().filter(|(_, text)| !text.is_empty()).collect();
-    if choice.calls().next().is_some() {
-        message["tool_calls"] = choice.calls().map(call).collect();
+    /// The fields of a message or of a delta that are not empty.
+    fn message_json(&self, choice: &Choice, call: impl Fn(&CallText) -> Json) -> Json {
+        let reasoning = if self.hides_reasoning { String::new() } else { choice.reasoning() };
+        let texts = [("content", choice.text()), ("reasoning_content", reasoning)];
+        let mut message: Json = texts.into_iter().filter(|(_, text)| !text.is_empty()).collect();
+        if choice.calls().next().is_some() {
+            message["tool_calls"] = choice.calls().map(call).collect();
+        }
+        message
     }
-    message
 }
 
 fn call_json(CallText { id, name, arguments, .. }: &CallText) -> Json {
@@ -156,7 +160,7 @@ fn chunk(answer: &Answer, index: usize, delta: Json, logprobs: Option<Json>, rea
 impl Wire for Chunks {
     fn whole(&mut self, answer: &Answer) -> Json {
         let choices = answer.choices.iter().enumerate().map(|(index, choice)| {
-            let mut message = message_json(choice, call_json);
+            let mut message = self.message_json(choice, call_json);
             message["role"] = "assistant".into();
             message["content"] =
                 json!(Some(choice.text()).filter(|text| !text.is_empty() || choice.calls().count() == 0));
@@ -175,7 +179,7 @@ impl Wire for Chunks {
     fn delta(&mut self, answer: &Answer, index: usize, added: &Choice, out: &mut Frames) {
         let choice = &answer.choices[index];
         if !added.parts.is_empty() || !added.logprobs.is_empty() {
-            let delta = message_json(added, |piece| piece_json(choice, piece));
+            let delta = self.message_json(added, |piece| piece_json(choice, piece));
             out.data(chunk(answer, index, delta, self.logprobs(answer, added), None));
         }
         if let Some(reason) = openai::finish_reason(choice) {

@@ -1,7 +1,5 @@
 //! OpenAI's `/v1/completions`.
 
-use std::num::NonZeroUsize;
-
 use axum::extract::State;
 use axum::response::Response;
 use gruffle::Logprobs;
@@ -9,7 +7,8 @@ use serde::Deserialize;
 use serde_json::{Map, Value as Json, json};
 
 use super::body::Body;
-use super::openai::{self, Envelope, ResponseFormat, StreamOptions};
+use super::openai::{self, Envelope, StreamOptions};
+use super::sampling::Convention;
 use super::{Shared, fields};
 use crate::answer::{Answer, Choice};
 use crate::error::Result;
@@ -23,12 +22,11 @@ const MAX_TOKENS: usize = 16;
 #[derive(Deserialize)]
 struct Fields {
     prompt: Prompts,
-    n: Option<NonZeroUsize>,
     logprobs: Option<usize>,
     #[serde(default)]
     echo: bool,
     #[serde(default)]
-    response_format: ResponseFormat,
+    include_stop_str_in_output: bool,
     #[serde(default)]
     stream_options: StreamOptions,
 }
@@ -41,27 +39,31 @@ enum Prompts {
 }
 
 pub async fn create(State(service): Shared, body: Body) -> Result<Response> {
-    let Fields { prompt, n, logprobs, echo, response_format, stream_options: options } = body.read()?;
-    let answers = n.map_or(1, NonZeroUsize::get);
-    body.refuse(&[("suffix", json!("")), ("best_of", json!(answers))])?;
+    let Fields { prompt, logprobs, echo, include_stop_str_in_output, stream_options } = body.read()?;
+    body.refuse_if_set(&["suffix"])?;
     let prompts = match prompt {
         Prompts::One(prompt) => vec![prompt],
         Prompts::Many(prompts) => prompts,
     };
+    let echoed = echo.then(|| prompts.clone());
+    let job = fields::job(&service, &body, Input::Prompts(prompts), Convention::OpenAi)?;
+    let logprobs = logprobs.max(job.logprobs);
     let wire = Texts {
-        echoed: echo.then(|| prompts.clone()),
+        echoed,
         has_logprobs: logprobs.is_some(),
-        options,
+        shows_stop: include_stop_str_in_output,
+        options: stream_options,
         offsets: Vec::new(),
     };
-    let job = fields::job(&service, &body, Input::Prompts(prompts), response_format.format()?)?;
     let max_tokens = job.max_tokens.or(service.settings.max_tokens).or(Some(MAX_TOKENS));
-    respond(&service, Job { answers, logprobs, score_prompt: echo, max_tokens, ..job }, wire).await
+    respond(&service, Job { logprobs, score_prompt: echo, max_tokens, ..job }, wire).await
 }
 
 struct Texts {
     echoed: Option<Vec<Prompt>>,
     has_logprobs: bool,
+    /// Whether the text ends with the stop string that ended it.
+    shows_stop: bool,
     options: StreamOptions,
     /// For each choice that has begun, the characters in its tokens so far.
     offsets: Vec<Option<usize>>,
@@ -74,7 +76,7 @@ impl Texts {
         let (echo, echoed_tokens) =
             match self.echoed.as_ref().filter(|_| self.offsets[index].is_none()).map(|all| &all[prompt]) {
                 Some(Prompt::Text(text)) => (text.clone(), &answer.prompts[prompt][..]),
-                Some(Prompt::Tokens(tokens)) => (tokenizer.decode(tokens), &tokens[..]),
+                Some(_) => (tokenizer.decode(&answer.prompts[prompt]), &answer.prompts[prompt][..]),
                 None => (String::new(), &[][..]),
             };
         // Nothing comes before a prompt's first token to predict it from.
@@ -85,7 +87,8 @@ impl Texts {
             .chain(choice.tokens.iter().zip(choice.logprobs.iter().map(Some)));
         let offset = self.offsets[index].get_or_insert(0);
         let logprobs = self.has_logprobs.then(|| columns(answer, rows, offset));
-        json!({ "index": index, "text": echo + &choice.text(), "logprobs": logprobs, "finish_reason": openai::finish_reason(choice) })
+        let stop = answer.stop_of(index).filter(|_| self.shows_stop).unwrap_or_default();
+        json!({ "index": index, "text": echo + &choice.text() + stop, "logprobs": logprobs, "finish_reason": openai::finish_reason(choice) })
     }
 }
 

@@ -1,40 +1,40 @@
 //! The fields that all protocols share. Each may use the others' too, such as `top_k` and `seed`.
 
-use std::collections::BTreeMap;
+use std::collections::HashSet;
+use std::num::NonZeroUsize;
 
 use serde::Deserialize;
-use serde_json::{Map, Value as Json, json};
+use serde_json::{Map, Value as Json};
 
 use super::body::Body;
-use crate::error::{ApiError, Result, demand};
-use crate::job::{Format, Input, Job};
+use super::sampling::{self, Convention};
+use super::{format, reasoning, unsupported};
+use crate::error::{Result, demand};
+use crate::job::{Input, Job, ShownTokens};
 use crate::service::Service;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Fields {
     stream: bool,
+    n: Option<NonZeroUsize>,
+    n_cmpl: Option<NonZeroUsize>,
+    best_of: Option<usize>,
+    n_probs: usize,
     max_tokens: Option<i64>,
     max_completion_tokens: Option<i64>,
     max_output_tokens: Option<i64>,
     n_predict: Option<i64>,
-    #[serde(alias = "stop_sequences")]
+    min_tokens: usize,
     stop: Option<Stops>,
+    stop_sequences: Option<Stops>,
+    stop_token_ids: Vec<u32>,
     ignore_eos: bool,
-    temperature: Option<f32>,
-    top_k: Option<i32>,
-    top_p: Option<f32>,
-    min_p: Option<f32>,
-    top_n_sigma: f32,
-    #[serde(alias = "repetition_penalty")]
-    repeat_penalty: Option<f32>,
-    repeat_last_n: Option<i64>,
-    frequency_penalty: Option<f32>,
-    presence_penalty: Option<f32>,
-    logit_bias: Option<Biases>,
-    seed: Option<i128>,
-    grammar: String,
-    json_schema: Option<Json>,
+    add_special_tokens: Option<bool>,
+    skip_special_tokens: Option<bool>,
+    preserved_tokens: Vec<String>,
+    cache_prompt: Option<bool>,
+    cache_salt: String,
     chat_template_kwargs: Map<String, Json>,
 }
 
@@ -43,29 +43,6 @@ struct Fields {
 enum Stops {
     One(String),
     Many(Vec<String>),
-}
-
-/// OpenAI's `{"id": bias}`, or llama.cpp's `[[id, bias]]`, in which `false` bans the token.
-#[derive(Deserialize)]
-#[serde(try_from = "Json")]
-struct Biases(BTreeMap<u32, f32>);
-
-impl TryFrom<Json> for Biases {
-    type Error = &'static str;
-
-    fn try_from(json: Json) -> std::result::Result<Self, Self::Error> {
-        let pairs: Option<Vec<(u32, Json)>> = match json {
-            Json::Object(map) => map.into_iter().map(|(id, bias)| Some((id.parse().ok()?, bias))).collect(),
-            list => serde_json::from_value(list).ok(),
-        };
-        let entry = |(id, bias): (u32, Json)| {
-            Some((id, if bias == false { f32::NEG_INFINITY } else { bias.as_f64()? as f32 }))
-        };
-        pairs
-            .and_then(|pairs| pairs.into_iter().map(entry).collect())
-            .map(Self)
-            .ok_or("expected a number for each token id")
-    }
 }
 
 /// A message's content: a string, or parts that are all text.
@@ -79,9 +56,12 @@ impl TryFrom<Json> for Text {
     fn try_from(content: Json) -> std::result::Result<Self, String> {
         let text =
             |part: &Json| match (part["type"].as_str(), part["text"].as_str().or(part["refusal"].as_str())) {
-                (Some("text" | "input_text" | "output_text" | "reasoning_text" | "refusal"), Some(text)) => {
-                    Ok(text.to_owned())
-                }
+                (
+                    Some(
+                        "text" | "input_text" | "output_text" | "reasoning_text" | "summary_text" | "refusal",
+                    ),
+                    Some(text),
+                ) => Ok(text.to_owned()),
                 (Some(kind), _) if !kind.ends_with("text") => {
                     Err(format!("{kind} content is not supported, only text"))
                 }
@@ -97,78 +77,81 @@ impl TryFrom<Json> for Text {
     }
 }
 
-/// A job for one answer. `format` is what the protocol's own field asks for.
-pub fn job(service: &Service, body: &Body, mut input: Input, format: Format) -> Result<Job> {
-    let off = || json!(0);
-    body.refuse(&[
-        ("mirostat", off()),
-        ("dry_multiplier", off()),
-        ("xtc_probability", off()),
-        ("dynatemp_range", off()),
-    ])?;
-    body.refuse(&[("typical_p", json!(1)), ("lora", json!([])), ("grammar_lazy", json!(false))])?;
-    // vLLM's ways to constrain an answer.
-    let guided = ["guided_json", "guided_regex", "guided_choice", "guided_grammar", "structured_outputs"];
-    body.refuse(&guided.map(|name| (name, Json::Null)))?;
-    let fields: Fields = body.read()?;
-    demand(fields.top_n_sigma <= 0.0, "top_n_sigma is not supported")?;
-
-    let mut sampling = service.settings.sampling.clone();
-    for (setting, given) in [
-        (&mut sampling.temperature, fields.temperature),
-        (&mut sampling.top_p, fields.top_p),
-        (&mut sampling.min_p, fields.min_p),
-        (&mut sampling.repeat_penalty, fields.repeat_penalty),
-        (&mut sampling.frequency_penalty, fields.frequency_penalty),
-        (&mut sampling.presence_penalty, fields.presence_penalty),
-    ] {
-        *setting = given.unwrap_or(*setting);
+/// Adds a paragraph to a text, which may be empty.
+pub fn append(text: &mut String, paragraph: &str) {
+    if !text.is_empty() && !paragraph.is_empty() {
+        *text += "\n\n";
     }
-    sampling.top_k = fields.top_k.map_or(sampling.top_k, |count| count.max(0) as u32);
-    sampling.penalty_window =
-        limit("repeat_last_n", fields.repeat_last_n)?.unwrap_or(sampling.penalty_window);
-    sampling.seed = fields.seed.map_or(sampling.seed, |seed| (seed != -1).then_some(seed as u64));
-    sampling.bias.extend(fields.logit_bias.into_iter().flat_map(|biases| biases.0));
-    if fields.ignore_eos {
+    *text += paragraph;
+}
+
+/// Reads every field that does not belong to one protocol alone.
+pub fn job(service: &Service, body: &Body, mut input: Input, convention: Convention) -> Result<Job> {
+    unsupported::refuse(body)?;
+    let fields: Fields = body.read()?;
+    let answers = fields.n_cmpl.or(fields.n).map_or(1, NonZeroUsize::get);
+    demand(fields.best_of.is_none_or(|count| count <= answers), "best_of is not supported")?;
+    let max_tokens =
+        fields.max_completion_tokens.or(fields.max_output_tokens).or(fields.n_predict).or(fields.max_tokens);
+    let max_tokens = sampling::limit("the most tokens", max_tokens)?;
+    let stops = stop_strings([fields.stop, fields.stop_sequences]);
+
+    // Load generators ask for an answer of an exact length, which needs no more than a ban on ending.
+    let never_ends = fields.ignore_eos || fields.min_tokens > 0 && Some(fields.min_tokens) == max_tokens;
+    demand(
+        fields.min_tokens == 0 || never_ends && stops.is_empty() && fields.stop_token_ids.is_empty(),
+        "min_tokens is supported only without stops, and with ignore_eos or an equal max_tokens",
+    )?;
+    let (mut sampling, text_biases) = sampling::read(body, &service.settings.sampling, convention)?;
+    if never_ends {
         sampling.bias.extend(service.tokenizer.ends().iter().map(|&token| (token, f32::NEG_INFINITY)));
     }
 
-    let own = Some(format).filter(|format| !matches!(format, Format::Text));
-    let grammar = Some(fields.grammar).filter(|source| !source.is_empty()).map(Format::Grammar);
-    let mut formats = own.into_iter().chain(grammar).chain(fields.json_schema.map(Format::Schema));
-    let format = formats.next().unwrap_or_default();
-    demand(formats.next().is_none(), "a request may have only one response format, schema or grammar")?;
-
     if let Input::Chat(chat) = &mut input {
+        body.refuse_if_set(&["add_special_tokens", "echo"])?;
+        if !stops.is_empty() {
+            body.refuse_if_set(&["include_stop_str_in_output"])?;
+        }
+        for path in ["verbosity", "text.verbosity"] {
+            body.refuse_unless(path, |level| level == "medium")?;
+        }
+        chat.variables.extend(reasoning::variables(body)?);
         chat.variables.extend(fields.chat_template_kwargs);
     }
-    let max_tokens =
-        fields.max_completion_tokens.or(fields.max_output_tokens).or(fields.n_predict).or(fields.max_tokens);
-    let mut stops = match fields.stop {
-        Some(Stops::One(stop)) => vec![stop],
-        Some(Stops::Many(stops)) => stops,
-        None => Vec::new(),
-    };
-    // A form whose box is left blank sends an empty one.
-    stops.retain(|stop| !stop.is_empty());
-    let (max_tokens, stream) = (limit("the most tokens", max_tokens)?, fields.stream);
+    // The key's index has a fixed width, so no client's salt can spell that of another key.
+    let key_index = body.key.map_or(0, |key| key.0);
     Ok(Job {
         input,
-        format,
+        format: format::read(body)?,
         sampling,
+        text_biases,
         max_tokens,
         stops,
-        answers: 1,
-        logprobs: None,
+        stop_tokens: fields.stop_token_ids,
+        shown_tokens: match fields.skip_special_tokens {
+            Some(false) => ShownTokens::All,
+            _ => ShownTokens::Named(fields.preserved_tokens),
+        },
+        adds_bos: fields.add_special_tokens != Some(false),
+        cache_salt: [&key_index.to_le_bytes(), fields.cache_salt.as_bytes()].concat(),
+        reuses_prefix: fields.cache_prompt != Some(false),
+        answers,
+        logprobs: Some(fields.n_probs).filter(|&count| count > 0),
         score_prompt: false,
-        stream,
+        stream: fields.stream,
     })
 }
 
-/// As in llama.cpp, -1 is no limit.
-fn limit(name: &str, count: Option<i64>) -> Result<Option<usize>> {
-    match count {
-        Some(..-1) => Err(ApiError::invalid(format!("{name} must be 0 or more, or -1 for no limit"))),
-        _ => Ok(count.map(|count| count.try_into().unwrap_or(usize::MAX))),
+fn stop_strings(fields: [Option<Stops>; 2]) -> Vec<String> {
+    let mut stops = Vec::new();
+    for field in fields.into_iter().flatten() {
+        match field {
+            Stops::One(stop) => stops.push(stop),
+            Stops::Many(many) => stops.extend(many),
+        }
     }
+    // A form whose box is left blank sends an empty string, and some clients send each string under both names.
+    let mut seen = HashSet::new();
+    stops.retain(|stop| !stop.is_empty() && seen.insert(stop.clone()));
+    stops
 }

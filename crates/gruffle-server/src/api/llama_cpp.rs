@@ -4,15 +4,16 @@ use std::time::Duration;
 
 use axum::extract::State;
 use axum::response::Response;
-use gruffle::{EncodeOptions, Error};
+use gruffle::{EncodeOptions, Error, Finish};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use super::body::Body;
+use super::sampling::Convention;
 use super::{Shared, chat_completions, fields, openai};
-use crate::answer::{Answer, Choice, Usage};
-use crate::error::{Result, demand};
-use crate::job::{Format, Input, Job, Prompt};
+use crate::answer::{Answer, Choice};
+use crate::error::{ApiError, Result, demand};
+use crate::job::{Input, Job, Prompt};
 use crate::respond::{Frames, Wire, respond};
 use crate::service::Service;
 
@@ -21,7 +22,7 @@ pub async fn health() -> axum::Json<Json> {
 }
 
 pub async fn props(State(service): Shared) -> axum::Json<Json> {
-    let (tokenizer, sampling) = (&service.tokenizer, &service.settings.sampling);
+    let (tokenizer, sampling) = (&service.tokenizer, &service.settings.sampling.usual);
     let spell = |token: Option<u32>| token.map(|token| String::from_utf8_lossy(tokenizer.spelling(token)));
     // Through its shortest spelling, or 0.8 would show as 0.800000011920929.
     let number = |value: f32| value.to_string().parse::<f64>().ok();
@@ -32,6 +33,7 @@ pub async fn props(State(service): Shared) -> axum::Json<Json> {
         "top_p": number(sampling.top_p),
         "min_p": number(sampling.min_p),
         "repeat_penalty": number(sampling.repeat_penalty),
+        "repeat_last_n": i32::try_from(sampling.penalty_window).unwrap_or(-1),
         "frequency_penalty": number(sampling.frequency_penalty),
         "presence_penalty": number(sampling.presence_penalty),
     });
@@ -105,33 +107,75 @@ pub async fn apply_template(State(service): Shared, body: Body) -> Result<axum::
 
 #[derive(Deserialize)]
 struct Complete {
-    prompt: Prompt,
+    prompt: Json,
+    logprobs: Option<usize>,
     #[serde(default)]
-    n_probs: usize,
+    response_fields: Vec<String>,
 }
 
 pub async fn complete(State(service): Shared, body: Body) -> Result<Response> {
-    body.refuse(&[("n_cmpl", json!(1)), ("post_sampling_probs", json!(false))])?;
-    let Complete { prompt, n_probs } = body.read()?;
-    let job = fields::job(&service, &body, Input::Prompts(vec![prompt]), Format::Text)?;
-    respond(&service, Job { logprobs: (n_probs > 0).then_some(n_probs), ..job }, Pieces).await
+    let Complete { prompt, logprobs, mut response_fields } = body.read()?;
+    response_fields.sort();
+    response_fields.dedup();
+    let prompts = match prompt {
+        // An array that holds a token id is one prompt, and any other is a list of prompts.
+        Json::Array(items) if !items.is_empty() && !items.iter().any(Json::is_number) => items,
+        single => vec![single],
+    };
+    let prompts = prompts.into_iter().map(read_prompt).collect::<Result<_>>()?;
+    let job = fields::job(&service, &body, Input::Prompts(prompts), Convention::LlamaCpp)?;
+    if !job.stops.is_empty() {
+        body.refuse_if_set(&["include_stop_str_in_output"])?;
+    }
+    let logprobs = job.logprobs.or(logprobs.filter(|&count| count > 0));
+    respond(&service, Job { logprobs, ..job }, Pieces { response_fields }).await
 }
 
-struct Pieces;
+fn read_prompt(given: Json) -> Result<Prompt> {
+    let media = given["multimodal_data"].as_array();
+    demand(media.is_none_or(Vec::is_empty), "prompt.multimodal_data is not supported")?;
+    let prompt = match given {
+        Json::String(text) => Some(Prompt::Text(text)),
+        Json::Object(_) => given["prompt_string"].as_str().map(|text| Prompt::Text(text.into())),
+        parts => serde_json::from_value(parts).ok().map(Prompt::Mixed),
+    };
+    prompt.ok_or_else(|| ApiError::invalid("prompt: expected a string, or an array of strings and token ids"))
+}
 
-fn piece(answer: &Answer, choice: &Choice) -> Json {
-    let mut piece = json!({ "index": 0, "content": choice.text(), "tokens": choice.tokens, "stop": false });
+struct Pieces {
+    /// The paths of the fields that the last piece is cut down to, unless there are none.
+    response_fields: Vec<String>,
+}
+
+impl Pieces {
+    fn last(&self, answer: &Answer, index: usize, choice: &Choice) -> Json {
+        let whole = summary(answer, index, choice);
+        let field = |path: &String| Some((path.clone(), whole.pointer(&format!("/{path}"))?.clone()));
+        if self.response_fields.is_empty() {
+            whole
+        } else {
+            self.response_fields.iter().filter_map(field).collect()
+        }
+    }
+}
+
+fn piece(answer: &Answer, index: usize, choice: &Choice) -> Json {
+    let mut piece =
+        json!({ "index": index, "content": choice.text(), "tokens": choice.tokens, "stop": false });
     if !choice.logprobs.is_empty() {
         piece["completion_probabilities"] = openai::token_logprobs(answer, choice);
     }
     piece
 }
 
-/// The last piece, with the counts and the times.
-fn summary(answer: &Answer, choice: &Choice) -> Json {
-    let (Usage { prompt, cached, generated, .. }, mut summary) = (answer.usage(), piece(answer, choice));
-    let stop = answer.stop_of(0);
-    let stop_type = if answer.choices[0].was_cut_off() { "limit" } else { stop.map_or("eos", |_| "word") };
+/// The last piece of a finished choice, with the counts and the times.
+fn summary(answer: &Answer, index: usize, choice: &Choice) -> Json {
+    let mut summary = piece(answer, index, choice);
+    let Finish { prompt_tokens: prompt, reused_tokens: cached, generated_tokens: generated, .. } =
+        answer.choices[index].finish.expect("the choice has ended");
+    let stop = answer.stop_of(index);
+    let stop_type =
+        if answer.choices[index].was_cut_off() { "limit" } else { stop.map_or("eos", |_| "word") };
     let prompt_time = answer.until_first_token.unwrap_or_default();
     let answer_time = answer.started.elapsed() - prompt_time;
     let rate = |tokens: usize, time: Duration| tokens as f64 / time.as_secs_f64();
@@ -163,14 +207,17 @@ fn summary(answer: &Answer, choice: &Choice) -> Json {
 
 impl Wire for Pieces {
     fn whole(&mut self, answer: &Answer) -> Json {
-        summary(answer, &answer.choices[0])
+        let choices = answer.choices.iter().enumerate();
+        let mut results: Vec<_> = choices.map(|(index, choice)| self.last(answer, index, choice)).collect();
+        if results.len() == 1 { results.remove(0) } else { results.into() }
     }
 
-    fn delta(&mut self, answer: &Answer, _: usize, added: &Choice, out: &mut Frames) {
-        out.data(piece(answer, added));
+    fn delta(&mut self, answer: &Answer, index: usize, added: &Choice, out: &mut Frames) {
+        out.data(piece(answer, index, added));
+        if added.finish.is_some() {
+            out.data(self.last(answer, index, &Choice::default()));
+        }
     }
 
-    fn end(&mut self, answer: &Answer, out: &mut Frames) {
-        out.data(summary(answer, &Choice::default()));
-    }
+    fn end(&mut self, _: &Answer, _: &mut Frames) {}
 }

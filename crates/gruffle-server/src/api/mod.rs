@@ -6,9 +6,13 @@ mod body;
 mod chat_completions;
 mod completions;
 mod fields;
+mod format;
 mod llama_cpp;
 mod openai;
+mod reasoning;
 mod responses;
+mod sampling;
+mod unsupported;
 
 use std::sync::Arc;
 
@@ -33,10 +37,16 @@ pub fn routes(service: Arc<Service>) -> Router {
         ("/models/{*id}", get(openai::get_model)),
     ];
     // Users leave /v1 out of a client's base address as often as not.
-    let openai = openai.into_iter().fold(Router::new(), |routes, (path, handler)| {
+    let mut routes = openai.into_iter().fold(Router::new(), |routes, (path, handler)| {
         routes.route(&format!("/v1{path}"), handler.clone()).route(path, handler)
     });
-    openai
+    if !service.settings.hides_metrics {
+        routes = routes.route("/metrics", get(metrics));
+    }
+    if !service.settings.hides_page {
+        routes = routes.merge(page::routes());
+    }
+    routes
         .route("/v1/messages", post(anthropic::create))
         .route("/v1/messages/count_tokens", post(anthropic::count_tokens))
         .route("/health", get(llama_cpp::health))
@@ -45,8 +55,6 @@ pub fn routes(service: Arc<Service>) -> Router {
         .route("/tokenize", post(llama_cpp::tokenize))
         .route("/detokenize", post(llama_cpp::detokenize))
         .route("/apply-template", post(llama_cpp::apply_template))
-        .route("/metrics", get(metrics))
-        .merge(page::routes())
         .fallback(async |uri: Uri| {
             ApiError::new(StatusCode::NOT_FOUND, format!("there is no route {}", uri.path()))
         })

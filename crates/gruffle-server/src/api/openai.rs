@@ -4,13 +4,12 @@ use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use chrono::DateTime;
 use serde::Deserialize;
-use serde_json::{Map, Value as Json, json};
+use serde_json::{Value as Json, json};
 
 use super::Shared;
 use crate::answer::{Answer, Choice, Usage};
 use crate::chat::ToolChoice;
 use crate::error::{ApiError, Result};
-use crate::job::Format;
 use crate::respond::Frames;
 use crate::service::Service;
 
@@ -47,36 +46,6 @@ fn model(Service { settings, started, context, .. }: &Service) -> Json {
     })
 }
 
-/// Chat completions nest the schema one level deeper than responses do.
-#[derive(Default, Deserialize)]
-#[serde(tag = "type", rename_all = "snake_case")]
-pub enum ResponseFormat {
-    #[default]
-    Text,
-    JsonObject {
-        schema: Option<Json>,
-    },
-    JsonSchema {
-        json_schema: Option<Map<String, Json>>,
-        schema: Option<Json>,
-    },
-}
-
-impl ResponseFormat {
-    pub fn format(self) -> Result<Format> {
-        match self {
-            Self::Text => Ok(Format::Text),
-            Self::JsonObject { schema } => Ok(Format::Schema(schema.unwrap_or(json!({ "type": "object" })))),
-            Self::JsonSchema { json_schema, schema } => {
-                let schema = schema.or(json_schema.and_then(|mut fields| fields.remove("schema")));
-                schema
-                    .map(Format::Schema)
-                    .ok_or_else(|| ApiError::invalid("the json_schema format needs a schema"))
-            }
-        }
-    }
-}
-
 pub fn tool_choice(given: Option<&Json>) -> Result<ToolChoice> {
     let Some(given) = given else { return Ok(ToolChoice::Auto) };
     match (given.as_str(), function_name(given)) {
@@ -103,13 +72,6 @@ fn allowed_tools(given: &Json) -> Option<ToolChoice> {
 /// Chat completions nest it, and responses do not.
 fn function_name(tool: &Json) -> Option<String> {
     tool["function"]["name"].as_str().or(tool["name"].as_str()).map(String::from)
-}
-
-/// The template's variables for an effort of reasoning.
-pub fn effort_variables(effort: Option<String>) -> Map<String, Json> {
-    let variables =
-        |effort: String| [("enable_thinking", json!(effort != "none")), ("reasoning_effort", json!(effort))];
-    effort.into_iter().flat_map(variables).map(|(name, value)| (name.into(), value)).collect()
 }
 
 pub fn finish_reason(choice: &Choice) -> Option<&'static str> {

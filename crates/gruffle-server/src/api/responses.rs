@@ -9,7 +9,8 @@ use super::Shared;
 use super::blocks::{Blocks, Step};
 use super::body::Body;
 use super::fields::{self, Text};
-use super::openai::{self, ResponseFormat};
+use super::sampling::Convention;
+use super::{openai, unsupported};
 use crate::answer::{Answer, Choice, Usage};
 use crate::chat::{Call, CallText, Chat, Message, Part, Role, Tool};
 use crate::error::{ApiError, Result, demand};
@@ -23,19 +24,7 @@ struct Fields {
     instructions: Option<String>,
     tools: Vec<GivenTool>,
     parallel_tool_calls: Option<bool>,
-    text: TextOptions,
-    reasoning: ReasoningOptions,
     include: Vec<String>,
-}
-
-#[derive(Default, Deserialize)]
-struct TextOptions {
-    format: Option<ResponseFormat>,
-}
-
-#[derive(Default, Deserialize)]
-struct ReasoningOptions {
-    effort: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -48,18 +37,15 @@ enum GivenTool {
 #[serde(tag = "type", rename_all = "snake_case")]
 enum Item {
     Message { role: Role, content: Text },
-    Reasoning { content: Option<Text> },
+    Reasoning { content: Option<Text>, summary: Option<Text> },
     FunctionCall { call_id: String, name: String, arguments: String },
     FunctionCallOutput { call_id: String, output: Text },
 }
 
 pub async fn create(State(service): Shared, body: Body) -> Result<Response> {
     body.refuse(&["previous_response_id", "conversation", "prompt"].map(|name| (name, Json::Null)))?;
-    body.refuse(&[
-        ("background", json!(false)),
-        ("truncation", json!("disabled")),
-        ("top_logprobs", json!(0)),
-    ])?;
+    body.refuse_if_set(&["background"])?;
+    unsupported::refuse_choices(&body)?;
     let given: Fields = body.read()?;
     let logprobs = "message.output_text.logprobs";
     demand(given.include.iter().all(|it| it != logprobs), format!("including {logprobs} is not supported"))?;
@@ -68,11 +54,9 @@ pub async fn create(State(service): Shared, body: Body) -> Result<Response> {
         tools: given.tools.into_iter().map(|GivenTool::Function(tool)| tool).collect(),
         choice: openai::tool_choice(body.get("tool_choice"))?,
         single_call: given.parallel_tool_calls == Some(false),
-        variables: openai::effort_variables(given.reasoning.effort),
         ..Chat::default()
     };
-    let job =
-        fields::job(&service, &body, Input::Chat(chat), given.text.format.unwrap_or_default().format()?)?;
+    let job = fields::job(&service, &body, Input::Chat(chat), Convention::OpenAi)?;
     let mut settings =
         json!({ "tools": [], "tool_choice": "auto", "parallel_tool_calls": true, "store": false });
     let repeated = "tools tool_choice parallel_tool_calls instructions max_output_tokens metadata reasoning temperature text top_p";
@@ -95,12 +79,14 @@ fn messages(instructions: Option<String>, input: Json) -> Result<Vec<Message>> {
             .map_err(|error| ApiError::invalid(format!("input[{index}]: {error}")))?
         {
             Item::Message { role: role @ (Role::System | Role::Assistant), content } => {
-                let text = &mut turn_of(&mut messages, role).content;
-                text.extend([if text.is_empty() { "" } else { "\n\n" }, &content.0]);
+                fields::append(&mut turn_of(&mut messages, role).content, &content.0);
             }
             Item::Message { role, content } => messages.push(Message::new(role, content.0)),
-            Item::Reasoning { content } => {
-                turn_of(&mut messages, Role::Assistant).reasoning = content.map(|text| text.0)
+            Item::Reasoning { content, summary } => {
+                let turn = turn_of(&mut messages, Role::Assistant);
+                if let Some(text) = content.into_iter().chain(summary).find(|text| !text.0.is_empty()) {
+                    fields::append(turn.reasoning.get_or_insert_default(), &text.0);
+                }
             }
             Item::FunctionCall { call_id, name, arguments } => {
                 turn_of(&mut messages, Role::Assistant).calls.push(Call::parse(call_id, name, &arguments)?);

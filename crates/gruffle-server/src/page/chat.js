@@ -41,6 +41,10 @@ function requestBody() {
   const system = form.system.value.trim() ? [{ role: "system", content: form.system.value }] : [];
   const messages = [...system, ...chat.turns.map(({ role, content }) => ({ role, content }))];
   const given = numbers.filter((input) => input.value).map((input) => [input.name, input.valueAsNumber]);
+  // A top-p alone would turn off the built-in top-k and min-p, which the form shows as being in force.
+  for (const input of form.top_p.value ? [form.top_k, form.min_p] : []) {
+    if (!input.value && input.placeholder) given.push([input.name, Number(input.placeholder)]);
+  }
   return JSON.stringify({ messages, stream: true, stream_options: { include_usage: true }, ...Object.fromEntries(given) });
 }
 

@@ -1,5 +1,6 @@
 //! The server over real connections, with a puppet in place of the device.
 
+mod fields;
 mod limits;
 mod prompts;
 mod puppet;

@@ -1,0 +1,89 @@
+//! The server's flags and variables.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::process::{Child, Stdio};
+
+use assert_cmd::assert::OutputAssertExt;
+
+use crate::{Folder, text};
+
+struct Server {
+    process: Child,
+    address: String,
+}
+
+impl Server {
+    fn start(folder: &Folder, flags: &str, variables: &[(&str, &str)]) -> Self {
+        let mut command = folder.command(&format!("serve -m m.gguf --device cpu --port 0 -c 64 {flags}"));
+        let mut process = command.envs(variables.iter().copied()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut log = BufReader::new(process.stderr.as_mut().unwrap()).lines();
+        let address = log.find_map(|line| Some(line.unwrap().strip_prefix("listening on http://")?.to_owned()));
+        Self { process, address: address.unwrap() }
+    }
+
+    fn get(&self, path: &str, key: &str) -> String {
+        let mut stream = TcpStream::connect(&self.address).unwrap();
+        stream.write_all(format!("GET {path} HTTP/1.0\r\nX-Api-Key: {key}\r\n\r\n").as_bytes()).unwrap();
+        let mut reply = String::new();
+        stream.read_to_string(&mut reply).unwrap();
+        reply
+    }
+
+    fn status(&self, path: &str, key: &str) -> u16 {
+        self.get(path, key)[9..12].parse().unwrap()
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.process.kill().unwrap();
+        self.process.wait().unwrap();
+    }
+}
+
+#[test]
+fn llama_servers_variables_close_the_server() {
+    let folder = Folder::new();
+    folder.write("keys", "\u{FEFF}# staff\r\nthird\r\n\r\n");
+    let variables = [
+        ("LLAMA_API_KEY", "first,second"),
+        ("LLAMA_ARG_API_KEY_FILE", "keys"),
+        ("LLAMA_ARG_NO_WEBUI", "1"),
+        ("LLAMA_ARG_ENDPOINT_METRICS", "false"),
+    ];
+    let statuses = |server: &Server| ["wrong", "second", "third", "flag"].map(|key| server.status("/props", key));
+    let server = Server::start(&folder, "", &variables);
+    assert_eq!(statuses(&server), [401, 200, 200, 401]);
+    assert_eq!(["/", "/metrics"].map(|path| server.status(path, "first")), [404, 404]);
+    assert_eq!(statuses(&Server::start(&folder, "--api-key flag", &variables)), [401, 401, 401, 200]);
+}
+
+#[test]
+fn a_protection_that_cannot_be_given_stops_the_start() {
+    let folder = Folder::new();
+    folder.write("keys", "# none yet\n");
+    for (name, value, cause) in [
+        ("LLAMA_API_KEY", "", "not empty: see LLAMA_API_KEY"),
+        ("GRUFFLE_API_KEY", ",", "not empty: see GRUFFLE_API_KEY"),
+        ("LLAMA_ARG_API_KEY_FILE", "keys", "keys holds no API key"),
+        ("LLAMA_ARG_API_KEY_FILE", "lost", "cannot read lost"),
+        ("LLAMA_ARG_SSL_KEY_FILE", "key.pem", "asks for TLS"),
+        ("LLAMA_ARG_HOST", "llama.sock", "asks for a Unix socket"),
+    ] {
+        let assert = folder.command("serve -m absent.gguf --port 0").env(name, value).assert().code(1);
+        let log = text(assert.get_output().stderr.clone());
+        assert!(log.contains(cause), "{log}");
+    }
+}
+
+#[test]
+fn the_defaults_come_from_the_flags_and_then_from_the_file() {
+    let folder = Folder::new();
+    folder.edit_model(|metadata| {
+        metadata.insert("general.sampling.temp", 0.5_f32);
+        metadata.insert("general.sampling.top_k", 20);
+    });
+    let props = Server::start(&folder, "--top-k 7", &[]).get("/props", "");
+    assert!(props.contains(r#""temperature":0.5,"top_k":7,"top_p":0.95"#), "{props}");
+}

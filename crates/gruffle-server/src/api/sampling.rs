@@ -1,0 +1,177 @@
+//! A request's sampling fields, on top of the server's defaults.
+
+use gruffle::Sampling;
+use serde::Deserialize;
+use serde_json::Value as Json;
+
+use super::body::Body;
+use crate::error::{ApiError, Result};
+use crate::settings::SamplingDefaults;
+
+/// Whose meaning a field has, where the protocols differ.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Convention {
+    LlamaCpp,
+    /// OpenAI's, which Anthropic's routes share.
+    OpenAi,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Fields {
+    temperature: Option<f32>,
+    top_k: Option<i32>,
+    top_p: Option<f32>,
+    min_p: Option<f32>,
+    repeat_penalty: Option<f32>,
+    repetition_penalty: Option<f32>,
+    repeat_last_n: Option<i64>,
+    frequency_penalty: Option<f32>,
+    presence_penalty: Option<f32>,
+    seed: Option<i128>,
+    samplers: Option<Chain>,
+    logit_bias: Biases,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected an array of names, or a string with a letter for each sampler")]
+enum Chain {
+    Names(Vec<String>),
+    Letters(String),
+}
+
+/// OpenAI's `{"id": bias}`, or llama.cpp's `[[id, bias]]`, in which a text may stand for an id and `false` bans.
+#[derive(Default, Deserialize)]
+#[serde(try_from = "Json")]
+struct Biases {
+    tokens: Vec<(u32, f32)>,
+    texts: Vec<(String, f32)>,
+}
+
+impl TryFrom<Json> for Biases {
+    type Error = &'static str;
+
+    fn try_from(json: Json) -> std::result::Result<Self, Self::Error> {
+        const EXPECTED: &str = "expected a number for each token id or text";
+        let key = |text: String| text.parse::<i64>().map_or(Json::String(text), Json::from);
+        let pairs: Vec<(Json, Json)> = match json {
+            Json::Object(map) => map.into_iter().map(|(text, bias)| (key(text), bias)).collect(),
+            list => serde_json::from_value(list).map_err(|_| EXPECTED)?,
+        };
+        let mut biases = Self::default();
+        for (target, bias) in pairs {
+            let bias = if bias == false { f32::NEG_INFINITY } else { bias.as_f64().ok_or(EXPECTED)? as f32 };
+            match target {
+                Json::String(text) => biases.texts.push((text, bias)),
+                id => biases.tokens.push((u32::deserialize(id).map_err(|_| EXPECTED)?, bias)),
+            }
+        }
+        Ok(biases)
+    }
+}
+
+/// Returns the request's settings, and the biases of texts, which still have to be tokenized.
+pub fn read(
+    body: &Body,
+    defaults: &SamplingDefaults,
+    convention: Convention,
+) -> Result<(Sampling, Vec<(String, f32)>)> {
+    let fields: Fields = body.read()?;
+    let mut sampling = defaults.usual.clone();
+    if convention == Convention::OpenAi && fields.top_p.is_some() {
+        sampling.top_k = defaults.stated.top_k;
+        sampling.min_p = defaults.stated.min_p;
+    }
+    for (setting, given) in [
+        (&mut sampling.temperature, fields.temperature),
+        (&mut sampling.top_p, fields.top_p),
+        (&mut sampling.min_p, fields.min_p),
+        (&mut sampling.repeat_penalty, fields.repeat_penalty.or(fields.repetition_penalty)),
+        (&mut sampling.frequency_penalty, fields.frequency_penalty),
+        (&mut sampling.presence_penalty, fields.presence_penalty),
+    ] {
+        *setting = given.unwrap_or(*setting);
+    }
+    if let Some(count) = fields.top_k {
+        sampling.top_k = count.max(0) as u32;
+    }
+    let sets_penalty = fields.frequency_penalty.or(fields.presence_penalty).is_some();
+    if let Some(window) = limit("repeat_last_n", fields.repeat_last_n)? {
+        sampling.penalty_window = window;
+    } else if convention == Convention::OpenAi && sets_penalty && sampling.repeat_penalty == 1.0 {
+        // OpenAI defines its two penalties over the tokens sampled so far, with no window.
+        sampling.penalty_window = defaults.stated.penalty_window;
+        sampling.penalize_prompt = false;
+    }
+    if let Some(seed) = fields.seed {
+        // llama.cpp reports its random seed, -1, as an unsigned number, and clients send that back.
+        let is_random = seed == -1 || convention == Convention::LlamaCpp && seed == u32::MAX.into();
+        sampling.seed = (!is_random).then_some(seed as u64);
+    }
+    if convention == Convention::LlamaCpp && sampling.temperature < 0.0 {
+        sampling.temperature = 0.0;
+    }
+    for (token, bias) in fields.logit_bias.tokens {
+        *sampling.bias.entry(token).or_default() += bias;
+    }
+    sampling.check()?;
+    match &fields.samplers {
+        Some(Chain::Names(names)) => sampling.apply_chain(names.iter().map(String::as_str))?,
+        Some(Chain::Letters(letters)) => sampling.apply_chain(letters.matches(|_| true))?,
+        None => {}
+    }
+    Ok((sampling, fields.logit_bias.texts))
+}
+
+/// Reads a count for which, as in llama.cpp, -1 is no limit.
+pub fn limit(name: &str, count: Option<i64>) -> Result<Option<usize>> {
+    match count {
+        Some(..-1) => Err(ApiError::invalid(format!("{name} must be 0 or more, or -1 for no limit"))),
+        _ => Ok(count.map(|count| count.try_into().unwrap_or(usize::MAX))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn settings(defaults: &SamplingDefaults, convention: Convention, fields: Json) -> Sampling {
+        read(&Body::new(fields.as_object().unwrap().clone(), None), defaults, convention).unwrap().0
+    }
+
+    #[test]
+    fn top_p_drops_only_the_built_in_filters_and_only_by_openais_convention() {
+        let built_in = SamplingDefaults::default();
+        let stated = SamplingDefaults::new(|mut sampling| {
+            sampling.top_k = 40;
+            sampling
+        });
+        for (defaults, convention, fields, expected) in [
+            (&built_in, Convention::OpenAi, json!({ "top_p": 1 }), (0, 0.0)),
+            (&built_in, Convention::OpenAi, json!({ "top_p": 0.9, "min_p": 0.5 }), (0, 0.5)),
+            (&built_in, Convention::OpenAi, json!({ "top_p": null }), (40, 0.05)),
+            (&built_in, Convention::LlamaCpp, json!({ "top_p": 1 }), (40, 0.05)),
+            (&stated, Convention::OpenAi, json!({ "top_p": 1 }), (40, 0.0)),
+            (&built_in, Convention::LlamaCpp, json!({ "samplers": ["min_p"] }), (0, 0.05)),
+            (&built_in, Convention::OpenAi, json!({ "samplers": "kt" }), (40, 0.0)),
+        ] {
+            let sampling = settings(defaults, convention, fields.clone());
+            assert_eq!((sampling.top_k, sampling.min_p), expected, "{fields}");
+        }
+    }
+
+    #[test]
+    fn openais_penalties_count_the_whole_answer_and_no_prompt() {
+        for (convention, fields, expected) in [
+            (Convention::OpenAi, json!({ "presence_penalty": 1 }), (usize::MAX, false)),
+            (Convention::OpenAi, json!({ "presence_penalty": 1, "repeat_last_n": 9 }), (9, true)),
+            (Convention::OpenAi, json!({ "presence_penalty": 0, "repeat_penalty": 1.1 }), (64, true)),
+            (Convention::LlamaCpp, json!({ "frequency_penalty": 1 }), (64, true)),
+        ] {
+            let sampling = settings(&SamplingDefaults::default(), convention, fields.clone());
+            assert_eq!((sampling.penalty_window, sampling.penalize_prompt), expected, "{fields}");
+        }
+    }
+}

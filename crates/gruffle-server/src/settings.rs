@@ -1,0 +1,52 @@
+//! What the program decides for the whole server.
+
+use gruffle::Sampling;
+
+/// How to serve.
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    /// The model's name for clients.
+    pub model: String,
+    /// The sampling settings that a request leaves out.
+    pub sampling: SamplingDefaults,
+    /// The most tokens in an answer whose request sets no limit.
+    pub max_tokens: Option<usize>,
+    /// How many sequences may wait, beyond those that run.
+    pub queue: usize,
+    /// If there are any keys, a request needs one of them. Each key has a prefix cache of its own.
+    pub api_keys: Vec<String>,
+    /// Other sites whose pages may call the server, or `*`.
+    pub origins: Vec<String>,
+    /// Names that a server on loopback answers to, beside `localhost`.
+    pub hosts: Vec<String>,
+    /// Whether to leave out the chat page.
+    pub hides_page: bool,
+    /// Whether to leave out `/metrics`.
+    pub hides_metrics: bool,
+}
+
+/// The sampling settings of the flags and of the model's file.
+#[derive(Clone, Debug)]
+pub struct SamplingDefaults {
+    /// The flags and the file, on top of the built-in settings.
+    pub(crate) usual: Sampling,
+    /// The flags and the file, without the built-in top-k, min-p and penalty window, which OpenAI's API lacks.
+    pub(crate) stated: Sampling,
+}
+
+impl SamplingDefaults {
+    /// `apply` changes the settings that the flags or the file state, and leaves the others as it got them.
+    pub fn new(apply: impl Fn(Sampling) -> Sampling) -> Self {
+        let mut unlimited = Sampling::default();
+        unlimited.top_k = 0;
+        unlimited.min_p = 0.0;
+        unlimited.penalty_window = usize::MAX;
+        Self { usual: apply(Sampling::default()), stated: apply(unlimited) }
+    }
+}
+
+impl Default for SamplingDefaults {
+    fn default() -> Self {
+        Self::new(|sampling| sampling)
+    }
+}
