@@ -9,6 +9,7 @@ use gruffle_gpu::device::{AMD_CAVEAT, Chip, Choice, DeviceInfo, Properties};
 use serde::Serialize;
 
 use crate::common::output::{Format, print_json};
+use crate::common::terminal;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -98,7 +99,7 @@ pub fn run(args: Args) -> Result<()> {
     if args.output == Format::Json {
         return print_json(&report);
     }
-    let mut out = io::stdout().lock();
+    let mut out = terminal::stdout();
     writeln!(out, "cpu: {}", report.cpu)?;
     report.gpus.iter().try_for_each(|gpu| gpu.print(&mut out))?;
     if !report.absent.is_empty() {

@@ -1,6 +1,6 @@
 //! The results, as a table that grows with each test or as JSON at the end.
 
-use std::io::{self, Write};
+use std::io::Write;
 
 use anyhow::Result;
 use gruffle::Device;
@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::Test;
 use crate::common::output::print_json;
+use crate::common::terminal;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -59,7 +60,7 @@ pub struct Report {
 
 impl Report {
     pub fn start(format: Format, model: &str, device: Device) -> Result<Self> {
-        let mut out = io::stdout();
+        let mut out = terminal::stdout();
         match format {
             Format::Md => {
                 writeln!(out, "| {:<22} | {:>21} | {:>10} |", "test", "tokens/s", "median")?;
@@ -81,12 +82,12 @@ impl Report {
         match self.format {
             Format::Md => {
                 let mean = format!("{avg_ts:.2} ± {stddev_ts:.2}");
-                writeln!(io::stdout(), "| {test:<22} | {mean:>21} | {median_ts:>10.2} |")?;
+                writeln!(terminal::stdout(), "| {test:<22} | {mean:>21} | {median_ts:>10.2} |")?;
             }
             Format::Csv => writeln!(
-                io::stdout(),
-                "\"{}\",{device},{n_prompt},{n_gen},{n_depth},{n_parallel},{avg_ts},{stddev_ts},{median_ts}",
-                model.replace('"', "\"\""),
+                terminal::stdout(),
+                "{},{device},{n_prompt},{n_gen},{n_depth},{n_parallel},{avg_ts},{stddev_ts},{median_ts}",
+                csv_text(&model),
             )?,
             Format::Json => self.rows.push(Row { model, device, test, speed }),
         }
@@ -96,6 +97,12 @@ impl Report {
     pub fn finish(self) -> Result<()> {
         if self.format == Format::Json { print_json(&self.rows) } else { Ok(()) }
     }
+}
+
+/// Quotes a CSV field. A spreadsheet runs even a quoted field that starts like a formula, unless `'` comes first.
+fn csv_text(text: &str) -> String {
+    let is_formula = text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
+    format!("\"{}{}\"", if is_formula { "'" } else { "" }, text.replace('"', "\"\""))
 }
 
 #[cfg(test)]

@@ -1,11 +1,13 @@
 //! Results on stdout.
 //!
-//! Subcommands print with `writeln!(io::stdout(), ..)?`, since `println!` panics when the reader has left.
+//! Subcommands print with `writeln!(terminal::stdout(), ..)?`, since `println!` panics when the reader has left.
 
 use std::io::{self, Write};
 
 use anyhow::{Error, Result};
 use serde::Serialize;
+
+use super::terminal;
 
 /// The value of `-o`.
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -17,7 +19,7 @@ pub enum Format {
 }
 
 pub fn print_json(value: &impl Serialize) -> Result<()> {
-    Ok(writeln!(io::stdout(), "{}", serde_json::to_string_pretty(value)?)?)
+    Ok(writeln!(terminal::stdout(), "{}", serde_json::to_string_pretty(value)?)?)
 }
 
 /// Whether an error is just that of a write to stdout after its reader left. Other writes add a context.

@@ -14,6 +14,7 @@ use serde_json::Value as Json;
 use crate::common::engine::EngineFlags;
 use crate::common::output::{Format, print_json};
 use crate::common::source::SourceFlags;
+use crate::common::terminal;
 use plan::Plan;
 
 #[derive(clap::Args)]
@@ -61,7 +62,7 @@ fn type_totals(file: &Gguf) -> BTreeMap<&'static str, TypeTotal> {
 }
 
 fn print_text(file: &Gguf, plan: &gruffle::Result<Plan>, list_tensors: bool) -> io::Result<()> {
-    let mut out = io::stdout().lock();
+    let mut out = terminal::stdout();
     let size = |bytes: usize| HumanBytes(bytes as u64).to_string();
     writeln!(out, "Metadata (GGUF version {})", file.version())?;
     for (key, value) in file.metadata().iter() {

@@ -30,6 +30,16 @@ fn tables_have_a_head_and_a_line_for_each_test() {
 }
 
 #[test]
+fn a_models_name_stays_text_in_a_spreadsheet() {
+    let folder = Folder::new();
+    for (name, field) in [("=1+1", r#""'=1+1""#), ("\t@a", r#""' @a""#), ("a-\"b\",=c", r#""a-""b"",=c""#)] {
+        folder.edit_model(|metadata| drop(metadata.insert("general.name", name)));
+        let table = folder.stdout("bench -m m.gguf -p 2 -n 0 -r 1 -o csv");
+        assert!(table.contains(&format!("\n{field},cpu,")), "{table}");
+    }
+}
+
+#[test]
 fn impossible_tests_are_refused() {
     let folder = Folder::new();
     folder.refuses("bench -m m.gguf -p 0 -n 0", 1, "nothing to measure");

@@ -10,6 +10,8 @@ mod perplexity;
 mod quantize;
 mod run;
 mod serve;
+#[cfg(unix)]
+mod terminal;
 mod tokenize;
 mod usage;
 
