@@ -1,4 +1,4 @@
-//! `gruffle devices`
+//! `gruffle devices`: the CPU and each GPU, with its tier and a self-test.
 
 use std::io::{self, Write};
 
@@ -23,7 +23,7 @@ struct Report {
     gpus: Vec<Entry>,
     /// Why no GPU could be listed.
     driver_error: Option<String>,
-    /// For each platform that has no GPU here, why.
+    /// The reason why each platform without a GPU has none.
     absent: Vec<String>,
 }
 
@@ -31,7 +31,7 @@ struct Report {
 struct Entry {
     device: String,
     name: String,
-    /// NVIDIA's alone have one.
+    /// Only NVIDIA GPUs have a compute capability.
     compute_capability: Option<String>,
     architecture: String,
     memory_bytes: usize,
@@ -72,7 +72,8 @@ impl Entry {
     }
 
     fn print(&self, out: &mut impl Write) -> io::Result<()> {
-        let (memory, count) = (self.memory_bytes >> 20, self.multiprocessors);
+        let memory = self.memory_bytes >> 20;
+        let count = self.multiprocessors;
         writeln!(out, "{}: {}, {memory} MiB, {count} multiprocessors", self.device, self.name)?;
         writeln!(out, "  tier: {}, since {}", self.tier.as_deref().unwrap_or("none"), self.reason)?;
         if self.tier.is_some() {
@@ -82,12 +83,16 @@ impl Entry {
                 Some(error) => writeln!(out, "  test: failed: {error}")?,
             }
         }
-        self.caveat.map_or(Ok(()), |caveat| writeln!(out, "  note: {caveat}"))
+        if let Some(caveat) = self.caveat {
+            writeln!(out, "  note: {caveat}")?;
+        }
+        Ok(())
     }
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let (mut gpus, mut absent) = (Vec::new(), Vec::new());
+    let mut gpus = Vec::new();
+    let mut absent = Vec::new();
     for platform in Platform::ALL {
         match platform.devices() {
             Ok(devices) => gpus.extend(devices.into_iter().map(Entry::test)),

@@ -17,7 +17,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Runs quantized language models (GGUF files) on GPUs and CPUs.
 #[derive(Parser)]
@@ -72,17 +72,17 @@ impl Command {
             Self::Synthetic(args) => synthetic::run(args),
             Self::Devices(args) => devices::run(args),
             Self::Ops(args) => ops::run(args),
-            Self::Completions(args) => completions::run(args),
+            Self::Completions(args) => completions::run(args, Cli::command()),
         }
     }
 }
 
 /// Exits with 0 on success and 1 on an error; the parser exits with 2 on bad usage.
 fn main() -> ExitCode {
-    let (cli, idle_flags) = common::spelling::parse::<Cli>();
+    let (cli, ignored_flags) = common::spelling::parse::<Cli>();
     common::log::start(cli.verbose, cli.quiet);
-    if !idle_flags.is_empty() {
-        tracing::info!("note: these flags change nothing in gruffle: {}", idle_flags.join(", "));
+    if !ignored_flags.is_empty() {
+        tracing::info!("note: these flags change nothing in gruffle: {}", ignored_flags.join(", "));
     }
     match cli.command.run() {
         Ok(()) => ExitCode::SUCCESS,
@@ -92,5 +92,15 @@ fn main() -> ExitCode {
             let _ = writeln!(common::terminal::stderr(), "error: {}", common::output::sentence(&error));
             ExitCode::FAILURE
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_program_defines_its_flags_consistently() {
+        common::spelling::adapt(Cli::command()).debug_assert();
     }
 }

@@ -73,7 +73,7 @@ pub fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-/// A flag that Ctrl-C sets. Ending the process at once would leave gigabytes of partial file behind.
+/// Returns a flag that Ctrl-C sets. Ending the process at once would leave gigabytes of partial file behind.
 fn catch_interrupt() -> Result<Arc<AtomicBool>> {
     let flag = Arc::new(AtomicBool::new(false));
     let handlers = flag.clone();
@@ -81,7 +81,7 @@ fn catch_interrupt() -> Result<Arc<AtomicBool>> {
     Ok(flag)
 }
 
-/// The source as `OWNER/NAME[:TYPE]`, unless it looks like a path: a mistyped one should not go to the hub.
+/// Reads the source as `OWNER/NAME[:TYPE]`, unless it looks like a path: a mistyped one should not go to the hub.
 fn repository(source: &Path) -> Option<&str> {
     let text = source.to_str()?;
     let is_address = ["https://", "hf.co/", "huggingface.co/"].iter().any(|start| text.starts_with(start));

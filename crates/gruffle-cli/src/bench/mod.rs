@@ -1,4 +1,4 @@
-//! `gruffle bench`: tokens a second for prompts and for generation, through the engine that `run` uses.
+//! `gruffle bench`: tokens a second for prefill and for decode, through the engine that `run` uses.
 
 mod report;
 mod test;
@@ -58,12 +58,15 @@ pub fn run(args: Args) -> Result<()> {
     report.finish()
 }
 
-/// One engine serves all tests, with a cache in which no sequence ever waits.
+/// Loads one engine for all tests, with a KV cache so large that no sequence ever waits.
 fn load(model: &Model, flags: &EngineFlags, tests: &[Test]) -> Result<Engine> {
     let most = |size: fn(&Test) -> usize| tests.iter().map(size).max().unwrap_or(0);
     let needed = most(Test::context);
-    let context =
-        flags.context.map_or(needed, |tokens| if tokens == 0 { model.trained_context() } else { tokens });
+    let context = match flags.context {
+        None => needed,
+        Some(0) => model.trained_context(),
+        Some(tokens) => tokens,
+    };
     ensure!(needed <= context, "a test needs {needed} tokens, but the context holds {context}");
     let options = flags.options().prefix_reuse(false).context(context);
     let options =

@@ -6,7 +6,7 @@ use anyhow::Result;
 use gruffle::Device;
 use serde::Serialize;
 
-use super::Test;
+use super::test::Test;
 use crate::common::output::print_json;
 use crate::common::terminal;
 
@@ -27,7 +27,7 @@ struct Row {
     speed: Speed,
 }
 
-/// In tokens a second.
+/// A test's samples and their statistics, in tokens a second.
 #[derive(Debug, PartialEq, Serialize)]
 struct Speed {
     avg_ts: f64,
@@ -38,7 +38,8 @@ struct Speed {
 
 impl Speed {
     fn of(samples: Vec<f64>) -> Self {
-        let (count, mut sorted) = (samples.len(), samples.clone());
+        let count = samples.len();
+        let mut sorted = samples.clone();
         sorted.sort_by(f64::total_cmp);
         let mean = samples.iter().sum::<f64>() / count as f64;
         let squares: f64 = samples.iter().map(|sample| (sample - mean).powi(2)).sum();
@@ -78,7 +79,8 @@ impl Report {
         let speed = Speed::of(samples);
         let Speed { avg_ts, stddev_ts, median_ts, .. } = speed;
         let Test { n_prompt, n_gen, n_depth, n_parallel } = test;
-        let (model, device) = (self.model.clone(), self.device.clone());
+        let model = self.model.clone();
+        let device = self.device.clone();
         match self.format {
             Format::Md => {
                 let mean = format!("{avg_ts:.2} ± {stddev_ts:.2}");

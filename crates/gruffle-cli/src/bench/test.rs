@@ -8,7 +8,7 @@ use anyhow::Result;
 use gruffle::{Engine, Request, Sampling};
 use gruffle_core::PAGE_TOKENS;
 
-/// Either `n_prompt` or `n_gen` is 0. The names are llama-bench's.
+/// A prefill test, whose `n_gen` is 0, or a decode test, whose `n_prompt` is 0. The names are llama-bench's.
 #[derive(Clone, Copy, serde::Serialize)]
 pub struct Test {
     pub n_prompt: usize,
@@ -18,7 +18,7 @@ pub struct Test {
 }
 
 impl Test {
-    /// Positions that a sequence ends up with.
+    /// The length of each sequence when the test ends.
     pub fn context(&self) -> usize {
         self.n_depth + self.n_prompt + self.n_gen
     }
@@ -27,7 +27,7 @@ impl Test {
         self.context().next_multiple_of(PAGE_TOKENS).saturating_mul(self.n_parallel)
     }
 
-    /// Tokens a second over all sequences, from submitting ids until the last token is on the host.
+    /// Runs the test once. Returns tokens a second over all sequences, from submitting ids until the last token is on the host.
     pub fn measure(&self, engine: &mut Engine) -> Result<f64> {
         let vocabulary = engine.tokenizer().vocabulary_size();
         let requests: Vec<_> =
@@ -48,7 +48,7 @@ impl Test {
         Ok(((self.n_prompt + self.n_gen) * self.n_parallel) as f64 / start.elapsed().as_secs_f64())
     }
 
-    /// A prompt ends in one draw, and generation starts from one token.
+    /// A request with a random prompt. A prefill test samples one token, and a decode test starts from one.
     fn request(&self, sequence: usize, vocabulary: usize) -> Request {
         let hasher = BuildHasherDefault::<DefaultHasher>::default();
         let random_token = |position| (hasher.hash_one((sequence, position)) % vocabulary as u64) as u32;

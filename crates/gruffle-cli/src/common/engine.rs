@@ -16,7 +16,7 @@ pub struct EngineFlags {
     /// The most tokens in a step [default: 4096 on a GPU, 512 on the CPU]
     #[arg(long, value_name = "N")]
     ubatch_size: Option<NonZeroUsize>,
-    /// Caps the step too
+    /// Another cap on the tokens in a step; the smaller of the two counts
     #[arg(short, long, value_name = "N")]
     batch_size: Option<NonZeroUsize>,
     /// The type of cached keys: f16 or q8_0
@@ -41,6 +41,9 @@ impl EngineFlags {
         if let Some(tokens) = self.batch_size {
             options = options.step_tokens_at_most(tokens.get());
         }
-        self.context.into_iter().fold(options, Options::context)
+        if let Some(tokens) = self.context {
+            options = options.context(tokens);
+        }
+        options
     }
 }

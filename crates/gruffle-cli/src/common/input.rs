@@ -17,7 +17,7 @@ pub fn read_stdin() -> Result<String> {
     read.and_then(|_| decode(&bytes)).context("cannot read standard input")
 }
 
-/// The text without what editors add to it: a byte order mark, carriage returns and one final newline.
+/// Decodes a text, and removes what editors add to it: a byte order mark, carriage returns and one final newline.
 fn decode(bytes: &[u8]) -> Result<String> {
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     ensure!(!malformed, "it is not UTF-8 text; save it as UTF-8");
@@ -26,7 +26,7 @@ fn decode(bytes: &[u8]) -> Result<String> {
     Ok(text)
 }
 
-/// A count where, as in llama.cpp, a negative number means no limit.
+/// Parses a count for which, as in llama.cpp, a negative number means no limit.
 pub fn parse_limit(text: &str) -> Result<usize> {
     Ok(usize::try_from(text.parse::<i64>()?).unwrap_or(usize::MAX))
 }

@@ -21,7 +21,7 @@ pub fn start(verbose: bool, quiet: bool) {
     logger.log_internal_errors(false).event_format(PlainLine).init();
 }
 
-/// A bar that counts bytes. It shows only on a terminal, and clears itself when dropped.
+/// A progress bar that counts bytes. It shows only on a terminal, and clears itself when dropped.
 pub fn byte_bar(label: &str, total: u64) -> ProgressBar {
     if LevelFilter::current() < Level::INFO {
         return ProgressBar::hidden();
@@ -34,7 +34,7 @@ pub fn byte_bar(label: &str, total: u64) -> ProgressBar {
         .with_finish(ProgressFinish::AndClear)
 }
 
-/// The message alone: people read these lines, and need no time or module.
+/// Formats an event as its message alone, since people read these lines and need no time or module.
 struct PlainLine;
 
 impl<S, N> FormatEvent<S, N> for PlainLine

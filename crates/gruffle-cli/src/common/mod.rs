@@ -2,8 +2,8 @@
 
 pub mod device;
 pub mod engine;
-mod foreign;
 pub mod input;
+mod llama_flags;
 pub mod log;
 pub mod output;
 pub mod pipe;

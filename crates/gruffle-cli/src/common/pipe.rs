@@ -23,7 +23,9 @@ pub fn read_if_written() -> Result<Option<String>> {
     if first_byte.recv_timeout(PATIENCE).is_err() {
         // The writer may have written and left while the processes were searched.
         if !may_have_writer() && first_byte.try_recv().is_err() {
-            warn!("standard input is open but silent, so it is left out: `-f -` waits for it, and `< /dev/null` skips this wait");
+            warn!(
+                "standard input is open but silent, so it is left out: `-f -` waits for it, and `< /dev/null` skips this wait"
+            );
             return Ok(None);
         }
         info!("waiting for standard input");

@@ -27,17 +27,24 @@ pub struct PlacementFlags {
     no_op_offload: bool,
 }
 
-/// None leaves it to the plan.
+/// The value of `-ngl`. None leaves the number of layers to the memory plan.
 #[derive(Clone, Copy)]
 struct Layers(Option<usize>);
 
 impl PlacementFlags {
     pub fn apply(&self, options: Options) -> Options {
         let experts = if self.cpu_moe { usize::MAX } else { self.n_cpu_moe.unwrap_or(0) };
-        let options = options.cpu_experts(experts).streaming(!self.no_op_offload);
-        let options = self.gpu_memory.into_iter().fold(options, Options::gpu_memory);
-        let options = self.gpu_layers.0.into_iter().fold(options, Options::gpu_layers);
-        self.tensor_split.clone().into_iter().fold(options, Options::tensor_split)
+        let mut options = options.cpu_experts(experts).streaming(!self.no_op_offload);
+        if let Some(bytes) = self.gpu_memory {
+            options = options.gpu_memory(bytes);
+        }
+        if let Layers(Some(layers)) = self.gpu_layers {
+            options = options.gpu_layers(layers);
+        }
+        if let Some(shares) = self.tensor_split.clone() {
+            options = options.tensor_split(shares);
+        }
+        options
     }
 }
 
@@ -49,7 +56,7 @@ fn parse_layers(text: &str) -> Result<Layers> {
     }))
 }
 
-/// GPUs are sold in powers of 1,024, whether or not the unit says so.
+/// Parses a size such as `8G`. GPUs are sold in powers of 1,024, whether or not the unit says so.
 fn parse_bytes(text: &str) -> Result<usize> {
     ensure!(text.ends_with(char::is_alphabetic), "a size needs a unit, as in 8G or 7500M");
     let bytes = parse_size::Config::new().with_binary().parse_size(text);

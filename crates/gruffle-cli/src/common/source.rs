@@ -26,7 +26,7 @@ pub struct SourceFlags {
 }
 
 impl SourceFlags {
-    /// The repository's name, or the file's.
+    /// The name of the repository, or else of the file.
     pub fn name(&self) -> String {
         let file = self.model.as_deref().and_then(|path| path.file_name()).unwrap_or_default();
         self.hf_repo.clone().unwrap_or(file.to_string_lossy().into())
@@ -41,7 +41,7 @@ impl SourceFlags {
     }
 }
 
-/// Hugging Face, with a bar for each file that is downloaded or converted.
+/// A Hugging Face client that shows a progress bar for each file that is downloaded or converted.
 pub fn hub(offline: bool) -> Result<Hub> {
     let shown = Mutex::new(None);
     let draw =

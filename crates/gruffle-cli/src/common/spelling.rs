@@ -6,7 +6,7 @@ use std::ffi::OsString;
 use clap::error::ErrorKind;
 use clap::{Arg, Command, Parser};
 
-use super::foreign::{self, Foreign};
+use super::llama_flags::{self, LlamaFlag};
 
 /// Each single-dash flag, with the long flag that it stands for.
 const SINGLE_DASH: &[(&str, &str)] = &[
@@ -34,9 +34,10 @@ pub fn parse<T: Parser>() -> (T, Vec<String>) {
 }
 
 fn try_parse<T: Parser>(words: impl IntoIterator<Item = OsString>) -> Result<(T, Vec<String>), clap::Error> {
-    let (command, mut idle) = (adapt(T::command()), Vec::new());
-    let words = respell(&command, words, &mut idle)?;
-    Ok((T::from_arg_matches(&command.try_get_matches_from(words)?)?, idle))
+    let command = adapt(T::command());
+    let mut ignored = Vec::new();
+    let words = respell(&command, words, &mut ignored)?;
+    Ok((T::from_arg_matches(&command.try_get_matches_from(words)?)?, ignored))
 }
 
 /// Puts clap's complaint and its tip on one line, and drops the usage that follows them.
@@ -57,7 +58,8 @@ fn usage_error(sentence: String) -> clap::Error {
     clap::Error::raw(ErrorKind::UnknownArgument, sentence + "\n")
 }
 
-fn adapt(command: Command) -> Command {
+/// Lets later flags override earlier ones and values start with a dash, and lists single-dash spellings in the help.
+pub fn adapt(command: Command) -> Command {
     let adapt_flag = |mut flag: Arg| {
         if let Some((spelling, _)) = SINGLE_DASH.iter().find(|(_, long)| flag.get_long() == Some(long)) {
             let help = flag.get_help().map(ToString::to_string).unwrap_or_default();
@@ -73,11 +75,11 @@ fn needs_value(flag: &Arg) -> bool {
     !flag.is_positional() && flag.get_action().takes_values() && !optional
 }
 
-/// Rewrites single-dash long flags, moves those without effect to `idle`, and leaves values alone.
+/// Rewrites single-dash long flags, moves those without effect to `ignored`, and leaves values alone.
 fn respell(
     mut command: &Command,
     words: impl IntoIterator<Item = OsString>,
-    idle: &mut Vec<String>,
+    ignored: &mut Vec<String>,
 ) -> Result<Vec<OsString>, clap::Error> {
     let mut words = words.into_iter().peekable();
     let mut result = Vec::from_iter(words.next());
@@ -89,12 +91,12 @@ fn respell(
         }
         command = command.find_subcommand(text).unwrap_or(command);
         let (name, value) = text.split_at(text.find('=').unwrap_or(text.len()));
-        match foreign::find(name).filter(|_| find(command, name).is_none()) {
-            Some(Foreign::Lacking(feature)) => {
+        match llama_flags::find(name).filter(|_| find(command, name).is_none()) {
+            Some(LlamaFlag::Unsupported(feature)) => {
                 return Err(usage_error(format!("{name} asks for {feature}, which is not supported")));
             }
-            Some(Foreign::Idle(is_value)) => {
-                idle.push(name.into());
+            Some(LlamaFlag::Ignored(is_value)) => {
+                ignored.push(name.into());
                 words.next_if(|next| value.is_empty() && next.to_str().is_some_and(is_value));
             }
             None => {
@@ -109,7 +111,7 @@ fn respell(
     Ok(result)
 }
 
-/// An unknown single-dash long flag is an error, since clap would read `-mg` as `-m g`.
+/// Finds the long flag for a single-dash one. An unknown one is an error, since clap would read `-mg` as `-m g`.
 fn long_form(command: &Command, name: &str) -> Result<Option<String>, clap::Error> {
     if !matches!(name.as_bytes(), [b'-', a, b, ..] if a.is_ascii_alphabetic() && b.is_ascii_alphabetic()) {
         return Ok(None);
@@ -152,9 +154,9 @@ mod tests {
     #[test]
     fn a_flag_without_effect_takes_its_value_along() {
         let words = "x -fa on --jinja -fa -p on --threads-batch=3 -tb 4".split(' ').map(OsString::from);
-        let (flags, idle) = try_parse::<Flags>(words).unwrap();
+        let (flags, ignored) = try_parse::<Flags>(words).unwrap();
         assert_eq!(flags, Flags { prompt: Some("on".into()), ..Flags::default() });
-        assert_eq!(idle, ["-fa", "--jinja", "-fa", "--threads-batch", "-tb"]);
+        assert_eq!(ignored, ["-fa", "--jinja", "-fa", "--threads-batch", "-tb"]);
     }
 
     #[test]
@@ -174,10 +176,5 @@ mod tests {
             let error = parse(&format!("x {flag}")).unwrap_err();
             assert!(error.to_string().contains(flag) && error.exit_code() == 2, "{error}");
         }
-    }
-
-    #[test]
-    fn the_program_defines_its_flags_consistently() {
-        adapt(<crate::Cli as clap::CommandFactory>::command()).debug_assert();
     }
 }

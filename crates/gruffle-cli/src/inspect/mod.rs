@@ -41,7 +41,8 @@ struct TypeTotal {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let (path, options) = (args.source.path()?, args.engine.options());
+    let path = args.source.path()?;
+    let options = args.engine.options();
     let file = Gguf::open(&path)?;
     let plan = Plan::new(&path, &if args.serve { options.serving() } else { options });
     match args.output {
@@ -105,7 +106,7 @@ fn to_json(file: &Gguf, plan: &gruffle::Result<Plan>) -> Json {
     })
 }
 
-/// None for an array, which is shown abridged: a vocabulary would be megabytes.
+/// A key's value as JSON. Returns None for an array, which is shown abridged, since a vocabulary takes megabytes.
 fn scalar(metadata: &Metadata, key: &str) -> Option<Json> {
     let attempts = [
         metadata.require::<u64>(key).map(Json::from),

@@ -10,14 +10,14 @@ use serde::Serialize;
 #[derive(Serialize)]
 pub struct Plan {
     context: usize,
-    /// These four are what any device needs, before a step's working memory.
     weight_bytes: usize,
     cache_bytes: usize,
     state_bytes: usize,
+    /// The weights, the KV cache and the recurrent state: what any device needs, before a step's working memory.
     total_bytes: usize,
     sequences: usize,
     step_tokens: usize,
-    /// With which nothing overflows its device, up to the trained one.
+    /// The longest context with which no device overflows, up to the trained context.
     longest_context: Option<usize>,
     devices: Vec<DevicePlan>,
     remarks: Vec<String>,
@@ -28,7 +28,7 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// Fails with the reason that the file will not run.
+    /// Plans the memory for a file, or fails with the reason that the file will not run.
     pub fn new(path: &Path, options: &Options) -> gruffle::Result<Self> {
         let model = Model::open(path)?;
         Tokenizer::open(path)?;

@@ -1,4 +1,4 @@
-//! `gruffle ops perf`
+//! `gruffle ops perf`: the time, bandwidth and arithmetic rate of each op.
 
 use std::io::{self, Write};
 use std::num::NonZeroU16;
@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use gruffle_core::suite::{self, Benchmark, ScanPoint};
 use serde::Serialize;
 
-use super::{SCAN_GRID, Selection};
+use super::selection::{SCAN_GRID, Selection};
 use crate::common::output::{Format, print_json};
 
 #[derive(clap::Args)]
@@ -23,7 +23,7 @@ pub struct Args {
     selection: Selection,
 }
 
-/// The rates are missing where the op is too quick to time.
+/// One line of the report. Its rates are missing where the op is too quick to time.
 #[derive(Serialize)]
 struct Row<'a> {
     op: &'static str,
@@ -36,7 +36,7 @@ struct Row<'a> {
     scan: Option<ScanSizes>,
 }
 
-/// By llama.cpp's names.
+/// A scan's sizes, under llama.cpp's names.
 #[derive(Serialize)]
 struct ScanSizes {
     d_state: usize,
@@ -69,7 +69,8 @@ impl<'a> Row<'a> {
     fn print(&self) -> io::Result<()> {
         let cell =
             |rate: Option<f64>, digits| rate.map(|rate| format!("{rate:.digits$}")).unwrap_or_default();
-        let (tokens, us) = (self.n_tokens.to_string(), format!("{:.1}", self.us));
+        let tokens = self.n_tokens.to_string();
+        let us = format!("{:.1}", self.us);
         print_line([self.op, self.shape, &tokens, &us, &cell(self.gb_per_s, 1), &cell(self.tflop_per_s, 3)])
     }
 }

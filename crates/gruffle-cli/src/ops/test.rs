@@ -1,4 +1,4 @@
-//! `gruffle ops test`
+//! `gruffle ops test`: each op on a device against the scalar reference.
 
 use std::io::{self, Write};
 use std::num::NonZeroUsize;
@@ -8,7 +8,7 @@ use gruffle_core::suite;
 use indicatif::ProgressBar;
 use tracing::{Level, debug, enabled};
 
-use super::Selection;
+use super::selection::Selection;
 
 #[derive(clap::Args)]
 #[group(skip)]

@@ -13,7 +13,7 @@ use gruffle::convert::Output;
 use rayon::prelude::*;
 
 use super::chunks::Chunks;
-use super::score::{DEPTH, Distribution};
+use super::score::{Distribution, LOG_PROBABILITY_RANGE};
 
 const MAGIC: &[u8; 8] = b"_logits_";
 const HEADER_BYTES: usize = 20;
@@ -22,7 +22,7 @@ fn row_bytes(vocabulary: usize) -> usize {
     8 + 2 * vocabulary.next_multiple_of(2)
 }
 
-/// An interrupted run leaves no file that looks finished.
+/// Writes a base file atomically, so that an interrupted run leaves no file that looks finished.
 pub struct BaseWriter(Output);
 
 impl BaseWriter {
@@ -54,14 +54,15 @@ impl BaseWriter {
     }
 }
 
+/// Quantizes a row's log-probabilities to 16 bits.
 fn encode(row: &Distribution) -> Vec<u8> {
     let top = row.logits[row.top];
-    let floor = row.logits.iter().copied().fold(top, f32::min).max(top - DEPTH);
+    let floor = row.logits.iter().copied().fold(top, f32::min).max(top - LOG_PROBABILITY_RANGE);
     let scale = (top - floor) / f32::from(u16::MAX);
     let mut bytes = vec![0; row_bytes(row.logits.len())];
     let (head, codes) = bytes.split_at_mut(8);
     head.copy_from_slice(
-        [scale, (f64::from(floor) - row.log_total) as f32].map(f32::to_le_bytes).as_flattened(),
+        [scale, (f64::from(floor) - row.log_sum_exp) as f32].map(f32::to_le_bytes).as_flattened(),
     );
     for (code, logit) in codes.as_chunks_mut().0.iter_mut().zip(row.logits) {
         // The cast saturates, so what lies below the floor becomes 0, as does the NaN of a flat row.
@@ -93,7 +94,7 @@ impl<'a> BaseRow<'a> {
         self.codes.iter().map(|&code| self.scale * f32::from(u16::from_le_bytes(code)) + self.minimum)
     }
 
-    /// Zeros, as an unfinished copy leaves them, would make every token certain.
+    /// Whether the scale and the minimum are in range. The zeros of an unfinished copy would make every token certain.
     fn is_plausible(&self) -> bool {
         (0.0..1.0).contains(&self.scale) && (-100.0..0.0).contains(&self.minimum)
     }
@@ -106,7 +107,8 @@ impl BaseReader {
 
     fn read_header(path: &Path) -> Result<(Chunks, Self)> {
         let mut file = File::open(path)?;
-        let (size, mut header) = (u128::from(file.metadata()?.len()), Vec::new());
+        let size = u128::from(file.metadata()?.len());
+        let mut header = Vec::new();
         (&file).take(HEADER_BYTES as u64).read_to_end(&mut header)?;
         ensure!(
             header.len() == HEADER_BYTES && header.starts_with(MAGIC),
@@ -163,9 +165,9 @@ mod tests {
     fn a_row_is_floored_and_padded_to_an_even_count() {
         let bytes = encode(&Distribution::new(&[-30.0, 10.0, 2.0]));
         assert_eq!(bytes[8..], [0, 0, 0xFF, 0xFF, 0x00, 0x80, 0, 0]);
-        let log_total = (-8.0_f32).exp().ln_1p();
+        let log_sum_exp = (-8.0_f32).exp().ln_1p();
         for (read, expected) in BaseRow::new(&bytes, 3).log_probabilities().zip([-16.0, 0.0, -8.0]) {
-            assert!((read - (expected - log_total)).abs() < 2e-4, "{read}");
+            assert!((read - (expected - log_sum_exp)).abs() < 2e-4, "{read}");
         }
     }
 }

@@ -15,7 +15,7 @@ pub struct Chunks {
 }
 
 impl Chunks {
-    /// Drops the tokens after the last whole chunk.
+    /// Cuts a text into chunks, and drops the tokens after the last whole chunk.
     pub fn cut(mut tokens: Vec<u32>, length: usize) -> Result<Self> {
         ensure!(length >= 3, "a chunk of {length} tokens has no position to score: it needs at least 3");
         let count = tokens.len();
@@ -36,7 +36,7 @@ impl Chunks {
         self.tokens.len() / self.length
     }
 
-    /// Positions scored in each chunk: from the middle to the last but one.
+    /// The number of positions scored in each chunk: from the middle to the last but one.
     pub fn scored(length: usize) -> usize {
         length - 1 - length / 2
     }
@@ -48,9 +48,10 @@ impl Chunks {
         mut visit: impl FnMut(&[Distribution], &mut Totals) -> Result<()>,
     ) -> Result<Summary> {
         let tokenizer = engine.tokenizer();
-        let (vocabulary, bos) =
-            (tokenizer.vocabulary_size(), tokenizer.bos().filter(|_| tokenizer.adds_bos()));
-        let (first, mut totals) = (self.length / 2, Totals::default());
+        let vocabulary = tokenizer.vocabulary_size();
+        let bos = tokenizer.bos().filter(|_| tokenizer.adds_bos());
+        let first = self.length / 2;
+        let mut totals = Totals::default();
         for (index, chunk) in self.tokens.chunks(self.length).enumerate() {
             let mut inputs = chunk[..self.length - 1].to_vec();
             inputs[0] = bos.unwrap_or(inputs[0]);

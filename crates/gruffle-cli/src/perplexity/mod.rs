@@ -72,9 +72,13 @@ fn score_text(args: &Args) -> Result<Summary> {
     if let Some(base) = &mut base {
         base.write_header(&chunks, engine.tokenizer().vocabulary_size())?;
     }
-    let summary =
-        chunks.score(&mut engine, |rows, _| base.as_mut().map_or(Ok(()), |base| base.write_rows(rows)))?;
-    base.map(BaseWriter::finish).transpose()?;
+    let summary = chunks.score(&mut engine, |rows, _| match &mut base {
+        Some(base) => base.write_rows(rows),
+        None => Ok(()),
+    })?;
+    if let Some(base) = base {
+        base.finish()?;
+    }
     Ok(summary)
 }
 

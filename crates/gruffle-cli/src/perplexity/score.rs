@@ -1,17 +1,17 @@
-//! The arithmetic on rows of logits.
+//! Perplexity and KL divergence, from rows of logits.
 
 use std::fmt;
 
 /// Log-probabilities this far below the top are not stored, and those this far below zero are not compared.
-pub const DEPTH: f32 = 16.0;
+pub const LOG_PROBABILITY_RANGE: f32 = 16.0;
 
-/// A row of logits with what it takes to normalise them.
+/// A row of logits with its softmax normalizer.
 pub struct Distribution<'a> {
     pub logits: &'a [f32],
     /// The first token with the largest logit.
     pub top: usize,
     /// The logarithm of the sum of the logits' exponentials.
-    pub log_total: f64,
+    pub log_sum_exp: f64,
 }
 
 /// How one distribution differs from the base file's.
@@ -24,15 +24,16 @@ impl<'a> Distribution<'a> {
     pub fn new(logits: &'a [f32]) -> Self {
         let top = first_largest(logits.iter().copied());
         let total: f64 = logits.iter().map(|logit| f64::from((logit - logits[top]).exp())).sum();
-        Self { logits, top, log_total: f64::from(logits[top]) + total.ln() }
+        Self { logits, top, log_sum_exp: f64::from(logits[top]) + total.ln() }
     }
 
     /// The Kullback-Leibler divergence of this distribution from the base's log-probabilities.
     pub fn distance_from(&self, base: impl Iterator<Item = f32> + Clone) -> Distance {
-        let terms =
-            base.clone().zip(self.logits).filter(|&(log_p, _)| log_p > -DEPTH).map(|(log_p, &logit)| {
-                f64::from(log_p.exp()) * (f64::from(log_p) - f64::from(logit) + self.log_total)
-            });
+        let terms = base.clone().zip(self.logits).filter(|&(log_p, _)| log_p > -LOG_PROBABILITY_RANGE).map(
+            |(log_p, &logit)| {
+                f64::from(log_p.exp()) * (f64::from(log_p) - f64::from(logit) + self.log_sum_exp)
+            },
+        );
         Distance { divergence: terms.sum(), same_top: first_largest(base) == self.top }
     }
 }
@@ -68,14 +69,14 @@ impl Mean {
 
 #[derive(Default)]
 pub struct Totals {
-    surprise: Mean,
+    negative_log_likelihood: Mean,
     divergence: Mean,
     same_top: Mean,
 }
 
 impl Totals {
     pub fn add_prediction(&mut self, row: &Distribution, target: u32) {
-        self.surprise.add(row.log_total - f64::from(row.logits[target as usize]));
+        self.negative_log_likelihood.add(row.log_sum_exp - f64::from(row.logits[target as usize]));
     }
 
     pub fn add_distance(&mut self, distance: Distance) {
@@ -84,13 +85,18 @@ impl Totals {
     }
 
     pub fn summary(&self) -> Summary {
-        let ppl = self.surprise.value().exp();
+        let ppl = self.negative_log_likelihood.value().exp();
         let comparison = (self.divergence.count > 0).then(|| Comparison {
             mean_kld: self.divergence.value(),
             mean_kld_error: self.divergence.error(),
             same_top: self.same_top.value(),
         });
-        Summary { ppl, ppl_error: ppl * self.surprise.error(), tokens: self.surprise.count, comparison }
+        Summary {
+            ppl,
+            ppl_error: ppl * self.negative_log_likelihood.error(),
+            tokens: self.negative_log_likelihood.count,
+            comparison,
+        }
     }
 }
 
@@ -98,7 +104,7 @@ impl Totals {
 pub struct Summary {
     pub ppl: f64,
     ppl_error: f64,
-    /// Positions scored.
+    /// The number of positions that were scored.
     tokens: usize,
     #[serde(flatten)]
     comparison: Option<Comparison>,

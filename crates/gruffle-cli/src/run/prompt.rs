@@ -29,7 +29,8 @@ pub struct PromptFlags {
 impl PromptFlags {
     /// Reads the pipe and the file, and leaves out empty texts. Returns None on a terminal with no prompt.
     pub fn read_documents(&self) -> Result<Option<Vec<String>>> {
-        let is_stdin = |path: &Path| ["-", "/dev/stdin", "/dev/fd/0"].iter().any(|name| path == Path::new(name));
+        let is_stdin =
+            |path: &Path| ["-", "/dev/stdin", "/dev/fd/0"].iter().any(|name| path == Path::new(name));
         let is_terminal = io::stdin().is_terminal();
         let mut documents = Vec::new();
         match self.file.as_deref() {

@@ -81,7 +81,10 @@ impl AccessFlags {
 
 fn check_keys(keys: &[String], source: &str) -> Result<()> {
     let is_usable = |key: &String| !key.is_empty() && key.bytes().all(|byte| byte.is_ascii_graphic());
-    ensure!(keys.iter().all(is_usable), "an API key must be printable ASCII, without spaces, and not empty: see {source}");
+    ensure!(
+        keys.iter().all(is_usable),
+        "an API key must be printable ASCII, without spaces, and not empty: see {source}"
+    );
     Ok(())
 }
 

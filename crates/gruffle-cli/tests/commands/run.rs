@@ -62,7 +62,9 @@ fn a_slow_pipeline_is_awaited_and_a_pipe_that_the_caller_left_open_is_not() {
 #[test]
 fn a_chat_keeps_its_backslashes_unless_asked() {
     let folder = Folder::new();
-    for (flags, expected) in [("", r"SHOW\n|C:\table"), ("-e", "SHOW\n|C:\table"), ("-e --no-escape", r"SHOW\n|C:\table")] {
+    for (flags, expected) in
+        [("", r"SHOW\n|C:\table"), ("-e", "SHOW\n|C:\table"), ("-e --no-escape", r"SHOW\n|C:\table")]
+    {
         assert_eq!(messages(&folder, &format!(r"-sys SHOW\n -p C:\table {flags}"), Stdio::null()), expected);
     }
 }
@@ -79,7 +81,9 @@ fn sampling_comes_from_the_flags_and_then_from_the_file() {
     });
     let output = run("");
     assert_eq!([output.stdout, run("--top-k 40").stdout], [greedy, usual]);
-    assert!(text(output.stderr).contains("warning: the model's general.sampling.mirostat of 2 is not applied"));
+    assert!(
+        text(output.stderr).contains("warning: the model's general.sampling.mirostat of 2 is not applied")
+    );
 }
 
 #[test]

@@ -18,7 +18,8 @@ impl Server {
         let mut command = folder.command(&format!("serve -m m.gguf --device cpu --port 0 -c 64 {flags}"));
         let mut process = command.envs(variables.iter().copied()).stderr(Stdio::piped()).spawn().unwrap();
         let mut log = BufReader::new(process.stderr.as_mut().unwrap()).lines();
-        let address = log.find_map(|line| Some(line.unwrap().strip_prefix("listening on http://")?.to_owned()));
+        let address =
+            log.find_map(|line| Some(line.unwrap().strip_prefix("listening on http://")?.to_owned()));
         Self { process, address: address.unwrap() }
     }
 
@@ -52,7 +53,8 @@ fn llama_servers_variables_close_the_server() {
         ("LLAMA_ARG_NO_WEBUI", "1"),
         ("LLAMA_ARG_ENDPOINT_METRICS", "false"),
     ];
-    let statuses = |server: &Server| ["wrong", "second", "third", "flag"].map(|key| server.status("/props", key));
+    let statuses =
+        |server: &Server| ["wrong", "second", "third", "flag"].map(|key| server.status("/props", key));
     let server = Server::start(&folder, "", &variables);
     assert_eq!(statuses(&server), [401, 200, 200, 401]);
     assert_eq!(["/", "/metrics"].map(|path| server.status(path, "first")), [404, 404]);
