@@ -2,37 +2,29 @@
 
 use std::ops::Range;
 
-use crate::{Draw, Error, Limits, Result};
-
-/// Positions in a page of the KV cache.
-pub const PAGE_TOKENS: usize = 64;
-
-/// The two kinds of attention layer, each of which numbers its pages by itself.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Paging {
-    /// Keeps every position.
-    Whole,
-    /// Gives up the pages that have left its window.
-    Window,
-}
+use crate::error::{Error, Result};
+use crate::kv::{PAGE_TOKENS, Paging};
+use crate::limits::Limits;
+use crate::program::{Program, Rows};
+use crate::sampling::SampleParams;
 
 /// An input token.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Token {
     /// An id in the vocabulary.
     Id(u32),
-    /// This element of the previous step's [`Outputs::tokens`](crate::Outputs::tokens), which the host may
-    /// not have seen yet.
+    /// The token that the previous step sampled at this index of its [`Outputs::tokens`](crate::Outputs::tokens).
+    /// The host may not have seen it yet.
     Sampled(usize),
 }
 
 /// What a span asks for.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Want {
-    /// Only to fill the cache.
+    /// No output: the span only fills the cache, as the early chunks of a prefill do.
     Nothing,
     /// A token, drawn from the logits of the span's last position.
-    Token(Draw),
+    Token(SampleParams),
     /// The logits of this many of the span's last positions.
     Logits(usize),
 }
@@ -42,27 +34,30 @@ pub enum Want {
 /// Naming two slots copies the state as it advances, and leaves the first as a snapshot.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Slots {
-    /// Holds the state before the span. At position 0 the state is zero, whatever the slot holds.
+    /// The slot that holds the state before the span. At position 0 the state is zero, whatever the slot holds.
     pub from: u32,
-    /// Takes the state after the span. No other span of the step may name it.
+    /// The slot that takes the state after the span. No other span of the step may name it.
     pub to: u32,
 }
 
 /// Consecutive tokens of one sequence.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Span {
-    /// At least one.
+    /// The input tokens, of which there is at least one.
     pub tokens: Vec<Token>,
     /// The position of the first token. Earlier steps have put all positions before it into the cache.
     pub position: usize,
-    /// The sequence's pages, as far as the span's last token. Only pages that no span writes may be shared.
+    /// The sequence's page table, as far as the span's last token. Only pages that no span writes may be shared.
     pub pages: Vec<u32>,
-    /// The same for layers with a window, if there are any. An entry that lies wholly before the first token's
-    /// window may name any page.
+    /// The page table of the layers with a sliding window, if there are any. An entry that lies wholly before the
+    /// first token's window may name any page.
     pub window_pages: Vec<u32>,
-    /// Ignored by a program without recurrent ops.
+    /// Where the sequence's recurrent state lies. A program without recurrent ops ignores it.
     pub slots: Slots,
-    /// What to return.
+    /// Selects the second table of frequencies in each RoPE that [has one](crate::Rope::long). Every position of
+    /// the sequence in the cache must have been computed with the same choice.
+    pub long_rope: bool,
+    /// The output that the span asks for.
     pub want: Want,
 }
 
@@ -95,10 +90,34 @@ impl Span {
     }
 
     /// How the span's token is to be drawn, if it wants one.
-    pub fn draw(&self) -> Option<&Draw> {
+    pub fn sample_params(&self) -> Option<&SampleParams> {
         match &self.want {
-            Want::Token(draw) => Some(draw),
+            Want::Token(params) => Some(params),
             _ => None,
+        }
+    }
+}
+
+/// How many rows the values of a step have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RowCounts {
+    /// The rows of a value with [`Rows::Tokens`].
+    pub tokens: usize,
+    /// The rows of a value with [`Rows::Outputs`].
+    pub outputs: usize,
+}
+
+impl RowCounts {
+    /// The counts of the largest step that the limits allow.
+    pub fn max(limits: &Limits) -> Self {
+        Self { tokens: limits.tokens, outputs: limits.outputs }
+    }
+
+    /// The count for one kind of value.
+    pub fn of(self, rows: Rows) -> usize {
+        match rows {
+            Rows::Tokens => self.tokens,
+            Rows::Outputs => self.outputs,
         }
     }
 }
@@ -106,7 +125,7 @@ impl Span {
 /// The spans of one step. Their tokens, in order, are the rows of the program's values.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Batch {
-    /// At most one for each sequence.
+    /// The spans, of which each sequence has at most one.
     pub spans: Vec<Span>,
 }
 
@@ -114,6 +133,11 @@ impl Batch {
     /// Tokens in all spans.
     pub fn tokens(&self) -> usize {
         self.spans.iter().map(|span| span.tokens.len()).sum()
+    }
+
+    /// How many rows the step's values have.
+    pub fn row_counts(&self) -> RowCounts {
+        RowCounts { tokens: self.tokens(), outputs: self.spans.iter().map(Span::outputs).sum() }
     }
 
     /// The span and the position of each row.
@@ -136,7 +160,7 @@ impl Batch {
     }
 
     /// Checks every index that a back end will trust. `sampled` is how many tokens the previous step drew.
-    pub fn check(&self, program: &crate::Program, limits: &Limits, sampled: usize) -> Result<()> {
+    pub fn check(&self, program: &Program, limits: &Limits, sampled: usize) -> Result<()> {
         let at_most = |what: &str, count: usize, limit: usize| match count <= limit {
             true => Ok(()),
             false => Err(Error::Batch(format!("{count} {what}, where the limit is {limit}"))),
@@ -148,16 +172,21 @@ impl Batch {
         if self.spans.is_empty() || self.spans.iter().any(|span| span.tokens.is_empty()) {
             return Err(Error::Batch("a step and each of its spans need a token".into()));
         }
-        let adjustments = || self.spans.iter().filter_map(Span::draw).flat_map(|draw| &draw.adjustments);
+        let adjustments =
+            || self.spans.iter().filter_map(Span::sample_params).flat_map(|params| &params.adjustments);
         at_most("spans", self.spans.len(), limits.sequences)?;
         at_most("tokens", self.tokens(), limits.tokens)?;
-        at_most("outputs", self.spans.iter().map(Span::outputs).sum(), limits.outputs)?;
+        at_most("outputs", self.row_counts().outputs, limits.outputs)?;
         at_most("logit adjustments", adjustments().count(), limits.adjustments)?;
-        let (vocabulary, logits) = (program.vocabulary(), program.width(program.result()));
+        let vocabulary = program.vocabulary();
+        let logits = program.width(program.result());
         adjustments().try_for_each(|adjustment| below("token", adjustment.token as usize, logits))?;
         let has_window = program.window().is_some();
         for span in &self.spans {
             at_most("positions", span.end(), limits.context)?;
+            if let Some(original) = program.original_context().filter(|_| !span.long_rope) {
+                at_most("positions with LongRoPE's short factors", span.end(), original)?;
+            }
             at_most("outputs of a span", span.outputs(), span.tokens.len())?;
             below("page table entry", (span.end() - 1) / PAGE_TOKENS, span.pages.len())?;
             span.pages.iter().try_for_each(|&page| below("page", page as usize, limits.pages))?;
@@ -189,7 +218,9 @@ impl Batch {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Adjustment, Attention, Program, ProgramBuilder, Tensor, TensorType};
+    use crate::program::{Attention, LongRope, Pairing, ProgramBuilder, Rope};
+    use crate::sampling::LogitAdjustment;
+    use gruffle_gguf::{Tensor, TensorType};
 
     const LIMITS: Limits = Limits {
         tokens: 5,
@@ -202,7 +233,7 @@ mod tests {
         adjustments: 1,
     };
 
-    /// Ten tokens in, `logits` out.
+    /// A program with a vocabulary of ten tokens, and `logits` results for each.
     fn program(logits: usize) -> Program {
         let mut b = ProgramBuilder::default();
         let x = b.embed(&Tensor::new("table", &[logits, 10], TensorType::F32, vec![0; 40 * logits]));
@@ -210,17 +241,27 @@ mod tests {
             Tensor::new(name, &[columns, logits], TensorType::F32, vec![0; 4 * columns * logits])
         };
         let x = b.conv(x, &zeros("taps", 2), &zeros("bias", 1));
+        let long = Some(LongRope { original_context: 65, frequencies: vec![0.5] });
+        let rope = Rope {
+            head_size: logits,
+            frequencies: vec![1.0],
+            long,
+            magnitude: 1.0,
+            pairing: Pairing::Halves,
+        };
+        let x = b.rope(x, &rope);
         let x = b.attention(x, x, x, Attention { window: Some(8), ..Attention::new(1, 1, logits) });
         let x = b.select_outputs(x);
         b.finish(x)
     }
 
     fn biased(tokens: &[u32]) -> Want {
-        let adjustments = tokens.iter().map(|&token| Adjustment { token, count: 0, bias: 1.0 }).collect();
-        Want::Token(Draw { adjustments, ..Draw::GREEDY })
+        let adjustments =
+            tokens.iter().map(|&token| LogitAdjustment { token, count: 0, bias: 1.0 }).collect();
+        Want::Token(SampleParams { adjustments, ..SampleParams::GREEDY })
     }
 
-    /// Reaches every limit.
+    /// A batch that reaches every limit.
     fn full() -> Batch {
         let first = Span {
             tokens: vec![Token::Id(9); 4],
@@ -228,6 +269,7 @@ mod tests {
             pages: vec![2, 0],
             window_pages: vec![1, 3],
             slots: Slots { from: 0, to: 2 },
+            long_rope: true,
             want: Want::Logits(2),
         };
         let second = Span {
@@ -236,6 +278,7 @@ mod tests {
             pages: vec![1],
             window_pages: vec![0],
             slots: Slots { from: 0, to: 1 },
+            long_rope: false,
             want: biased(&[7]),
         };
         Batch { spans: vec![first, second] }
@@ -270,6 +313,7 @@ mod tests {
         refused("2 logit adjustments", |spans| spans[1].want = biased(&[1, 2]));
         refused("token 8 does", |spans| spans[1].want = biased(&[8]));
         refused("67 positions", |spans| spans[0].position += 1);
+        refused("66 positions with LongRoPE's short", |spans| spans[0].long_rope = false);
         refused("page table entry 1", |spans| spans[0].pages.truncate(1));
         refused("page 3", |spans| spans[0].pages[0] = 3);
         refused("window table entry 1", |spans| spans[0].window_pages.truncate(1));

@@ -1,15 +1,20 @@
-//! What executables share that finish each step before they return: all of it but the arithmetic.
+//! The shared part of synchronous executables, such as the CPU's and the reference's: checking batches, queueing
+//! results and sampling.
 
 use std::collections::VecDeque;
 
-use crate::{Batch, Error, Executable, Limits, Outputs, Program, Result, Token};
+use crate::backend::{Executable, Outputs};
+use crate::batch::{Batch, Token};
+use crate::error::{Error, Result};
+use crate::limits::Limits;
+use crate::program::Program;
 
-/// A program's arithmetic, with its KV cache.
+/// A program's forward pass, with its KV cache.
 pub trait Forward: Send {
-    /// What a checked batch gives. `tokens` has the id for each of its rows.
+    /// Computes the outputs of a batch that has been checked. `tokens` has the id for each of its rows.
     fn outputs(&mut self, program: &Program, batch: &Batch, tokens: &[u32]) -> Result<Outputs>;
 
-    /// Bytes allocated.
+    /// The bytes that the forward pass has allocated.
     fn memory(&self) -> usize;
 }
 
@@ -24,7 +29,7 @@ pub struct HostExecutable<F> {
 }
 
 impl<F: Forward> HostExecutable<F> {
-    /// Holds the outputs of at most `queue_depth` steps.
+    /// Wraps a forward pass in an executable that holds the outputs of at most `queue_depth` steps.
     pub fn new(forward: F, program: &Program, limits: Limits, queue_depth: usize) -> Self {
         let program = program.clone();
         Self { forward, program, limits, queue_depth, sampled: Vec::new(), finished: VecDeque::new() }
@@ -41,18 +46,24 @@ impl<F: Forward> HostExecutable<F> {
 }
 
 /// Draws the tokens that a batch wants from the logits of its output rows, and keeps the rows that it wants.
-pub fn draw(program: &Program, batch: &Batch, ids: &[u32], mut logits: Vec<f32>) -> Result<Outputs> {
-    // A fold, since a search that may stop early is not vectorised.
+pub fn sample_outputs(
+    program: &Program,
+    batch: &Batch,
+    ids: &[u32],
+    mut logits: Vec<f32>,
+) -> Result<Outputs> {
+    // This is a fold because a search that may stop early is not vectorised.
     if logits.iter().fold(false, |found, logit| found | !logit.is_finite()) {
         return Err(Error::NonFiniteLogits);
     }
     let width = program.width(program.result());
-    let (mut tokens, mut read, mut kept) = (Vec::new(), 0, 0);
+    let mut tokens = Vec::new();
+    let (mut read, mut kept) = (0, 0);
     for (span, inputs) in batch.span_rows() {
         let rows = read..read + span.outputs() * width;
         read = rows.end;
-        if let Some(draw) = span.draw() {
-            tokens.push(draw.sample(&mut logits[rows], ids[inputs.end - 1]));
+        if let Some(params) = span.sample_params() {
+            tokens.push(params.sample(&mut logits[rows], ids[inputs.end - 1]));
         } else {
             logits.copy_within(rows.clone(), kept);
             kept += rows.len();
@@ -74,7 +85,7 @@ impl<F: Forward> Executable for HostExecutable<F> {
         batch.check(&self.program, &self.limits, self.sampled.len())?;
         let outputs = self.step(batch);
         // A step that was queued behind a failed one is still valid: the failure is what gets reported.
-        let placeholders = || batch.spans.iter().filter_map(|span| span.draw().map(|_| 0)).collect();
+        let placeholders = || batch.spans.iter().filter_map(|span| span.sample_params().map(|_| 0)).collect();
         self.sampled = outputs.as_ref().map_or_else(|_| placeholders(), |outputs| outputs.tokens.clone());
         self.finished.push_back(outputs);
         Ok(())

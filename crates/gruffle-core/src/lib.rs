@@ -1,32 +1,35 @@
-//! What gruffle's models and back ends share: weight formats, programs, batches and the scalar reference.
+//! What gruffle's models and back ends share: weight formats, programs, batches, splits over devices, and the
+//! scalar reference.
 //!
 //! This crate is internal. Programs use the `gruffle` crate, which pins its exact version.
 
 mod backend;
 mod batch;
+pub mod bench;
 mod cache_dir;
 mod error;
 pub mod formats;
 pub mod host;
 pub mod kv;
+mod limits;
 mod lock;
 mod program;
 mod reference;
 mod sampling;
 pub mod split;
-pub mod suite;
 
-pub use backend::{Backend, Executable, Limits, Outputs, Precision};
-pub use batch::{Batch, PAGE_TOKENS, Paging, Slots, Span, Token, Want};
+pub use backend::{Backend, Executable, Outputs, Precision};
+pub use batch::{Batch, RowCounts, Slots, Span, Token, Want};
 pub use cache_dir::cache_dir;
 pub use error::{Error, Result};
 pub use gruffle_gguf::{Tensor, TensorType};
-pub use kv::{CacheType, CacheTypes};
+pub use kv::{CacheType, CacheTypes, PAGE_TOKENS, Paging};
+pub use limits::Limits;
 pub use lock::lock_file;
 pub use program::{
-    Activation, Attention, CacheId, Delta, DeltaInputs, DeltaWeights, Experts, Op, Pairing, Program,
-    ProgramBuilder, Rope, RopeId, RouteWeights, Rows, Runs, Scan, ScanInputs, ScanWeights, Scoring, StateId,
-    Value, WeightId,
+    Activation, Attention, CacheId, Delta, DeltaInputs, DeltaWeights, Experts, LongRope, Op, OpWeights,
+    Pairing, Program, ProgramBuilder, Rope, RopeId, RouteWeights, Rows, Runs, Scan, ScanInputs, ScanWeights,
+    Scoring, StateId, Value, WeightId,
 };
 pub use reference::Reference;
-pub use sampling::{Adjustment, Draw};
+pub use sampling::{LogitAdjustment, SampleParams, split_mix};

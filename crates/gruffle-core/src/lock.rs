@@ -29,7 +29,8 @@ pub fn lock_file(path: &Path, on_wait: impl FnOnce()) -> io::Result<File> {
     }
 }
 
-/// Some holders remove the file as they let go. A lock on a removed file keeps nobody out.
+/// Whether the file has been unlinked. Some holders remove it as they let go, and a lock on a removed file keeps
+/// nobody out.
 #[cfg(unix)]
 fn was_removed(file: &File) -> io::Result<bool> {
     Ok(std::os::unix::fs::MetadataExt::nlink(&file.metadata()?) == 0)

@@ -11,11 +11,12 @@ use crate::simd::{ByteLine, Simd, vectorised};
 
 /// Lines in a task.
 const TASK_LINES: usize = 1 << 12;
-/// Processors differ in the way that they read best, so each of these pairs is tried.
+/// The numbers of parallel streams to try, each with every prefetch distance, since processors differ in how they
+/// read best.
 const STREAMS: [usize; 4] = [1, 2, 4, 8];
 const PREFETCH_BYTES: [Option<usize>; 3] = [None, Some(2048), Some(8192)];
 
-/// The shortest of several passes over so many bytes, which lie in the same kind of pages as weights do.
+/// Times the fastest of several passes over so many bytes, which lie in the same kind of pages as weights do.
 pub fn time_read<S: Simd>(simd: S, pool: &mut Pool, bytes: usize) -> Result<Duration> {
     let tasks = bytes.div_ceil(TASK_LINES * size_of::<ByteLine>());
     let mut lines = Buffer::<ByteLine>::new(&[tasks, TASK_LINES], "the bandwidth test")?;

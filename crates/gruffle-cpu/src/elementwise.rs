@@ -8,7 +8,7 @@ use crate::memory::{Matrix, lines};
 use crate::pool::Pool;
 use crate::simd::{LANES, Line, Simd, vectorised};
 
-/// Adding this rounds a small number to an integer, which is then the low bits of the sum.
+/// The magic number for rounding: adding it to a small float leaves the nearest integer in the low bits of the sum.
 pub const ROUNDER: f32 = (3 << 22) as f32;
 /// Numbers in a task. Fewer are done sooner than they are handed over.
 const TASK_NUMBERS: usize = 1 << 14;
@@ -54,7 +54,7 @@ pub fn group_norm<S: Simd>(simd: S, x: &[f32], size: usize, gain: &[f32], epsilo
     })
 }
 
-/// Squares that overflow must not pass for a row of zeros.
+/// The reciprocal RMS of a row. It is NaN if the squares overflowed, which would otherwise pass for a row of zeros.
 #[inline(always)]
 pub fn norm_factor(mean_square: f32, epsilon: f32) -> f32 {
     if mean_square.is_finite() { (mean_square + epsilon).sqrt().recip() } else { f32::NAN }
@@ -76,7 +76,7 @@ pub fn scale<S: Simd>(simd: S, x: &[f32], factor: f32, result: &mut [f32]) {
     })
 }
 
-/// `x` comes without its padding.
+/// Copies the kept columns of `x`, which comes without its padding.
 pub fn columns(x: &[f32], Runs { start, length, period }: Runs, result: &mut [f32]) {
     result.fill(0.0);
     for (result, x) in result.chunks_mut(length).zip(x.chunks(period)) {
@@ -93,10 +93,10 @@ pub fn soft_cap<S: Simd>(simd: S, x: &[f32], cap: f32, result: &mut [f32]) {
 }
 
 pub fn glu<S: Simd>(simd: S, gate: &[f32], up: &[f32], activation: Activation, result: &mut [f32]) {
-    // A loop for each function, since one with a match inside is not vectorised.
+    // Each activation gets its own loop, since a loop with a match inside is not vectorised.
     macro_rules! gate_with {
         ($x:ident => $activated:expr) => { gate_with!($x, up => $activated * up) };
-($x:ident, $up:ident => $gated:expr) => {
+        ($x:ident, $up:ident => $gated:expr) => {
             vectorised!(simd, {
                 for ((result, &$x), &$up) in result.iter_mut().zip(gate).zip(up) {
                     *result = $gated;
@@ -129,7 +129,7 @@ pub fn softplus(x: f32) -> f32 {
     x.max(0.0) + exp(-x.abs()).ln_1p()
 }
 
-/// Near zero it takes the series, since the other form cancels there.
+/// The hyperbolic tangent. Near zero it takes the Taylor series, since the sigmoid form cancels there.
 #[inline(always)]
 fn tanh(x: f32) -> f32 {
     let series = x * (1.0 + x * x * (-1.0 / 3.0 + x * x * 2.0 / 15.0));
@@ -162,11 +162,11 @@ pub fn sum(mut line: Line) -> f32 {
     line[0]
 }
 
-/// Within two parts in ten million from -60 to 80. Below, it is zero, so that products with it do not become
-/// subnormal and slow. Above, it is infinite.
+/// A vectorisable exp by range reduction and a polynomial, within two parts in ten million from -60 to 80. Below
+/// that it is zero, so that products with it do not become subnormal and slow. Above, it is infinite.
 #[inline(always)]
 pub fn exp(x: f32) -> f32 {
-    // ln 2 in two parts, the first so short that its multiples are exact.
+    // The Cody-Waite split of ln 2, whose first part is so short that its multiples are exact.
     const LN_2: [f32; 2] = [355.0 / 512.0, (std::f64::consts::LN_2 - 355.0 / 512.0) as f32];
     let rounded = x * std::f32::consts::LOG2_E + ROUNDER;
     let twos = rounded - ROUNDER;

@@ -1,29 +1,29 @@
-//! Runs a program's ops, one stage after another.
+//! Runs a program's ops, one job after another.
 
 use std::collections::HashMap;
 use std::mem;
 
 use gruffle_core::formats::dequantize;
-use gruffle_core::host::{Forward, draw};
-use gruffle_core::split::{Leg, Mail, Usage};
+use gruffle_core::host::{Forward, sample_outputs};
+use gruffle_core::split::{Segment, Transfers, Usage};
 use gruffle_core::{
-    Batch, DeltaInputs, Limits, Op, Outputs, Program, Result, Rows, ScanInputs, Value, WeightId,
+    Batch, DeltaInputs, Limits, Op, Outputs, Program, Result, RowCounts, ScanInputs, Value, WeightId,
 };
 
 use crate::attention::{self, Cache};
 use crate::elementwise::{self, each_row};
 use crate::matmul::{self, Glu, Weights, experts};
 use crate::memory::{Buffer, Matrix, lines};
-use crate::plan::Plan;
 use crate::pool::Pool;
 use crate::recurrent::Recurrence;
-use crate::rope::Turns;
+use crate::rope::RopeTable;
 use crate::routing;
+use crate::schedule::Schedule;
 use crate::simd::{LANES, Line, Simd};
 
 pub struct Interpreter<S> {
-    plan: Plan,
-    slots: Vec<Buffer<Line>>,
+    schedule: Schedule,
+    buffers: Vec<Buffer<Line>>,
     ops: Ops<S>,
 }
 
@@ -34,7 +34,7 @@ struct Ops<S> {
     weights: Weights,
     /// The weights that no matmul and no recurrent op reads, as f32.
     vectors: HashMap<WeightId, Vec<f32>>,
-    turns: Vec<Turns>,
+    rope_tables: Vec<RopeTable>,
     caches: Vec<Cache>,
     recurrences: Vec<Recurrence>,
     matmul_scratch: matmul::Scratch,
@@ -42,35 +42,30 @@ struct Ops<S> {
     attention_scratch: attention::Scratch,
 }
 
-/// A batch, row by row.
-struct Step<'a> {
+/// What the ops read of the current step.
+struct StepInputs<'a> {
     program: &'a Program,
     batch: &'a Batch,
     tokens: &'a [u32],
-    output_rows: Vec<usize>,
+    counts: RowCounts,
 }
 
-impl Step<'_> {
+impl StepInputs<'_> {
     /// The lines that a value takes in this step.
     fn lines(&self, value: Value) -> usize {
-        let rows = match self.program.rows(value) {
-            Rows::Tokens => self.tokens.len(),
-            Rows::Outputs => self.output_rows.len(),
-        };
-        rows * lines(self.program.width(value))
+        self.counts.of(self.program.rows(value)) * lines(self.program.width(value))
     }
 }
 
 impl<S: Simd> Interpreter<S> {
-    /// Allocates all but the matrices, which take the longest and so come last.
+    /// Allocates everything but the matrices, which take the longest to load and so come last.
     pub fn without_weights(simd: S, pool: Pool, program: &Program, limits: Limits) -> Result<Self> {
-        let plan = Plan::new(program);
-        let slots = plan.slots.iter().map(|&(rows, width)| {
-            let rows = if rows == Rows::Tokens { limits.tokens } else { limits.outputs };
-            Buffer::new(&[rows, lines(width)], "activations")
+        let schedule = Schedule::new(program);
+        let buffers = schedule.buffers.iter().map(|&(rows, width)| {
+            Buffer::new(&[RowCounts::max(&limits).of(rows), lines(width)], "activations")
         });
-        let slots = slots.collect::<Result<_>>()?;
-        Ok(Self { plan, slots, ops: Ops::new(simd, pool, program, limits)? })
+        let buffers = buffers.collect::<Result<_>>()?;
+        Ok(Self { schedule, buffers, ops: Ops::new(simd, pool, program, limits)? })
     }
 
     pub fn with_weights(mut self, program: &Program) -> Result<Self> {
@@ -78,10 +73,10 @@ impl<S: Simd> Interpreter<S> {
         Ok(self)
     }
 
-    /// Comes before a step's legs.
+    /// Prepares a step's RoPE tables. Call it once, before the step's first segment.
     pub fn begin(&mut self, batch: &Batch) {
-        let positions: Vec<_> = batch.positions().map(|(_, position)| position).collect();
-        self.ops.turns.iter_mut().for_each(|turns| turns.prepare(&mut self.ops.pool, &positions));
+        let positions: Vec<_> = batch.positions().collect();
+        self.ops.rope_tables.iter_mut().for_each(|table| table.prepare(&mut self.ops.pool, &positions));
     }
 
     pub fn run(
@@ -89,45 +84,52 @@ impl<S: Simd> Interpreter<S> {
         program: &Program,
         batch: &Batch,
         tokens: &[u32],
-        leg: &Leg,
-        mail: &mut Mail,
+        segment: &Segment,
+        transfers: &mut Transfers,
     ) -> Result<()> {
-        let step = Step { program, batch, tokens, output_rows: batch.output_rows().collect() };
-        let Self { plan, slots, ops } = self;
-        let slot = |value: &Value| plan.slot_of[value.0];
-        for value in &leg.receives {
-            let (width, rows) = (program.width(*value), mail.read(*value));
-            each_row(&mut ops.pool, &mut slots[slot(value)][..step.lines(*value)], width, |index, row| {
-                row[..width].copy_from_slice(&rows[index * width..][..width]);
-                row[width..].fill(0.0);
-            });
+        let step = StepInputs { program, batch, tokens, counts: batch.row_counts() };
+        let Self { schedule, buffers, ops } = self;
+        let buffer = |value: &Value| schedule.buffer_of[value.0];
+        for value in &segment.receives {
+            let width = program.width(*value);
+            let rows = transfers.receive(*value);
+            each_row(
+                &mut ops.pool,
+                &mut buffers[buffer(value)][..step.lines(*value)],
+                width,
+                |index, row| {
+                    row[..width].copy_from_slice(&rows[index * width..][..width]);
+                    row[width..].fill(0.0);
+                },
+            );
         }
-        // A stage's results leave their slots while it writes them, so that it can read the others.
+        // A job's results leave their buffers while it writes them, so that it can read the others.
         let mut results = Vec::new();
-        for stage in plan.stages_of(&leg.ops) {
-            if step.lines(stage[0]) > 0 {
-                results.extend(stage.iter().map(|value| mem::take(&mut slots[slot(value)])));
-                let outcome = ops.run(&step, stage, |value| read(plan, slots, &step, value), &mut results);
-                stage.iter().zip(results.drain(..)).for_each(|(value, result)| slots[slot(value)] = result);
+        for job in schedule.jobs_of(&segment.ops) {
+            if step.lines(job[0]) > 0 {
+                results.extend(job.iter().map(|value| mem::take(&mut buffers[buffer(value)])));
+                let outcome =
+                    ops.run(&step, job, |value| read(schedule, buffers, &step, value), &mut results);
+                job.iter().zip(results.drain(..)).for_each(|(value, result)| buffers[buffer(value)] = result);
                 outcome?;
             }
-            for &value in stage.iter().filter(|value| leg.sends.contains(value)) {
-                read(plan, slots, &step, value).append_to(mail.post(value));
+            for &value in job.iter().filter(|value| segment.sends.contains(value)) {
+                read(schedule, buffers, &step, value).append_to(transfers.send(value));
             }
         }
         Ok(())
     }
 
-    /// Those of the step that has just run.
+    /// Copies out the logits of the step that has just run.
     pub fn logits(&self, program: &Program, batch: &Batch) -> Vec<f32> {
-        let step = Step { program, batch, tokens: &[], output_rows: batch.output_rows().collect() };
+        let step = StepInputs { program, batch, tokens: &[], counts: batch.row_counts() };
         let mut logits = Vec::new();
-        read(&self.plan, &self.slots, &step, program.result()).append_to(&mut logits);
+        read(&self.schedule, &self.buffers, &step, program.result()).append_to(&mut logits);
         logits
     }
 
     pub fn usage(&self) -> Usage {
-        let Ops { weights, vectors, turns, caches, recurrences, .. } = &self.ops;
+        let Ops { weights, vectors, rope_tables, caches, recurrences, .. } = &self.ops;
         let vectors: usize = vectors.values().map(|vector| size_of_val(vector.as_slice())).sum();
         let scratch = [
             self.ops.matmul_scratch.memory(),
@@ -138,10 +140,10 @@ impl<S: Simd> Interpreter<S> {
             weights: weights.memory() + vectors,
             cache: caches.iter().map(Cache::memory).chain(recurrences.iter().map(Recurrence::memory)).sum(),
             working: self
-                .slots
+                .buffers
                 .iter()
                 .map(Buffer::bytes)
-                .chain(turns.iter().map(Turns::memory))
+                .chain(rope_tables.iter().map(RopeTable::memory))
                 .chain(scratch)
                 .sum(),
             ..Usage::default()
@@ -149,29 +151,23 @@ impl<S: Simd> Interpreter<S> {
     }
 }
 
-fn vectors_of(op: Op) -> Vec<WeightId> {
-    match op {
-        Op::RmsNorm { gain: id, .. } | Op::GroupNorm { gain: id, .. } | Op::Bias { bias: id, .. } => vec![id],
-        Op::ExpertScale { factors, .. } => vec![factors],
-        Op::Attention { sinks: id, .. } | Op::ExpertMatmul { bias: id, .. } => Vec::from_iter(id),
-        Op::Route { weights, .. } => vec![weights.bias, weights.gain],
-        _ => vec![],
+fn read<'a>(schedule: &Schedule, buffers: &'a [Buffer<Line>], step: &StepInputs, value: Value) -> Matrix<'a> {
+    Matrix {
+        lines: &buffers[schedule.buffer_of[value.0]][..step.lines(value)],
+        width: step.program.width(value),
     }
 }
 
-fn read<'a>(plan: &Plan, slots: &'a [Buffer<Line>], step: &Step, value: Value) -> Matrix<'a> {
-    Matrix { lines: &slots[plan.slot_of[value.0]][..step.lines(value)], width: step.program.width(value) }
-}
-
-/// The weight and the result of each product in a stage, and the gated unit that it may end with.
+/// The weight and the result of each product in a job, and the gated unit that it may end with.
 fn products<'a, W>(
-    step: &Step,
-    stage: &[Value],
+    step: &StepInputs,
+    job: &[Value],
     results: &'a mut [Buffer<Line>],
     weight: impl Fn(Op) -> W,
 ) -> (Vec<(W, &'a mut [Line])>, Option<Glu<'a>>) {
-    let (mut products, mut glu) = (Vec::with_capacity(stage.len()), None);
-    for (&value, result) in stage.iter().zip(results) {
+    let mut products = Vec::with_capacity(job.len());
+    let mut glu = None;
+    for (&value, result) in job.iter().zip(results) {
         let result = &mut result[..step.lines(value)];
         match step.program.op(value) {
             Op::Glu { activation, .. } => glu = Some(Glu { activation, result }),
@@ -184,8 +180,8 @@ fn products<'a, W>(
 impl<S: Simd> Forward for Interpreter<S> {
     fn outputs(&mut self, program: &Program, batch: &Batch, tokens: &[u32]) -> Result<Outputs> {
         self.begin(batch);
-        self.run(program, batch, tokens, &Leg::whole(program), &mut Mail::default())?;
-        draw(program, batch, tokens, self.logits(program, batch))
+        self.run(program, batch, tokens, &Segment::whole(program), &mut Transfers::default())?;
+        sample_outputs(program, batch, tokens, self.logits(program, batch))
     }
 
     fn memory(&self) -> usize {
@@ -195,7 +191,9 @@ impl<S: Simd> Forward for Interpreter<S> {
 
 impl<S: Simd> Ops<S> {
     fn new(simd: S, pool: Pool, program: &Program, limits: Limits) -> Result<Self> {
-        let vectors = program.ops().flat_map(|(_, op)| vectors_of(op)).map(|id| {
+        // Recurrent ops lay out their own weights, by channel.
+        let stateless = program.ops().filter(|(_, op)| op.state().is_none());
+        let vectors = stateless.flat_map(|(_, op)| op.weights().small).map(|id| {
             let tensor = program.weight(id);
             let width = tensor.rows() * tensor.columns();
             let mut row = vec![0.0; lines(width) * LANES];
@@ -205,7 +203,11 @@ impl<S: Simd> Ops<S> {
         Ok(Self {
             simd,
             vectors: vectors.collect(),
-            turns: program.ropes().iter().map(|rope| Turns::new(rope, limits)).collect::<Result<_>>()?,
+            rope_tables: program
+                .ropes()
+                .iter()
+                .map(|rope| RopeTable::new(rope, limits))
+                .collect::<Result<_>>()?,
             caches: program.caches().iter().map(|&shape| Cache::new(shape, limits)).collect::<Result<_>>()?,
             recurrences: Recurrence::all(program, limits)?,
             matmul_scratch: matmul::Scratch::new(program, limits)?,
@@ -218,20 +220,22 @@ impl<S: Simd> Ops<S> {
 
     fn run<'a>(
         &mut self,
-        step: &Step,
-        stage: &[Value],
+        step: &StepInputs,
+        job: &[Value],
         get: impl Fn(Value) -> Matrix<'a> + Sync,
         results: &mut [Buffer<Line>],
     ) -> Result<()> {
         let (simd, pool, program) = (self.simd, &mut self.pool, step.program);
-        let (width, result) = (program.width(stage[0]), &mut results[0][..step.lines(stage[0])]);
+        let width = program.width(job[0]);
+        let result = &mut results[0][..step.lines(job[0])];
         let vector = |id| self.vectors[&id].as_slice();
-        match program.op(stage[0]) {
+        match program.op(job[0]) {
             Op::Embed { table } => {
                 let weights = &self.weights;
                 let panels = weights.get(program, table);
                 each_row(pool, result, width, |index, row| {
-                    let (token, (numbers, padding)) = (step.tokens[index] as usize, row.split_at_mut(width));
+                    let token = step.tokens[index] as usize;
+                    let (numbers, padding) = row.split_at_mut(width);
                     padding.fill(0.0);
                     match panels {
                         Some(panels) => panels.widen_row(simd, token, numbers),
@@ -250,8 +254,8 @@ impl<S: Simd> Ops<S> {
                 })
             }
             Op::Matmul { x, .. } => {
-                let (products, glu) = products(step, stage, results, |op| {
-                    let Op::Matmul { weight, .. } = op else { unreachable!("a stage of matmuls") };
+                let (products, glu) = products(step, job, results, |op| {
+                    let Op::Matmul { weight, .. } = op else { unreachable!("a job of matmuls") };
                     self.weights.get(program, weight).expect("a matmul's weight is repacked")
                 });
                 matmul::multiply(simd, pool, &mut self.matmul_scratch, get(x), products, glu)
@@ -273,7 +277,7 @@ impl<S: Simd> Ops<S> {
             }),
             Op::Rope { x, rope } => each_row(pool, result, width, |index, row| {
                 row.copy_from_slice(get(x).row(index));
-                self.turns[rope.0].apply(simd, index, &mut row[..width])
+                self.rope_tables[rope.0].apply(simd, index, &mut row[..width])
             }),
             Op::Attention { q, k, v, sinks, cache } => {
                 let cache = &mut self.caches[cache.0];
@@ -289,7 +293,8 @@ impl<S: Simd> Ops<S> {
                 attention::attend(simd, pool, &mut self.attention_scratch, inputs, step.batch, result)
             }
             Op::GroupNorm { x, gain, epsilon } => {
-                let (x, size, gain) = (get(x), program.weight(gain).columns(), vector(gain));
+                let size = program.weight(gain).columns();
+                let (x, gain) = (get(x), vector(gain));
                 each_row(pool, result, width, |index, row| {
                     elementwise::group_norm(simd, x.unpadded(index), size, gain, epsilon, row)
                 })
@@ -313,10 +318,8 @@ impl<S: Simd> Ops<S> {
             }),
             Op::ExpertMatmul { x, route, experts, .. } => {
                 let weights = &self.weights;
-                let (products, glu) = products(step, stage, results, |op| {
-                    let Op::ExpertMatmul { weight, bias, .. } = op else {
-                        unreachable!("a stage of experts")
-                    };
+                let (products, glu) = products(step, job, results, |op| {
+                    let Op::ExpertMatmul { weight, bias, .. } = op else { unreachable!("a job of experts") };
                     experts::Bank {
                         matrix: move |expert| {
                             weights.of_expert(program, weight, expert).expect("it is repacked")
@@ -338,10 +341,13 @@ impl<S: Simd> Ops<S> {
             Op::Columns { x, runs } => each_row(pool, result, width, |index, row| {
                 elementwise::columns(get(x).unpadded(index), runs, row)
             }),
-            Op::Elsewhere => unreachable!("no leg holds another device's op"),
-            Op::SelectOutputs { x } => each_row(pool, result, width, |index, row| {
-                row.copy_from_slice(get(x).row(step.output_rows[index]))
-            }),
+            Op::Elsewhere => unreachable!("no segment holds another device's op"),
+            Op::SelectOutputs { x } => {
+                let output_rows = Vec::from_iter(step.batch.output_rows());
+                each_row(pool, result, width, |index, row| {
+                    row.copy_from_slice(get(x).row(output_rows[index]))
+                })
+            }
         }
         Ok(())
     }

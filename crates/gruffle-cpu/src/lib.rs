@@ -1,4 +1,4 @@
-//! gruffle's CPU back end: repacked weights, eight-bit activations and vector kernels on a pool of threads.
+//! gruffle's CPU back end: repacked weights, int8 activations and SIMD kernels on a work-stealing thread pool.
 //!
 //! This crate is internal. Programs use the `gruffle` crate, which pins its exact version.
 
@@ -8,21 +8,22 @@ mod elementwise;
 mod interpreter;
 mod matmul;
 mod memory;
-mod plan;
 mod pool;
 mod recurrent;
 mod rope;
 mod routing;
 mod runner;
+mod schedule;
 mod simd;
 
 use std::num::NonZeroUsize;
 use std::time::Duration;
 use std::{env, thread};
 
+use gruffle_core::bench::Bench;
 use gruffle_core::host::HostExecutable;
-use gruffle_core::split::{Runner, Share, Sharing, Usage};
-use gruffle_core::{Backend, Error, Executable, Limits, Precision, Program, Result, formats};
+use gruffle_core::split::{Partition, PartitionBackend, Runner, Usage};
+use gruffle_core::{Backend, Error, Executable, Limits, Precision, Program, Result, Tensor, formats};
 
 use interpreter::Interpreter;
 use matmul::Weights;
@@ -30,9 +31,9 @@ use pool::Pool;
 use runner::CpuRunner;
 use simd::{Kernels, Simd, with_simd};
 
-/// Names the kernels to use in place of the best that the processor can run.
+/// The environment variable that forces a set of kernels in place of the best that the processor can run.
 const KERNELS_SETTING: &str = "GRUFFLE_CPU_KERNELS";
-/// More than any machine has cores, and few enough to start.
+/// The limit on threads, which is more than any machine has cores and few enough to start.
 const MAX_THREADS: usize = 4096;
 
 /// The host's processor.
@@ -43,7 +44,7 @@ pub struct Cpu {
 }
 
 impl Cpu {
-    /// Computes on so many threads, or else on one for each core that the program may use.
+    /// A back end with so many threads, or else with one for each core that the program may use.
     pub fn new(threads: Option<usize>) -> Result<Self> {
         let threads = threads.unwrap_or_else(cores);
         if !(1..=MAX_THREADS).contains(&threads) {
@@ -53,7 +54,7 @@ impl Cpu {
         Ok(Self { threads, kernels: choose_kernels(&wanted.to_string_lossy())? })
     }
 
-    /// How many threads it computes on.
+    /// The number of threads that the back end computes on.
     pub fn threads(&self) -> usize {
         self.threads
     }
@@ -64,13 +65,15 @@ impl Cpu {
     }
 }
 
-/// A core's second hardware thread shares its multipliers and its path to memory, which one thread keeps busy.
+/// Counts physical cores. SMT siblings share their multipliers and their path to memory, which one thread keeps
+/// busy.
 fn cores() -> usize {
     thread::available_parallelism().map_or(1, NonZeroUsize::get).min(num_cpus::get_physical())
 }
 
 fn choose_kernels(wanted: &str) -> Result<Kernels> {
-    let (wanted, available) = (wanted.trim(), Kernels::available());
+    let wanted = wanted.trim();
+    let available = Kernels::available();
     let found =
         available.iter().find(|kernels| wanted.is_empty() || kernels.name().eq_ignore_ascii_case(wanted));
     found.copied().ok_or_else(|| {
@@ -90,11 +93,6 @@ impl Backend for Cpu {
         Precision::Int8
     }
 
-    fn time_read(&self, bytes: usize) -> Result<Duration> {
-        let mut pool = Pool::new(self.threads)?;
-        with_simd!(self.kernels, simd => bandwidth::time_read(simd, &mut pool, bytes))
-    }
-
     fn load(&self, program: &Program, limits: Limits) -> Result<Box<dyn Executable>> {
         with_simd!(self.kernels, simd => {
             Ok(Box::new(HostExecutable::new(self.interpreter(simd, program, limits)?, program, limits, 1)))
@@ -102,29 +100,39 @@ impl Backend for Cpu {
     }
 }
 
-impl Sharing for Cpu {
-    fn usage(&self, Share { program, .. }: &Share, limits: Limits) -> Result<Usage> {
+impl Bench for Cpu {
+    fn time_read(&self, bytes: usize) -> Result<Duration> {
+        let mut pool = Pool::new(self.threads)?;
+        with_simd!(self.kernels, simd => bandwidth::time_read(simd, &mut pool, bytes))
+    }
+}
+
+impl PartitionBackend for Cpu {
+    fn usage(&self, Partition { program, .. }: &Partition, limits: Limits) -> Result<Usage> {
         check_formats(program)?;
-        // Memory that is never touched costs nothing.
+        // This dry run maps the real buffers, which cost nothing while they are never touched.
         with_simd!(self.kernels, simd => {
             let usage = Interpreter::without_weights(simd, Pool::new(1)?, program, limits)?.usage();
             Ok(Usage { weights: usage.weights + Weights::bytes_for(simd, program), ..usage })
         })
     }
 
-    fn load_share(&self, share: &Share, limits: Limits) -> Result<Box<dyn Runner>> {
+    fn load_partition(&self, partition: &Partition, limits: Limits) -> Result<Box<dyn Runner>> {
         with_simd!(self.kernels, simd => {
-            let interpreter = self.interpreter(simd, &share.program, limits)?;
-            Ok(Box::new(CpuRunner { interpreter, share: share.clone() }))
+            let interpreter = self.interpreter(simd, &partition.program, limits)?;
+            Ok(Box::new(CpuRunner { interpreter, partition: partition.clone() }))
         })
     }
 }
 
 fn check_formats(program: &Program) -> Result<()> {
     let unknown = program.weights().iter().find(|weight| !formats::SUPPORTED.contains(&weight.kind));
-    unknown.map_or(Ok(()), |weight| {
-        Err(Error::Unsupported(format!("tensor {} has the unsupported type {}", weight.name, weight.kind)))
-    })
+    match unknown {
+        Some(Tensor { name, kind, .. }) => {
+            Err(Error::Unsupported(format!("tensor {name} has the unsupported type {kind}")))
+        }
+        None => Ok(()),
+    }
 }
 
 #[cfg(test)]

@@ -10,14 +10,14 @@ use memmap2::{MmapMut, MmapOptions};
 
 use crate::simd::{LANES, Line};
 
-/// Zeroed pages from the system, which cost nothing until they are touched.
+/// An anonymous memory map, whose zeroed pages cost nothing until they are touched.
 pub struct Buffer<T> {
     pages: Option<MmapMut>,
     items: PhantomData<T>,
 }
 
 impl<T: Pod> Buffer<T> {
-    /// Room for the product of `sizes`.
+    /// Maps as many items as the product of `sizes`.
     pub fn new(sizes: &[usize], purpose: &str) -> Result<Self> {
         let bytes = sizes.iter().fold(size_of::<T>(), |bytes, &size| bytes.saturating_mul(size));
         let no_room = |_| Error::OutOfMemory { device: "the CPU".into(), purpose: purpose.into(), bytes };
@@ -27,7 +27,8 @@ impl<T: Pod> Buffer<T> {
         Ok(Self { pages, items: PhantomData })
     }
 
-    /// For memory that is read from end to end. It is only a hint, so a refusal does not matter.
+    /// Asks for transparent huge pages, which spare TLB misses in memory that is read from end to end. It is only a
+    /// hint, so a refusal does not matter.
     pub fn prefer_huge_pages(&self) {
         #[cfg(target_os = "linux")]
         if let Some(pages) = &self.pages {
@@ -77,7 +78,7 @@ impl<'a> Matrix<'a> {
         self.lines.len() / lines(self.width)
     }
 
-    /// With its padding.
+    /// One row, with its padding.
     #[inline]
     pub fn row(self, index: usize) -> &'a [f32] {
         self.lines[index * lines(self.width)..][..lines(self.width)].as_flattened()
@@ -88,7 +89,7 @@ impl<'a> Matrix<'a> {
         &self.row(index)[..self.width]
     }
 
-    /// Its rows, without their padding.
+    /// Appends the matrix's rows, without their padding.
     pub fn append_to(self, numbers: &mut Vec<f32>) {
         numbers.reserve(self.rows() * self.width);
         (0..self.rows()).for_each(|row| numbers.extend_from_slice(self.unpadded(row)));

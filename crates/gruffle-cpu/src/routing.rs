@@ -1,4 +1,4 @@
-//! Choosing experts for a token, and summing their results.
+//! MoE routing: choosing a token's top-k experts, and combining their results.
 
 use gruffle_core::{Experts, Scoring};
 

@@ -1,7 +1,7 @@
-//! A share of a split program on the CPU.
+//! The CPU's partition of a split program.
 
-use gruffle_core::host::draw;
-use gruffle_core::split::{Mail, Runner, Share, Step};
+use gruffle_core::host::sample_outputs;
+use gruffle_core::split::{Partition, Runner, SplitStep, Transfers};
 use gruffle_core::{Op, Outputs, Result};
 
 use crate::interpreter::Interpreter;
@@ -9,24 +9,26 @@ use crate::simd::Simd;
 
 pub struct CpuRunner<S> {
     pub interpreter: Interpreter<S>,
-    pub share: Share,
+    pub partition: Partition,
 }
 
 impl<S: Simd> Runner for CpuRunner<S> {
-    fn begin(&mut self, step: &Step) -> Result<()> {
+    fn begin(&mut self, step: &SplitStep) -> Result<()> {
         self.interpreter.begin(step.batch());
         Ok(())
     }
 
-    fn run(&mut self, step: &Step, leg: usize, mail: &mut Mail) -> Result<()> {
-        let leg = &self.share.legs(step.course())[leg];
-        self.interpreter.run(&self.share.program, step.batch(), step.tokens(), leg, mail)
+    fn run(&mut self, step: &SplitStep, segment: usize, transfers: &mut Transfers) -> Result<()> {
+        let segment = &self.partition.segments(step.mode())[segment];
+        self.interpreter.run(&self.partition.program, step.batch(), step.tokens(), segment, transfers)
     }
 
-    fn finish(&mut self, step: &Step) -> Result<Option<Outputs>> {
-        let (program, batch, tokens) = (&self.share.program, step.batch(), step.tokens());
+    fn finish(&mut self, step: &SplitStep) -> Result<Option<Outputs>> {
+        let (program, batch, tokens) = (&self.partition.program, step.batch(), step.tokens());
         let has_logits = program.op(program.result()) != Op::Elsewhere;
-        has_logits.then(|| draw(program, batch, tokens, self.interpreter.logits(program, batch))).transpose()
+        has_logits
+            .then(|| sample_outputs(program, batch, tokens, self.interpreter.logits(program, batch)))
+            .transpose()
     }
 
     fn memory(&self) -> usize {

@@ -1,8 +1,9 @@
 //! Each set of kernels that this processor can run, as a whole back end.
 
 use gruffle_core::formats::{Block, SUPPORTED, Unpacked, random_tensor};
-use gruffle_core::{Attention, Batch, PAGE_TOKENS, ProgramBuilder, Reference, Span, Tensor, TensorType};
-use gruffle_core::{CacheTypes, Token, Value, Want, suite, with_block};
+use gruffle_core::{Attention, Batch, PAGE_TOKENS, ProgramBuilder, Reference, Span, TensorType};
+use gruffle_core::{CacheTypes, Token, Value, Want, with_block};
+use gruffle_suite as suite;
 use half::f16;
 
 use super::*;
@@ -58,6 +59,7 @@ fn results(backend: &dyn Backend, program: &Program, steps: &[usize]) -> Vec<f32
             pages,
             window_pages: Vec::new(),
             slots: Default::default(),
+            long_rope: false,
             want: Want::Logits(step),
         };
         executable.submit(&Batch { spans: vec![span] }).unwrap();
@@ -67,7 +69,7 @@ fn results(backend: &dyn Backend, program: &Program, steps: &[usize]) -> Vec<f32
     results
 }
 
-/// The sets share all code but their few primitives, so a sample of the cases does for the slower ones.
+/// The sets of kernels share all code but their few primitives, so the slower ones run only a sample of the cases.
 #[test]
 fn the_op_suite_passes() {
     for (rank, cpu) in cpus(2).enumerate() {

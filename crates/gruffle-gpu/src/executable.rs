@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 use std::{panic, thread};
 
-use gruffle_core::split::{Course, Share};
+use gruffle_core::split::{OffloadMode, Partition};
 use gruffle_core::{Batch, Error, Executable, Limits, Outputs, Result, Span, Want};
 use tracing::{debug, trace};
 
@@ -76,7 +76,11 @@ pub struct GpuExecutable {
 }
 
 impl GpuExecutable {
-    pub fn load(Gpu { library, target, fusion, .. }: &Gpu, share: &Share, limits: Limits) -> Result<Self> {
+    pub fn load(
+        Gpu { library, target, fusion, .. }: &Gpu,
+        share: &Partition,
+        limits: Limits,
+    ) -> Result<Self> {
         let (start, context, plan) = (Instant::now(), &library.context, Plan::new(share, *fusion));
         trace!("the plan is\n{plan}");
         let (allocations, mut layout) =
@@ -100,7 +104,7 @@ impl GpuExecutable {
         sizes.dedup();
         let capture = |size| {
             let shape = Shape::generation(size, layout.groupings.len());
-            let legs = lower(&plan, &layout, &shape, Course::Short)?.legs.into_iter();
+            let legs = lower(&plan, &layout, &shape, OffloadMode::OnHost)?.legs.into_iter();
             // SAFETY: lowering points into the layout, which outlives the graphs.
             let graphs = legs.map(|leg| stream.capture(|| unsafe { library.run(&stream, &leg.launches) }));
             Ok((size, graphs.collect::<Result<_>>()?))
@@ -136,9 +140,9 @@ impl GpuExecutable {
     }
 
     /// Describes a batch that has been checked. Its legs are then launched in their order, and it is ended.
-    pub fn begin(&mut self, batch: &Batch, course: Course) -> Result<Begun> {
-        let draws = batch.spans.iter().filter_map(Span::draw).count();
-        let is_generation = draws == batch.tokens() && course == Course::Short;
+    pub fn begin(&mut self, batch: &Batch, course: OffloadMode) -> Result<Begun> {
+        let draws = batch.spans.iter().filter_map(Span::sample_params).count();
+        let is_generation = draws == batch.tokens() && course == OffloadMode::OnHost;
         let graphs = self.graphs.iter().position(|(size, _)| is_generation && draws <= *size);
 
         let (layout, Slot { description, results, .. }) = (&self.layout, &mut self.slots[self.next_slot]);
@@ -149,7 +153,7 @@ impl GpuExecutable {
         // SAFETY: the batch is checked against the limits that the layout was made for, and this slot is not
         // touched again before its step is collected or waited for.
         unsafe { self.stream.upload(layout.step, &bytes[..used])? };
-        if course == Course::Long {
+        if course == OffloadMode::Streamed {
             self.conveyor.start()?;
         }
         let work = match graphs {
@@ -176,7 +180,7 @@ impl GpuExecutable {
     pub fn end(&mut self, batch: &Batch, Begun { work, .. }: Begun) -> Result<()> {
         self.stream.record(&self.slots[self.next_slot].done)?;
         let spans = if self.plan.has_logits() { &batch.spans[..] } else { &[] };
-        let draws = spans.iter().filter_map(Span::draw).count();
+        let draws = spans.iter().filter_map(Span::sample_params).count();
         let logits = if let Work::Launches(lowered) = work { lowered.logits } else { 0 };
         self.submitted.push_back(Submitted {
             slot: self.next_slot,
@@ -245,7 +249,7 @@ impl Executable for GpuExecutable {
         }
         batch.check(&self.plan.program, &self.limits, self.drawn)?;
         // Part of a failed step may be queued, and the next one takes the same slot.
-        let queued = self.begin(batch, Course::Short).and_then(|begun| {
+        let queued = self.begin(batch, OffloadMode::OnHost).and_then(|begun| {
             self.launch(&begun, 0)?;
             self.end(batch, begun)
         });

@@ -266,7 +266,7 @@ fn rotations(rope: &Rope, allocate: &mut Allocate) -> Result<args::Rope> {
 #[cfg(test)]
 mod tests {
     use gruffle_core::TensorType::F32;
-    use gruffle_core::split::Share;
+    use gruffle_core::split::Partition;
     use gruffle_core::{CacheTypes, ProgramBuilder, Scan, ScanInputs, ScanWeights};
 
     use super::*;
@@ -300,7 +300,7 @@ mod tests {
         let logits = b.select_outputs(y);
         let program = b.finish(logits);
         let [halves, codes] = [CacheTypes::F16, CacheTypes::Q8_0].map(|types| {
-            let plan = Plan::new(&Share::whole(&program.clone().with_cache_types(types).unwrap()), true);
+            let plan = Plan::new(&Partition::whole(&program.clone().with_cache_types(types).unwrap()), true);
             bytes(&plan, 10 * PAGE_TOKENS, 0)
         });
         assert_eq!(halves - codes, 10 * (32 - 17) * 1024);
@@ -321,7 +321,7 @@ mod tests {
             shape,
         );
         let logits = b.select_outputs(y);
-        let plan = Plan::new(&Share::whole(&b.finish(logits)), true);
+        let plan = Plan::new(&Partition::whole(&b.finish(logits)), true);
         let bytes = |context, slots| bytes(&plan, context, slots);
         assert_eq!(bytes(1 << 20, 2), bytes(64, 2));
         assert_eq!(bytes(64, 3) - bytes(64, 2), (4 * 8 + 8 * 8) * size_of::<f32>());

@@ -36,8 +36,8 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{panic, thread};
 
-use gruffle_core::split::{Runner, Share, Sharing, Usage};
-use gruffle_core::suite::ScanSample;
+use gruffle_core::bench::{Bench, ScanSample};
+use gruffle_core::split::{Partition, PartitionBackend, Runner, Usage};
 use gruffle_core::{Backend, Executable, Limits, Precision, Program, Result};
 
 pub use matmul::Matmul;
@@ -122,21 +122,23 @@ impl Backend for Gpu {
         if self.target.tier == Tier::Wgmma { Precision::F16 } else { Precision::Int8 }
     }
 
-    fn time_scan(&self, sample: &ScanSample) -> Option<Result<Duration>> {
-        Some(Scan::time(self, sample))
-    }
-
     fn load(&self, program: &Program, limits: Limits) -> Result<Box<dyn Executable>> {
-        Ok(Box::new(GpuExecutable::load(self, &Share::whole(program), limits)?))
+        Ok(Box::new(GpuExecutable::load(self, &Partition::whole(program), limits)?))
     }
 }
 
-impl Sharing for Gpu {
-    fn usage(&self, share: &Share, limits: Limits) -> Result<Usage> {
+impl Bench for Gpu {
+    fn time_scan(&self, sample: &ScanSample) -> Option<Result<Duration>> {
+        Some(Scan::time(self, sample))
+    }
+}
+
+impl PartitionBackend for Gpu {
+    fn usage(&self, share: &Partition, limits: Limits) -> Result<Usage> {
         usage(share, &limits, self.fusion, &self.target)
     }
 
-    fn load_share(&self, share: &Share, limits: Limits) -> Result<Box<dyn Runner>> {
+    fn load_partition(&self, share: &Partition, limits: Limits) -> Result<Box<dyn Runner>> {
         Ok(Box::new(GpuRunner::new(GpuExecutable::load(self, share, limits)?)))
     }
 }

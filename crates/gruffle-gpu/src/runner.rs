@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::slice;
 
-use gruffle_core::split::{Mail, Runner, Step};
+use gruffle_core::split::{Runner, SplitStep, Transfers};
 use gruffle_core::{Executable, Limits, Outputs, Program, Result, Rows, Value};
 
 use crate::driver::Address;
@@ -78,23 +78,23 @@ impl GpuRunner {
 }
 
 impl Runner for GpuRunner {
-    fn begin(&mut self, step: &Step) -> Result<()> {
+    fn begin(&mut self, step: &SplitStep) -> Result<()> {
         if self.begun.take().is_some() {
             self.executable.wait()?;
         }
 
-        self.begun = Some(self.executable.begin(step.batch(), step.course())?);
+        self.begun = Some(self.executable.begin(step.batch(), step.mode())?);
         Ok(())
     }
 
-    fn run(&mut self, step: &Step, index: usize, mail: &mut Mail) -> Result<()> {
-        let (begun, course) = (self.begun.as_ref().expect("a step has begun"), step.course());
+    fn run(&mut self, step: &SplitStep, index: usize, mail: &mut Transfers) -> Result<()> {
+        let (begun, course) = (self.begun.as_ref().expect("a step has begun"), step.mode());
         let (plan, boxes) = (self.executable.plan(), self.executable.boxes());
         for (value, place) in begun.padded.places(&plan.program, &plan.legs(course)[index].receives) {
             // SAFETY: the step is within the limits, and the last leg was waited for.
             let (rows, padding) =
-                unsafe { numbers_in(boxes.inbox, place) }.split_at_mut(mail.read(value).len());
-            rows.copy_from_slice(mail.read(value));
+                unsafe { numbers_in(boxes.inbox, place) }.split_at_mut(mail.receive(value).len());
+            rows.copy_from_slice(mail.receive(value));
             padding.fill(0.0);
         }
         self.executable.launch(begun, index)?;
@@ -103,12 +103,12 @@ impl Runner for GpuRunner {
         for (value, place) in begun.padded.places(&plan.program, &plan.legs(course)[index].sends) {
             // SAFETY: as above.
             let rows = unsafe { numbers_in(boxes.outbox, place) };
-            mail.post(value).extend_from_slice(&rows[..begun.rows.numbers(&plan.program, value)]);
+            mail.send(value).extend_from_slice(&rows[..begun.rows.numbers(&plan.program, value)]);
         }
         Ok(())
     }
 
-    fn finish(&mut self, step: &Step) -> Result<Option<Outputs>> {
+    fn finish(&mut self, step: &SplitStep) -> Result<Option<Outputs>> {
         self.executable.end(step.batch(), self.begun.take().expect("a step has begun"))?;
         let outputs = self.executable.collect()?;
         Ok(self.executable.plan().has_logits().then_some(outputs))

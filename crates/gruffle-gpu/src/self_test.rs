@@ -36,6 +36,7 @@ pub fn run(backend: &dyn Backend) -> Result<()> {
             pages: (0..positions.end.div_ceil(PAGE_TOKENS) as u32).collect(),
             window_pages: Vec::new(),
             slots: Default::default(),
+            long_rope: false,
             want: Want::Logits(positions.len()),
         };
         let batch = Batch { spans: vec![span] };

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use gruffle_core::split::Share;
+use gruffle_core::split::Partition;
 use gruffle_core::{CacheType, Delta, Limits, Program, Result, TensorType, kv};
 
 use crate::compiler::Unit;
@@ -55,7 +55,7 @@ impl Source {
 
 /// The kernels of all steps within the limits. Each compiles only if its arguments have the host's size.
 pub fn of_program(program: &Program, limits: &Limits, fusion: bool, target: &Target) -> Result<Vec<Source>> {
-    let plan = Plan::new(&Share::whole(program), fusion);
+    let plan = Plan::new(&Partition::whole(program), fusion);
     let layout = Layout::new(&plan, limits, target, &mut |_, _, _| Ok(256))?;
     let mut sources = BTreeMap::new();
     for launch in all_launches(&plan, &layout, limits)? {

@@ -111,7 +111,8 @@ pub fn describe(
     if graph.is_none() {
         let longest = long.iter().map(|span| span.tokens as usize).max().unwrap_or(1);
         shape.lengths = Lengths { single: single.len(), long: long.len(), longest };
-        (shape.outputs, shape.draws) = (output_rows.len(), batch.spans.iter().filter_map(Span::draw).count());
+        (shape.outputs, shape.draws) =
+            (output_rows.len(), batch.spans.iter().filter_map(Span::sample_params).count());
     }
     let mut writer = Writer { bytes, end: shape.end() };
 
@@ -203,7 +204,7 @@ impl Writer<'_> {
         for span in spans {
             first_token += span.tokens.len();
             outputs += span.outputs();
-            let Some(draw) = span.draw() else { continue };
+            let Some(draw) = span.sample_params() else { continue };
             let adjustments = draw.adjustments.iter().map(|a| args::Adjustment {
                 token: a.token,
                 count: a.count,

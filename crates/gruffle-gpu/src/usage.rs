@@ -1,6 +1,6 @@
 //! The memory that a share would take, found by laying it out without a device.
 
-use gruffle_core::split::{Share, Usage};
+use gruffle_core::split::{Partition, Usage};
 use gruffle_core::{Limits, Result};
 
 use crate::layout::{CACHE_PURPOSES, Layout};
@@ -22,7 +22,7 @@ pub fn driver_bytes(target: &Target) -> usize {
 }
 
 /// The most that loading and running a share takes on such a device.
-pub fn usage(share: &Share, limits: &Limits, fusion: bool, target: &Target) -> Result<Usage> {
+pub fn usage(share: &Partition, limits: &Limits, fusion: bool, target: &Target) -> Result<Usage> {
     let (mut usage, mut own_pages, mut shared_bytes) = (Usage::default(), 0, 0);
     Layout::new(&Plan::new(share, fusion), limits, target, &mut |purpose, bytes, fill| {
         *match fill {

@@ -11,9 +11,9 @@ use common::Resource;
 use cudarc::driver::{CudaContext, DevicePtr, DevicePtrMut};
 use gruffle_core::TensorType::{F16, F32, Q2_K, Q4_K, Q8_0};
 use gruffle_core::formats::{dequantize, random_tensor};
-use gruffle_core::suite::{self, Case};
 use gruffle_core::{Backend, Tensor};
 use gruffle_gpu::{Gpu, Matmul, Platform, Tier};
+use gruffle_suite::{self as suite, Case};
 use libtest_mimic::{Failed, Trial};
 
 const TIERS: [Tier; 4] = [Tier::Wgmma, Tier::Mma, Tier::MmaTuring, Tier::Dp4a];

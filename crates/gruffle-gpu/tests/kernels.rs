@@ -110,7 +110,8 @@ fn zeros(name: &str, kind: TensorType, shape: &[usize]) -> Tensor {
 /// A layer that is as wide as an 8B model's, so that it gets the same tiles. Nothing reads its zeros.
 fn layer(kind: TensorType, values: TensorType, head_size: usize) -> Program {
     let shape = Attention::new(32, 8, head_size);
-    let rope = Rope { head_size, frequencies: vec![1.0], magnitude: 1.0, pairing: Pairing::Adjacent };
+    let rope =
+        Rope { head_size, frequencies: vec![1.0], long: None, magnitude: 1.0, pairing: Pairing::Adjacent };
     let gain = zeros("gain", F32, &[WIDTH]);
     let mut b = ProgramBuilder::default();
     let x = b.embed(&zeros("table", kind, &[WIDTH, 1]));

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use gruffle_core::Backend;
+use gruffle_core::bench::Bench;
 use gruffle_cpu::Cpu;
 use gruffle_gpu::device::{AMD_CAVEAT, DeviceInfo};
 use gruffle_gpu::{Gpu, Platform};
@@ -57,7 +57,7 @@ impl Options {
 
     /// Opens the one device, and says which it is.
     #[doc(hidden)]
-    pub fn backend(&self) -> Result<(Device, Box<dyn Backend>)> {
+    pub fn backend(&self) -> Result<(Device, Box<dyn Bench>)> {
         if self.devices.len() > 1 {
             return Err(Error::Invalid("this runs on one device, not on several".into()));
         }

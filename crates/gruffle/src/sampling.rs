@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use gruffle_core::{Adjustment, Draw};
+use gruffle_core::{LogitAdjustment, SampleParams};
 use gruffle_gguf::Metadata;
 
 use crate::error::{Error, Result};
@@ -248,7 +248,12 @@ impl Sampler {
     }
 
     /// Samples a token on the host. Returns None if the grammar cannot go on.
-    pub fn sample(&mut self, draw: &Draw, logits: &mut [f32], last: u32) -> Option<(u32, Option<Logprobs>)> {
+    pub fn sample(
+        &mut self,
+        draw: &SampleParams,
+        logits: &mut [f32],
+        last: u32,
+    ) -> Option<(u32, Option<Logprobs>)> {
         let unadjusted = self.logprobs.map(|count| (logits.to_vec(), count));
         let token = match &mut self.grammar {
             Some(grammar) => grammar
@@ -261,7 +266,7 @@ impl Sampler {
     }
 
     /// The parameters of the request's `index`th draw. `history` lacks the last input token, which only the device may know.
-    pub fn draw(&self, index: usize, history: &[u32]) -> Draw {
+    pub fn draw(&self, index: usize, history: &[u32]) -> SampleParams {
         let settings = &self.settings;
         let window = match settings.uses(Stage::Penalties) {
             false => 0,
@@ -269,8 +274,8 @@ impl Sampler {
             true => settings.penalty_window.min(index),
         };
         let recent = history.iter().rev().take(window.saturating_sub(1));
-        let recent = recent.map(|&token| Adjustment { token, count: 1, bias: 0.0 });
-        let biased = settings.bias.iter().map(|(&token, &bias)| Adjustment { token, count: 0, bias });
+        let recent = recent.map(|&token| LogitAdjustment { token, count: 1, bias: 0.0 });
+        let biased = settings.bias.iter().map(|(&token, &bias)| LogitAdjustment { token, count: 0, bias });
         let mut adjustments: Vec<_> = recent.chain(biased).collect();
         adjustments.sort_unstable_by_key(|adjustment| adjustment.token);
         adjustments.dedup_by(|next, kept| {
@@ -281,7 +286,7 @@ impl Sampler {
             }
             same
         });
-        Draw {
+        SampleParams {
             temperature: settings.temperature,
             top_k: settings.top_k,
             top_p: settings.top_p,
@@ -291,7 +296,7 @@ impl Sampler {
             presence_penalty: settings.presence_penalty,
             penalize_last: window > 0,
             adjustments,
-            key: Draw::key(self.seed, index),
+            key: SampleParams::key(self.seed, index),
         }
     }
 }
@@ -316,7 +321,7 @@ mod tests {
         let sampler = Sampler::new(settings);
         let (first, third) = (sampler.draw(0, &[7, 3]), sampler.draw(2, &[7, 3, 5, 9]));
         assert!(first.adjustments.is_empty() && !first.penalize_last);
-        assert_eq!(third.adjustments, [Adjustment { token: 9, count: 1, bias: 0.0 }]);
+        assert_eq!(third.adjustments, [LogitAdjustment { token: 9, count: 1, bias: 0.0 }]);
         assert!(third.penalize_last);
     }
 

@@ -12,7 +12,7 @@ use std::process::ExitCode;
 use std::sync::LazyLock;
 
 use gruffle::{Engine, Model, Options, Request, Sampling};
-use gruffle_core::split::{Home, Placement, Sharing, Spill, Split};
+use gruffle_core::split::{DeviceId, Offload, PartitionBackend, Placement, SplitProgram};
 use gruffle_core::{Backend, Executable, Limits, Precision, Program};
 use gruffle_cpu::Cpu;
 use gruffle_gpu::{Gpu, Platform, Tier};
@@ -32,7 +32,7 @@ static GPUS: common::Resource<[Gpu; 2]> = LazyLock::new(|| {
 
 struct Splitter<'a> {
     placement: Placement,
-    gpus: [&'a dyn Sharing; 2],
+    gpus: [&'a dyn PartitionBackend; 2],
 }
 
 impl Backend for Splitter<'_> {
@@ -46,29 +46,29 @@ impl Backend for Splitter<'_> {
 
     fn load(&self, program: &Program, limits: Limits) -> gruffle_core::Result<Box<dyn Executable>> {
         let cpu = Cpu::new(Some(1))?;
-        let backend = |home| if let Home::Gpu(index) = home { self.gpus[index] } else { &cpu };
-        Split::new(program, &self.placement).load(backend, limits)
+        let backend = |home| if let DeviceId::Gpu(index) = home { self.gpus[index] } else { &cpu };
+        SplitProgram::new(program, &self.placement).load(backend, limits)
     }
 }
 
 fn placements(layers: usize) -> Vec<Placement> {
-    let all = Spill { embeddings: true, experts: layers, matrices: layers, layers: 0 };
-    let with = |spill: Spill, first: usize, streamed| Placement {
-        spill,
-        gpu_layers: vec![first, layers - spill.layers - first],
+    let all = Offload { embeddings: true, experts: layers, matrices: layers, layers: 0 };
+    let with = |offload: Offload, first: usize, streamed| Placement {
+        offload,
+        gpu_layers: vec![first, layers - offload.layers - first],
         logits_gpu: 0,
         streamed,
-        long_from: LONG_FROM,
+        stream_from: LONG_FROM,
     };
     let mut placements = vec![
-        with(Spill { matrices: 0, ..all }, layers, layers),
+        with(Offload { matrices: 0, ..all }, layers, layers),
         with(all, 1, layers),
-        with(Spill { matrices: 1, layers: 1, ..all }, 0, 0),
-        with(Spill { experts: 1, matrices: 0, ..all }, layers, 0),
+        with(Offload { matrices: 1, layers: 1, ..all }, 0, 0),
+        with(Offload { experts: 1, matrices: 0, ..all }, layers, 0),
         with(all, layers, 1),
-        with(Spill { layers, ..all }, 0, 0),
+        with(Offload { layers, ..all }, 0, 0),
     ];
-    placements.extend((1..layers).map(|first| with(Spill::default(), first, 0)));
+    placements.extend((1..layers).map(|first| with(Offload::default(), first, 0)));
     placements
 }
 
@@ -107,7 +107,7 @@ fn error(actual: &[f32], expected: &[f32]) -> f32 {
 }
 
 /// Tries the first `count` placements.
-fn splits_agree(file: &Path, gpus: [&dyn Sharing; 2], count: usize) -> Result<(), Failed> {
+fn splits_agree(file: &Path, gpus: [&dyn PartitionBackend; 2], count: usize) -> Result<(), Failed> {
     let model = Model::open(file)?;
     let (logits, tokens) = results(&model, &Cpu::new(Some(1))?)?;
     let alone = gpus.iter().map(|&gpu| Ok(error(&results(&model, gpu)?.0, &logits)));

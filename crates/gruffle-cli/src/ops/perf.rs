@@ -5,7 +5,7 @@ use std::num::NonZeroU16;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use gruffle_core::suite::{self, Benchmark, ScanPoint};
+use gruffle_suite::{self as suite, Benchmark, ScanPoint};
 use serde::Serialize;
 
 use super::selection::{SCAN_GRID, Selection};

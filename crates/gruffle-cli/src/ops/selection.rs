@@ -1,7 +1,8 @@
 //! The flags that `ops test` and `ops perf` share.
 
 use anyhow::{Result, bail};
-use gruffle_core::{Backend, suite};
+use gruffle_core::bench::Bench;
+use gruffle_suite as suite;
 use tracing::info;
 
 use crate::common::device::DeviceFlags;
@@ -41,7 +42,7 @@ impl Selection {
         }
     }
 
-    pub fn backend(&self) -> Result<Box<dyn Backend>> {
+    pub fn backend(&self) -> Result<Box<dyn Bench>> {
         let (_, backend) = self.device.options().backend()?;
         info!("on {}", backend.describe());
         Ok(backend)

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::num::NonZeroUsize;
 
 use anyhow::{Result, ensure};
-use gruffle_core::suite;
+use gruffle_suite as suite;
 use indicatif::ProgressBar;
 use tracing::{Level, debug, enabled};
 

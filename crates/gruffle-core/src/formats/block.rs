@@ -3,9 +3,8 @@
 use std::ops::RangeInclusive;
 
 use bytemuck::Pod;
+use gruffle_gguf::TensorType;
 use half::f16;
-
-use crate::TensorType;
 
 /// The most weights in a block.
 pub const MAX_WEIGHTS: usize = 256;
@@ -32,9 +31,9 @@ pub trait Block: Pod + Send + Sync {
     const BITS: u32;
     /// The code that stands for zero. It is 0 in the formats that have mins.
     const ZERO: u8;
-    /// The scales that a group can have. Only 1 where `d` is the whole scale.
+    /// The scales that a group can have. Where `d` is the whole scale, the only one is 1.
     const SCALES: RangeInclusive<i8>;
-    /// The mins that a group can have. Only 0 where there is no offset, only 1 where `dmin` is all of it.
+    /// The mins that a group can have. The only one is 0 where there is no offset, and 1 where `dmin` is all of it.
     const MINS: RangeInclusive<u8>;
     /// Whether weights have an offset.
     const HAS_MINS: bool = *Self::MINS.end() > 0;
@@ -51,20 +50,20 @@ pub trait Block: Pod + Send + Sync {
 /// The numbers in a [`Block`]. A format uses the start of each array; the rest is zero.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Unpacked {
-    /// Multiplies every scale.
+    /// The block's super-scale, which multiplies every group's scale.
     pub d: f16,
-    /// Multiplies every min.
+    /// The block's super-scale for the mins, which multiplies every group's min.
     pub dmin: f16,
-    /// For each group.
+    /// The scale of each group.
     pub scales: [i8; MAX_GROUPS],
-    /// For each group.
+    /// The min of each group.
     pub mins: [u8; MAX_GROUPS],
-    /// For each weight, in the order of the row.
+    /// The code of each weight, in the order of the row.
     pub codes: [u8; MAX_WEIGHTS],
 }
 
 impl Unpacked {
-    /// The given `d` and `dmin`, and zeros.
+    /// A block with this `d` and `dmin`, whose other numbers are zero.
     #[inline]
     pub fn new(d: f16, dmin: f16) -> Self {
         Self { d, dmin, scales: [0; MAX_GROUPS], mins: [0; MAX_GROUPS], codes: [0; MAX_WEIGHTS] }
@@ -87,7 +86,7 @@ impl Unpacked {
     }
 }
 
-/// Widens blocks to f32. The order of the operations is that of the format's definition, to the last bit.
+/// Dequantizes blocks. The order of the operations is that of the format's definition, to the last bit.
 pub(super) fn dequantize<B: Block>(blocks: &[B], weights: &mut [f32]) {
     for (block, weights) in blocks.iter().zip(weights.chunks_exact_mut(B::WEIGHTS)) {
         let parts = block.unpack();

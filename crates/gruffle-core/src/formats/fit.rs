@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use super::Block;
+use super::block::Block;
 
 /// Sums are kept in this many lanes, in a fixed order, so that they vectorise and are the same everywhere.
 const LANES: usize = 8;
@@ -65,7 +65,8 @@ impl<'a, B: Block> Group<'a, B> {
     const LOWEST: f32 = B::LOWEST_CODE as f32 - B::ZERO as f32;
     const HIGHEST: f32 = ((1 << B::BITS) - 1 - B::ZERO as i32) as f32;
 
-    /// Large weights count for more: plain least squares clips them, which costs a model more than it gains.
+    /// Weighs each error by the size of its weight. Plain least squares clips large weights, which costs a model
+    /// more than it gains.
     pub fn new(weights: &'a [f32]) -> Self {
         let (importance, constant) = ([0.0; MAX_GROUP], Sums::default());
         let mut group = Self { weights, importance, constant, format: PhantomData };
@@ -147,7 +148,7 @@ impl<'a, B: Block> Group<'a, B> {
     /// A function from a weight to its nearest level.
     #[inline]
     fn leveller(grid: Grid) -> impl Fn(f32) -> f32 {
-        // Adding this leaves no bits for a fraction. Baseline x86 has no instruction that rounds.
+        // Adding this magic number rounds to an integer, for which baseline x86 has no instruction.
         const ROUNDER: f32 = (3 << 22) as f32;
         let inverse = if grid.step.is_normal() { grid.step.recip() } else { 0.0 };
         move |x| {

@@ -1,9 +1,8 @@
 //! F32, F16 and BF16.
 
+use gruffle_gguf::TensorType;
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
-
-use crate::TensorType;
 
 /// Halves pass through an aligned buffer of this many, since a file's bytes may lie anywhere.
 const CHUNK: usize = 256;
@@ -17,7 +16,7 @@ pub(super) fn widen(kind: TensorType, bytes: &[u8], weights: &mut [f32]) {
     }
 }
 
-/// Rounds to nearest. `None` if a weight becomes infinite.
+/// Stores weights as floats, rounded to nearest. Returns `None` if a weight becomes infinite.
 pub(super) fn narrow(kind: TensorType, weights: &[f32], bytes: &mut [u8]) -> Option<()> {
     match kind {
         TensorType::F32 => bytes.copy_from_slice(bytemuck::cast_slice(weights)),

@@ -6,6 +6,7 @@
 #![allow(non_camel_case_types)]
 
 mod block;
+mod codec;
 mod field;
 mod fit;
 mod float;
@@ -26,6 +27,7 @@ mod random;
 mod tests;
 
 pub use block::{Block, MAX_GROUPS, MAX_WEIGHTS, Unpacked};
+pub use codec::{QuantizeError, SUPPORTED, can_quantize, check_finite, codebook, dequantize, quantize};
 pub use indexed::{
     Codebook, IQ1_M, IQ1_S, IQ2_S, IQ2_XS, IQ2_XXS, IQ3_S, IQ3_XXS, IQ4_NL, IQ4_XS, Indexed, MXFP4, NVFP4,
     Octet,
@@ -41,105 +43,3 @@ pub use q5_k::Q5_K;
 pub use q6_k::Q6_K;
 pub use q8_0::Q8_0;
 pub use random::random_tensor;
-
-use crate::TensorType;
-
-/// The types that gruffle computes with.
-pub const SUPPORTED: &[TensorType] = {
-    use TensorType::*;
-    &[
-        F32, F16, BF16, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_NL, IQ4_XS, IQ3_S,
-        IQ3_XXS, IQ2_S, IQ2_XS, IQ2_XXS, IQ1_S, IQ1_M, MXFP4, NVFP4,
-    ]
-};
-
-/// Evaluates an expression with a name bound to the [`Block`] type of a [`TensorType`], or else another.
-///
-/// ```
-/// use gruffle_core::formats::Block;
-/// use gruffle_core::{TensorType, with_block};
-///
-/// let bits = |kind| with_block!(kind, B => Some(B::BITS), _ => None);
-/// assert_eq!((bits(TensorType::Q5_K), bits(TensorType::F16)), (Some(5), None));
-/// ```
-#[macro_export]
-macro_rules! with_block {
-    ($kind:expr, $block:ident => $body:expr, _ => $otherwise:expr $(,)?) => {
-        $crate::with_block!(@[Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K] $kind, $block, $body, $otherwise)
-    };
-    (@[$($format:ident)*] $kind:expr, $block:ident, $body:expr, $otherwise:expr) => {
-        match $kind {
-            $($crate::TensorType::$format => {
-                type $block = $crate::formats::$format;
-                $body
-            })*
-            _ => $otherwise,
-        }
-    };
-}
-
-/// The same as [`with_block!`](crate::with_block), for the [`Indexed`] types.
-#[macro_export]
-macro_rules! with_indexed {
-    ($kind:expr, $block:ident => $body:expr, _ => $otherwise:expr $(,)?) => {
-        $crate::with_block!(@[IQ4_NL IQ4_XS IQ3_S IQ3_XXS IQ2_S IQ2_XS IQ2_XXS IQ1_S IQ1_M MXFP4 NVFP4]
-            $kind, $block, $body, $otherwise)
-    };
-}
-
-/// The codebook of an [`Indexed`] format.
-pub fn codebook(kind: TensorType) -> Option<Codebook> {
-    with_indexed!(kind, B => Some(B::CODEBOOK), _ => None)
-}
-
-/// Whether [`quantize`] writes a format.
-pub fn can_quantize(kind: TensorType) -> bool {
-    SUPPORTED.contains(&kind) && codebook(kind).is_none()
-}
-
-/// Why weights cannot be stored in a format.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum QuantizeError {
-    /// A weight is NaN or infinite.
-    #[error("it holds NaN or infinite values")]
-    NotFinite,
-    /// A weight, or the scale that it needs, overflows the format's 16-bit floats.
-    #[error("it holds values that are too large for {0}")]
-    TooLarge(TensorType),
-    /// The format has no quantizer.
-    #[error("gruffle reads {0}, but does not write it")]
-    ReadOnly(TensorType),
-}
-
-/// Widens whole blocks to f32.
-///
-/// # Panics
-/// If `kind` is not [`SUPPORTED`], or the lengths do not match.
-pub fn dequantize(kind: TensorType, bytes: &[u8], weights: &mut [f32]) {
-    assert_eq!(kind.bytes(&[weights.len()]), Some(bytes.len()), "bytes for {} of {kind}", weights.len());
-    with_block!(kind, B => block::dequantize::<B>(bytemuck::cast_slice(bytes), weights),
-        _ => with_indexed!(kind, B => indexed::dequantize::<B>(bytemuck::cast_slice(bytes), weights),
-            _ => float::widen(kind, bytes, weights)));
-}
-
-/// Stores weights as whole blocks, on the calling thread. The result is the same on every machine.
-///
-/// # Panics
-/// If `kind` is not [`SUPPORTED`], or the lengths do not match.
-pub fn quantize(kind: TensorType, weights: &[f32], bytes: &mut [u8]) -> Result<(), QuantizeError> {
-    assert_eq!(kind.bytes(&[weights.len()]), Some(bytes.len()), "bytes for {} of {kind}", weights.len());
-    if codebook(kind).is_some() {
-        return Err(QuantizeError::ReadOnly(kind));
-    }
-    check_finite(weights)?;
-    let stored = with_block!(kind, B => quantizer::quantize::<B>(weights, bytemuck::cast_slice_mut(bytes)),
-        _ => float::narrow(kind, weights, bytes));
-    stored.ok_or(QuantizeError::TooLarge(kind))
-}
-
-/// Fails if a weight is NaN or infinite.
-pub fn check_finite(weights: &[f32]) -> Result<(), QuantizeError> {
-    // Without an early exit the loop is vectorised.
-    let finite = weights.iter().fold(true, |finite, weight| finite & weight.is_finite());
-    finite.then_some(()).ok_or(QuantizeError::NotFinite)
-}

@@ -3,11 +3,11 @@
 use std::ops::RangeInclusive;
 
 use bytemuck::{Pod, Zeroable};
+use gruffle_gguf::TensorType;
 use half::f16;
 
+use super::block::{Block, Unpacked};
 use super::field::Field;
-use super::{Block, Unpacked};
-use crate::TensorType;
 
 type Codes = Field<4, 0, 32>;
 

@@ -3,12 +3,12 @@
 use std::ops::RangeInclusive;
 
 use bytemuck::{Pod, Zeroable};
+use gruffle_gguf::TensorType;
 use half::f16;
 
+use super::block::{Block, Unpacked};
 use super::field::Field;
 use super::q4_k::SixBitGroups;
-use super::{Block, Unpacked};
-use crate::TensorType;
 
 type LowBits = Field<4, 0, 32>;
 type HighBits = Field<1, 4, 32>;

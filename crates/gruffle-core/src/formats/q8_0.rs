@@ -3,10 +3,10 @@
 use std::ops::RangeInclusive;
 
 use bytemuck::{Pod, Zeroable};
+use gruffle_gguf::TensorType;
 use half::f16;
 
-use super::{Block, Unpacked};
-use crate::TensorType;
+use super::block::{Block, Unpacked};
 
 /// A block of Q8_0.
 #[derive(Clone, Copy, Pod, Zeroable)]

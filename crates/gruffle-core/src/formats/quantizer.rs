@@ -7,13 +7,13 @@
 
 use half::f16;
 
+use super::block::{Block, Unpacked};
 use super::fit::{Grid, Group, Sums};
-use super::{Block, Unpacked};
 
 /// No format stores a weight this large, and up to here the sums of the search cannot overflow.
 const TOO_LARGE: f32 = 1e9;
 
-/// `None` if a block's `d` or `dmin` overflows.
+/// Quantizes whole blocks. Returns `None` if a block's `d` or `dmin` overflows.
 pub(super) fn quantize<B: Block>(weights: &[f32], blocks: &mut [B]) -> Option<()> {
     if weights.iter().fold(false, |found, weight| found | (weight.abs() >= TOO_LARGE)) {
         return None;
@@ -57,7 +57,8 @@ fn cover<B: Block>(ideals: &[Grid]) -> Option<Unpacked> {
     (d.is_finite() && dmin.is_finite()).then_some(parts)
 }
 
-/// Among f16's smallest numbers the nearest one may be far too small, and would clip: those round away from zero.
+/// Rounds a scale to f16. A subnormal's nearest value may be far too small and would clip weights, so those round
+/// away from zero.
 fn round_scale(exact: f32) -> f16 {
     let nearest = f16::from_f32(exact);
     let clips = nearest.to_f32().abs() < 0.999 * exact.abs();

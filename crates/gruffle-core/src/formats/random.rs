@@ -2,11 +2,15 @@
 
 use std::ops::RangeInclusive;
 
+use gruffle_gguf::{Tensor, TensorType};
 use half::f16;
 use rayon::prelude::*;
 
-use super::{Block, Indexed, indexed, quantize};
-use crate::{Tensor, TensorType, with_block, with_indexed};
+use super::block::Block;
+use super::codec::quantize;
+use super::indexed;
+use super::indexed::Indexed;
+use crate::{with_block, with_indexed};
 
 /// Up to this many weights are drawn one by one. The rest of a tensor is copied from among them.
 const POOL_WEIGHTS: usize = 1 << 20;
@@ -42,7 +46,7 @@ fn draw_floats(kind: TensorType, bytes: &mut [u8], std: f32, random: &mut SplitM
     quantize(kind, &weights, bytes).unwrap_or_else(|error| panic!("a deviation of {std}: {error}"));
 }
 
-/// Any bits make a valid block, once `d` and `dmin` are set.
+/// Fills blocks at random. Any bits make a valid block, once `d` and `dmin` are set.
 fn draw_blocks<B: Block>(blocks: &mut [B], std: f32, random: &mut SplitMix) {
     let zero = i32::from(B::ZERO);
     let (code, code_square) = moments(-zero..=(1 << B::BITS) - 1 - zero);
@@ -63,7 +67,8 @@ fn draw_blocks<B: Block>(blocks: &mut [B], std: f32, random: &mut SplitMix) {
     }
 }
 
-/// Any bits make a valid block, once its `d` is set, or else its scales.
+/// Fills blocks of a codebook format at random. Any bits make a valid block, once its `d` or else its scales are
+/// set.
 fn draw_indexed<B: Indexed>(blocks: &mut [B], std: f32, random: &mut SplitMix) {
     let typical = typical_factor(std, unit_variance::<B>(random));
     random.fill(bytemuck::cast_slice_mut(blocks));
@@ -100,7 +105,7 @@ fn draw_scale(scales: &[f32], size: f32, random: &mut SplitMix) -> Option<u8> {
     Some((above - usize::from(random.uniform().abs() * (1.0 - low) > wanted - low)) as u8)
 }
 
-/// What takes weights of this variance to `std`, once each block has a [`SplitMix::factor`] too.
+/// The factor that takes weights of this variance to `std`, once each block has a [`SplitMix::factor`] too.
 fn typical_factor(std: f32, variance: f32) -> f32 {
     std / (variance * 13.0 / 12.0).sqrt()
 }
@@ -122,12 +127,12 @@ impl SplitMix {
         mixed ^ mixed >> 31
     }
 
-    /// From -1 to 1.
+    /// A uniform number from -1 to 1.
     fn uniform(&mut self) -> f32 {
         self.next() as i32 as f32 / i32::MAX as f32
     }
 
-    /// From 0.5 to 1.5, of either sign. Its mean square is 13/12.
+    /// A uniform number from 0.5 to 1.5, of either sign. Its mean square is 13/12.
     fn factor(&mut self) -> f32 {
         let signed = self.uniform();
         signed + 0.5_f32.copysign(signed)
@@ -139,7 +144,7 @@ impl SplitMix {
         }
     }
 
-    /// Nearly normal, with a variance of 1: the sum of four uniform numbers.
+    /// A nearly normal number with a variance of 1: the sum of four uniform numbers.
     fn bell(&mut self) -> f32 {
         let terms: [i16; 4] = bytemuck::cast(self.next());
         terms.iter().map(|&term| f32::from(term) + 0.5).sum::<f32>() * (0.75_f32.sqrt() / 32768.0)

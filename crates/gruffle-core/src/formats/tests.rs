@@ -1,5 +1,6 @@
 use std::f32::consts::TAU;
 
+use gruffle_gguf::TensorType;
 use proptest::prelude::*;
 use proptest::test_runner::TestRunner;
 

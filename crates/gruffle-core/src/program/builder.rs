@@ -1,6 +1,11 @@
 //! Putting a program together, with its shapes checked.
 
-use super::*;
+use gruffle_gguf::Tensor;
+
+use super::ids::*;
+use super::listing::Program;
+use super::op::Op;
+use super::shapes::*;
 
 /// Builds a [`Program`]. Each method adds the [`Op`] of the same name and returns its value.
 #[derive(Default)]
@@ -52,6 +57,7 @@ impl ProgramBuilder {
         assert!(
             self.0.width(x).is_multiple_of(rope.head_size) && 2 * rope.frequencies.len() <= rope.head_size
         );
+        assert!(rope.long.as_ref().is_none_or(|long| long.frequencies.len() == rope.frequencies.len()));
         let rope = RopeId(intern(&mut self.0.ropes, rope, |known| known == rope));
         self.push_like(Op::Rope { x, rope }, &[x])
     }
@@ -70,7 +76,8 @@ impl ProgramBuilder {
         assert!(shape.types.check(shape.head_size).is_ok(), "{shape:?}");
         assert!(sinks.is_none_or(|sinks| elements(sinks) == shape.heads), "{sinks:?}");
         self.assert_token_rows([q, k, v], shape.widths());
-        let (sinks, cache) = (sinks.map(|sinks| self.weight(sinks)), CacheId(self.0.caches.len()));
+        let sinks = sinks.map(|sinks| self.weight(sinks));
+        let cache = CacheId(self.0.caches.len());
         self.0.caches.push(shape);
         self.push_like(Op::Attention { q, k, v, sinks, cache }, &[q])
     }
@@ -151,7 +158,8 @@ impl ProgramBuilder {
     }
 
     pub fn combine(&mut self, x: Value, route: Value) -> Value {
-        let ((rows, width), Experts { chosen, .. }) = (self.0.shapes[x.0], self.routed(x, route));
+        let (rows, width) = self.0.shapes[x.0];
+        let Experts { chosen, .. } = self.routed(x, route);
         assert!(width.is_multiple_of(chosen));
         self.push(Op::Combine { x, route }, rows, width / chosen)
     }
@@ -202,7 +210,7 @@ impl ProgramBuilder {
         assert_eq!(values.map(|value| self.0.shapes[value.0]), widths.map(|width| (Rows::Tokens, width)));
     }
 
-    /// Tensors of the same name are the same weight.
+    /// Interns a tensor. Tensors of the same name are the same weight.
     fn weight(&mut self, tensor: &Tensor) -> WeightId {
         let id = WeightId(intern(&mut self.0.weights, tensor, |known| known.name == tensor.name));
         let known = self.0.weight(id);

@@ -1,14 +1,15 @@
 //! What each op computes.
 
-use super::*;
+use super::ids::{CacheId, RopeId, StateId, Value, WeightId};
+use super::shapes::*;
 
 /// One operation. Op i of a program writes `Value(i)`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[allow(missing_docs)]
 pub enum Op {
-    /// The table's row for each token.
+    /// The embedding lookup: the table's row for each token.
     Embed { table: WeightId },
-    /// x * gain / sqrt(mean(x^2) + epsilon)
+    /// RMSNorm: x * gain / sqrt(mean(x^2) + epsilon)
     RmsNorm { x: Value, gain: WeightId, epsilon: f32 },
     /// The dot product of x with each row of the weight.
     Matmul { x: Value, weight: WeightId },
@@ -20,32 +21,35 @@ pub enum Op {
     Scale { x: Value, factor: f32 },
     /// cap * tanh(x / cap)
     SoftCap { x: Value, cap: f32 },
-    /// activation(gate) * up
+    /// A gated linear unit, such as SwiGLU: activation(gate) * up
     Glu { gate: Value, up: Value, activation: Activation },
-    /// Turns each head's pairs by the token's position.
+    /// RoPE: rotates each head's pairs by angles in proportion to the token's position.
     Rope { x: Value, rope: RopeId },
-    /// Stores k and v in the cache, then attends from q to the sequence's positions up to its own. `sinks` has a
-    /// score for each head, which takes part in the softmax but has no value.
+    /// Causal attention over the paged KV cache. It stores k and v, and then attends from q to the sequence's
+    /// positions up to its own. `sinks` has an attention sink for each head: a score that takes part in the softmax
+    /// but has no value.
     Attention { q: Value, k: Value, v: Value, sinks: Option<WeightId>, cache: CacheId },
-    /// Attends from q to what an earlier `Attention` has stored.
+    /// Attention with cross-layer KV sharing: attends from q to what an earlier `Attention` has stored.
     SharedAttention { q: Value, cache: CacheId },
     /// An RMS norm of each group of columns. The gain has a row for each group.
     GroupNorm { x: Value, gain: WeightId, epsilon: f32 },
-    /// bias + the dot product of a channel's row of the weight with its latest inputs, the oldest first, and then
-    /// the SiLU of that if `silu` is set. The state holds the inputs before the newest.
+    /// A causal depthwise convolution: bias + the dot product of a channel's row of the weight with its latest
+    /// inputs, the oldest first, and then the SiLU of that if `silu` is set. The state holds the inputs before the
+    /// newest.
     Conv { x: Value, weight: WeightId, bias: WeightId, silu: bool, state: StateId },
-    /// With step = softplus(dt + dt_bias), a channel's state h becomes h * exp(step * a) + step * x * b, and
-    /// its result is dot(h, c) + d * x.
+    /// Mamba's selective scan. With step = softplus(dt + dt_bias), a channel's state h becomes h * exp(step * a) +
+    /// step * x * b, and its result is dot(h, c) + d * x.
     Scan { inputs: ScanInputs, weights: ScanWeights<WeightId>, shape: Scan, state: StateId },
     /// The gated delta rule. With q and k at length one, a channel's state h first decays to
     /// h * exp(a * softplus(dt + dt_bias)), and then becomes h + sigmoid(beta) * (v - dot(h, k)) * k. Its result
     /// is dot(h, q) / sqrt(key_size).
     Delta { inputs: DeltaInputs, weights: DeltaWeights<WeightId>, shape: Delta, state: StateId },
-    /// Chooses the experts with the highest scores, the first of equals. A row has their numbers, the best first,
-    /// and then their shares. If a logit is not finite, the numbers still name experts and the shares are NaN.
+    /// Top-k routing of a mixture of experts (MoE): chooses the experts with the highest scores, the first of
+    /// equals. A row has their numbers, the best first, and then their shares. If a logit is not finite, the
+    /// numbers still name experts and the shares are NaN.
     Route { logits: Value, weights: RouteWeights, scoring: Scoring, experts: Experts },
-    /// For each expert that `route` chose, in its order: the product of x with that expert's matrix, plus its row
-    /// of the bias. x has one input for them all, or one for each.
+    /// The grouped GEMM of an MoE. For each expert that `route` chose, in its order, it gives the product of x with
+    /// that expert's matrix, plus its row of the bias. x has one input for them all, or one for each.
     ExpertMatmul { x: Value, route: Value, weight: WeightId, bias: Option<WeightId>, experts: Experts },
     /// Each chosen expert's part of x, times that expert's factor.
     ExpertScale { x: Value, route: Value, factors: WeightId },
@@ -55,8 +59,17 @@ pub enum Op {
     Columns { x: Value, runs: Runs },
     /// Keeps the rows of the tokens whose logits are needed.
     SelectOutputs { x: Value },
-    /// Another device computes it: see [`split`](crate::split).
+    /// A placeholder for an op that another device computes: see [`split`](crate::split).
     Elsewhere,
+}
+
+/// The weights that an op reads, sorted by how back ends hold them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct OpWeights {
+    /// An embedding table or the matrix of a matmul, which stays quantized.
+    pub matrix: Option<WeightId>,
+    /// Gains, biases and other small weights, which are dequantized to f32 at load.
+    pub small: Vec<WeightId>,
 }
 
 impl Op {
@@ -74,13 +87,48 @@ impl Op {
             Op::Add { a, b } => vec![a, b],
             Op::Glu { gate, up, .. } => vec![gate, up],
             Op::Attention { q, k, v, .. } => vec![q, k, v],
-
             Op::Scan { inputs: ScanInputs { x, dt, b, c }, .. } => vec![x, dt, b, c],
             Op::Delta { inputs: DeltaInputs { q, k, v, dt, beta }, .. } => vec![q, k, v, dt, beta],
         }
     }
 
-    /// The cache that it reads, and the state that it advances.
+    /// The weights that this op reads. The small ones come in the order in which the op names them.
+    pub fn weights(&self) -> OpWeights {
+        let small = |small| OpWeights { matrix: None, small };
+        match *self {
+            Op::Embed { table: matrix } | Op::Matmul { weight: matrix, .. } => {
+                OpWeights { matrix: Some(matrix), small: vec![] }
+            }
+            Op::ExpertMatmul { weight, bias, .. } => {
+                OpWeights { matrix: Some(weight), small: Vec::from_iter(bias) }
+            }
+            Op::RmsNorm { gain, .. } | Op::GroupNorm { gain, .. } => small(vec![gain]),
+            Op::Bias { bias, .. } => small(vec![bias]),
+            Op::Attention { sinks, .. } => small(Vec::from_iter(sinks)),
+            Op::Conv { weight, bias, .. } => small(vec![weight, bias]),
+            Op::Scan { weights: ScanWeights { a, dt_bias, d }, .. } => small(vec![a, dt_bias, d]),
+            Op::Delta { weights: DeltaWeights { a, dt_bias }, .. } => small(vec![a, dt_bias]),
+            Op::Route { weights: RouteWeights { bias, gain }, .. } => small(vec![bias, gain]),
+            Op::ExpertScale { factors, .. } => small(vec![factors]),
+            Op::Add { .. }
+            | Op::Scale { .. }
+            | Op::SoftCap { .. }
+            | Op::Glu { .. }
+            | Op::Rope { .. }
+            | Op::SharedAttention { .. }
+            | Op::Combine { .. }
+            | Op::Columns { .. }
+            | Op::SelectOutputs { .. }
+            | Op::Elsewhere => OpWeights::default(),
+        }
+    }
+
+    /// The state that this op advances, if it is recurrent.
+    pub fn state(mut self) -> Option<StateId> {
+        self.memories().1.copied()
+    }
+
+    /// The KV cache that this op reads, and the recurrent state that it advances.
     pub(super) fn memories(&mut self) -> (Option<&mut CacheId>, Option<&mut StateId>) {
         match self {
             Op::Attention { cache, .. } | Op::SharedAttention { cache, .. } => (Some(cache), None),

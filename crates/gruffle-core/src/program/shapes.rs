@@ -1,9 +1,7 @@
 //! The settings, inputs and weights that ops take.
 
-use crate::CacheTypes;
-
-use super::{Value, WeightId};
-use crate::Paging;
+use super::ids::{Value, WeightId};
+use crate::kv::{CacheTypes, Paging};
 
 /// The function that a gated linear unit applies to its gate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -23,7 +21,7 @@ pub enum Activation {
 }
 
 impl Activation {
-    /// What the op tests call a gated unit with this function.
+    /// The op suite's name for a gated unit with this function.
     pub fn unit_name(self) -> &'static str {
         match self {
             Self::Silu => "glu",
@@ -36,32 +34,53 @@ impl Activation {
     }
 }
 
-/// Which two elements of a head turn together as pair i of n.
+/// Which two elements of a head RoPE rotates together, as pair i of n.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Pairing {
-    /// 2i and 2i + 1.
+    /// Elements 2i and 2i + 1, as in GPT-J's interleaved RoPE.
     Adjacent,
-    /// i and n + i.
+    /// Elements i and n + i, as in GPT-NeoX's RoPE.
     Halves,
 }
 
-/// A rotary position embedding. The model has folded any scaling into the frequencies.
+/// A rotary position embedding (RoPE). The model has folded any scaling into the frequencies.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rope {
-    /// Elements in a head. Those beyond the turning pairs pass unchanged.
+    /// Elements in a head. With partial RoPE, the elements beyond the rotated pairs pass unchanged.
     pub head_size: usize,
-    /// Radians per position, for each pair that turns.
+    /// Radians per position, for each rotated pair.
     pub frequencies: Vec<f64>,
-    /// Multiplies the sines and cosines.
+    /// LongRoPE's second table, which replaces `frequencies` in spans that set [`long_rope`](crate::Span::long_rope).
+    pub long: Option<LongRope>,
+    /// The attention factor of YaRN or LongRoPE, which multiplies the sines and cosines.
     pub magnitude: f32,
     /// Which elements form a pair.
     pub pairing: Pairing,
 }
 
+impl Rope {
+    /// The frequencies for a span with this [`long_rope`](crate::Span::long_rope).
+    pub fn frequencies_for(&self, long_rope: bool) -> &[f64] {
+        match &self.long {
+            Some(long) if long_rope => &long.frequencies,
+            _ => &self.frequencies,
+        }
+    }
+}
+
+/// LongRoPE's frequencies for long sequences, which apply to all of such a sequence's positions.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LongRope {
+    /// A sequence is long if it has more tokens than this.
+    pub original_context: usize,
+    /// Radians per position, for as many pairs as the short table has.
+    pub frequencies: Vec<f64>,
+}
+
 /// The shape of an attention layer, and so of its KV cache.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Attention {
-    /// Query heads. Head h reads key and value head h / (heads / kv_heads).
+    /// Query heads. With grouped-query attention (GQA), head h reads KV head h / (heads / kv_heads).
     pub heads: usize,
     /// Key and value heads.
     pub kv_heads: usize,
@@ -69,14 +88,14 @@ pub struct Attention {
     pub head_size: usize,
     /// Multiplies the scores before the softmax.
     pub scale: f32,
-    /// If set, a token sees only this many positions, its own included.
+    /// The sliding window: if it is set, a token sees only this many positions, its own included.
     pub window: Option<usize>,
-    /// How its keys and values are stored.
+    /// How the layer's keys and values are stored.
     pub types: CacheTypes,
 }
 
 impl Attention {
-    /// With the usual scale, one over the root of the head size, no window, and a cache of f16.
+    /// A layer with the usual scale of one over the root of the head size, no window, and a cache of f16.
     pub fn new(heads: usize, kv_heads: usize, head_size: usize) -> Self {
         let scale = (head_size as f32).sqrt().recip();
         Self { heads, kv_heads, head_size, scale, window: None, types: CacheTypes::F16 }
@@ -101,20 +120,20 @@ impl Attention {
 /// The shape of a selective scan. In Mamba-1 each channel is a head, and there is one group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Scan {
-    /// Runs of channels that share a time step and their weights.
+    /// The number of heads, which are runs of channels that share a time step and their weights.
     pub heads: usize,
     /// Channels in a head.
     pub head_size: usize,
     /// Elements in each channel's state.
     pub state_size: usize,
-    /// Head h reads group h / (heads / groups) of `b` and `c`.
+    /// The number of groups in `b` and `c`. Head h reads group h / (heads / groups).
     pub groups: usize,
 }
 
 /// What a scan reads for each token.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ScanInputs {
-    /// A number for each channel.
+    /// The input, with a number for each channel.
     pub x: Value,
     /// Each head's time step, before its bias and the softplus.
     pub dt: Value,
@@ -129,7 +148,7 @@ pub struct ScanInputs {
 pub struct ScanWeights<W> {
     /// Each head's negative rates of decay: one for each element of the state, or one for all.
     pub a: W,
-    /// Added to each head's `dt`.
+    /// The bias of each head's `dt`.
     pub dt_bias: W,
     /// For each head, how much of the input goes straight into the result.
     pub d: W,
@@ -149,7 +168,7 @@ pub struct Delta {
 }
 
 impl Delta {
-    /// Added to the squared length of a query or a key, before it is brought to length one.
+    /// The epsilon of the L2 norm, which is added to the squared length of a query or a key.
     pub const EPSILON: f32 = 1e-6;
 }
 
@@ -173,7 +192,7 @@ pub struct DeltaInputs {
 pub struct DeltaWeights<W> {
     /// The negative rate of decay.
     pub a: W,
-    /// Added to `dt`.
+    /// The bias of `dt`.
     pub dt_bias: W,
 }
 
@@ -189,9 +208,9 @@ pub struct Runs {
 /// The shape of a mixture of experts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Experts {
-    /// How many there are.
+    /// The number of experts.
     pub count: usize,
-    /// How many each token goes through.
+    /// How many experts each token goes through: the k of top-k routing.
     pub chosen: usize,
 }
 
@@ -202,15 +221,15 @@ pub enum Scoring {
     Softmax,
     /// The scores are the logits' sigmoids, and so are the shares.
     Sigmoid,
-    /// The same, but the shares are divided by their sum.
+    /// The scores are the logits' sigmoids, and the shares are the chosen scores divided by their sum.
     NormalisedSigmoid,
 }
 
 /// A router's weights, each with a number for each expert.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RouteWeights<W = WeightId> {
-    /// Added to the score for the choice, but not for the share.
+    /// The selection bias, which is added to the score for the choice but not for the share.
     pub bias: W,
-    /// Multiplies the share.
+    /// The factor that multiplies an expert's share.
     pub gain: W,
 }

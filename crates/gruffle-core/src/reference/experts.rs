@@ -1,9 +1,10 @@
 //! The ops of a mixture of experts.
 
+use gruffle_gguf::Tensor;
 use rayon::prelude::*;
 
 use super::ops::{activate, dot, weight_row, whole, widen};
-use crate::{Activation, Experts, Scoring, Tensor};
+use crate::program::{Activation, Experts, Scoring};
 
 pub fn route(logits: &[f32], weights: [&Tensor; 2], scoring: Scoring, experts: Experts) -> Vec<f32> {
     let [bias, gain] = weights.map(whole);
@@ -40,7 +41,8 @@ pub fn matmul<'a>(
     bias: Option<&Tensor>,
     Experts { count, chosen }: Experts,
 ) -> Vec<f32> {
-    let (rows, bias) = (weight.rows() / count, bias.map_or_else(|| vec![0.0; weight.rows()], whole));
+    let rows = weight.rows() / count;
+    let bias = bias.map_or_else(|| vec![0.0; weight.rows()], whole);
     let choices = inputs.zip(routes.chunks(2 * chosen));
     let choices = choices.flat_map(|(x, route)| x.chunks(weight.columns()).cycle().zip(&route[..chosen]));
     let products = Vec::from_iter(choices).into_par_iter().flat_map_iter(|(x, &expert)| {
@@ -61,7 +63,8 @@ pub fn combine(x: &[f32], routes: &[f32], chosen: usize, width: usize) -> Vec<f3
 }
 
 pub fn scale(x: &[f32], routes: &[f32], factors: &Tensor, chosen: usize, width: usize) -> Vec<f32> {
-    let (factors, experts) = (whole(factors), routes.chunks(2 * chosen).flat_map(|route| &route[..chosen]));
+    let factors = whole(factors);
+    let experts = routes.chunks(2 * chosen).flat_map(|route| &route[..chosen]);
     let parts = x.chunks(width / chosen).zip(experts).flat_map(|(part, &expert)| {
         let factor = factors[expert as usize];
         part.iter().map(move |&x| (f64::from(x) * factor) as f32)

@@ -3,10 +3,18 @@
 mod experts;
 mod ops;
 mod recurrent;
+#[cfg(test)]
+mod tests;
 
-use crate::host::{Forward, HostExecutable, draw};
-use crate::{Backend, Batch, Error, Executable, Limits, Op, PAGE_TOKENS, Precision, Program, Result};
-use crate::{DeltaInputs, Outputs, ScanInputs, Value, formats};
+use crate::backend::{Backend, Executable, Outputs, Precision};
+use crate::batch::Batch;
+use crate::error::{Error, Result};
+use crate::formats;
+use crate::host::{Forward, HostExecutable, sample_outputs};
+use crate::kv::PAGE_TOKENS;
+use crate::limits::Limits;
+use crate::program::{DeltaInputs, Op, Program, ScanInputs, Value};
+use ops::Cache;
 
 /// The back end that all others are tested against.
 #[derive(Clone, Copy, Debug, Default)]
@@ -34,15 +42,9 @@ impl Backend for Reference {
         });
         let states = program.states().iter().map(|&size| vec![vec![0.0; size]; limits.slots]);
         let interpreter = Interpreter { caches: caches.collect(), states: states.collect() };
-        // As deep a queue as a GPU's, so that code which keeps a step in flight can be tested without one.
+        // The queue is as deep as a GPU's, so that code which keeps a step in flight can be tested without one.
         Ok(Box::new(HostExecutable::new(interpreter, program, limits, 2)))
     }
-}
-
-/// A row of all KV heads for each [`Span::cache_row`](crate::Span::cache_row), as the cache's types leave it.
-struct Cache {
-    keys: Vec<f32>,
-    values: Vec<f32>,
 }
 
 struct Interpreter {
@@ -119,7 +121,7 @@ impl Forward for Interpreter {
             };
             values.push(result);
         }
-        draw(program, batch, tokens, values.swap_remove(program.result().0))
+        sample_outputs(program, batch, tokens, values.swap_remove(program.result().0))
     }
 
     fn memory(&self) -> usize {
@@ -127,6 +129,3 @@ impl Forward for Interpreter {
         caches.chain(self.states.iter().flatten().map(|state| size_of_val(state.as_slice()))).sum()
     }
 }
-
-#[cfg(test)]
-mod tests;

@@ -2,21 +2,31 @@
 
 use std::f64::consts::FRAC_2_PI;
 
+use gruffle_gguf::Tensor;
 use half::f16;
 use rayon::prelude::*;
 
-use super::Cache;
-use crate::{
-    Activation, Attention, Batch, CacheType, Error, Pairing, Result, Rope, Span, Tensor, formats, kv,
-};
+use crate::batch::{Batch, Span};
+use crate::error::{Error, Result};
+use crate::kv::CacheType;
+use crate::program::{Activation, Attention, Pairing, Rope};
+use crate::{formats, kv};
+
+/// One layer's KV cache, with a row of all KV heads for each [`Span::cache_row`]. The numbers are rounded as the
+/// cache's types would round them.
+pub struct Cache {
+    pub keys: Vec<f32>,
+    pub values: Vec<f32>,
+}
 
 pub fn embed(table: &Tensor, tokens: &[u32]) -> Vec<f32> {
     tokens.iter().flat_map(|&token| weight_row(table, token as usize)).collect()
 }
 
-/// The rows of the gain take turns, so one with several norms each group of columns alone.
+/// RMSNorm. The rows of the gain take turns, so a gain with several rows norms each group of columns alone.
 pub fn rms_norm(x: &[f32], gain: &Tensor, epsilon: f32) -> Vec<f32> {
-    let (x, gains, size) = (widen(x), whole(gain), gain.columns());
+    let (x, gains) = (widen(x), whole(gain));
+    let size = gain.columns();
     let rows = x.chunks(size).zip(gains.chunks(size).cycle()).flat_map(|(row, gain)| {
         let root = (dot(row, row) / row.len() as f64 + f64::from(epsilon)).sqrt();
         row.iter().zip(gain).map(move |(x, gain)| (x * gain / root) as f32)
@@ -55,7 +65,7 @@ pub fn activate(activation: Activation, x: f64) -> f64 {
     match activation {
         Activation::Silu => x / (1.0 + (-x).exp()),
         Activation::Gelu => x * (1.0 + (FRAC_2_PI.sqrt() * (x + 0.044715 * x.powi(3))).tanh()) / 2.0,
-        // Not `max`, which would hide a NaN.
+        // This avoids `max`, which would hide a NaN.
         Activation::Relu => (x + x.abs()) / 2.0,
         Activation::Sigmoid => 1.0 / (1.0 + (-x).exp()),
         Activation::Identity => x,
@@ -69,8 +79,8 @@ pub fn activate(activation: Activation, x: f64) -> f64 {
 pub fn rope(x: &[f32], width: usize, rope: &Rope, batch: &Batch) -> Vec<f32> {
     let mut result = x.to_vec();
     let magnitude = f64::from(rope.magnitude);
-    for (row, (_, position)) in result.chunks_mut(width).zip(batch.positions()) {
-        for (pair, frequency) in rope.frequencies.iter().enumerate() {
+    for (row, (span, position)) in result.chunks_mut(width).zip(batch.positions()) {
+        for (pair, frequency) in rope.frequencies_for(span.long_rope).iter().enumerate() {
             let (sin, cos) = (position as f64 * frequency).sin_cos();
             let (first, second) = match rope.pairing {
                 Pairing::Adjacent => (2 * pair, 2 * pair + 1),
@@ -89,7 +99,7 @@ pub fn rope(x: &[f32], width: usize, rope: &Rope, batch: &Batch) -> Vec<f32> {
 pub fn store([k, v]: [&[f32]; 2], shape: Attention, cache: &mut Cache, batch: &Batch) -> Result<()> {
     [k, v].into_iter().try_for_each(check_range)?;
     let width = shape.kv_heads * shape.head_size;
-    let keys = (k, &mut cache.keys, shape.types.keys, shape.types.mixed_run(shape.head_size));
+    let keys = (k, &mut cache.keys, shape.types.keys, shape.types.hadamard_size(shape.head_size));
     for (new, stored, kind, run) in [keys, (v, &mut cache.values, shape.types.values, 1)] {
         for (row, (span, position)) in new.chunks(width).zip(batch.positions()) {
             let stored = &mut stored[span.cache_row(shape.paging(), position) * width..][..width];
@@ -100,17 +110,17 @@ pub fn store([k, v]: [&[f32]; 2], shape: Attention, cache: &mut Cache, batch: &B
     Ok(())
 }
 
-/// Undoes the mixing afterwards, so that the queries need none.
-fn round(x: &mut [f32], kind: CacheType, mixed_run: usize) {
+/// Rounds as the cache does. It undoes the Hadamard transform afterwards, so that the queries need none.
+fn round(x: &mut [f32], kind: CacheType, hadamard_size: usize) {
     match kind {
         CacheType::F16 => x.iter_mut().for_each(|x| *x = f16::from_f32(*x).into()),
         CacheType::Q8_0 => {
-            kv::mix(x, mixed_run);
+            kv::hadamard(x, hadamard_size);
             for group in x.as_chunks_mut().0 {
                 let (scale, codes) = kv::quantize(group);
-                *group = codes.map(|code| f32::from(code) * f32::from(scale) * mixed_run as f32);
+                *group = codes.map(|code| f32::from(code) * f32::from(scale) * hadamard_size as f32);
             }
-            kv::mix(x, mixed_run);
+            kv::hadamard(x, hadamard_size);
         }
     }
 }
@@ -137,7 +147,7 @@ pub fn attention(
     Ok(heads.collect())
 }
 
-/// One head of one token.
+/// Computes the attention of one head of one token.
 fn attend(
     query: &[f64],
     sink: f64,
@@ -151,13 +161,15 @@ fn attend(
         let start = (span.cache_row(shape.paging(), position) * shape.kv_heads + kv_head) * shape.head_size;
         head.iter_mut().zip(&stored[start..]).for_each(|(wide, &x)| *wide = x.into());
     };
-    let (seen, mut scores) = (shape.first_seen(last)..=last, Vec::new());
+    let seen = shape.first_seen(last)..=last;
+    let mut scores = Vec::new();
     for position in seen.clone() {
         read(&cache.keys, position, &mut head);
         scores.push(f64::from(shape.scale) * dot(query, &head));
     }
     let top = scores.iter().copied().fold(sink, f64::max);
-    let (mut total, mut sums) = ((sink - top).exp(), vec![0.0; shape.head_size]);
+    let mut total = (sink - top).exp();
+    let mut sums = vec![0.0; shape.head_size];
     for (position, score) in seen.zip(scores) {
         let weight = (score - top).exp();
         read(&cache.values, position, &mut head);
@@ -181,7 +193,7 @@ pub fn widen(x: &[f32]) -> Vec<f64> {
     x.iter().copied().map(f64::from).collect()
 }
 
-/// Keeps eight partial sums, so that no addition waits for the one before.
+/// A dot product with eight accumulators, so that no addition waits for the one before.
 pub fn dot(a: &[f64], b: &[f64]) -> f64 {
     let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<8>(), b.as_chunks::<8>());
     let mut sums = [0.0; 8];

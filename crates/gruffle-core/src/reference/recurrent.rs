@@ -1,7 +1,10 @@
 //! The ops that carry a state from token to token. The state is f64, so it gathers no error.
 
+use gruffle_gguf::Tensor;
+
 use super::ops::{activate, dot, whole, widen};
-use crate::{Activation, Batch, Delta, Scan, Tensor};
+use crate::batch::Batch;
+use crate::program::{Activation, Delta, Scan};
 
 /// One op's state, for each slot.
 pub type States = Vec<Vec<f64>>;

@@ -2,10 +2,14 @@
 
 use std::f64::consts::FRAC_PI_2;
 
+use gruffle_gguf::{Tensor, TensorType};
+
 use super::*;
-use crate::{
-    Activation, Attention, CacheTypes, Delta, DeltaWeights, Pairing, ProgramBuilder, Rope, RouteWeights,
-    Scoring, Span, Tensor, TensorType, Token, Want,
+use crate::batch::{Span, Token, Want};
+use crate::kv::CacheTypes;
+use crate::program::{
+    Activation, Attention, Delta, DeltaWeights, LongRope, Pairing, ProgramBuilder, Rope, RouteWeights,
+    Scoring,
 };
 
 fn matrix<const N: usize>(name: &str, rows: &[[f32; N]]) -> Tensor {
@@ -35,6 +39,7 @@ fn assert_gives(build: impl FnOnce(&mut ProgramBuilder) -> Value, expected: &[f3
         pages: vec![1],
         window_pages: vec![0],
         slots: Default::default(),
+        long_rope: true,
         want: Want::Logits(2),
     };
     executable.submit(&Batch { spans: vec![span] }).unwrap();
@@ -65,13 +70,35 @@ fn silu_gates() {
 }
 
 #[test]
-fn rope_turns_its_pairs_and_leaves_the_rest() {
+fn a_long_span_takes_the_long_frequencies_at_every_position() {
+    let build = |b: &mut ProgramBuilder| {
+        let x = b.embed(&matrix("x", &[[1.0, 2.0]; 2]));
+        let long = Some(LongRope { original_context: 2, frequencies: vec![FRAC_PI_2] });
+        b.rope(
+            x,
+            &Rope { head_size: 2, frequencies: vec![1.0], long, magnitude: 1.0, pairing: Pairing::Halves },
+        )
+    };
+    assert_gives(build, &[1.0, 2.0, -2.0, 1.0]);
+}
+
+#[test]
+fn rope_rotates_its_pairs_and_leaves_the_rest() {
     for (pairing, turned) in
         [(Pairing::Adjacent, [-4.0, 2.0, 6.0, 8.0]), (Pairing::Halves, [-6.0, 4.0, 2.0, 8.0])]
     {
         let build = |b: &mut ProgramBuilder| {
             let x = b.embed(&matrix("x", &[[1.0, 2.0, 3.0, 4.0, 5.0]; 2]));
-            b.rope(x, &Rope { head_size: 5, frequencies: vec![FRAC_PI_2, 0.0], magnitude: 2.0, pairing })
+            b.rope(
+                x,
+                &Rope {
+                    head_size: 5,
+                    frequencies: vec![FRAC_PI_2, 0.0],
+                    long: None,
+                    magnitude: 2.0,
+                    pairing,
+                },
+            )
         };
         assert_gives(build, &[&[2.0, 4.0, 6.0, 8.0, 5.0][..], &turned, &[5.0]].concat());
     }

@@ -1,94 +1,124 @@
 //! Which device has each op.
 
-use super::{Course, Home};
-use crate::{Op, Program, Rows, Value};
+use crate::program::{Op, Program, Rows, Value};
 
-/// What stays in host memory. Each count is of the model's first layers.
+/// A device of a split.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum DeviceId {
+    /// The CPU.
+    Host,
+    /// The GPU with this index into [`Placement::gpu_layers`].
+    Gpu(usize),
+}
+
+/// Where a step multiplies by the weights that are offloaded to host memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OffloadMode {
+    /// The CPU multiplies by them, which is fastest for few tokens.
+    OnHost,
+    /// They are streamed over the bus to a GPU, which pays once a step has enough tokens.
+    Streamed,
+}
+
+impl OffloadMode {
+    /// Both modes, in the order of their discriminants.
+    pub const ALL: [Self; 2] = [Self::OnHost, Self::Streamed];
+}
+
+/// What is offloaded to host memory. Each count is of the model's first layers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Spill {
-    /// The embedding tables.
+pub struct Offload {
+    /// Whether the embedding tables are offloaded.
     pub embeddings: bool,
-    /// The layers whose experts do.
+    /// How many layers have their experts offloaded.
     pub experts: usize,
-    /// Those whose matrices all do. Their caches and states stay on the GPU, and so do attention and scans.
+    /// How many layers have all their matrices offloaded. Their caches and states stay on the GPU, and so do
+    /// attention and scans.
     pub matrices: usize,
-    /// Those that run on the CPU altogether.
+    /// How many layers run on the CPU altogether.
     pub layers: usize,
 }
 
-/// How a program is shared between GPUs and the host.
+/// How a program is divided between the GPUs and the host.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Placement {
     /// What stays in host memory.
-    pub spill: Spill,
-    /// How many of the layers after the CPU's own each GPU has, in turn.
+    pub offload: Offload,
+    /// How many layers each GPU has. They follow the CPU's layers, in the order of the GPUs.
     pub gpu_layers: Vec<usize>,
     /// The GPU that computes the logits if none has a layer. Otherwise the last that has one does.
     pub logits_gpu: usize,
-    /// The first so many layers stream their spilled matrices through their GPU in long steps.
+    /// How many of the first layers stream their offloaded matrices in [`OffloadMode::Streamed`].
     pub streamed: usize,
-    /// The fewest tokens of a long step.
-    pub long_from: usize,
+    /// Steps with at least this many tokens run in [`OffloadMode::Streamed`].
+    pub stream_from: usize,
 }
 
-/// What a token costs in the ops that are streamed.
+/// The size of the matmuls that are streamed, from which a plan finds when streaming pays.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Streamed {
-    /// Of their matrices.
+pub struct StreamedWork {
+    /// The bytes of the streamed matrices, which cross the bus once a step.
     pub bytes: usize,
-    /// How many weights a token is multiplied by.
+    /// How many of the streamed weights each token is multiplied by.
     pub products: usize,
 }
 
 impl Placement {
-    /// The home of each op.
-    pub(super) fn homes(&self, program: &Program, course: Course) -> Vec<Home> {
-        let gpus = self.gpu_layers.iter().enumerate().flat_map(|(gpu, &count)| vec![Home::Gpu(gpu); count]);
-        let of_layer: Vec<_> = vec![Home::Host; self.spill.layers].into_iter().chain(gpus).collect();
+    /// Assigns each op to a device.
+    pub(super) fn devices(&self, program: &Program, mode: OffloadMode) -> Vec<DeviceId> {
+        let gpus =
+            self.gpu_layers.iter().enumerate().flat_map(|(gpu, &count)| vec![DeviceId::Gpu(gpu); count]);
+        let of_layer: Vec<_> = vec![DeviceId::Host; self.offload.layers].into_iter().chain(gpus).collect();
         assert_eq!(of_layer.len(), program.layers(), "{self:?}");
-        let last = Home::Gpu(self.gpu_layers.iter().rposition(|&count| count > 0).unwrap_or(self.logits_gpu));
+        let last =
+            DeviceId::Gpu(self.gpu_layers.iter().rposition(|&count| count > 0).unwrap_or(self.logits_gpu));
 
-        let (mut homes, mut spilled, mut of_cache) = (Vec::new(), Vec::<bool>::new(), Vec::new());
+        let mut devices = Vec::new();
+        let mut offloaded = Vec::new();
+        let mut of_cache = Vec::new();
         for (value, op) in program.ops() {
             let layer = program.layer_of(value);
-            let is_spilled = layer.is_some_and(|layer| self.spills(op, layer, &spilled));
+            let is_offloaded = layer.is_some_and(|layer| self.offloads(op, layer, &offloaded));
             // The few output rows never pay for streaming.
-            let is_streamed = course == Course::Long
+            let is_streamed = mode == OffloadMode::Streamed
                 && layer.is_some_and(|layer| layer < self.streamed)
                 && program.rows(value) == Rows::Tokens;
-            let home = match (op, layer) {
-                (Op::Embed { .. }, _) if self.spill.embeddings => Home::Host,
+            let device = match (op, layer) {
+                (Op::Embed { .. }, _) if self.offload.embeddings => DeviceId::Host,
                 (Op::SharedAttention { cache, .. }, _) => of_cache[cache.0],
-                _ if is_spilled && !is_streamed => Home::Host,
+                _ if is_offloaded && !is_streamed => DeviceId::Host,
                 (_, Some(layer)) => of_layer[layer],
                 _ if program.precedes_layers(value) => of_layer[0],
                 _ => last,
             };
-            of_cache.extend(matches!(op, Op::Attention { .. }).then_some(home));
-            spilled.push(is_spilled);
-            homes.push(home);
+            if matches!(op, Op::Attention { .. }) {
+                of_cache.push(device);
+            }
+            offloaded.push(is_offloaded);
+            devices.push(device);
         }
-        homes
+        devices
     }
 
-    /// Cheap ops follow their inputs, so that a whole feed-forward block is one visit to the host.
-    fn spills(&self, op: Op, layer: usize, spilled: &[bool]) -> bool {
+    /// Whether an op is offloaded. Cheap ops follow their inputs, so that a whole feed-forward block is one segment
+    /// on the host.
+    fn offloads(&self, op: Op, layer: usize, offloaded: &[bool]) -> bool {
         match op {
-            Op::ExpertMatmul { .. } => layer < self.spill.experts.max(self.spill.matrices),
-            Op::Matmul { .. } => layer < self.spill.matrices,
-            Op::ExpertScale { x, .. } | Op::Combine { x, .. } => spilled[x.0],
+            Op::ExpertMatmul { .. } => layer < self.offload.experts.max(self.offload.matrices),
+            Op::Matmul { .. } => layer < self.offload.matrices,
+            Op::ExpertScale { x, .. } | Op::Combine { x, .. } => offloaded[x.0],
             Op::Bias { .. } | Op::Scale { .. } | Op::Glu { .. } | Op::Columns { .. } | Op::Route { .. } => {
-                op.inputs().iter().all(|input| spilled[input.0])
+                op.inputs().iter().all(|input| offloaded[input.0])
             }
             _ => false,
         }
     }
 
-    /// The work that a long step takes from the host.
-    pub fn streamed(&self, program: &Program) -> Streamed {
-        let [short, long] = Course::ALL.map(|course| self.homes(program, course));
-        let mut all = Streamed::default();
-        for (_, op) in program.ops().filter(|(Value(index), _)| short[*index] != long[*index]) {
+    /// The work that streaming moves from the CPU to the GPUs.
+    pub fn streamed_work(&self, program: &Program) -> StreamedWork {
+        let [on_host, streamed] = OffloadMode::ALL.map(|mode| self.devices(program, mode));
+        let mut all = StreamedWork::default();
+        for (_, op) in program.ops().filter(|(Value(index), _)| on_host[*index] != streamed[*index]) {
             let (tensor, chosen, count) = match op {
                 Op::Matmul { weight, .. } => (program.weight(weight), 1, 1),
                 Op::ExpertMatmul { weight, experts, .. } => {

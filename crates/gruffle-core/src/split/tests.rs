@@ -1,5 +1,7 @@
+use gruffle_gguf::{Tensor, TensorType};
+
 use super::*;
-use crate::{Activation, Op, ProgramBuilder, RouteWeights, Scoring, Tensor, TensorType};
+use crate::program::{Activation, Op, Program, ProgramBuilder, RouteWeights, Scoring, Value};
 
 /// An embedding, layers of a norm, a router and two experts' matmuls, and a head.
 fn mixture(layers: usize) -> Program {
@@ -25,48 +27,53 @@ fn mixture(layers: usize) -> Program {
 }
 
 /// A letter for each op: `h` on the host, or its GPU's number.
-fn homes(placement: &Placement, course: Course) -> String {
-    let letter = |home| match home {
-        Home::Host => "h".into(),
-        Home::Gpu(gpu) => gpu.to_string(),
+fn devices(placement: &Placement, mode: OffloadMode) -> String {
+    let letter = |device| match device {
+        DeviceId::Host => "h".into(),
+        DeviceId::Gpu(gpu) => gpu.to_string(),
     };
-    placement.homes(&mixture(3), course).into_iter().map(letter).collect()
+    placement.devices(&mixture(3), mode).into_iter().map(letter).collect()
 }
 
-fn placement(spill: Spill, gpu_layers: &[usize], streamed: usize) -> Placement {
-    Placement { spill, gpu_layers: gpu_layers.into(), logits_gpu: 1, streamed, long_from: 8 }
+fn placement(offload: Offload, gpu_layers: &[usize], streamed: usize) -> Placement {
+    Placement { offload, gpu_layers: gpu_layers.into(), logits_gpu: 1, streamed, stream_from: 8 }
 }
 
 #[test]
-fn each_depth_of_spilling_takes_its_ops_to_the_host() {
-    let spill = Spill { embeddings: true, experts: 3, matrices: 2, layers: 1 };
-    let all = placement(spill, &[1, 1], 2);
-    assert_eq!(homes(&all, Course::Short), concat!("h", "hhhhhhhh", "0hhhhhh0", "111hhhh1", "1"));
-    assert_eq!(homes(&all, Course::Long), concat!("h", "hhhhhhhh", "00000000", "111hhhh1", "1"));
+fn each_depth_of_offloading_takes_its_ops_to_the_host() {
+    let offload = Offload { embeddings: true, experts: 3, matrices: 2, layers: 1 };
+    let all = placement(offload, &[1, 1], 2);
+    assert_eq!(devices(&all, OffloadMode::OnHost), concat!("h", "hhhhhhhh", "0hhhhhh0", "111hhhh1", "1"));
+    assert_eq!(devices(&all, OffloadMode::Streamed), concat!("h", "hhhhhhhh", "00000000", "111hhhh1", "1"));
     // The router's 16 weights, and half of the experts' 256.
-    assert_eq!(all.streamed(&mixture(3)), Streamed { bytes: 4 * 272, products: 144 });
+    assert_eq!(all.streamed_work(&mixture(3)), StreamedWork { bytes: 4 * 272, products: 144 });
 }
 
 #[test]
 fn the_logits_are_on_a_gpu_that_has_layers_or_else_the_chosen_one() {
-    assert!(homes(&placement(Spill::default(), &[0, 3, 0], 0), Course::Short).chars().all(|gpu| gpu == '1'));
-    let none = placement(Spill { layers: 3, ..Spill::default() }, &[0, 0], 0);
-    assert_eq!(homes(&none, Course::Short), "h".repeat(25) + "1");
+    assert!(
+        devices(&placement(Offload::default(), &[0, 3, 0], 0), OffloadMode::OnHost)
+            .chars()
+            .all(|gpu| gpu == '1')
+    );
+    let none = placement(Offload { layers: 3, ..Offload::default() }, &[0, 0], 0);
+    assert_eq!(devices(&none, OffloadMode::OnHost), "h".repeat(25) + "1");
 }
 
 #[test]
-fn legs_pass_on_what_crosses_and_a_share_keeps_its_own_ops() {
+fn segments_pass_on_what_crosses_and_a_partition_keeps_its_own_ops() {
     let program = mixture(1);
-    let split = Split::new(&program, &placement(Spill { experts: 1, ..Spill::default() }, &[1], 0));
-    let (host, gpu) = (&split.shares()[&Home::Host], &split.shares()[&Home::Gpu(0)]);
-    let leg = |ops, receives: &[usize], sends: &[usize]| Leg {
+    let split =
+        SplitProgram::new(&program, &placement(Offload { experts: 1, ..Offload::default() }, &[1], 0));
+    let (host, gpu) = (&split.partitions()[&DeviceId::Host], &split.partitions()[&DeviceId::Gpu(0)]);
+    let segment = |ops, receives: &[usize], sends: &[usize]| Segment {
         ops,
         receives: receives.iter().copied().map(Value).collect(),
         sends: sends.iter().copied().map(Value).collect(),
     };
-    assert_eq!(gpu.legs(Course::Short), [leg(0..4, &[], &[1, 3]), leg(8..10, &[7], &[])]);
-    assert_eq!(host.legs(Course::Short), [leg(4..8, &[1, 3], &[7])]);
-    assert!(gpu.legs(Course::Long).is_empty());
+    assert_eq!(gpu.segments(OffloadMode::OnHost), [segment(0..4, &[], &[1, 3]), segment(8..10, &[7], &[])]);
+    assert_eq!(host.segments(OffloadMode::OnHost), [segment(4..8, &[1, 3], &[7])]);
+    assert!(gpu.segments(OffloadMode::Streamed).is_empty());
     let foreign = gpu.program.ops().filter(|(_, op)| *op == Op::Elsewhere);
     assert_eq!(Vec::from_iter(foreign.map(|(value, _)| gpu.program.width(value))), [0, 0, 0, 4]);
 }

@@ -9,10 +9,11 @@ use crate::memory::{Buffer, Matrix};
 use crate::pool::Pool;
 use crate::simd::{Simd, vectorised};
 
-/// The least that rounds to an infinite f16.
+/// The least magnitude that rounds to an infinite f16.
 const BEYOND_F16: f32 = 65520.0;
 
-/// Holds only finite numbers, so that what a page's last user left counts for nothing at a weight of zero.
+/// One layer's KV cache. It holds only finite numbers, so that what a page's last user left counts for nothing at a
+/// weight of zero.
 pub struct Cache {
     pub shape: Attention,
     pages: usize,
@@ -39,7 +40,7 @@ impl Cache {
         (Panels::new(self.shape.types.keys, keys), Panels::new(self.shape.types.values, values))
     }
 
-    /// Puts each token's key and value into its row of the cache. Queries are held to the same range as those,
+    /// Puts each token's key and value into its row of the cache. It fails if a query, key or value is beyond f16,
     /// which keeps every score finite.
     pub fn store<S: Simd>(
         &mut self,
@@ -48,9 +49,10 @@ impl Cache {
         [q, k, v]: [Matrix; 3],
         cache_rows: &[usize],
     ) -> Result<()> {
-        let (shape, out_of_range) = (self.shape, AtomicBool::new(false));
+        let shape = self.shape;
+        let out_of_range = AtomicBool::new(false);
         pool.chunks(&mut self.bytes, self.pages * page_bytes(shape), |kv_head, pages| {
-            let mut mixed = vec![0.0; shape.head_size];
+            let mut rotated = vec![0.0; shape.head_size];
             for (token, row) in cache_rows.iter().enumerate() {
                 let [query, key, value] = [q, k, v].map(|x| {
                     let size = x.width / shape.kv_heads;
@@ -61,10 +63,10 @@ impl Cache {
                 }
                 let page = &mut pages[row / PAGE_TOKENS * page_bytes(shape)..][..page_bytes(shape)];
                 let (keys, values) = page.split_at_mut(panels::key_bytes(shape));
-                mixed.copy_from_slice(key);
+                rotated.copy_from_slice(key);
                 vectorised!(simd, {
-                    kv::mix(&mut mixed, shape.types.mixed_run(shape.head_size));
-                    panels::write_key(shape.types.keys, keys, row % PAGE_TOKENS, &mixed);
+                    kv::hadamard(&mut rotated, shape.types.hadamard_size(shape.head_size));
+                    panels::write_key(shape.types.keys, keys, row % PAGE_TOKENS, &rotated);
                     panels::write_value(shape.types.values, values, row % PAGE_TOKENS, value);
                 });
             }
@@ -73,7 +75,7 @@ impl Cache {
     }
 }
 
-/// For queries that come without keys and values to store.
+/// Checks that queries fit f16, for shared attention, which stores no keys and values.
 pub fn check_range<S: Simd>(simd: S, q: Matrix) -> Result<()> {
     vectorised!(simd, fits(q.lines.as_flattened())).then_some(()).ok_or(Error::AttentionRange)
 }

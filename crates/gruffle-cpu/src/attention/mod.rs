@@ -1,8 +1,9 @@
-//! Causal attention over the paged cache: softmax(scale * q k) v, a page at a time.
+//! Causal attention over the paged KV cache, as in FlashAttention: an online softmax takes one page at a time.
 //!
-//! A task takes the queries of a block of tokens that share a KV head, so that each key and value is read once
-//! for all of them. A lone token has too few such tasks to occupy the threads, so its pages are split into
-//! parts, whose softmaxes are merged. Prompts are limited by f32 multiplications, generation by memory.
+//! A task packs the queries of a block of tokens that share a KV head (GQA), so that each key and value is read
+//! once for all of them. Decoding has too few such tasks to occupy the threads, so it uses split-KV: a token's
+//! pages are cut into parts, whose softmaxes are merged. Prefill is limited by f32 multiplications, and decoding by
+//! memory.
 
 mod cache;
 mod panels;
@@ -21,8 +22,9 @@ use task::{Softmax, Task};
 
 /// Queries in a task. Their scores and sums stay in the first-level cache.
 const TASK_ROWS: usize = 24;
-/// Lone tokens are split into about this many tasks in all. Results would depend on the threads if this did.
-const SPLIT_TASKS: usize = 32;
+/// Split-KV aims for about this many tasks in a step. It does not follow the number of threads, so that results do
+/// not either.
+const SPLIT_KV_TASKS: usize = 32;
 const MIN_PART_PAGES: usize = 2;
 
 /// Room for the softmaxes of any one layer.
@@ -31,7 +33,7 @@ pub struct Scratch(Buffer<Line>);
 impl Scratch {
     pub fn new(program: &Program, limits: Limits) -> Result<Self> {
         let sizes = program.caches().iter().map(|shape| {
-            let rows = limits.tokens * shape.heads + SPLIT_TASKS * shape.heads / shape.kv_heads;
+            let rows = limits.tokens * shape.heads + SPLIT_KV_TASKS * shape.heads / shape.kv_heads;
             rows * Softmax::lines_per_row(shape.head_size)
         });
         Ok(Self(Buffer::new(&[sizes.max().unwrap_or(0)], "attention")?))
@@ -52,7 +54,7 @@ pub fn attend<S: Simd>(
     result: &mut [Line],
 ) {
     let shape = cache.shape;
-    let (mut tasks, token_tasks) = split(shape, batch, &mut scratch.0);
+    let (mut tasks, token_tasks) = plan_tasks(shape, batch, &mut scratch.0);
     pool.chunks(&mut tasks, 1, |_, task| task[0].run(simd, q, cache));
 
     let group = shape.heads / shape.kv_heads;
@@ -62,29 +64,31 @@ pub fn attend<S: Simd>(
         row.fill(0.0);
         let parts = tasks.len() / shape.kv_heads;
         for (index, head) in row[..q.width].chunks_mut(shape.head_size).enumerate() {
-            let (parts, sink) = (&tasks[index / group * parts..][..parts], sinks.map(|sinks| sinks[index]));
+            let parts = &tasks[index / group * parts..][..parts];
+            let sink = sinks.map(|sinks| sinks[index]);
             vectorised!(simd, merge(parts, sink, first_row + index % group, head));
         }
     });
 }
 
-/// The tasks, and those that each token is in: every part of one KV head, then of the next.
-fn split<'a>(
+/// Returns a step's tasks, and for each token the range of them that it is in: every part of one KV head, then of
+/// the next.
+fn plan_tasks<'a>(
     shape: Attention,
     batch: &'a Batch,
     mut room: &'a mut [Line],
 ) -> (Vec<Task<'a>>, Vec<Range<usize>>) {
     let group = shape.heads / shape.kv_heads;
     let block = (TASK_ROWS / group).max(1);
-    let most_parts = (SPLIT_TASKS / (batch.spans.len() * shape.kv_heads)).max(1);
+    let max_parts = (SPLIT_KV_TASKS / (batch.spans.len() * shape.kv_heads)).max(1);
     let (mut tasks, mut token_tasks) = (Vec::new(), Vec::new());
     for span in &batch.spans {
         for start in (span.position..span.end()).step_by(block) {
             let positions = start..span.end().min(start + block);
-            let (rows, first_page) = (positions.len() * group, shape.first_seen(start) / PAGE_TOKENS);
+            let rows = positions.len() * group;
+            let first_page = shape.first_seen(start) / PAGE_TOKENS;
             let pages = positions.end.div_ceil(PAGE_TOKENS) - first_page;
-            let parts =
-                if span.tokens.len() == 1 { (pages / MIN_PART_PAGES).clamp(1, most_parts) } else { 1 };
+            let parts = if span.tokens.len() == 1 { (pages / MIN_PART_PAGES).clamp(1, max_parts) } else { 1 };
             let first_task = tasks.len();
             for (kv_head, part) in
                 (0..shape.kv_heads).flat_map(|head| (0..parts).map(move |part| (head, part)))

@@ -44,7 +44,7 @@ pub fn value_bytes(shape: Attention) -> usize {
     PAGE_TOKENS * shape.types.values.bytes(lines(shape.head_size) * LANES)
 }
 
-/// Where the scales begin.
+/// The bytes of codes in a page's Q8_0 panels, after which the scales begin.
 fn code_bytes(bytes: &[u8]) -> usize {
     bytes.len() / CacheType::Q8_0.bytes(GROUP) * GROUP
 }
@@ -141,21 +141,21 @@ fn scale_weights<S: Simd>(simd: S, weights: &[Weights], scales: &Scales, scaled:
 }
 
 #[inline(always)]
-pub fn write_key(kind: CacheType, bytes: &mut [u8], slot: usize, key: &[f32]) {
-    let first = slot / LANES * key.len() * LANES + slot % LANES;
-    write(kind, bytes, slot, key, |element| first + element * LANES);
+pub fn write_key(kind: CacheType, bytes: &mut [u8], offset: usize, key: &[f32]) {
+    let first = offset / LANES * key.len() * LANES + offset % LANES;
+    write(kind, bytes, offset, key, |element| first + element * LANES);
 }
 
 #[inline(always)]
-pub fn write_value(kind: CacheType, bytes: &mut [u8], slot: usize, value: &[f32]) {
-    write(kind, bytes, slot, value, |element| {
-        (element / LANES * PAGE_TOKENS + slot) * LANES + element % LANES
+pub fn write_value(kind: CacheType, bytes: &mut [u8], offset: usize, value: &[f32]) {
+    write(kind, bytes, offset, value, |element| {
+        (element / LANES * PAGE_TOKENS + offset) * LANES + element % LANES
     });
 }
 
-/// `place` gives each element's index among the numbers of the panels.
+/// Stores one head in a page's panels. `place` gives each element's index among their numbers.
 #[inline(always)]
-fn write(kind: CacheType, bytes: &mut [u8], slot: usize, head: &[f32], place: impl Fn(usize) -> usize) {
+fn write(kind: CacheType, bytes: &mut [u8], offset: usize, head: &[f32], place: impl Fn(usize) -> usize) {
     match kind {
         CacheType::F16 => {
             let stored: &mut [f16] = cast_slice_mut(bytes);
@@ -169,7 +169,7 @@ fn write(kind: CacheType, bytes: &mut [u8], slot: usize, head: &[f32], place: im
             let (stored, scales) = bytes.split_at_mut(code_bytes(bytes));
             for (group, numbers) in head.as_chunks().0.iter().enumerate() {
                 let (scale, codes) = kv::quantize(numbers);
-                cast_slice_mut(scales)[group * PAGE_TOKENS + slot] = scale;
+                cast_slice_mut(scales)[group * PAGE_TOKENS + offset] = scale;
                 (group * GROUP..)
                     .zip(codes)
                     .for_each(|(element, code)| stored[place(element)] = code.cast_unsigned());

@@ -10,7 +10,7 @@ use crate::elementwise::{exp, sum};
 use crate::memory::{Matrix, lines};
 use crate::simd::{LANES, Line, Simd, vectorised};
 
-/// Its rows are the query heads of the first token, then those of the next.
+/// One unit of attention's work. Its rows are the query heads of the first token, then those of the next.
 pub struct Task<'a> {
     pub kv_head: usize,
     /// The first token's row in the step.
@@ -22,8 +22,8 @@ pub struct Task<'a> {
     pub softmax: Softmax<'a>,
 }
 
-/// A softmax as far as it has come. A position's weight is exp(score - top), so all that has been summed
-/// shrinks when a row finds a higher top.
+/// The state of an online softmax. A position's weight is exp(score - top), so all sums are rescaled when a row
+/// finds a higher top.
 pub struct Softmax<'a> {
     /// Each row's highest score, in the first lane.
     tops: &'a mut [Line],
@@ -72,7 +72,7 @@ impl<'a> Softmax<'a> {
     /// Turns a row's scores for one page into weights.
     #[inline(always)]
     fn weigh(&mut self, row: usize, scores: &mut [f32]) {
-        // Integers that are ordered as the scores are, since their maximum is vectorised.
+        // The scores are compared as integers of the same order, since an integer maximum is vectorised.
         let ordered = |bits: i32| bits ^ (bits >> 31 & i32::MAX);
         let mut highest = i32::MIN;
         for score in &*scores {
@@ -106,13 +106,13 @@ impl Task<'_> {
         let shape = cache.shape;
         let (size, group) = (shape.head_size, shape.heads / shape.kv_heads);
         let rows = self.positions.len() * group;
-        let mixed_run = shape.types.mixed_run(size);
+        let hadamard_size = shape.types.hadamard_size(size);
         let mut queries = Vec::with_capacity(rows * size);
         for token in self.token..self.token + self.positions.len() {
             let heads = &q.row(token)[self.kv_head * group * size..][..group * size];
-            queries.extend(heads.iter().map(|x| x * (shape.scale * mixed_run as f32)));
+            queries.extend(heads.iter().map(|x| x * (shape.scale * hadamard_size as f32)));
         }
-        vectorised!(simd, kv::mix(&mut queries, mixed_run));
+        vectorised!(simd, kv::hadamard(&mut queries, hadamard_size));
         let mut scores = vec![[0.0; LANES]; KEY_PANELS * rows];
         let mut weights = vec![[0.0; PAGE_TOKENS]; rows];
         let (mut spare_scores, mut spare_weights) = (scores[..rows].to_vec(), weights.clone());

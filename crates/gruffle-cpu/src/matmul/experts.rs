@@ -1,23 +1,24 @@
-//! The matmul of a mixture of experts.
+//! The grouped GEMM of a mixture of experts.
 //!
-//! The step's choices are sorted by expert and their inputs gathered, which leaves one ordinary product for each
-//! expert that was chosen. These run as one job, and an expert that nobody chose is not read. A lone token needs no
-//! sorting or gathering, so its products read and write the program's values in place.
+//! The step's assignments of tokens to experts are sorted by expert and their inputs gathered, which leaves one
+//! ordinary matmul for each expert that was chosen. These run as one job, and an expert that nobody chose is not
+//! read. A single token needs no sorting or gathering, so its matmuls read and write the program's values in place.
 
 use std::iter;
 
 use bytemuck::cast_slice_mut;
 use gruffle_core::{Experts, Limits, Op, Program, Result};
 
-use super::job::{Part, compute};
+use super::job::{Glu, Part, compute};
 use super::rounded::{Rounded, round_tile};
-use super::{Glu, Panels, STRIP, TILE};
+use super::tiling::{BLOCK_K, TILE};
+use super::weights::Panels;
 use crate::elementwise::{self, each_row};
 use crate::memory::{Buffer, Matrix, lines};
 use crate::pool::Pool;
 use crate::simd::{LANES, Line, Simd, vectorised};
 
-/// Room for any one matmul, with a row for each choice in the order of the experts.
+/// Room for any one grouped GEMM, with a row for each assignment in the order of the experts.
 pub struct Scratch {
     inputs: Buffer<Line>,
     rounded: Buffer<Rounded>,
@@ -26,18 +27,19 @@ pub struct Scratch {
 
 impl Scratch {
     pub fn new(program: &Program, limits: Limits) -> Result<Self> {
-        let mut most = [0; 3];
+        let mut max_sizes = [0; 3];
         for (value, op) in program.ops() {
             let Op::ExpertMatmul { weight, experts: Experts { count, chosen }, .. } = op else { continue };
-            let (choices, columns) = (limits.tokens * chosen, program.weight(weight).columns());
-            let rounded = (choices + count * TILE) * (columns / STRIP);
-            let sizes = [choices * lines(columns), rounded, choices * lines(program.width(value) / chosen)];
-            most = [0, 1, 2].map(|index| most[index].max(sizes[index]));
+            let (assignments, columns) = (limits.tokens * chosen, program.weight(weight).columns());
+            let rounded = (assignments + count * TILE) * (columns / BLOCK_K);
+            let sizes =
+                [assignments * lines(columns), rounded, assignments * lines(program.width(value) / chosen)];
+            max_sizes = [0, 1, 2].map(|index| max_sizes[index].max(sizes[index]));
         }
         Ok(Self {
-            inputs: Buffer::new(&[most[0]], "activations")?,
-            rounded: Buffer::new(&[most[1]], "activations")?,
-            results: Buffer::new(&[most[2]], "activations")?,
+            inputs: Buffer::new(&[max_sizes[0]], "activations")?,
+            rounded: Buffer::new(&[max_sizes[1]], "activations")?,
+            results: Buffer::new(&[max_sizes[2]], "activations")?,
         })
     }
 
@@ -55,8 +57,8 @@ pub struct Bank<'a, F> {
     pub rows: usize,
 }
 
-/// Multiplies `x` by the chosen experts of several banks of one shape, each into its own result. With a `glu`,
-/// they are its gate and its up.
+/// Multiplies `x` by the chosen experts of several banks of one shape, each into its own result. With a `glu`, the
+/// banks are its gate and up projections.
 pub fn multiply<'a, S: Simd, F: Fn(usize) -> Panels<'a>>(
     simd: S,
     pool: &mut Pool,
@@ -92,18 +94,19 @@ fn multiply_lone<'a, S: Simd>(
 ) {
     let (&Bank { columns, rows, .. }, chosen) = (&products[0].0, route.width / 2);
     let quantized = products.iter().any(|(bank, _)| (bank.matrix)(0).is_quantized());
-    let (inputs, strips) = (x.width / columns, if quantized { columns / STRIP } else { 0 });
-    let rounded = &mut scratch.rounded[..inputs * strips];
+    let (inputs, k_blocks) = (x.width / columns, if quantized { columns / BLOCK_K } else { 0 });
+    let rounded = &mut scratch.rounded[..inputs * k_blocks];
     round(simd, x, rounded);
 
-    let next =
-        |result: &mut &'a mut [Line]| result.split_off_mut(..lines(rows)).expect("a part for each choice");
+    let next = |result: &mut &'a mut [Line]| {
+        result.split_off_mut(..lines(rows)).expect("a part for each assignment")
+    };
     let mut parts = Vec::with_capacity(chosen * products.len());
     for (&expert, input) in route.row(0)[..chosen].iter().zip((0..inputs).cycle()) {
         Part::push_all(
             &mut parts,
             Matrix { lines: &x.lines[input * lines(columns)..][..lines(columns)], width: columns },
-            &rounded[input * strips..][..strips],
+            &rounded[input * k_blocks..][..k_blocks],
             products.iter_mut().map(|(bank, result)| ((bank.matrix)(expert as usize), next(result))),
             glu.as_mut().map(|glu| Glu { activation: glu.activation, result: next(&mut glu.result) }),
         );
@@ -119,11 +122,11 @@ fn multiply_sorted<'a, S: Simd>(
     &Bank { ref matrix, bias, columns, rows }: &Bank<impl Fn(usize) -> Panels<'a>>,
     result: &mut [Line],
 ) {
-    // Choice c is token c / chosen's.
+    // Assignment a belongs to token a / chosen.
     let chosen = route.width / 2;
-    let expert = |choice: usize| route.row(choice / chosen)[choice % chosen] as usize;
+    let expert = |assignment: usize| route.row(assignment / chosen)[assignment % chosen] as usize;
     let mut sorted = Vec::from_iter(0..route.rows() * chosen);
-    sorted.sort_by_key(|&choice| expert(choice));
+    sorted.sort_by_key(|&assignment| expert(assignment));
 
     each_row(pool, &mut scratch.inputs[..sorted.len() * lines(columns)], columns, |place, row| {
         let (token, start) = (sorted[place] / chosen, sorted[place] % chosen * columns % x.width);
@@ -133,19 +136,19 @@ fn multiply_sorted<'a, S: Simd>(
 
     let (mut inputs, mut rounded, mut results) =
         (&*scratch.inputs, &mut *scratch.rounded, &mut *scratch.results);
-    let groups = sorted.chunk_by(|&a, &b| expert(a) == expert(b)).map(|choices| {
-        let (weight, count) = (matrix(expert(choices[0])), choices.len());
-        let strips = if weight.is_quantized() { columns / STRIP } else { 0 };
+    let groups = sorted.chunk_by(|&a, &b| expert(a) == expert(b)).map(|assignments| {
+        let (weight, count) = (matrix(expert(assignments[0])), assignments.len());
+        let k_blocks = if weight.is_quantized() { columns / BLOCK_K } else { 0 };
         let tiled = if count == 1 { 1 } else { count.next_multiple_of(TILE) };
         let x = Matrix { lines: inputs.split_off(..count * lines(columns))?, width: columns };
         Some((
             weight,
             x,
-            rounded.split_off_mut(..tiled * strips)?,
+            rounded.split_off_mut(..tiled * k_blocks)?,
             results.split_off_mut(..count * lines(rows))?,
         ))
     });
-    let mut groups: Vec<_> = groups.collect::<Option<_>>().expect("the scratch holds every choice");
+    let mut groups: Vec<_> = groups.collect::<Option<_>>().expect("the scratch holds every assignment");
     pool.chunks(&mut groups, 1, |_, group| round(simd, group[0].1, group[0].2));
     let mut parts = Vec::with_capacity(groups.len());
     for (weight, x, rounded, result) in groups {
@@ -154,13 +157,13 @@ fn multiply_sorted<'a, S: Simd>(
     compute(simd, pool, &parts);
 
     let (results, mut places) = (Matrix { lines: &scratch.results, width: rows }, vec![0; sorted.len()]);
-    sorted.iter().enumerate().for_each(|(place, &choice)| places[choice] = place);
+    sorted.iter().enumerate().for_each(|(place, &assignment)| places[assignment] = place);
     each_row(pool, result, chosen * rows, |token, row| {
         row[chosen * rows..].fill(0.0);
-        for (part, choice) in row.chunks_mut(rows).zip(token * chosen..(token + 1) * chosen) {
-            part.copy_from_slice(results.unpadded(places[choice]));
+        for (part, assignment) in row.chunks_mut(rows).zip(token * chosen..(token + 1) * chosen) {
+            part.copy_from_slice(results.unpadded(places[assignment]));
             if let Some(bias) = bias {
-                part.iter_mut().zip(&bias[expert(choice) * rows..]).for_each(|(sum, bias)| *sum += bias);
+                part.iter_mut().zip(&bias[expert(assignment) * rows..]).for_each(|(sum, bias)| *sum += bias);
             }
         }
     });
@@ -170,8 +173,8 @@ fn round<S: Simd>(simd: S, x: Matrix, rounded: &mut [Rounded]) {
     if x.rows() == 1 {
         return vectorised!(simd, round_tile::<1>(x, 0, cast_slice_mut(rounded)));
     }
-    // A matrix of floats has no strips to round.
-    for (index, tile) in cast_slice_mut(rounded).chunks_mut((x.width / STRIP).max(1)).enumerate() {
+    // A matrix of floats has no k-blocks to round.
+    for (index, tile) in cast_slice_mut(rounded).chunks_mut((x.width / BLOCK_K).max(1)).enumerate() {
         vectorised!(simd, round_tile::<TILE>(x, index * TILE, tile));
     }
 }

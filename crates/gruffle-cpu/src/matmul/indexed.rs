@@ -1,6 +1,6 @@
 //! Panels of the formats that have a codebook.
 //!
-//! A few strips at a time are looked up and staged as bytes, and from there on all these formats share the
+//! A few k-blocks at a time are looked up and staged as bytes, and from there on all these formats share the
 //! kernels of Q8_0. The lookup reads bundles with a lane for each row:
 //!
 //! ```text
@@ -18,20 +18,20 @@ use bytemuck::{Zeroable, cast_slice, from_bytes, pod_read_unaligned};
 use gruffle_core::formats::{Indexed, MAX_GROUPS, MAX_WEIGHTS, Q8_0};
 use gruffle_core::{TensorType, with_indexed};
 
-use super::integer::{PREFETCH_BYTES, UnpackedStrip, add_stage};
+use super::integer::{PREFETCH_BYTES, UnpackedKBlock, add_stage};
 use super::layout::{HALVES, LINE};
 use super::rounded::Rounded;
-use super::{QUADS, STRIP};
+use super::tiling::{BLOCK_K, QUADS};
 use crate::simd::{LANES, Line, Simd, vectorised};
 
 const OCTET: usize = 8;
-const STAGE: usize = MAX_WEIGHTS / STRIP;
+const STAGE: usize = MAX_WEIGHTS / BLOCK_K;
 const LARGEST_BUNDLE: usize = HALVES + MAX_GROUPS * LANES + MAX_WEIGHTS / OCTET * LINE;
 
-/// Room for the strips that have been looked up, and for a bundle on its way there.
+/// Room for the k-blocks that have been looked up, and for a bundle on its way there.
 #[derive(Zeroable)]
 pub struct Stage {
-    strips: [UnpackedStrip; STAGE],
+    k_blocks: [UnpackedKBlock; STAGE],
     spread: [u8; LARGEST_BUNDLE],
 }
 
@@ -47,7 +47,7 @@ pub struct Format<S> {
 }
 
 impl<S: Simd> Format<S> {
-    /// Nothing if the format has no codebook.
+    /// The panel code for a format, or `None` if the format has no codebook.
     pub fn of(simd: S, kind: TensorType) -> Option<Self> {
         with_indexed!(kind, B => Some(Self {
             simd,
@@ -72,7 +72,7 @@ impl<S: Simd> Format<S> {
         }
     }
 
-    /// `x` has all strips of one tile of tokens, then those of the next.
+    /// Multiplies a panel by `x`, which has all k-blocks of one tile of tokens, then those of the next.
     pub fn multiply<const T: usize>(
         &self,
         panel: &[u8],
@@ -80,14 +80,14 @@ impl<S: Simd> Format<S> {
         stage: &mut Stage,
         results: &mut [[Line; T]],
     ) {
-        let (simd, strips) = (self.simd, x.len() / results.len());
+        let (simd, k_blocks) = (self.simd, x.len() / results.len());
         results.fill([[0.0; LANES]; T]);
         for (first, bundles) in (0..).step_by(STAGE).zip(panel.chunks(self.panel_bytes(MAX_WEIGHTS))) {
             (self.unpack)(simd, bundles, stage);
-            let stage = &stage.strips[..STAGE.min(strips - first)];
+            let stage = &stage.k_blocks[..STAGE.min(k_blocks - first)];
             match self.group {
-                STRIP => add_stage::<S, Q8_0, STRIP, T>(simd, stage, x, first, results),
-                _ => add_stage::<S, Q8_0, { STRIP / 2 }, T>(simd, stage, x, first, results),
+                BLOCK_K => add_stage::<S, Q8_0, BLOCK_K, T>(simd, stage, x, first, results),
+                _ => add_stage::<S, Q8_0, { BLOCK_K / 2 }, T>(simd, stage, x, first, results),
             }
         }
     }
@@ -96,10 +96,10 @@ impl<S: Simd> Format<S> {
         let mut stage = Stage::zeroed();
         for (bundles, row) in panel.chunks(self.panel_bytes(MAX_WEIGHTS)).zip(row.chunks_mut(MAX_WEIGHTS)) {
             (self.unpack)(self.simd, bundles, &mut stage);
-            for (strip, numbers) in stage.strips.iter().zip(row.chunks_mut(STRIP)) {
+            for (k_block, numbers) in stage.k_blocks.iter().zip(row.chunks_mut(BLOCK_K)) {
                 for (column, number) in numbers.iter_mut().enumerate() {
-                    let level = strip.codes[column / 4][4 * lane + column % 4] ^ zero::<S>();
-                    *number = strip.groups[column / self.group][0][lane] * f32::from(level.cast_signed());
+                    let level = k_block.codes[column / 4][4 * lane + column % 4] ^ zero::<S>();
+                    *number = k_block.groups[column / self.group][0][lane] * f32::from(level.cast_signed());
                 }
             }
         }
@@ -117,7 +117,7 @@ struct Bundle<B>(PhantomData<B>);
 impl<B: Indexed> Bundle<B> {
     const HAS_GRID: bool = !B::CODEBOOK.grid.is_empty();
     const HAS_SCALES: bool = B::SCALES.len() > 1;
-    const STRIPS: usize = B::WEIGHTS / STRIP;
+    const K_BLOCKS: usize = B::WEIGHTS / BLOCK_K;
 
     const SCALES_AT: usize = B::HAS_D as usize * HALVES;
     const CODES_AT: usize = Self::SCALES_AT + Self::HAS_SCALES as usize * B::GROUPS * LANES;
@@ -140,10 +140,10 @@ impl<B: Indexed> Bundle<B> {
         for group in 0..B::GROUPS * usize::from(Self::HAS_SCALES) {
             bundle[Self::SCALES_AT + group * LANES + lane] = block.scale(group);
         }
-        // In two loops, so that the inner one is unrolled and its shifts are constants.
-        for strip in 0..Self::STRIPS {
-            for index in 0..STRIP / OCTET {
-                let index = strip * STRIP / OCTET + index;
+        // There are two loops so that the inner one is unrolled and its shifts are constants.
+        for k_block in 0..Self::K_BLOCKS {
+            for index in 0..BLOCK_K / OCTET {
+                let index = k_block * BLOCK_K / OCTET + index;
                 let at = Self::CODES_AT + index * LINE + 4 * lane;
                 bundle[at..][..4].copy_from_slice(&block.octet(index).0.to_le_bytes());
             }
@@ -157,15 +157,15 @@ impl<B: Indexed> Bundle<B> {
         }
     }
 
-    fn unpack<S: Simd>(simd: S, bundles: &[u8], Stage { strips, spread }: &mut Stage) {
+    fn unpack<S: Simd>(simd: S, bundles: &[u8], Stage { k_blocks, spread }: &mut Stage) {
         let mut levels = [0; 16];
         for (byte, level) in levels.iter_mut().zip(B::CODEBOOK.levels) {
             *byte = level.cast_unsigned() ^ zero::<S>();
         }
         vectorised!(simd, {
             simd.prefetch_all(bundles.as_ptr().wrapping_add(PREFETCH_BYTES), bundles.len());
-            for (mut bundle, strips) in
-                bundles.chunks_exact(Self::RESIDENT_BYTES).zip(strips.chunks_exact_mut(Self::STRIPS))
+            for (mut bundle, k_blocks) in
+                bundles.chunks_exact(Self::RESIDENT_BYTES).zip(k_blocks.chunks_exact_mut(Self::K_BLOCKS))
             {
                 if Self::HAS_GRID {
                     Self::spread_all(cast_slice(bundle), spread);
@@ -176,18 +176,19 @@ impl<B: Indexed> Bundle<B> {
                 } else {
                     simd.splat(1.0)
                 };
-                let lines = bundle[Self::CODES_AT..].as_chunks::<LINE>().0.as_chunks::<{ STRIP / OCTET }>().0;
-                for (index, (strip, lines)) in strips.iter_mut().zip(lines).enumerate() {
+                let lines =
+                    bundle[Self::CODES_AT..].as_chunks::<LINE>().0.as_chunks::<{ BLOCK_K / OCTET }>().0;
+                for (index, (k_block, lines)) in k_blocks.iter_mut().zip(lines).enumerate() {
                     for quad in 0..QUADS {
                         let codes = simd.field(simd.load_bytes(&lines[quad / 2]), 4, quad % 2 * 4, 0);
-                        strip.codes[quad] = simd.store_bytes(simd.look_up(&levels, codes));
+                        k_block.codes[quad] = simd.store_bytes(simd.look_up(&levels, codes));
                     }
-                    for group in 0..STRIP / B::GROUP {
+                    for group in 0..BLOCK_K / B::GROUP {
                         let step =
-                            simd.mul(d, simd.load(&Self::scales(bundle, index * STRIP / B::GROUP + group)));
-                        strip.groups[group][0] = simd.store(step);
+                            simd.mul(d, simd.load(&Self::scales(bundle, index * BLOCK_K / B::GROUP + group)));
+                        k_block.groups[group][0] = simd.store(step);
                         if !S::SIGNED_BYTES {
-                            strip.groups[group][1] =
+                            k_block.groups[group][1] =
                                 simd.store(simd.mul(step, simd.splat(-f32::from(zero::<S>()))));
                         }
                     }

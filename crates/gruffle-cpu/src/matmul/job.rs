@@ -1,4 +1,4 @@
-//! Several products as one job of the pool, which counts their panels for each block of tokens.
+//! Several matmuls as one job of the pool, whose tasks are their panels for each block of tokens.
 
 use std::ops::Range;
 
@@ -6,7 +6,8 @@ use gruffle_core::Activation;
 
 use super::rounded::Rounded;
 use super::task::Task;
-use super::{Panels, STREAMED_TOKENS, TOKEN_BLOCK};
+use super::tiling::{STREAMED_TOKENS, TOKEN_BLOCK};
+use super::weights::Panels;
 use crate::elementwise;
 use crate::memory::{Disjoint, Matrix};
 use crate::pool::Pool;
@@ -17,8 +18,8 @@ const MIN_THREAD_WORK: usize = 1 << 15;
 /// The panels of a prompt's experts differ widely in their tokens, so each thread takes at least so many runs.
 const PROMPT_RUNS: usize = 16;
 
-/// A gated unit of two products. The thread that has computed a piece of both joins them, while they are in its
-/// cache.
+/// A GLU that is fused into its gate and up matmuls. The thread that has computed a tile of both applies it while
+/// they are in its cache.
 pub struct Glu<'a> {
     pub activation: Activation,
     pub result: &'a mut [Line],
@@ -27,11 +28,11 @@ pub struct Glu<'a> {
 /// One product, or two and their gated unit.
 pub struct Part<'a> {
     x: Matrix<'a>,
-    /// `x` in tiles, if a weight is quantized. A lone row is a tile of one.
+    /// The int8 tiles of `x`, if a weight is quantized. A single row is a tile of one.
     rounded: &'a [Rounded],
     first: Product<'a>,
     gated: Option<(Product<'a>, Activation, Disjoint<'a, Line>)>,
-    /// The job's number for the first panel. Those of each block of tokens follow.
+    /// The job's task number for this part's first panel. The panels of each block of tokens follow.
     start: usize,
 }
 
@@ -41,7 +42,7 @@ struct Product<'a> {
 }
 
 impl<'a> Part<'a> {
-    /// Adds products of one input to a job. With a `glu`, they are its gate and its up.
+    /// Adds matmuls of one input to a job. With a `glu`, they are its gate and up projections.
     pub fn push_all<'b: 'a>(
         job: &mut Vec<Self>,
         x: Matrix<'a>,
@@ -92,10 +93,10 @@ impl<'a> Part<'a> {
 
 pub fn compute<S: Simd>(simd: S, pool: &mut Pool, parts: &[Part]) {
     let Some(count) = parts.last().map(Part::end) else { return };
-    let least = (MIN_THREAD_WORK * count).div_ceil(parts.iter().map(Part::work).sum());
+    let min_run = (MIN_THREAD_WORK * count).div_ceil(parts.iter().map(Part::work).sum());
     let is_prompt = parts.iter().any(|part| part.x.rows() > STREAMED_TOKENS);
-    let most = if is_prompt { count.div_ceil(PROMPT_RUNS * pool.threads()) } else { count };
-    pool.runs(count, least..=most, |mut run| {
+    let max_run = if is_prompt { count.div_ceil(PROMPT_RUNS * pool.threads()) } else { count };
+    pool.runs(count, min_run..=max_run, |mut run| {
         while !run.is_empty() {
             let part = &parts[parts.partition_point(|part| part.start <= run.start) - 1];
             let (index, all_panels) = (run.start - part.start, part.first.weight.count);

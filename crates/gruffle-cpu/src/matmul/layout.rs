@@ -7,10 +7,10 @@
 //! dmin     16 x f16              if the format has mins
 //! scales   16 x i8 per group     if a block has several groups
 //! mins     16 x i8 per group     if both
-//! codes    BITS lines per strip
+//! codes    BITS lines per k-block
 //! ```
 //!
-//! A strip is eight quads of four columns, and a line gives each row four bytes, one for each column of a quad.
+//! A k-block is eight quads of four columns, and a line gives each row four bytes, one for each column of a quad.
 //! The codes are cut into a low and a high field, whose widths are powers of two. A field of n bits takes n
 //! lines, each byte of which holds 8 / n quads: so a shift and a mask yield a quad of all rows.
 
@@ -19,7 +19,7 @@ use std::marker::PhantomData;
 use bytemuck::{from_bytes, pod_read_unaligned};
 use gruffle_core::formats::Block;
 
-use super::{QUADS, STRIP, Strip};
+use super::tiling::{BLOCK_K, KBlock, QUADS};
 use crate::simd::{ByteLine, LANES, Simd};
 
 pub const HALVES: usize = LANES * size_of::<u16>();
@@ -35,14 +35,14 @@ pub struct Bundle<'a, S: Simd, B> {
 }
 
 impl<'a, S: Simd, B: Block> Bundle<'a, S, B> {
-    pub const STRIPS: usize = B::WEIGHTS / STRIP;
-    pub const BYTES: usize = Self::CODES_AT + Self::STRIPS * Self::STRIP_BYTES;
+    pub const K_BLOCKS: usize = B::WEIGHTS / BLOCK_K;
+    pub const BYTES: usize = Self::CODES_AT + Self::K_BLOCKS * Self::K_BLOCK_BYTES;
 
     const GROUP_BYTES: usize = if B::GROUPS > 1 { B::GROUPS * LANES } else { 0 };
     const SCALES_AT: usize = (1 + B::HAS_MINS as usize) * HALVES;
     const MINS_AT: usize = Self::SCALES_AT + Self::GROUP_BYTES;
     const CODES_AT: usize = Self::MINS_AT + B::HAS_MINS as usize * Self::GROUP_BYTES;
-    const STRIP_BYTES: usize = B::BITS as usize * LINE;
+    const K_BLOCK_BYTES: usize = B::BITS as usize * LINE;
 
     const LOW_BITS: usize = 1 << B::BITS.ilog2();
     const HIGH_BITS: usize = B::BITS as usize - Self::LOW_BITS;
@@ -65,8 +65,8 @@ impl<'a, S: Simd, B: Block> Bundle<'a, S, B> {
                 bundle[Self::MINS_AT + group * LANES + lane] = parts.mins[group];
             }
         }
-        let strips = bundle[Self::CODES_AT..].chunks_exact_mut(Self::STRIP_BYTES);
-        for (strip, codes) in strips.zip(parts.codes.as_chunks::<STRIP>().0) {
+        let k_blocks = bundle[Self::CODES_AT..].chunks_exact_mut(Self::K_BLOCK_BYTES);
+        for (k_block, codes) in k_blocks.zip(parts.codes.as_chunks::<BLOCK_K>().0) {
             let mut words = [0; 8];
             for (quad, codes) in bytemuck::cast::<_, [u32; QUADS]>(*codes).into_iter().enumerate() {
                 let codes = if Self::SIGNED { codes ^ 0x8080_8080 } else { codes };
@@ -77,7 +77,7 @@ impl<'a, S: Simd, B: Block> Bundle<'a, S, B> {
                     }
                 }
             }
-            for (line, word) in strip.chunks_exact_mut(LINE).zip(words) {
+            for (line, word) in k_block.chunks_exact_mut(LINE).zip(words) {
                 line[4 * lane..][..4].copy_from_slice(&word.to_ne_bytes());
             }
         }
@@ -93,16 +93,16 @@ impl<'a, S: Simd, B: Block> Bundle<'a, S, B> {
     }
 
     #[inline(always)]
-    pub fn strip(&self, index: usize) -> PackedStrip<'_, S, B> {
-        let codes = &self.bytes[Self::CODES_AT + index * Self::STRIP_BYTES..][..Self::STRIP_BYTES];
-        PackedStrip { bundle: self, codes: codes.as_chunks().0, first_group: index * STRIP / B::GROUP }
+    pub fn k_block(&self, index: usize) -> PackedKBlock<'_, S, B> {
+        let codes = &self.bytes[Self::CODES_AT + index * Self::K_BLOCK_BYTES..][..Self::K_BLOCK_BYTES];
+        PackedKBlock { bundle: self, codes: codes.as_chunks().0, first_group: index * BLOCK_K / B::GROUP }
     }
 
-    /// An address in each line of one strip's share of the bundle.
+    /// An address in each cache line of one k-block's part of the bundle, for prefetching.
     #[inline(always)]
-    pub fn lines_of(&self, strip: usize) -> impl Iterator<Item = *const u8> {
-        let (start, share) = (self.bytes.as_ptr(), Self::BYTES / Self::STRIPS);
-        (0..share.div_ceil(LINE)).map(move |line| start.wrapping_add(strip * share + line * LINE))
+    pub fn lines_of(&self, k_block: usize) -> impl Iterator<Item = *const u8> {
+        let (start, share) = (self.bytes.as_ptr(), Self::BYTES / Self::K_BLOCKS);
+        (0..share.div_ceil(LINE)).map(move |line| start.wrapping_add(k_block * share + line * LINE))
     }
 
     /// `factor` times a group's scales or mins.
@@ -122,14 +122,15 @@ fn place(quad: usize, bits: usize) -> (usize, usize) {
     (quad * bits / 8, quad * bits % 8)
 }
 
-pub struct PackedStrip<'a, S: Simd, B> {
+pub struct PackedKBlock<'a, S: Simd, B> {
     bundle: &'a Bundle<'a, S, B>,
     codes: &'a [ByteLine],
     first_group: usize,
 }
 
-impl<S: Simd, B: Block> PackedStrip<'_, S, B> {
-    /// A field's lines start at the number of its lowest bit, since each bit below has taken one.
+impl<S: Simd, B: Block> PackedKBlock<'_, S, B> {
+    /// Extracts one bit field of a quad's codes. A field's lines start at the number of its lowest bit, since each
+    /// bit below has taken one line.
     #[inline(always)]
     fn field(&self, quad: usize, bits: usize, lowest_bit: usize) -> S::Bytes {
         let (simd, (line, shift)) = (self.bundle.simd, place(quad, bits));
@@ -137,7 +138,7 @@ impl<S: Simd, B: Block> PackedStrip<'_, S, B> {
     }
 }
 
-impl<S: Simd, B: Block> Strip<S> for PackedStrip<'_, S, B> {
+impl<S: Simd, B: Block> KBlock<S> for PackedKBlock<'_, S, B> {
     const HAS_OFFSETS: bool = !Bundle::<S, B>::SIGNED;
 
     #[inline(always)]

@@ -1,10 +1,12 @@
-//! Reading a row back out of its panel. An embedding table that is also the output weight is then held once.
+//! Reading a row back out of its panel, so that tied embeddings are held only once.
 
 use gruffle_core::formats::{Block, dequantize};
 use gruffle_core::with_block;
 
-use super::layout::{Bundle, PackedStrip};
-use super::{Panels, QUADS, STRIP, Strip, indexed};
+use super::indexed;
+use super::layout::{Bundle, PackedKBlock};
+use super::tiling::{BLOCK_K, KBlock, QUADS};
+use super::weights::Panels;
 use crate::simd::{LANES, Simd, vectorised};
 
 impl Panels<'_> {
@@ -22,16 +24,18 @@ impl Panels<'_> {
 
 fn widen_blocks<S: Simd, B: Block>(simd: S, panel: &[u8], lane: usize, row: &mut [f32]) {
     vectorised!(simd, {
-        for (index, numbers) in row.as_chunks_mut::<STRIP>().0.iter_mut().enumerate() {
-            let bundle =
-                Bundle::<S, B>::read(simd, &panel[index / Bundle::<S, B>::STRIPS * Bundle::<S, B>::BYTES..]);
-            let strip = bundle.strip(index % Bundle::<S, B>::STRIPS);
+        for (index, numbers) in row.as_chunks_mut::<BLOCK_K>().0.iter_mut().enumerate() {
+            let bundle = Bundle::<S, B>::read(
+                simd,
+                &panel[index / Bundle::<S, B>::K_BLOCKS * Bundle::<S, B>::BYTES..],
+            );
+            let k_block = bundle.k_block(index % Bundle::<S, B>::K_BLOCKS);
             for quad in 0..QUADS {
-                let (codes, group) = (simd.store_bytes(strip.codes(simd, quad)), 4 * quad / B::GROUP);
-                let step = simd.store(strip.step(simd, group))[lane];
-                let offset = simd.store(strip.offset(simd, group))[lane];
+                let (codes, group) = (simd.store_bytes(k_block.codes(simd, quad)), 4 * quad / B::GROUP);
+                let step = simd.store(k_block.step(simd, group))[lane];
+                let offset = simd.store(k_block.offset(simd, group))[lane];
                 for (number, &code) in numbers[4 * quad..][..4].iter_mut().zip(&codes[4 * lane..]) {
-                    *number = match PackedStrip::<S, B>::HAS_OFFSETS {
+                    *number = match PackedKBlock::<S, B>::HAS_OFFSETS {
                         true => step * f32::from(code) + offset,
                         false => step * f32::from(code.cast_signed()),
                     };

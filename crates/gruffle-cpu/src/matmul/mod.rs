@@ -1,8 +1,8 @@
 //! Matmul: the dot product of each token's row with each row of a weight.
 //!
-//! A weight is repacked into panels of sixteen rows, one in each lane of a vector, so a panel and a token give
-//! one line of the result. A task is a run of panels for a block of tokens. One token is limited by the
-//! bandwidth of memory, and many by the integer multipliers.
+//! A weight is repacked into panels of sixteen rows, one in each lane of a vector, so a panel and a token give one
+//! line of the result. A task is a run of panels for a block of tokens. The GEMV of one token is limited by the
+//! bandwidth of memory, and the GEMM of many by the integer multipliers.
 
 pub mod experts;
 pub mod float;
@@ -13,6 +13,7 @@ mod layout;
 mod lookup;
 mod rounded;
 mod task;
+mod tiling;
 mod weights;
 
 use bytemuck::cast_slice_mut;
@@ -25,29 +26,10 @@ use crate::simd::{Line, Simd, vectorised};
 pub use job::Glu;
 use job::Part;
 use rounded::{Rounded, round_tile};
+use tiling::{BLOCK_K, TILE};
 pub use weights::{Panels, Weights};
 
-/// Columns that share a scale of the activations.
-const STRIP: usize = 32;
-const QUADS: usize = STRIP / 4;
-/// Tokens whose integer sums are in registers together.
-const TILE: usize = 4;
-/// Up to this many tokens, unpacking the weights for each tile is cheaper than staging them.
-const STREAMED_TOKENS: usize = 2 * TILE;
-/// Tokens in a task. Their activations stay in the cache while its panels go by.
-const TOKEN_BLOCK: usize = 128;
-
-/// One strip of a panel, in which a weight is its group's `step * code + offset`.
-trait Strip<S: Simd> {
-    /// False if every offset is to be taken as zero.
-    const HAS_OFFSETS: bool;
-
-    fn codes(&self, simd: S, quad: usize) -> S::Bytes;
-    fn step(&self, simd: S, group: usize) -> S::Floats;
-    fn offset(&self, simd: S, group: usize) -> S::Floats;
-}
-
-/// Room for the rounded activations of any one matmul.
+/// Room for the int8 activations of any one matmul.
 pub struct Scratch(Buffer<Rounded>);
 
 impl Scratch {
@@ -56,7 +38,7 @@ impl Scratch {
             Op::Matmul { x, .. } => Some(program.width(x)),
             _ => None,
         });
-        let sizes = [limits.tokens.next_multiple_of(TILE), widths.max().unwrap_or(0) / STRIP];
+        let sizes = [limits.tokens.next_multiple_of(TILE), widths.max().unwrap_or(0) / BLOCK_K];
         Ok(Self(Buffer::new(&sizes, "activations")?))
     }
 
@@ -65,16 +47,16 @@ impl Scratch {
     }
 
     fn round<S: Simd>(&mut self, simd: S, pool: &mut Pool, x: Matrix) -> &[Rounded] {
-        let (tokens, strips) = (x.rows(), x.width / STRIP);
+        let (tokens, k_blocks) = (x.rows(), x.width / BLOCK_K);
         if tokens == 1 {
-            let rounded = &mut self.0[..strips];
+            let rounded = &mut self.0[..k_blocks];
             vectorised!(simd, round_tile::<1>(x, 0, cast_slice_mut(rounded)));
             return rounded;
         }
-        let rounded = &mut self.0[..tokens.next_multiple_of(TILE) * strips];
+        let rounded = &mut self.0[..tokens.next_multiple_of(TILE) * k_blocks];
         let task_tiles = rows_per_task(TILE * x.width);
-        pool.chunks(cast_slice_mut(rounded), task_tiles * strips, |task, tiles| {
-            for (index, tile) in tiles.chunks_mut(strips).enumerate() {
+        pool.chunks(cast_slice_mut(rounded), task_tiles * k_blocks, |task, tiles| {
+            for (index, tile) in tiles.chunks_mut(k_blocks).enumerate() {
                 vectorised!(simd, round_tile::<TILE>(x, (task * task_tiles + index) * TILE, tile));
             }
         });
@@ -82,8 +64,8 @@ impl Scratch {
     }
 }
 
-/// Multiplies `x` by several weights in one job, each into its own result. With a `glu`, they are its gate and
-/// its up.
+/// Multiplies `x` by several weights in one job, each into its own result. With a `glu`, the weights are its gate
+/// and up projections.
 pub fn multiply<'a, S: Simd>(
     simd: S,
     pool: &mut Pool,

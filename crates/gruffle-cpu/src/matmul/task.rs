@@ -9,7 +9,9 @@ use half::{bf16, f16};
 
 use super::float::{self, Float};
 use super::rounded::Rounded;
-use super::{Panels, STREAMED_TOKENS, STRIP, TILE, TOKEN_BLOCK, indexed, integer};
+use super::tiling::{BLOCK_K, STREAMED_TOKENS, TILE, TOKEN_BLOCK};
+use super::weights::Panels;
+use super::{indexed, integer};
 use crate::memory::{Disjoint, Matrix, lines};
 use crate::simd::{LANES, Line, Simd};
 
@@ -38,17 +40,17 @@ impl<S: Simd> Task<'_, S> {
     }
 
     fn quantized<B: Block>(&self, rounded: &[Rounded], x: Matrix) {
-        let strips = x.width / STRIP;
+        let k_blocks = x.width / BLOCK_K;
         match x.rows() {
-            1 => self.streamed::<B, 1>(cast_slice(rounded), strips),
-            ..=STREAMED_TOKENS => self.streamed::<B, TILE>(cast_slice(rounded), strips),
-            _ => self.staged::<B>(cast_slice(rounded), strips),
+            1 => self.streamed::<B, 1>(cast_slice(rounded), k_blocks),
+            ..=STREAMED_TOKENS => self.streamed::<B, TILE>(cast_slice(rounded), k_blocks),
+            _ => self.staged::<B>(cast_slice(rounded), k_blocks),
         }
     }
 
-    fn streamed<B: Block, const T: usize>(&self, x: &[[Rounded; T]], strips: usize) {
+    fn streamed<B: Block, const T: usize>(&self, x: &[[Rounded; T]], k_blocks: usize) {
         for panel in self.panels.clone() {
-            for (tile, x) in x.chunks(strips).enumerate() {
+            for (tile, x) in x.chunks(k_blocks).enumerate() {
                 self.write(
                     panel,
                     tile * T,
@@ -58,11 +60,11 @@ impl<S: Simd> Task<'_, S> {
         }
     }
 
-    /// Not inlined, so that a streamed task does not pay for this one's stack.
+    /// The GEMM for many tokens. It is not inlined, so that a streamed task does not pay for its stack frame.
     #[inline(never)]
-    fn staged<B: Block>(&self, x: &[[Rounded; TILE]], strips: usize) {
+    fn staged<B: Block>(&self, x: &[[Rounded; TILE]], k_blocks: usize) {
         let tiles = self.tokens.len().div_ceil(TILE);
-        let x = &x[self.tokens.start / TILE * strips..][..tiles * strips];
+        let x = &x[self.tokens.start / TILE * k_blocks..][..tiles * k_blocks];
         let (mut stage, mut results) = (Zeroable::zeroed(), [[[0.0; LANES]; TILE]; TOKEN_BLOCK / TILE]);
         for panel in self.panels.clone() {
             integer::staged::<S, B>(self.simd, self.weight.get(panel), x, &mut stage, &mut results[..tiles]);
@@ -70,7 +72,7 @@ impl<S: Simd> Task<'_, S> {
         }
     }
 
-    /// For up to `TILES` tiles of `T` tokens.
+    /// Multiplies a format with a codebook by up to `TILES` tiles of `T` tokens.
     #[inline(never)]
     fn indexed<const T: usize, const TILES: usize>(
         &self,
@@ -78,8 +80,8 @@ impl<S: Simd> Task<'_, S> {
         rounded: &[Rounded],
         x: Matrix,
     ) {
-        let (tiles, strips) = (self.tokens.len().div_ceil(T), x.width / STRIP);
-        let x = &cast_slice(rounded)[self.tokens.start / T * strips..][..tiles * strips];
+        let (tiles, k_blocks) = (self.tokens.len().div_ceil(T), x.width / BLOCK_K);
+        let x = &cast_slice(rounded)[self.tokens.start / T * k_blocks..][..tiles * k_blocks];
         let (mut stage, mut results) = (Zeroable::zeroed(), [[[0.0; LANES]; T]; TILES]);
         for panel in self.panels.clone() {
             format.multiply(self.weight.get(panel), x, &mut stage, &mut results[..tiles]);

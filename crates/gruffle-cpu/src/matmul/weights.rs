@@ -31,11 +31,11 @@ pub struct Weights {
 
 struct Place {
     bytes: Range<usize>,
-    /// The experts whose matrices lie here one after another, or else one.
+    /// How many matrices lie here one after another: one for each expert, or else just one.
     matrices: usize,
 }
 
-/// One matrix. Rows of zeros fill its last panel.
+/// One repacked matrix. Rows of zeros fill its last panel.
 #[derive(Clone, Copy)]
 pub struct Panels<'a> {
     pub kind: TensorType,
@@ -83,7 +83,7 @@ impl Weights {
         let (places, end) = Self::places(simd, program);
         let mut bytes = Buffer::new(&[end], "the weights")?;
         bytes.prefer_huge_pages();
-        // In the order of the program, which is about that of the file.
+        // Weights are repacked in the order of the program, which is about that of the file.
         let mut ordered: Vec<_> = places.iter().collect();
         ordered.sort_by_key(|(_, place)| place.bytes.start);
         for (&id, Place { bytes: place, matrices }) in ordered {
@@ -97,12 +97,12 @@ impl Weights {
         for id in untied_tables(program, &places) {
             tables.insert(id, copy_table(pool, program.weight(id))?);
         }
-        // Reading a page brings back its neighbours.
+        // Readahead has brought back some pages that were already released.
         program.weights().iter().for_each(|tensor| release_pages(&tensor.data));
         Ok(Self { bytes, places, tables })
     }
 
-    /// Nothing if no matmul reads the weight.
+    /// A weight's panels, or `None` if no matmul reads it.
     pub fn get(&self, program: &Program, id: WeightId) -> Option<Panels<'_>> {
         self.of_expert(program, id, 0)
     }

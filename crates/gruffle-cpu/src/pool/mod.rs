@@ -1,11 +1,11 @@
-//! Threads that share out the tasks of one job at a time.
+//! A work-stealing thread pool that runs one job at a time.
 //!
-//! Each thread is dealt a run of tasks, so it reads memory in one stream and meets the others only when it has
-//! run out and helps them. A job ends when its tasks have, not when every worker has looked in: one that the
-//! system has paused between two jobs holds up no other.
+//! Each thread is dealt a contiguous run of tasks, so it reads memory in one stream, and steals from the others
+//! only when it has run out. A job ends when its tasks have, without a barrier, so a worker that the system has
+//! paused between two jobs holds up no other.
 
-mod bell;
-mod share;
+mod event_count;
+mod task_queue;
 
 use std::any::Any;
 use std::ops::{Range, RangeInclusive};
@@ -19,31 +19,31 @@ use std::thread::{self, JoinHandle};
 use gruffle_core::{Error, Result};
 
 use crate::memory::Disjoint;
-use bell::{Bell, Patience, SPIN_TIME};
-use share::{End, Share};
+use event_count::{Backoff, EventCount, SPIN_TIME};
+use task_queue::{End, TaskQueue};
 
 pub struct Pool {
-    board: Arc<Board>,
+    shared: Arc<Shared>,
     workers: Vec<JoinHandle<()>>,
 }
 
-/// Where the threads meet.
+/// The state that all of a pool's threads share.
 #[derive(Default)]
-struct Board {
-    /// One for each thread. The first is for the one that runs the job.
-    shares: Vec<Share>,
+struct Shared {
+    /// One queue for each thread. The first belongs to the thread that calls the pool.
+    queues: Vec<TaskQueue>,
     progress: Progress,
-    dealt: Bell,
-    finished: Bell,
+    dealt: EventCount,
+    finished: EventCount,
     closed: AtomicBool,
 }
 
-/// What changes with every job, in a cache line of its own.
+/// The fields that change with every job, in a cache line of their own to avoid false sharing.
 #[derive(Default)]
 #[repr(align(128))]
 struct Progress {
     job: AtomicPtr<Job<'static>>,
-    most_at_once: AtomicUsize,
+    max_run: AtomicUsize,
     unfinished: AtomicUsize,
 }
 
@@ -53,17 +53,19 @@ struct Job<'a> {
 }
 
 impl Pool {
-    /// The thread that runs a job counts as one of `threads`.
+    /// Starts a pool. The calling thread counts as one of `threads`.
     pub fn new(threads: usize) -> Result<Self> {
-        let board = Board { shares: (0..threads).map(|_| Share::default()).collect(), ..Board::default() };
-        let mut pool = Self { board: Arc::new(board), workers: Vec::new() };
+        let shared =
+            Shared { queues: (0..threads).map(|_| TaskQueue::default()).collect(), ..Shared::default() };
+        let mut pool = Self { shared: Arc::new(shared), workers: Vec::new() };
         let oversubscribed =
             thread::available_parallelism().is_ok_and(|processors| threads > processors.get());
         for index in 1..threads {
-            let (board, patience) = (Arc::clone(&pool.board), Patience::new(oversubscribed));
+            let shared = Arc::clone(&pool.shared);
+            let backoff = Backoff::new(oversubscribed);
             let worker = thread::Builder::new()
                 .name(format!("gruffle-cpu-{index}"))
-                .spawn(move || board.serve(index, patience));
+                .spawn(move || shared.serve(index, backoff));
             let failure = |error| Error::Device(format!("cannot start {threads} threads: {error}"));
             pool.workers.push(worker.map_err(failure)?);
         }
@@ -71,30 +73,31 @@ impl Pool {
     }
 
     pub fn threads(&self) -> usize {
-        self.board.shares.len()
+        self.shared.queues.len()
     }
 
-    /// Calls `tasks` with runs that hold each number below `count` once. The start of `grain` is the fewest that
-    /// are worth a thread, and its end the most that a thread may take before the others have a chance.
+    /// A parallel for: calls `tasks` with runs that hold each number below `count` once. The start of `grain` is
+    /// the fewest tasks that are worth a thread, and its end the most that a thread may take at once.
     pub fn runs(&mut self, count: usize, grain: RangeInclusive<usize>, tasks: impl Fn(Range<usize>) + Sync) {
-        let (board, threads) = (&*self.board, self.threads().min(count / grain.start()));
+        let shared = &*self.shared;
+        let threads = self.threads().min(count / grain.start());
         if threads < 2 {
             return (0..count)
                 .step_by(*grain.end())
                 .for_each(|start| tasks(start..count.min(start + grain.end())));
         }
-        assert!(count <= Share::MAX_TASKS);
+        assert!(count <= TaskQueue::MAX_TASKS);
         let job = Job { tasks: &tasks, panic: Mutex::new(None) };
-        board.progress.job.store(ptr::from_ref(&job).cast_mut().cast(), Relaxed);
-        board.progress.most_at_once.store(*grain.end(), Relaxed);
-        board.progress.unfinished.store(count, Relaxed);
-        for (index, share) in board.shares[..threads].iter().enumerate() {
-            share.deal(count * index / threads..count * (index + 1) / threads);
+        shared.progress.job.store(ptr::from_ref(&job).cast_mut().cast(), Relaxed);
+        shared.progress.max_run.store(*grain.end(), Relaxed);
+        shared.progress.unfinished.store(count, Relaxed);
+        for (index, queue) in shared.queues[..threads].iter().enumerate() {
+            queue.deal(count * index / threads..count * (index + 1) / threads);
         }
-        board.dealt.ring();
-        board.work(0);
-        // All threads need this one for their next job, so it never risks a yield.
-        board.finished.wait(|| board.progress.unfinished.load(Acquire) == 0, |waited| waited < SPIN_TIME);
+        shared.dealt.notify_all();
+        shared.work(0);
+        // The caller spins and never yields, since every worker waits for it to deal the next job.
+        shared.finished.wait(|| shared.progress.unfinished.load(Acquire) == 0, |waited| waited < SPIN_TIME);
         if let Some(payload) = job.panic.into_inner().unwrap_or_else(PoisonError::into_inner) {
             panic::resume_unwind(payload);
         }
@@ -117,25 +120,26 @@ impl Pool {
 
 impl Drop for Pool {
     fn drop(&mut self) {
-        self.board.closed.store(true, Relaxed);
-        self.board.dealt.ring();
+        self.shared.closed.store(true, Relaxed);
+        self.shared.dealt.notify_all();
         // Workers catch their tasks' panics, so there is no failure to pass on.
         self.workers.drain(..).for_each(|worker| _ = worker.join());
     }
 }
 
-impl Board {
-    fn serve(&self, thread: usize, mut patience: Patience) {
-        let called = || self.shares[thread].len() > 0 || self.closed.load(Relaxed);
+impl Shared {
+    fn serve(&self, thread: usize, mut backoff: Backoff) {
+        let called = || self.queues[thread].len() > 0 || self.closed.load(Relaxed);
         while !self.closed.load(Relaxed) {
-            self.dealt.wait(called, |waited| patience.stay_awake(waited));
+            self.dealt.wait(called, |waited| backoff.stay_awake(waited));
             self.work(thread);
         }
     }
 
-    /// Does a thread's own tasks, and then helps whoever has the most left.
+    /// Runs a thread's own tasks, and then steals from whichever queue has the most left.
     fn work(&self, thread: usize) {
-        let (Progress { job, most_at_once, unfinished }, mut done) = (&self.progress, 0);
+        let Progress { job, max_run, unfinished } = &self.progress;
+        let mut done = 0;
         let mut run = |run: Range<usize>| {
             // SAFETY: this thread has taken tasks, so `Pool::runs` published this job before, and neither
             // returns nor unwinds until they are counted as finished.
@@ -145,22 +149,22 @@ impl Board {
                 panic.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(payload);
             }
         };
-        let (before, after) = self.shares.split_at(thread);
-        while let Some(tasks) = after[0].take(End::Front, most_at_once) {
+        let (before, after) = self.queues.split_at(thread);
+        while let Some(tasks) = after[0].take(End::Front, max_run) {
             run(tasks);
         }
-        while let Some(share) = fullest(after.iter().chain(before)) {
-            share.take(End::Back, most_at_once).into_iter().for_each(&mut run);
+        while let Some(queue) = fullest(after.iter().chain(before)) {
+            queue.take(End::Back, max_run).into_iter().for_each(&mut run);
         }
         if done > 0 && unfinished.fetch_sub(done, Release) == done {
-            self.finished.ring();
+            self.finished.notify_all();
         }
     }
 }
 
-fn fullest<'a>(shares: impl Iterator<Item = &'a Share>) -> Option<&'a Share> {
-    let busy = shares.map(|share| (share.len(), share)).filter(|&(left, _)| left > 0);
-    busy.max_by_key(|&(left, _)| left).map(|(_, share)| share)
+fn fullest<'a>(queues: impl Iterator<Item = &'a TaskQueue>) -> Option<&'a TaskQueue> {
+    let busy = queues.map(|queue| (queue.len(), queue)).filter(|&(left, _)| left > 0);
+    busy.max_by_key(|&(left, _)| left).map(|(_, queue)| queue)
 }
 
 #[cfg(test)]
@@ -181,14 +185,14 @@ mod tests {
 
     #[test]
     fn runs_cover_their_job_once_and_keep_to_the_grain() {
-        for (threads, least, most) in [(1, 1, 7), (3, 1, 1000), (5, 40, 9)] {
+        for (threads, min_run, max_run) in [(1, 1, 7), (3, 1, 1000), (5, 40, 9)] {
             let mut pool = Pool::new(threads).unwrap();
             for count in 0..300 {
                 let runs = Mutex::new(Vec::new());
-                pool.runs(count, least..=most, |run| runs.lock().unwrap().push(run));
+                pool.runs(count, min_run..=max_run, |run| runs.lock().unwrap().push(run));
                 let mut runs = runs.into_inner().unwrap();
                 runs.sort_by_key(|run| run.start);
-                assert!(runs.iter().all(|run| (1..=most).contains(&run.len())));
+                assert!(runs.iter().all(|run| (1..=max_run).contains(&run.len())));
                 assert!(runs.into_iter().flatten().eq(0..count));
             }
         }
@@ -209,13 +213,13 @@ mod tests {
     #[test]
     fn sleeping_workers_wake_for_a_job_and_its_owner_for_its_end() {
         let (mut pool, owner) = (Pool::new(3).unwrap(), thread::current().id());
-        let (board, all_three) = (Arc::clone(&pool.board), Barrier::new(3));
-        board.dealt.await_sleeper();
+        let (shared, all_three) = (Arc::clone(&pool.shared), Barrier::new(3));
+        shared.dealt.await_sleeper();
         let mut done = [false; 3];
         pool.chunks(&mut done, 1, |_, done| {
             all_three.wait();
             if thread::current().id() != owner {
-                board.finished.await_sleeper();
+                shared.finished.await_sleeper();
             }
             done[0] = true;
         });

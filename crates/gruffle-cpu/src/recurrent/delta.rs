@@ -56,8 +56,8 @@ impl Recurrence {
     }
 }
 
-/// The products of a line's state with `k` and with `q`. Even and odd elements have their own sums, so that the
-/// multipliers have four to work on.
+/// The products of a line's state with `k` and with `q`. Even and odd elements have their own accumulators, which
+/// hides the latency of the FMA.
 #[inline(always)]
 fn recall<S: Simd>(simd: S, state: &[Line], k: &[f32], q: &[f32]) -> [Line; 2] {
     let zero = simd.splat(0.0);

@@ -7,7 +7,7 @@ mod delta;
 mod scan;
 
 use gruffle_core::formats::dequantize;
-use gruffle_core::{Batch, Limits, Op, Program, Result, Tensor, Value, WeightId};
+use gruffle_core::{Batch, Limits, Op, Program, Result, Tensor, Value};
 
 use crate::elementwise::exp;
 use crate::memory::{Buffer, Disjoint, Matrix, lines};
@@ -19,7 +19,7 @@ const TASK_LINES: usize = 8;
 
 /// One op, with its state in every slot.
 pub struct Recurrence {
-    /// In the order in which the op names them.
+    /// The op's small weights, in the order of [`Op::weights`].
     weights: Vec<ByChannel>,
     states: States,
 }
@@ -31,7 +31,8 @@ struct ByChannel {
 }
 
 impl ByChannel {
-    /// Each run of `head_size` channels shares its numbers. The padding gets zeros.
+    /// Lays a weight out by channel. Each run of `head_size` channels shares its numbers, and the padding gets
+    /// zeros.
     fn new(tensor: &Tensor, width: usize, head_size: usize) -> Self {
         let mut numbers = vec![0.0; tensor.rows() * tensor.columns()];
         dequantize(tensor.kind, &tensor.data, &mut numbers);
@@ -51,7 +52,7 @@ impl ByChannel {
     }
 }
 
-/// For each slot and each line of channels, `depth` lines.
+/// One op's states: `depth` lines for each slot and each line of channels.
 struct States {
     buffer: Buffer<Line>,
     lines: usize,
@@ -67,11 +68,13 @@ impl States {
         result: &mut [Line],
         advance: impl Fn(usize, usize, &mut [Line]) -> Line + Sync,
     ) {
-        let (lines, depth, spans) = (self.lines, self.depth, Vec::from_iter(batch.span_rows()));
+        let States { lines, depth, .. } = *self;
+        let spans = Vec::from_iter(batch.span_rows());
         let (states, result) = (Disjoint::new(&mut self.buffer), Disjoint::new(result));
         let parts = lines.div_ceil(TASK_LINES);
         pool.run(spans.len() * parts, |task| {
-            let ((span, rows), first) = (&spans[task / parts], task % parts * TASK_LINES);
+            let (span, rows) = &spans[task / parts];
+            let first = task % parts * TASK_LINES;
             let part = first..lines.min(first + TASK_LINES);
             let within = |slot: u32| {
                 let start = slot as usize * lines;
@@ -97,28 +100,23 @@ impl States {
 }
 
 impl Recurrence {
-    /// One for each of the program's states.
+    /// Allocates a recurrence for each of the program's states, in their order.
     pub fn all(program: &Program, limits: Limits) -> Result<Vec<Self>> {
-        let new = |value: Value, weights: &[WeightId], head_size, size: usize| {
+        let new = |(value, op): (Value, Op)| {
+            let head_size = match op {
+                Op::Scan { shape, .. } => shape.head_size,
+                Op::Delta { shape, .. } => shape.value_size,
+                _ => 1,
+            };
             let width = program.width(value);
-            let (lines, depth) = (lines(width), size / width);
-            let buffer = Buffer::new(&[limits.slots, lines, depth], "recurrent states")?;
-            let weights = weights.iter().map(|&id| ByChannel::new(program.weight(id), width, head_size));
-            Ok(Self { weights: weights.collect(), states: States { buffer, lines, depth } })
+            let lines = lines(width);
+            let depth = program.states()[op.state()?.0] / width;
+            let by_channel = |id| ByChannel::new(program.weight(id), width, head_size);
+            let weights = op.weights().small.into_iter().map(by_channel).collect();
+            let buffer = Buffer::new(&[limits.slots, lines, depth], "recurrent states");
+            Some(buffer.map(|buffer| Self { weights, states: States { buffer, lines, depth } }))
         };
-        let all = program.ops().filter_map(|(value, op)| match op {
-            Op::Conv { weight, bias, state, .. } => {
-                Some(new(value, &[weight, bias], 1, program.states()[state.0]))
-            }
-            Op::Scan { weights: w, shape, state, .. } => {
-                Some(new(value, &[w.a, w.dt_bias, w.d], shape.head_size, program.states()[state.0]))
-            }
-            Op::Delta { weights: w, shape, state, .. } => {
-                Some(new(value, &[w.a, w.dt_bias], shape.value_size, program.states()[state.0]))
-            }
-            _ => None,
-        });
-        all.collect()
+        program.ops().filter_map(new).collect()
     }
 
     pub fn memory(&self) -> usize {

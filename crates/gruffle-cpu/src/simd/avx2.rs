@@ -7,7 +7,7 @@ use bytemuck::cast;
 use gruffle_core::formats::Block;
 use half::{bf16, f16};
 
-use super::{ByteLine, LANES, Line, Simd, field_mask};
+use super::vector::{ByteLine, LANES, Line, Simd, field_mask};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Avx2(());
@@ -48,8 +48,8 @@ const fn narrow_run<B: Block>() -> usize {
     if run < B::GROUP / 4 { run } else { B::GROUP / 4 }
 }
 
-/// Has a sum computed here and now. The compiler would otherwise finish one token of a tile before it starts
-/// the next, and keep the codes on the stack for that.
+/// An optimisation barrier, which has a sum computed at this point. The compiler would otherwise finish one token
+/// of a tile before it starts the next, and spill the codes to the stack for that.
 #[inline]
 #[target_feature(enable = "avx2")]
 fn pin(mut sum: __m256i) -> __m256i {

@@ -7,7 +7,7 @@ use bytemuck::cast;
 use gruffle_core::formats::Block;
 use half::{bf16, f16};
 
-use super::{ByteLine, LANES, Line, Simd, field_mask};
+use super::vector::{ByteLine, LANES, Line, Simd, field_mask};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Avx512(());
@@ -22,7 +22,7 @@ impl Avx512 {
     }
 }
 
-/// Evaluates intrinsics.
+/// Evaluates intrinsics for a vector's one register.
 macro_rules! one {
     ($body:expr) => {
         // SAFETY: `self` proves that the processor has these instructions, none of which touches memory.
@@ -30,8 +30,8 @@ macro_rules! one {
     };
 }
 
-/// Has a sum computed here and now. The compiler would otherwise start on all strips of a block at once, and
-/// run out of registers.
+/// An optimisation barrier, which has a sum computed at this point. The compiler would otherwise start on all
+/// k-blocks of a block at once, and spill registers.
 #[inline]
 #[target_feature(enable = "avx512f")]
 fn pin(mut sum: __m512i) -> __m512i {

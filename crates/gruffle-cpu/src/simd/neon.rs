@@ -7,7 +7,7 @@ use bytemuck::{Zeroable, cast};
 use gruffle_core::formats::Block;
 use half::{bf16, f16};
 
-use super::{ByteLine, LANES, Line, Simd, field_mask};
+use super::vector::{ByteLine, LANES, Line, Simd, field_mask};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Neon(());
@@ -32,7 +32,7 @@ macro_rules! all {
     };
 }
 
-/// Stable Rust has no intrinsic for this instruction, nor for the next.
+/// This instruction and the one after it are inline assembly, because stable Rust has no intrinsics for them.
 #[inline]
 #[target_feature(enable = "dotprod")]
 fn signed_dot(mut sums: int32x4_t, a: uint8x16_t, b: int32x4_t) -> int32x4_t {

@@ -7,7 +7,7 @@ use gruffle_core::formats::Block;
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
-use super::{ByteLine, LANES, Line, Simd, field_mask};
+use super::vector::{ByteLine, LANES, Line, Simd, field_mask};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Portable;
@@ -63,7 +63,7 @@ impl Simd for Portable {
         from_fn(|lane| a[lane] * b[lane])
     }
 
-    /// Not fused, since that is a library call on a processor without the instruction.
+    /// Multiplies and then adds. An FMA would be a library call on a processor without the instruction.
     #[inline]
     fn mul_add(self, a: Line, b: Line, c: Line) -> Line {
         from_fn(|lane| a[lane] * b[lane] + c[lane])
@@ -111,7 +111,8 @@ impl Simd for Portable {
     }
 }
 
-/// On its own this is vectorised. Inlined some hundred times, it takes longer to compile than all other kernels.
+/// This is kept out of line: it vectorises there too, and some hundred inlined copies take longer to compile than
+/// all other kernels.
 #[inline(never)]
 fn add_products(sums: &mut [i32; LANES], codes: &[u32; LANES], x: [i8; 4]) {
     for (sum, word) in sums.iter_mut().zip(codes) {

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use gruffle_core::formats;
-use gruffle_core::suite::{self, Case};
 use gruffle_gpu::{Gpu, Target, Tier};
+use gruffle_suite::{self as suite, Case};
 use libtest_mimic::Trial;
 
 const DEVICES: [(&str, Tier, usize); 4] = [

@@ -66,7 +66,7 @@ impl Lowering<'_> {
             operand,
             rows_out,
             sinks: self.floats(sinks),
-            scale: shape.scale * LOG2_E * shape.types.mixed_run(shape.head_size) as f32,
+            scale: shape.scale * LOG2_E * shape.types.hadamard_size(shape.head_size) as f32,
             group: grouping.group as i32,
             window: grouping.window as i32,
             slices: (grouping.kv_heads / shape.kv_heads) as i32,

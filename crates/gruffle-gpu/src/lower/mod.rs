@@ -7,7 +7,7 @@ mod recurrent;
 use std::mem;
 use std::ops::Range;
 
-use gruffle_core::split::Course;
+use gruffle_core::split::OffloadMode;
 use gruffle_core::{Limits, Op, Result, Value, WeightId};
 
 use crate::driver::Address;
@@ -31,7 +31,7 @@ pub struct LoweredLeg {
     pub readers: Vec<Range<usize>>,
 }
 
-pub fn lower(plan: &Plan, layout: &Layout, shape: &Shape, course: Course) -> Result<Lowered> {
+pub fn lower(plan: &Plan, layout: &Layout, shape: &Shape, course: OffloadMode) -> Result<Lowered> {
     let mut step = Lowering { plan, layout, shape, buffers: layout.buffers.clone(), launches: Vec::new() };
     let legs = plan.legs(course).iter().map(|leg| step.leg(leg)).collect::<Result<_>>()?;
     Ok(Lowered { legs, logits: if plan.has_logits() { step.at(plan.program.result()) } else { 0 } })
@@ -45,7 +45,7 @@ pub fn all_launches(plan: &Plan, layout: &Layout, limits: &Limits) -> Result<Vec
     for (tokens, outputs) in same.chain([(limits.tokens, limits.outputs.min(1))]) {
         let lengths = Lengths { single: 1, long: usize::from(tokens > 1), longest: tokens };
         let shape = Shape { tokens, outputs, draws: 1, lengths, attention: attention.clone() };
-        for course in Course::ALL {
+        for course in OffloadMode::ALL {
             launches
                 .extend(lower(plan, layout, &shape, course)?.legs.into_iter().flat_map(|leg| leg.launches));
         }

@@ -5,7 +5,7 @@
 
 use std::collections::HashSet;
 
-use gruffle_core::split::Share;
+use gruffle_core::split::Partition;
 use gruffle_core::{Activation, Attention, CacheTypes, Op, Program, Value, WeightId};
 
 use super::{Norm, Recur, Sink, Source, Stage};
@@ -13,12 +13,12 @@ use crate::recurrent::Layer;
 use crate::tasks::SLICE;
 
 /// Each stage, with the op that it ends in.
-pub fn stages(share: &Share, fusion: bool) -> Vec<(Value, Stage)> {
+pub fn stages(share: &Partition, fusion: bool) -> Vec<(Value, Stage)> {
     let program = &share.program;
     let mut uses = vec![0; program.ops().len()];
     program.ops().flat_map(|(_, op)| op.inputs()).for_each(|input| uses[input.0] += 1);
     // What crosses between devices must exist as rows, as if a last op read it.
-    let crossing = share.all_legs().flat_map(|leg| leg.receives.iter().chain(&leg.sends));
+    let crossing = share.all_segments().flat_map(|leg| leg.receives.iter().chain(&leg.sends));
     let read_later: HashSet<Value> = crossing.copied().collect();
     read_later.iter().for_each(|value| uses[value.0] += 1);
     let mut walk = Walk { program, fusion, uses, read_later, packed: HashSet::new() };

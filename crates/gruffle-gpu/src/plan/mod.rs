@@ -10,7 +10,7 @@ mod print;
 #[cfg(test)]
 mod tests;
 
-use gruffle_core::split::{Course, Share};
+use gruffle_core::split::{OffloadMode, Partition};
 use gruffle_core::{Activation, CacheId, Op, Program, RopeId, Value, WeightId};
 
 pub use buffers::Buffers;
@@ -168,7 +168,7 @@ pub struct Plan {
 
 impl Plan {
     /// Without `fusion`, each op is a stage of its own.
-    pub fn new(share: &Share, fusion: bool) -> Self {
+    pub fn new(share: &Partition, fusion: bool) -> Self {
         let (stages, legs) = legs::cut(share, fuse::stages(share, fusion), fusion);
         Self {
             buffers: Buffers::assign(&share.program, &stages),
@@ -178,7 +178,7 @@ impl Plan {
         }
     }
 
-    pub fn legs(&self, course: Course) -> &[Stretch] {
+    pub fn legs(&self, course: OffloadMode) -> &[Stretch] {
         &self.legs[course as usize]
     }
 
@@ -188,7 +188,7 @@ impl Plan {
 
     /// Whether the host does a stage's work in short steps, so that any matrix of its own lives there.
     pub fn is_streamed(&self, stage: usize) -> bool {
-        !self.legs(Course::Short).iter().any(|leg| leg.stages.contains(&stage))
+        !self.legs(OffloadMode::OnHost).iter().any(|leg| leg.stages.contains(&stage))
     }
 
     pub fn has_logits(&self) -> bool {

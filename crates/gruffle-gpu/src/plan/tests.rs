@@ -27,11 +27,17 @@ fn plan(fusion: bool, body: impl FnOnce(&mut ProgramBuilder, Value) -> Value) ->
     let x = b.embed(&square("table", F32));
     let x = body(&mut b, x);
     let logits = b.select_outputs(x);
-    Plan::new(&Share::whole(&b.finish(logits)), fusion).to_string()
+    Plan::new(&Partition::whole(&b.finish(logits)), fusion).to_string()
 }
 
 fn layer(b: &mut ProgramBuilder, x: Value) -> Value {
-    let rope = Rope { head_size: 32, frequencies: vec![1.0; 16], magnitude: 1.0, pairing: Pairing::Adjacent };
+    let rope = Rope {
+        head_size: 32,
+        frequencies: vec![1.0; 16],
+        long: None,
+        magnitude: 1.0,
+        pairing: Pairing::Adjacent,
+    };
     let normed = norm(b, x);
     let [q, k, v] =
         [("q", Q4_0), ("k", Q4_0), ("v", Q8_0)].map(|(name, kind)| b.matmul(normed, &square(name, kind)));

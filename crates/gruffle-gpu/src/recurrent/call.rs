@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use gruffle_core::suite::ScanSample;
+use gruffle_core::bench::ScanSample;
 use gruffle_core::{Error, Result, ScanWeights};
 
 use super::{Recurrence, Spans, scan, step};

@@ -2,7 +2,7 @@
 
 use cudarc::driver::{CudaContext, CudaSlice, DevicePtr};
 use gruffle_core::ScanWeights;
-use gruffle_core::suite::ScanSample;
+use gruffle_core::bench::ScanSample;
 use gruffle_gpu::{Gpu, Scan, ScanBuffers};
 use libtest_mimic::Failed;
 
@@ -81,14 +81,14 @@ pub fn agrees_within_its_guards(gpu: &Gpu) -> Result<(), Failed> {
         (shape(3, 7, 201, 1), 5e-7),
     ] {
         for lengths in [vec![1], vec![1, 1, 1], vec![300], vec![31, 0, 1, 130, 64], many.clone()] {
-            call_twice(gpu, &ScanSample::random(shape, lengths), tolerance)?;
+            call_twice(gpu, &gruffle_suite::scan_sample(shape, lengths), tolerance)?;
         }
     }
     Ok(())
 }
 
 pub fn refuses_bad_calls(gpu: &Gpu) -> Result<(), Failed> {
-    let mut scan = load(gpu, &ScanSample::random(shape(8, 1, 4, 1), vec![4]))?;
+    let mut scan = load(gpu, &gruffle_suite::scan_sample(shape(8, 1, 4, 1), vec![4]))?;
     for (states, lengths, complaint) in [
         (256, [2, 3], "5 tokens"),
         (256, [usize::MAX; 2], "the limit is 4"),

@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::{Arc, Condvar, Mutex};
 
 use gruffle::{ChatTemplate, Engine, Model, Options};
-use gruffle_core::host::{Forward, HostExecutable, draw};
+use gruffle_core::host::{Forward, HostExecutable, sample_outputs};
 use gruffle_core::{Backend, Batch, Error, Executable, Limits, Outputs, Precision, Program, Result};
 
 const MARKERS: &str = r#"<think> </think> <tool_call> </tool_call> [TOOL_CALLS] [CALL_ID] [ARGS]
@@ -99,7 +99,7 @@ impl Forward for Puppet {
             let tokens = 0..program.vocabulary() as u32;
             logits.extend(tokens.map(|token| if wanted == Some(token) { 50.0 } else { noise(token) }));
         }
-        draw(program, batch, tokens, logits)
+        sample_outputs(program, batch, tokens, logits)
     }
 
     fn memory(&self) -> usize {

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use gruffle_core::split::{Home, Placement, Share, Sharing, Spill, Split, Streamed, Usage};
+use gruffle_core::split::{
+    DeviceId, Offload, Partition, PartitionBackend, Placement, SplitProgram, StreamedWork, Usage,
+};
 use gruffle_core::{Limits, Program};
 
 use super::{Bytes, Machine, MemoryPlan};
@@ -27,7 +29,7 @@ pub struct Fit<'a> {
     machine: &'a Machine,
     program: &'a Program,
     options: &'a Options,
-    spills: Vec<Spill>,
+    offloads: Vec<Offload>,
     shares: Option<Vec<f64>>,
     streams: bool,
     /// From the defaults to the leanest, by the number of sequences and then by the length of a step.
@@ -52,7 +54,7 @@ impl<'a> Fit<'a> {
             machine,
             program,
             options,
-            spills: wishes.spills(program),
+            offloads: wishes.offloads(program),
             shares: wishes.shares(machine.cards.len())?,
             streams: !wishes.no_streaming,
             shorter: limits(&fewer[fewer.len() - 1].with_shorter_steps())?,
@@ -72,7 +74,7 @@ impl<'a> Fit<'a> {
     /// Defaults that only serve throughput give way before any weight leaves the GPUs. The context never does.
     pub fn without_overflow(&self) -> Result<Option<MemoryPlan>> {
         for &limits in self.fewer.iter().chain(&self.shorter[1..]) {
-            if let Some(placement) = self.place(self.spills[0], limits)? {
+            if let Some(placement) = self.place(self.offloads[0], limits)? {
                 return self.complete(placement, limits).map(Some);
             }
         }
@@ -82,12 +84,14 @@ impl<'a> Fit<'a> {
     /// Long steps are what makes streaming pay, so they give way only to keep attention on the GPUs.
     fn with_overflow(&self) -> Result<MemoryPlan> {
         let (shortest, on_cpu) =
-            (self.shorter.len() - 1, self.spills.partition_point(|spill| spill.layers == 0));
+            (self.shorter.len() - 1, self.offloads.partition_point(|offload| offload.layers == 0));
         let steps = &self.shorter[if self.streams { 0 } else { shortest }..];
-        let attempts = steps.iter().map(|&limits| (limits, &self.spills[1..on_cpu]));
-        for (limits, spills) in attempts.chain([(self.shorter[shortest], &self.spills[on_cpu..])]) {
-            let least = first(spills.len(), |index| Ok(self.place(spills[index], limits)?.is_some()))?;
-            if let Some(placement) = spills.get(least).map_or(Ok(None), |&spill| self.place(spill, limits))? {
+        let attempts = steps.iter().map(|&limits| (limits, &self.offloads[1..on_cpu]));
+        for (limits, offloads) in attempts.chain([(self.shorter[shortest], &self.offloads[on_cpu..])]) {
+            let least = first(offloads.len(), |index| Ok(self.place(offloads[index], limits)?.is_some()))?;
+            if let Some(placement) =
+                offloads.get(least).map_or(Ok(None), |&offload| self.place(offload, limits))?
+            {
                 return self.complete(placement, limits);
             }
         }
@@ -95,10 +99,10 @@ impl<'a> Fit<'a> {
     }
 
     /// Deals out the layers: as the tensor split says, by room if several GPUs were named, or else to as few as do.
-    fn place(&self, spill: Spill, limits: Limits) -> Result<Option<Placement>> {
+    fn place(&self, offload: Offload, limits: Limits) -> Result<Option<Placement>> {
         let gpus = self.machine.cards.len();
         if self.shares.is_some() || self.options.devices.len() > 1 || gpus == 1 {
-            let placement = self.in_proportion(spill, limits);
+            let placement = self.in_proportion(offload, limits);
             if self.too_full(&placement, limits, 0..gpus)?.is_none() {
                 return Ok(Some(placement));
             }
@@ -106,62 +110,62 @@ impl<'a> Fit<'a> {
                 return Ok(None);
             }
         }
-        let (mut counts, mut left) = (Vec::new(), self.program.layers() - spill.layers);
+        let (mut counts, mut left) = (Vec::new(), self.program.layers() - offload.layers);
         for gpu in 0..gpus - 1 {
             let with = |count: usize| {
                 let mut counts = [&counts[..], &[count, left - count]].concat();
                 counts.resize(gpus, 0);
-                self.placement(spill, counts, limits)
+                self.placement(offload, counts, limits)
             };
             let count = first(left, |fewer| Ok(self.too_full(&with(fewer + 1), limits, [gpu])?.is_some()))?;
             counts.push(count);
             left -= count;
         }
         counts.push(left);
-        let placement = self.placement(spill, counts, limits);
+        let placement = self.placement(offload, counts, limits);
         Ok(self.too_full(&placement, limits, 0..gpus)?.is_none().then_some(placement))
     }
 
-    fn in_proportion(&self, spill: Spill, limits: Limits) -> Placement {
+    fn in_proportion(&self, offload: Offload, limits: Limits) -> Placement {
         // A GPU without room must not leave the sum at zero.
         let rooms = || self.machine.cards.iter().map(|card| card.room.max(1) as f64).collect();
         let shares = self.shares.clone().unwrap_or_else(rooms);
-        let layers = (self.program.layers() - spill.layers) as f64;
+        let layers = (self.program.layers() - offload.layers) as f64;
         let before =
             |gpu| (layers * (shares[..gpu].iter().sum::<f64>() / shares.iter().sum::<f64>())).round();
         self.placement(
-            spill,
+            offload,
             (0..shares.len()).map(|gpu| (before(gpu + 1) - before(gpu)) as usize).collect(),
             limits,
         )
     }
 
     /// It streams if a step can be long enough for that to pay.
-    fn placement(&self, spill: Spill, gpu_layers: Vec<usize>, limits: Limits) -> Placement {
+    fn placement(&self, offload: Offload, gpu_layers: Vec<usize>, limits: Limits) -> Placement {
         let has_share = |gpu: &usize| self.shares.as_ref().is_none_or(|shares| shares[*gpu] > 0.0);
         let roomiest =
             (0..gpu_layers.len()).rev().filter(has_share).max_by_key(|&gpu| self.machine.cards[gpu].room);
         let all = Placement {
-            spill,
+            offload,
             gpu_layers,
             logits_gpu: roomiest.unwrap_or(0),
             streamed: self.program.layers(),
-            long_from: 0,
+            stream_from: 0,
         };
-        let Streamed { bytes, products } = all.streamed(self.program);
+        let StreamedWork { bytes, products } = all.streamed_work(self.program);
         let token_seconds = products as f64 / (THREAD_PRODUCTS * self.machine.cpu.threads() as f64);
         // The first layers spill first.
         let bus_rate =
             self.machine.cards[all.gpu_layers.iter().position(|&count| count > 0).unwrap_or(0)].bus_rate;
-        let long_from = ((bytes as f64 / bus_rate / token_seconds).ceil() as usize).max(2);
-        let pays = bytes > 0 && long_from <= limits.tokens && self.streams;
-        if pays { Placement { long_from, ..all } } else { Placement { streamed: 0, ..all } }
+        let stream_from = ((bytes as f64 / bus_rate / token_seconds).ceil() as usize).max(2);
+        let pays = bytes > 0 && stream_from <= limits.tokens && self.streams;
+        if pays { Placement { stream_from, ..all } } else { Placement { streamed: 0, ..all } }
     }
 
-    fn usage(&self, home: Home, share: &Share, limits: Limits) -> Result<Usage> {
+    fn usage(&self, home: DeviceId, share: &Partition, limits: Limits) -> Result<Usage> {
         Ok(match home {
-            Home::Host => self.machine.cpu.usage(share, limits)?,
-            Home::Gpu(gpu) => {
+            DeviceId::Host => self.machine.cpu.usage(share, limits)?,
+            DeviceId::Gpu(gpu) => {
                 gruffle_gpu::usage(share, &limits, self.options.fusion, &self.machine.cards[gpu].target)?
             }
         })
@@ -174,10 +178,10 @@ impl<'a> Fit<'a> {
         limits: Limits,
         gpus: impl IntoIterator<Item = usize>,
     ) -> Result<Option<usize>> {
-        let split = Split::new(self.program, placement);
+        let split = SplitProgram::new(self.program, placement);
         for gpu in gpus {
-            let Some(share) = split.shares().get(&Home::Gpu(gpu)) else { continue };
-            if self.usage(Home::Gpu(gpu), share, limits)?.total() > self.machine.cards[gpu].room {
+            let Some(share) = split.partitions().get(&DeviceId::Gpu(gpu)) else { continue };
+            if self.usage(DeviceId::Gpu(gpu), share, limits)?.total() > self.machine.cards[gpu].room {
                 return Ok(Some(gpu));
             }
         }
@@ -195,13 +199,14 @@ impl<'a> Fit<'a> {
     }
 
     fn measure(&self, placement: Placement, limits: Limits) -> Result<MemoryPlan> {
-        let split = Split::new(self.program, &placement);
-        let usages = split.shares().iter().map(|(&home, share)| Ok((home, self.usage(home, share, limits)?)));
+        let split = SplitProgram::new(self.program, &placement);
+        let usages =
+            split.partitions().iter().map(|(&home, share)| Ok((home, self.usage(home, share, limits)?)));
         Ok(MemoryPlan {
             program: self.program.clone(),
             limits,
             usages: usages.collect::<Result<BTreeMap<_, _>>>()?,
-            overflows: placement.spill != self.spills[0],
+            overflows: placement.offload != self.offloads[0],
             placement: Some(placement),
             machine: self.machine.clone(),
             refusal: None,
@@ -210,17 +215,18 @@ impl<'a> Fit<'a> {
 
     /// Tells of a GPU that is too small even with the most in host memory.
     fn refusal(&self, limits: Limits) -> Result<Error> {
-        let placement = self.in_proportion(self.spills[self.spills.len() - 1], limits);
+        let placement = self.in_proportion(self.offloads[self.offloads.len() - 1], limits);
         let gpu = self.too_full(&placement, limits, 0..self.machine.cards.len())?.expect("nothing fits");
         let (plan, card, wishes) =
             (self.measure(placement, limits)?, &self.machine.cards[gpu], &self.options.wishes);
-        let (needed, detail) = (Bytes(plan.usages[&Home::Gpu(gpu)].total()), plan.breakdown(Home::Gpu(gpu)));
+        let (needed, detail) =
+            (Bytes(plan.usages[&DeviceId::Gpu(gpu)].total()), plan.breakdown(DeviceId::Gpu(gpu)));
         let overrides = [
             wishes.gpu_layers.map(|_| "it without -ngl"),
             wishes.tensor_split.as_ref().map(|_| "it without --tensor-split"),
             wishes.gpu_memory.map(|_| "a higher --gpu-memory"),
         ];
-        let remedies = overrides.into_iter().flatten().chain(plan.remedies(Home::Gpu(gpu)));
+        let remedies = overrides.into_iter().flatten().chain(plan.remedies(DeviceId::Gpu(gpu)));
         let remedies = Vec::from_iter(remedies.chain(self.options.demand_a_gpu().then_some("--device cpu")));
         Ok(Error::OutOfMemory(format!(
             "the model needs at least {needed} on {} ({detail}), where there is room for {}: try {}",

@@ -1,7 +1,7 @@
 //! The devices that a plan is made for, and loading it onto them.
 
 use gruffle_core::Executable;
-use gruffle_core::split::{Home, Sharing};
+use gruffle_core::split::{DeviceId, PartitionBackend};
 use gruffle_cpu::Cpu;
 use gruffle_gpu::Gpu;
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
@@ -79,10 +79,10 @@ impl Hardware {
         })
     }
 
-    fn backend(&self, home: Home) -> &dyn Sharing {
+    fn backend(&self, home: DeviceId) -> &dyn PartitionBackend {
         match home {
-            Home::Host => &self.cpu,
-            Home::Gpu(index) => &self.gpus[index].1,
+            DeviceId::Host => &self.cpu,
+            DeviceId::Gpu(index) => &self.gpus[index].1,
         }
     }
 }

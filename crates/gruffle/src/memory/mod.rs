@@ -12,7 +12,7 @@ mod wishes;
 
 use std::collections::BTreeMap;
 
-use gruffle_core::split::{Home, Placement, Share, Sharing, Split, Usage};
+use gruffle_core::split::{DeviceId, Partition, PartitionBackend, Placement, SplitProgram, Usage};
 use gruffle_core::{Limits, Program};
 use gruffle_cpu::Cpu;
 use gruffle_gpu::Target;
@@ -61,7 +61,7 @@ pub struct MemoryPlan {
     pub limits: Limits,
     /// None on the CPU alone.
     placement: Option<Placement>,
-    usages: BTreeMap<Home, Usage>,
+    usages: BTreeMap<DeviceId, Usage>,
     machine: Machine,
     /// Whether more stays in host memory than the options ask for.
     pub(crate) overflows: bool,
@@ -86,7 +86,8 @@ impl Machine {
         };
         if plan.host_bytes() > self.host.most {
             let (needed, most) = (Bytes(plan.host_bytes()), Bytes(self.host.most));
-            let (detail, remedies) = (plan.breakdown(Home::Host), plan.remedies(Home::Host).join(", or "));
+            let (detail, remedies) =
+                (plan.breakdown(DeviceId::Host), plan.remedies(DeviceId::Host).join(", or "));
             return Err(Error::OutOfMemory(format!(
                 "the model needs {needed} of host memory ({detail}), and the machine has {most}: try {remedies}"
             )));
@@ -96,7 +97,7 @@ impl Machine {
 
     fn on_the_cpu(&self, program: &Program, options: &Options, trained: usize) -> Result<MemoryPlan> {
         let limits = options.limits_for(program, trained, Device::Cpu)?;
-        let usages = [(Home::Host, self.cpu.usage(&Share::whole(program), limits)?)].into();
+        let usages = [(DeviceId::Host, self.cpu.usage(&Partition::whole(program), limits)?)].into();
         let (program, machine) = (program.clone(), self.clone());
         Ok(MemoryPlan { program, limits, placement: None, usages, machine, overflows: false, refusal: None })
     }
@@ -140,18 +141,18 @@ impl MemoryPlan {
     }
 
     fn host_bytes(&self) -> usize {
-        let own = self.usages.get(&Home::Host).map_or(0, Usage::total);
+        let own = self.usages.get(&DeviceId::Host).map_or(0, Usage::total);
         self.usages.values().map(|usage| usage.pinned).fold(own, usize::saturating_add)
     }
 
     /// The devices that have work, the host last.
-    fn homes(&self) -> impl Iterator<Item = Home> {
-        let gpus = (0..self.machine.cards.len()).map(Home::Gpu);
-        gpus.chain([Home::Host]).filter(|home| self.usages.contains_key(home))
+    fn homes(&self) -> impl Iterator<Item = DeviceId> {
+        let gpus = (0..self.machine.cards.len()).map(DeviceId::Gpu);
+        gpus.chain([DeviceId::Host]).filter(|home| self.usages.contains_key(home))
     }
 
-    fn device_of(&self, home: Home) -> Device {
-        if let Home::Gpu(index) = home { self.machine.cards[index].device } else { Device::Cpu }
+    fn device_of(&self, home: DeviceId) -> Device {
+        if let DeviceId::Gpu(index) = home { self.machine.cards[index].device } else { Device::Cpu }
     }
 
     /// How many of the first layers stream whatever they keep in host memory.
@@ -160,8 +161,8 @@ impl MemoryPlan {
     }
 
     /// None if one device has it all.
-    fn split(&self) -> Option<Split> {
+    fn split(&self) -> Option<SplitProgram> {
         let placement = self.placement.as_ref().filter(|_| self.usages.len() > 1)?;
-        Some(Split::new(&self.program, placement))
+        Some(SplitProgram::new(&self.program, placement))
     }
 }

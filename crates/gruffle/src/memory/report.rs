@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use gruffle_core::split::{Home, Placement, Spill, Usage};
+use gruffle_core::split::{DeviceId, Offload, Placement, Usage};
 use gruffle_core::{CacheTypes, PAGE_TOKENS};
 use serde::Serialize;
 use tracing::{debug, info, warn};
@@ -47,11 +47,11 @@ impl MemoryPlan {
 
     /// A sentence for each way in which the plan is more than one device with all of the model.
     pub fn remarks(&self) -> Vec<String> {
-        let Some(Placement { spill, streamed, long_from, .. }) = &self.placement else {
+        let Some(Placement { offload, streamed, stream_from, .. }) = &self.placement else {
             return Vec::from_iter(self.refusal.clone());
         };
-        let Spill { embeddings, experts, matrices, layers } = *spill;
-        let gpus = self.homes().filter(|&home| home != Home::Host).map(|home| self.part(home));
+        let Offload { embeddings, experts, matrices, layers } = *offload;
+        let gpus = self.homes().filter(|&home| home != DeviceId::Host).map(|home| self.part(home));
         let dealt = Vec::from_iter(gpus.map(|gpu| format!("{} on {}", gpu.layers, gpu.device)));
         let kept = [
             embeddings.then(|| "the embeddings".into()),
@@ -68,11 +68,13 @@ impl MemoryPlan {
         let remarks = [
             (dealt.len() > 1).then(|| format!("the layers are split: {}", dealt.join(", "))),
             (!kept.is_empty()).then(|| {
-                let weights = Bytes(self.part(Home::Host).weight_bytes);
+                let weights = Bytes(self.part(DeviceId::Host).weight_bytes);
                 format!("host memory holds {} ({weights})", kept.join(" and "))
             }),
             (*streamed > 0).then(|| {
-                format!("steps of {long_from} tokens or more stream the host's weights{some} through the GPU")
+                format!(
+                    "steps of {stream_from} tokens or more stream the host's weights{some} through the GPU"
+                )
             }),
         ];
         remarks.into_iter().flatten().collect()
@@ -100,14 +102,14 @@ impl MemoryPlan {
         }
         if self.swaps() {
             let (needed, available) = (Bytes(self.host_bytes()), Bytes(self.machine.host.available));
-            let remedies = self.remedies(Home::Host).join(", or ");
+            let remedies = self.remedies(DeviceId::Host).join(", or ");
             warn!(
                 "the model may need {needed} of host memory, and only {available} are free: try {remedies}"
             );
         }
     }
 
-    pub(super) fn breakdown(&self, home: Home) -> String {
+    pub(super) fn breakdown(&self, home: DeviceId) -> String {
         let DevicePlan { weight_bytes, cache_bytes, total_bytes, .. } = self.part(home);
         let [weights, cache, rest] =
             [weight_bytes, cache_bytes, total_bytes - weight_bytes - cache_bytes].map(Bytes);
@@ -118,7 +120,7 @@ impl MemoryPlan {
     }
 
     /// What would shrink the larger parts of a device's share.
-    pub(super) fn remedies(&self, home: Home) -> Vec<&'static str> {
+    pub(super) fn remedies(&self, home: DeviceId) -> Vec<&'static str> {
         let DevicePlan { cache_bytes, working_bytes, total_bytes, .. } = self.part(home);
         let counts = |bytes: usize| bytes > total_bytes / 20;
         let has_f16 = self.program.caches().iter().any(|layer| layer.types != CacheTypes::Q8_0);
@@ -132,14 +134,16 @@ impl MemoryPlan {
         remedies.into_iter().filter_map(|(helps, remedy)| helps.then_some(remedy)).collect()
     }
 
-    fn part(&self, home: Home) -> DevicePlan {
+    fn part(&self, home: DeviceId) -> DevicePlan {
         let mut usage: Usage = self.usages.get(&home).copied().unwrap_or_default();
         let (layers, room_bytes) = match (home, &self.placement) {
-            (Home::Gpu(gpu), Some(placement)) => (placement.gpu_layers[gpu], self.machine.cards[gpu].room),
+            (DeviceId::Gpu(gpu), Some(placement)) => {
+                (placement.gpu_layers[gpu], self.machine.cards[gpu].room)
+            }
             (_, placement) => {
                 usage.driver = self.host_bytes() - usage.total();
                 let layers =
-                    placement.as_ref().map_or(self.program.layers(), |placement| placement.spill.layers);
+                    placement.as_ref().map_or(self.program.layers(), |placement| placement.offload.layers);
                 (layers, self.machine.host.available)
             }
         };

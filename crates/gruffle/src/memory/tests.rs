@@ -1,6 +1,6 @@
 //! Plans for machines that are made up.
 
-use gruffle_core::split::Spill;
+use gruffle_core::split::Offload;
 use gruffle_gpu::Tier;
 
 use super::*;
@@ -44,7 +44,10 @@ fn placement(plan: &MemoryPlan) -> &Placement {
 #[test]
 fn a_model_that_fits_one_gpu_takes_only_that() {
     let plan = plan(DENSE, &[24.0, 24.0], Options::default());
-    assert_eq!((placement(&plan).spill, &placement(&plan).gpu_layers[..]), (Spill::default(), &[32, 0][..]));
+    assert_eq!(
+        (placement(&plan).offload, &placement(&plan).gpu_layers[..]),
+        (Offload::default(), &[32, 0][..])
+    );
     assert!(plan.split().is_none() && plan.remarks().is_empty());
     assert_eq!((plan.devices()[0].cache_bytes, plan.limits.tokens), (GIB, 4096));
 }
@@ -52,21 +55,21 @@ fn a_model_that_fits_one_gpu_takes_only_that() {
 #[test]
 fn experts_go_first_and_no_more_of_them_than_must() {
     let plan = plan(EXPERTS, &[8.0], Options::default());
-    let (Placement { spill, streamed, .. }, gpu) = (placement(&plan), &plan.devices()[0]);
-    assert_eq!((spill.matrices, spill.layers, *streamed, plan.limits.tokens), (0, 0, 48, 4096));
-    assert!(plan.remarks()[0].contains(&format!("the experts of the first {} layers", spill.experts)));
-    let layer_bytes = plan.devices()[1].weight_bytes / spill.experts;
+    let (Placement { offload, streamed, .. }, gpu) = (placement(&plan), &plan.devices()[0]);
+    assert_eq!((offload.matrices, offload.layers, *streamed, plan.limits.tokens), (0, 0, 48, 4096));
+    assert!(plan.remarks()[0].contains(&format!("the experts of the first {} layers", offload.experts)));
+    let layer_bytes = plan.devices()[1].weight_bytes / offload.experts;
     assert!(gpu.room_bytes - gpu.total_bytes < layer_bytes * 11 / 10, "{gpu:?}");
 }
 
 #[test]
 fn matrices_go_before_caches_and_the_context_is_never_cut() {
-    let spill = |room| {
+    let offload = |room| {
         let plan = plan(DENSE, &[room], Options::default().context(32_768));
         assert_eq!(plan.limits.context, 32_768);
-        placement(&plan).spill
+        placement(&plan).offload
     };
-    let (roomy, tight) = (spill(8.0), spill(3.0));
+    let (roomy, tight) = (offload(8.0), offload(3.0));
     assert!((1..32).contains(&roomy.matrices) && roomy.layers == 0, "{roomy:?}");
     assert!(tight.matrices == 32 && (1..32).contains(&tight.layers), "{tight:?}");
 }
@@ -104,13 +107,13 @@ fn a_gpu_that_is_of_no_use_is_passed_over_with_the_reason() {
 fn the_overrides_are_obeyed() {
     let placed = |model, rooms: &[f64], options| placement(&plan(model, rooms, options)).clone();
     let (options, two) = (Options::default, [Device::Cuda(0), Device::Cuda(1)]);
-    assert_eq!(placed(DENSE, &[80.0], options().gpu_layers(20)).spill.matrices, 12);
+    assert_eq!(placed(DENSE, &[80.0], options().gpu_layers(20)).offload.matrices, 12);
     assert_eq!(
-        placed(DENSE, &[80.0], options().gpu_layers(99).cpu_experts(usize::MAX)).spill,
-        Spill::default()
+        placed(DENSE, &[80.0], options().gpu_layers(99).cpu_experts(usize::MAX)).offload,
+        Offload::default()
     );
-    assert_eq!(placed(EXPERTS, &[80.0], options().cpu_experts(5)).spill.experts, 5);
-    assert_eq!(placed(EXPERTS, &[8.0], options().gpu_layers(99).cpu_experts(usize::MAX)).spill.experts, 48);
+    assert_eq!(placed(EXPERTS, &[80.0], options().cpu_experts(5)).offload.experts, 5);
+    assert_eq!(placed(EXPERTS, &[8.0], options().gpu_layers(99).cpu_experts(usize::MAX)).offload.experts, 48);
     assert_eq!(placed(EXPERTS, &[8.0], options().streaming(false)).streamed, 0);
     assert_eq!(placed(DENSE, &[80.0; 3], options().tensor_split([3.0, 1.0])).gpu_layers, [24, 8, 0]);
     assert_eq!(placed(DENSE, &[8.0, 24.0], options().devices(two)).gpu_layers, [8, 24]);
@@ -130,17 +133,17 @@ fn streaming_takes_only_the_host_memory_that_is_free() {
 #[test]
 fn steps_too_short_to_pay_for_streaming_get_none() {
     let plan = plan(EXPERTS, &[8.0], Options::default().step_tokens(64));
-    assert_eq!((plan.streamed(), plan.usages[&Home::Gpu(0)].pinned < 4 << 20), (0, true));
+    assert_eq!((plan.streamed(), plan.usages[&DeviceId::Gpu(0)].pinned < 4 << 20), (0, true));
 }
 
 #[test]
 fn a_slower_bus_streams_only_longer_steps() {
     let mut machine = machine(&[8.0], 64);
-    let long_from =
-        |machine: &Machine| placement(&try_plan(EXPERTS, machine, Options::default()).unwrap()).long_from;
-    let fast = long_from(&machine);
+    let stream_from =
+        |machine: &Machine| placement(&try_plan(EXPERTS, machine, Options::default()).unwrap()).stream_from;
+    let fast = stream_from(&machine);
     machine.cards[0].bus_rate /= 4.0;
-    assert!((50..200).contains(&fast) && long_from(&machine).abs_diff(4 * fast) < 4, "{fast}");
+    assert!((50..200).contains(&fast) && stream_from(&machine).abs_diff(4 * fast) < 4, "{fast}");
 }
 
 #[test]

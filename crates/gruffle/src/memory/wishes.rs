@@ -1,6 +1,6 @@
 //! What the options demand of a plan, and the order in which the rest gives way.
 
-use gruffle_core::split::Spill;
+use gruffle_core::split::Offload;
 use gruffle_core::{Op, Program};
 
 use crate::{Error, Result};
@@ -20,23 +20,24 @@ impl Wishes {
     ///
     /// A token reads few of the experts, so those go first. Matrices go before caches, since long steps can
     /// stream matrices, whereas attention on the CPU is slow.
-    pub fn spills(&self, program: &Program) -> Vec<Spill> {
+    pub fn offloads(&self, program: &Program) -> Vec<Offload> {
         let all = program.layers();
         let has_experts = program.ops().any(|(_, op)| matches!(op, Op::ExpertMatmul { .. }));
         let matrices = self.gpu_layers.map_or(0, |layers| all.saturating_sub(layers));
         let experts = if has_experts { self.cpu_experts.clamp(matrices, all) } else { 0 };
         // Once the host takes part in a step, looking tokens up there costs nothing more.
-        let mut spill = Spill { embeddings: true, experts, matrices, layers: 0 };
-        let mut spills = if experts + matrices == 0 { vec![Spill::default(), spill] } else { vec![spill] };
+        let mut offload = Offload { embeddings: true, experts, matrices, layers: 0 };
+        let mut offloads =
+            if experts + matrices == 0 { vec![Offload::default(), offload] } else { vec![offload] };
         let is_free = self.gpu_layers.is_none();
         loop {
-            match spill {
-                Spill { experts, .. } if is_free && has_experts && experts < all => spill.experts += 1,
-                Spill { matrices, .. } if is_free && matrices < all => spill.matrices += 1,
-                Spill { layers, matrices, .. } if layers < matrices => spill.layers += 1,
-                _ => return spills,
+            match offload {
+                Offload { experts, .. } if is_free && has_experts && experts < all => offload.experts += 1,
+                Offload { matrices, .. } if is_free && matrices < all => offload.matrices += 1,
+                Offload { layers, matrices, .. } if layers < matrices => offload.layers += 1,
+                _ => return offloads,
             }
-            spills.push(spill);
+            offloads.push(offload);
         }
     }
 

@@ -1,20 +1,13 @@
-//! Phi-3 and Phi-4: Llama's layers with joined matrices, and one rotary embedding for long contexts and one for short.
+//! Phi-3 and Phi-4: Llama's layers with joined matrices, and LongRoPE in the models with a long context.
 
 use gruffle_core::{Activation, Attention, Pairing, Value};
 
 use super::Net;
-use super::parts::RopeRules;
 use crate::Result;
 
 pub fn build(net: &mut Net) -> Result<Value> {
-    // Cached keys cannot be turned again, so the choice is made for the context and not for the text so far.
-    let original = net.keys.optional_size("rope.scaling.original_context_length")?;
-    let (divisors, other) = match original.is_some_and(|tokens| net.context_exceeds(tokens)) {
-        true => ("rope_factors_long", "rope_factors_short"),
-        false => ("rope_factors_short", "rope_factors_long"),
-    };
-    net.skip(other);
-    let (rope, window) = (net.read_rope(RopeRules { divisors, ..Pairing::Halves.into() })?, net.window()?);
+    let rope = net.read_long_rope(Pairing::Halves)?;
+    let window = net.window()?;
     let x = net.embed_tokens();
     let x = net.stack(x, |net, x| {
         let x = net.residual(x, "attn_norm", |net, x| {

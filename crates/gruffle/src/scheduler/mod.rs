@@ -79,6 +79,7 @@ pub(crate) struct Scheduler {
     vocabulary: usize,
     reuse_prefixes: bool,
     window: Option<usize>,
+    original_context: usize,
     pools: Pools,
     /// Oldest first. The first `running` hold pages, and the rest wait.
     sequences: Vec<Sequence>,
@@ -100,6 +101,7 @@ impl Scheduler {
             vocabulary: program.width(program.result()),
             reuse_prefixes,
             window: program.window(),
+            original_context: program.original_context().unwrap_or(usize::MAX),
             pools: Pools::new(&limits, program.window()),
             sequences: Vec::new(),
             running: 0,
@@ -124,7 +126,13 @@ impl Scheduler {
     pub fn add(&mut self, tokens: Vec<u32>, goal: Goal, salt: Option<Salt>) -> RequestId {
         let salt = salt.filter(|_| self.reuse_prefixes);
         self.next_id += 1;
-        self.sequences.push(Sequence::new(RequestId(self.next_id), tokens, goal, salt));
+        self.sequences.push(Sequence::new(
+            RequestId(self.next_id),
+            tokens,
+            goal,
+            salt,
+            self.original_context,
+        ));
         RequestId(self.next_id)
     }
 
@@ -194,13 +202,24 @@ impl Scheduler {
         self.sequences[..self.running].iter_mut().for_each(|sequence| self.pools.slide(sequence));
         let (mut index, before) = (0, self.running);
         while let Some(sequence) = self.sequences[..self.running].get_mut(index) {
-            if self.pools.grow(sequence) {
+            if sequence.must_restart() {
+                self.restart(index);
+            } else if self.pools.grow(sequence) {
                 index += 1;
             } else {
                 self.preempt_youngest();
             }
         }
         self.running == before
+    }
+
+    /// Starts a running sequence again, with LongRoPE's long factors. The pages that it shared no longer serve it,
+    /// so younger sequences may have to make room, and at worst it waits itself.
+    fn restart(&mut self, index: usize) {
+        self.pools.release(&mut self.sequences[index]);
+        while index < self.running && !self.pools.open(&mut self.sequences[index]) {
+            self.preempt_youngest();
+        }
     }
 
     fn preempt_youngest(&mut self) {

@@ -14,10 +14,18 @@ pub struct Prefix(u64);
 /// Sequences share cached prefixes only if their salts are equal.
 pub type Salt = Arc<[u8]>;
 
+/// The root of a tree of cached prefixes. Sequences with different roots share nothing.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub struct Root {
+    pub salt: Salt,
+    /// LongRoPE's two sets of factors give the same tokens different keys and values.
+    pub long_rope: bool,
+}
+
 /// What comes before a page in the prefix cache's tree.
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Parent {
-    Root(Salt),
+    Root(Root),
     Page(Prefix),
 }
 
@@ -77,13 +85,13 @@ impl PagePool {
     }
 
     /// What each page spells of the longest prefix of `tokens` that pages hold.
-    pub fn cached(&self, salt: &Salt, tokens: &[u32]) -> Vec<Prefix> {
-        self.holding(salt, tokens).map(|(_, prefix)| prefix).collect()
+    pub fn cached(&self, root: &Root, tokens: &[u32]) -> Vec<Prefix> {
+        self.holding(root, tokens).map(|(_, prefix)| prefix).collect()
     }
 
     /// The pages that hold a prefix of `tokens`, each with what it spells.
-    fn holding(&self, salt: &Salt, tokens: &[u32]) -> impl Iterator<Item = (u32, Prefix)> {
-        tokens.as_chunks().0.iter().scan(Parent::Root(salt.clone()), |before, &tokens| {
+    fn holding(&self, root: &Root, tokens: &[u32]) -> impl Iterator<Item = (u32, Prefix)> {
+        tokens.as_chunks().0.iter().scan(Parent::Root(root.clone()), |before, &tokens| {
             let &(page, prefix) = self.published.get(&(before.clone(), tokens))?;
             *before = Parent::Page(prefix);
             Some((page, prefix))
@@ -91,8 +99,8 @@ impl PagePool {
     }
 
     /// A table that shares the pages which hold a prefix of `reusable`, if it can then grow to `positions`.
-    pub fn open(&mut self, salt: &Salt, reusable: &[u32], positions: usize) -> Option<PageTable> {
-        let (pages, prefixes): (Vec<_>, _) = self.holding(salt, reusable).unzip();
+    pub fn open(&mut self, root: &Root, reusable: &[u32], positions: usize) -> Option<PageTable> {
+        let (pages, prefixes): (Vec<_>, _) = self.holding(root, reusable).unzip();
         let in_use = pages.iter().filter(|&&page| self.pages[page as usize].users > 0).count();
         if positions.div_ceil(PAGE_TOKENS) - in_use > self.available() {
             return None;
@@ -124,10 +132,10 @@ impl PagePool {
     }
 
     /// Offers the table's full pages to other sequences. The cache must hold all of `computed`.
-    pub fn publish(&mut self, table: &mut PageTable, salt: &Salt, computed: &[u32]) {
+    pub fn publish(&mut self, table: &mut PageTable, root: &Root, computed: &[u32]) {
         for (&tokens, &index) in computed.as_chunks().0.iter().zip(&table.pages).skip(table.prefixes.len()) {
             let parent =
-                table.prefixes.last().map_or_else(|| Parent::Root(salt.clone()), |&last| Parent::Page(last));
+                table.prefixes.last().map_or_else(|| Parent::Root(root.clone()), |&last| Parent::Page(last));
             let content = (parent, tokens);
             let (holder, prefix) = self.published.entry(content.clone()).or_insert_with(|| {
                 self.pages[index as usize].content = Some(Box::new(content));

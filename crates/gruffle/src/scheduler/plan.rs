@@ -1,6 +1,6 @@
 //! Packing sequences' spans into one step, within the back end's limits.
 
-use gruffle_core::{Batch, Draw, Limits, Slots, Want};
+use gruffle_core::{Batch, Limits, SampleParams, Slots, Want};
 
 use super::RequestId;
 use super::pools::Pools;
@@ -16,7 +16,7 @@ pub enum Claim {
     /// A draw that takes more than the device can do, which the host makes from a row of logits.
     HostDraw {
         row: usize,
-        draw: Draw,
+        draw: SampleParams,
     },
     Logits {
         row: usize,

@@ -34,8 +34,9 @@ impl Pools {
     /// Starts a sequence after the longest prefix that every kind of layer holds. False if there is no room.
     pub fn open(&mut self, sequence: &mut Sequence) -> bool {
         let Self { pages, windows, states } = self;
-        let cached =
-            sequence.salt.as_ref().map_or(Vec::new(), |salt| pages.cached(salt, sequence.reusable()));
+        sequence.long_rope = sequence.is_long();
+        let root = sequence.root();
+        let cached = root.as_ref().map_or(Vec::new(), |root| pages.cached(root, sequence.reusable()));
         let has_window = |count: usize| windows.as_ref().is_none_or(|pool| pool.can_follow(&cached[..count]));
         let (state, count) = if states.is_used() {
             states.resume(&cached, has_window).map_or((None, 0), |(slot, count)| (Some(slot), count))
@@ -46,8 +47,9 @@ impl Pools {
         if windows.as_ref().is_some_and(|pool| !pool.has_room_after(shared)) {
             return false;
         }
-        let salt = sequence.salt.clone().unwrap_or_default();
-        let Some(table) = pages.open(&salt, &sequence.tokens[..reused], sequence.inputs()) else {
+        let Some(table) =
+            pages.open(&root.unwrap_or_default(), &sequence.tokens[..reused], sequence.inputs())
+        else {
             return false;
         };
         if let Some(pool) = windows {
@@ -93,8 +95,8 @@ impl Pools {
 
     /// Offers other sequences what a collected span has computed, with the state at its end if that is kept.
     pub fn publish(&mut self, sequence: &mut Sequence, end: usize, snapshot: Option<Slot>) {
-        let Some(salt) = &sequence.salt else { return };
-        self.pages.publish(&mut sequence.table, salt, &sequence.tokens[..end]);
+        let Some(root) = sequence.root() else { return };
+        self.pages.publish(&mut sequence.table, &root, &sequence.tokens[..end]);
         if let Some(pool) = &mut self.windows {
             pool.publish(&mut sequence.window, sequence.table.prefixes());
         }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use gruffle_core::{PAGE_TOKENS, Slots, Span, Token, Want};
 
 use super::RequestId;
-use super::pages::{PageTable, Salt};
+use super::pages::{PageTable, Root, Salt};
 use super::states::Slot;
 use super::windows::WindowTable;
 use crate::sampling::{Sampler, Sampling};
@@ -34,6 +34,10 @@ pub struct Sequence {
     pub tokens: Vec<u32>,
     /// None if the sequence neither reads nor fills the prefix cache.
     pub salt: Option<Salt>,
+    /// Whether all positions in the cache are computed with LongRoPE's long factors.
+    pub long_rope: bool,
+    /// The most positions that LongRoPE's short factors serve. Without LongRoPE there is no limit.
+    original_context: usize,
     pub table: PageTable,
     pub window: WindowTable,
     /// The recurrent state once all submitted steps have run.
@@ -56,12 +60,20 @@ pub struct Sequence {
 }
 
 impl Sequence {
-    pub fn new(id: RequestId, tokens: Vec<u32>, goal: Goal, salt: Option<Salt>) -> Self {
+    pub fn new(
+        id: RequestId,
+        tokens: Vec<u32>,
+        goal: Goal,
+        salt: Option<Salt>,
+        original_context: usize,
+    ) -> Self {
         let (prompt, table) = (tokens.len(), PageTable::default());
         Self {
             id,
             tokens,
             salt,
+            long_rope: false,
+            original_context,
             table,
             window: WindowTable::default(),
             state: None,
@@ -74,6 +86,22 @@ impl Sequence {
             prompt,
             draws: 0,
         }
+    }
+
+    /// The tree of cached prefixes that the sequence reads and fills, if any.
+    pub fn root(&self) -> Option<Root> {
+        self.salt.clone().map(|salt| Root { salt, long_rope: self.long_rope })
+    }
+
+    /// Whether the sequence needs LongRoPE's long factors, which depends on its length as in transformers.
+    pub fn is_long(&self) -> bool {
+        self.inputs() > self.original_context
+    }
+
+    /// Whether the sequence has outgrown LongRoPE's short factors, and the host has the token that took it there.
+    /// Every position must then be computed again.
+    pub fn must_restart(&self) -> bool {
+        self.is_long() && !self.long_rope && self.tokens.len() >= self.inputs()
     }
 
     /// Where a chat's next turn can start: it repeats the prompt, even where its template rewrites the answer.
@@ -115,6 +143,7 @@ impl Sequence {
     /// As many positions as fit before `end` and the first snapshot, and in `outputs` rows of logits.
     pub fn next_positions(&self, end: usize, outputs: usize) -> Option<Range<usize>> {
         let end = self.first_snapshot.filter(|&at| at > self.submitted).map_or(end, |at| at.min(end));
+        let end = if self.long_rope { end } else { end.min(self.original_context) };
         let Range { start: first_output, end: outputs_end } = self.next_outputs();
         let positions = self.submitted..end.min(outputs_end).min(first_output + outputs);
         (!positions.is_empty()).then_some(positions)
@@ -156,6 +185,7 @@ impl Sequence {
             window_pages: self.window.covering(positions.end),
             tokens: positions.map(token).collect(),
             slots,
+            long_rope: self.long_rope,
             want,
         }
     }

@@ -7,7 +7,8 @@
 /// The levels of a format's codes, and the grid from which its blocks pick runs of codes, if they do.
 #[derive(Clone, Copy, Debug)]
 pub struct Codebook {
-    /// For each code: 8 or 16. With a grid, a weight's sign bit moves its code to the second half.
+    /// The level of each code, of which there are 8 or 16. With a grid, a weight's sign bit moves its code to the
+    /// second half.
     pub levels: &'static [i8],
     /// Weights in an entry of the grid: 4 or 8. Zero without a grid.
     pub width: usize,
@@ -20,7 +21,7 @@ pub struct Codebook {
 pub struct Octet(pub u32);
 
 impl Octet {
-    /// From bytes that hold a code each in the same nibble.
+    /// Packs bytes that each hold a code in the same nibble.
     #[inline]
     pub(super) fn from_nibbles(bytes: &[u8], high: bool) -> Self {
         let quad = |at: usize| {
@@ -46,19 +47,19 @@ impl Octet {
 pub(super) struct Signs(u32);
 
 impl Signs {
-    /// A bit for each weight.
+    /// Takes a sign bit for each weight.
     #[inline]
     pub fn each(bits: u8) -> Self {
         (&const { Self::table::<256>() })[usize::from(bits)]
     }
 
-    /// The lowest seven bits, and an eighth that makes their count even.
+    /// Takes the lowest seven bits as signs. The eighth is their parity, which makes the count of minus signs even.
     #[inline]
     pub fn even(bits: u32) -> Self {
         (&const { Self::table::<128>() })[bits as usize & 127]
     }
 
-    /// The lowest bit, for all weights.
+    /// Takes the lowest bit as the sign of all eight weights.
     #[inline]
     pub fn same(bit: u32) -> Self {
         Self((bit & 1) * 0x1111_1111)
@@ -119,7 +120,7 @@ pub(super) const IQ3_XXS: Codebook = with_grid!("iq3_xxs.txt", 256 of 4, &[4, 12
 pub(super) const IQ2_S: Codebook = with_grid!("iq2_s.txt", 1024 of 8, IQ2_LEVELS);
 pub(super) const IQ2_XS: Codebook = with_grid!("iq2_xs.txt", 512 of 8, IQ2_LEVELS);
 pub(super) const IQ2_XXS: Codebook = with_grid!("iq2_xxs.txt", 256 of 8, IQ2_LEVELS);
-/// In eighths: -1, 0 and 1, plus an eighth that has the sign.
+/// The codebook of IQ1, in eighths: -1, 0 and 1, plus an eighth that has the sign.
 pub(super) const IQ1: Codebook = with_grid!("iq1.txt", 2048 of 8, &[-7, 1, 9, 0, -9, -1, 7, 0]);
 
 const IQ2_LEVELS: &[i8] = &[8, 25, 43, 0, -8, -25, -43, 0];

@@ -3,11 +3,11 @@
 //! The levels are doubled to make them integers, so the scales are halved. As in ggml, no scale is NaN.
 
 use bytemuck::{Pod, Zeroable};
+use gruffle_gguf::TensorType;
 use half::f16;
 
-use super::Indexed;
+use super::block::Indexed;
 use super::codebook::{self, Codebook, Octet};
-use crate::TensorType;
 
 /// A block of MXFP4: 32 codes and a power of two.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -80,7 +80,7 @@ const fn halved_e8m0() -> [f32; 256] {
     scales
 }
 
-/// The sign bit is ignored, and the byte that would be a positive NaN is zero.
+/// Half the value of each E4M3 byte. The sign bit is ignored, and the byte that would be a positive NaN is zero.
 const fn halved_e4m3() -> [f32; 256] {
     let (mut scales, mut byte) = ([0.0; 256], 0);
     while byte < 256 {

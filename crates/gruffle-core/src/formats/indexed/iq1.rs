@@ -1,11 +1,11 @@
 //! IQ1_S and IQ1_M: an entry of a grid for each 8 weights, by an index of 11 bits, and scales of 3 bits.
 
 use bytemuck::{Pod, Zeroable};
+use gruffle_gguf::TensorType;
 use half::f16;
 
+use super::block::{Indexed, ladder, packed};
 use super::codebook::{self, Codebook, Octet, Signs};
-use super::{Indexed, ladder, packed};
-use crate::TensorType;
 
 const SCALES: &[f32] = &ladder::<8>(0.125, 0.25);
 

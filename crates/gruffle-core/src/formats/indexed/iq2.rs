@@ -1,11 +1,11 @@
 //! IQ2_S, IQ2_XS and IQ2_XXS: an entry of a grid for each 8 weights, their signs, and scales of 4 bits.
 
 use bytemuck::{Pod, Zeroable};
+use gruffle_gguf::TensorType;
 use half::f16;
 
+use super::block::{Indexed, ladder, packed};
 use super::codebook::{self, Codebook, Octet, Signs};
-use super::{Indexed, ladder, packed};
-use crate::TensorType;
 
 const SCALES: &[f32] = &ladder::<16>(0.125, 0.25);
 

@@ -1,11 +1,11 @@
 //! IQ3_S and IQ3_XXS: an entry of a grid for each 4 weights, their signs, and a scale of 4 bits for each 32.
 
 use bytemuck::{Pod, Zeroable};
+use gruffle_gguf::TensorType;
 use half::f16;
 
+use super::block::{Indexed, ladder, packed};
 use super::codebook::{self, Codebook, Octet, Signs};
-use super::{Indexed, ladder, packed};
-use crate::TensorType;
 
 /// A block of IQ3_S, whose indices have 9 bits.
 #[derive(Clone, Copy, Pod, Zeroable)]

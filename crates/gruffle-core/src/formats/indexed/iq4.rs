@@ -1,11 +1,11 @@
 //! IQ4_NL and IQ4_XS: codes of 4 bits, for levels that lie closer together near zero.
 
 use bytemuck::{Pod, Zeroable};
+use gruffle_gguf::TensorType;
 use half::f16;
 
+use super::block::{Indexed, ladder, packed};
 use super::codebook::{self, Codebook, Octet};
-use super::{Indexed, ladder, packed};
-use crate::TensorType;
 
 /// A block of IQ4_NL: 32 codes and a scale.
 #[derive(Clone, Copy, Pod, Zeroable)]

@@ -2,7 +2,7 @@
 
 use std::f64::consts::TAU;
 
-use gruffle_core::{Pairing, Rope};
+use gruffle_core::{LongRope, Pairing, Rope};
 
 use super::{Keys, Net, floats};
 use crate::{Error, Result};
@@ -11,15 +11,13 @@ use crate::{Error, Result};
 #[derive(Clone, Copy)]
 pub struct RopeRules {
     pub pairing: Pairing,
-    /// The tensor that has a divisor for each pair, if the file has it.
-    pub divisors: &'static str,
     /// Whether YaRN's range starts and ends at whole pairs.
     pub rounds_yarn: bool,
 }
 
 impl From<Pairing> for RopeRules {
     fn from(pairing: Pairing) -> Self {
-        Self { pairing, divisors: "rope_freqs", rounds_yarn: true }
+        Self { pairing, rounds_yarn: true }
     }
 }
 
@@ -28,11 +26,11 @@ impl Net<'_> {
     pub fn read_local_rope(&self, head_size: usize) -> Result<Rope> {
         let (_, frequencies) =
             unscaled(&self.keys, ["rope.dimension_count_swa", "rope.freq_base_swa"], head_size)?;
-        Ok(Rope { head_size, frequencies, magnitude: 1.0, pairing: Pairing::Halves })
+        Ok(Rope { head_size, frequencies, long: None, magnitude: 1.0, pairing: Pairing::Halves })
     }
 
     pub fn read_rope(&mut self, rules: impl Into<RopeRules>) -> Result<Rope> {
-        let RopeRules { pairing, divisors, rounds_yarn } = rules.into();
+        let RopeRules { pairing, rounds_yarn } = rules.into();
         let (keys, head_size) = (&self.keys, self.keys.head_size()?);
         let (base, mut frequencies) = unscaled(keys, ["rope.dimension_count", "rope.freq_base"], head_size)?;
         let mut magnitude = keys.optional_positive("rope.scaling.attn_factor")?.unwrap_or(1.0);
@@ -49,8 +47,27 @@ impl Net<'_> {
                 )));
             }
         }
-        apply_factor_tensor(self, divisors, &mut frequencies)?;
-        Ok(Rope { head_size, frequencies, magnitude: magnitude as f32, pairing })
+        apply_factor_tensor(self, "rope_freqs", &mut frequencies)?;
+        Ok(Rope { head_size, frequencies, long: None, magnitude: magnitude as f32, pairing })
+    }
+
+    /// Reads a RoPE with LongRoPE's short and long factors, if the file has them.
+    pub fn read_long_rope(&mut self, pairing: Pairing) -> Result<Rope> {
+        let mut rope = self.read_rope(pairing)?;
+        if self.has("rope_factors_long") {
+            let original_context = self.keys.size("rope.scaling.original_context_length")?;
+            let mut frequencies = rope.frequencies.clone();
+            apply_factor_tensor(self, "rope_factors_long", &mut frequencies)?;
+            rope.long = Some(LongRope { original_context, frequencies });
+            // The attention factor applies to short sequences too. A file that states none gets transformers'.
+            if self.keys.optional_positive("rope.scaling.attn_factor")?.is_none() {
+                let original = original_context as f64;
+                let extension = (self.keys.size("context_length")? as f64 / original).max(1.0);
+                rope.magnitude *= (1.0 + extension.log(original)).sqrt() as f32;
+            }
+        }
+        apply_factor_tensor(self, "rope_factors_short", &mut rope.frequencies)?;
+        Ok(rope)
     }
 }
 

@@ -18,8 +18,8 @@ struct Recorded {
 /// What transformers gave for one model.
 pub struct Expected {
     pub name: String,
-    tokens: Vec<u32>,
-    log_probabilities: Vec<f64>,
+    pub tokens: Vec<u32>,
+    pub log_probabilities: Vec<f64>,
 }
 
 impl Expected {
@@ -72,7 +72,7 @@ fn every_tensor_of_every_fixture_counts() {
             expected.divergence(&altered, 512) > 1e-4
         };
         let roles = BTreeSet::from_iter(file.tensors.iter().map(|tensor| role_of(&tensor.name)));
-        // A context reads only one of Phi-3's two sets of factors.
+        // A sequence reads only one of Phi-3's two sets of factors.
         let read = roles.into_iter().filter(|role| !role.starts_with("rope_factors"));
         let idle = Vec::from_iter(read.filter(|role| !moves_results(role)));
         assert!(idle.is_empty(), "{}: {idle:?}", expected.name);

@@ -3,6 +3,7 @@
 
 mod architectures;
 mod imported;
+mod long_rope;
 mod overflow;
 mod recurrent;
 mod windows;

@@ -6,37 +6,44 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, Mutex};
 
 use gruffle_core::{
-    Attention, Batch, Error, Executable, Limits, Outputs, PAGE_TOKENS, Paging, Program, ProgramBuilder,
-    Result, Span, Tensor, TensorType, Token, Want,
+    Attention, Batch, Error, Executable, Limits, LongRope, Outputs, PAGE_TOKENS, Paging, Pairing, Program,
+    ProgramBuilder, Result, Rope, Span, Tensor, TensorType, Token, Want,
 };
 
 const VOCABULARY: usize = 8;
 /// What a row holds once a step that failed has written it.
 const RUBBISH: u32 = u32::MAX;
 
-pub fn program(window: Option<usize>, recurrent: bool) -> Program {
+pub fn program(window: Option<usize>, recurrent: bool, original_context: Option<usize>) -> Program {
     let zeros =
         |name, rows| Tensor::new(name, &[VOCABULARY, rows], TensorType::F32, vec![0; 4 * VOCABULARY * rows]);
     let (mut b, table) = (ProgramBuilder::default(), zeros("table", VOCABULARY));
     let x = b.embed(&table);
     let x = if recurrent { b.conv(x, &table, &zeros("bias", 1)) } else { x };
+    let long = original_context.map(|original_context| LongRope { original_context, frequencies: vec![] });
+    let rope =
+        Rope { head_size: VOCABULARY, frequencies: vec![], long, magnitude: 1.0, pairing: Pairing::Halves };
+    let x = b.rope(x, &rope);
     let x = b.attention(x, x, x, Attention { window, ..Attention::new(1, 1, VOCABULARY) });
     let logits = b.select_outputs(x);
     b.finish(logits)
 }
 
 /// A hash of each prefix of `tokens` but the empty one.
-fn digests(tokens: &[u32]) -> Vec<u64> {
+fn digests(tokens: &[u32], long_rope: bool) -> Vec<u64> {
     let add = |digest: &mut u64, &token: &u32| {
         *digest = (digest.rotate_left(23) ^ u64::from(token)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         Some(*digest)
     };
-    tokens.iter().scan(1, add).collect()
+    tokens.iter().scan(1 + u64::from(long_rope), add).collect()
 }
 
-pub fn logits(tokens: &[u32]) -> Vec<f32> {
+pub fn logits(tokens: &[u32], long_rope: bool) -> Vec<f32> {
     let mut hasher = DefaultHasher::new();
     tokens.hash(&mut hasher);
+    if long_rope {
+        hasher.write_u8(1);
+    }
     hasher.finish().to_le_bytes().map(|byte| f32::from(byte) / 64.0 - 2.0).to_vec()
 }
 
@@ -53,8 +60,8 @@ pub struct Fake {
     limits: Limits,
     depth: usize,
     program: Program,
-    /// Each row's position and token.
-    cache: HashMap<usize, (usize, u32)>,
+    /// Each row's position and token, and whether it was computed with LongRoPE's long factors.
+    cache: HashMap<usize, (usize, u32, bool)>,
     /// For each row of the window's pages, a hash of its token and all before it.
     window_cache: Vec<u64>,
     /// The tokens that each slot has taken in.
@@ -94,7 +101,8 @@ impl Fake {
                 assert!(span.position == 0 || self.states[&span.slots.from] == tokens[..span.position]);
                 self.states.insert(span.slots.to, tokens.clone());
             }
-            let mut rows = (span.end() - span.outputs()..span.end()).map(|last| logits(&tokens[..=last]));
+            let mut rows = (span.end() - span.outputs()..span.end())
+                .map(|last| logits(&tokens[..=last], span.long_rope));
             match &span.want {
                 Want::Token(draw) => {
                     outputs.tokens.push(draw.sample(&mut rows.next().unwrap(), tokens[span.end() - 1]));
@@ -111,14 +119,14 @@ impl Fake {
                 Token::Id(id) => id,
                 Token::Sampled(index) => self.drawn[index],
             };
-            self.cache.insert(span.cache_row(Paging::Whole, position), (position, id));
+            self.cache.insert(span.cache_row(Paging::Whole, position), (position, id, span.long_rope));
         }
     }
 
     fn read(&self, span: &Span) -> Vec<u32> {
         let token = |position| {
-            let (stored_at, token) = self.cache[&span.cache_row(Paging::Whole, position)];
-            assert!(stored_at == position && token != RUBBISH);
+            let (stored_at, token, long_rope) = self.cache[&span.cache_row(Paging::Whole, position)];
+            assert!(stored_at == position && token != RUBBISH && long_rope == span.long_rope);
             token
         };
         (0..span.end()).map(token).collect()
@@ -127,7 +135,8 @@ impl Fake {
     /// Each row that the span sees must have been computed from the very same tokens.
     fn slide_window(&mut self, span: &Span, tokens: &[u32]) {
         let Some(first_seen) = self.first_in_window(span) else { return };
-        let (digests, row) = (digests(tokens), |position| span.cache_row(Paging::Window, position));
+        let (digests, row) =
+            (digests(tokens, span.long_rope), |position| span.cache_row(Paging::Window, position));
         (span.position..span.end()).for_each(|position| self.window_cache[row(position)] = digests[position]);
         let lost =
             (first_seen..span.end()).find(|&position| self.window_cache[row(position)] != digests[position]);
@@ -141,7 +150,7 @@ impl Fake {
     /// Ruins all that a step may write.
     fn spoil(&mut self, batch: &Batch) {
         for (span, position) in batch.positions() {
-            self.cache.insert(span.cache_row(Paging::Whole, position), (position, RUBBISH));
+            self.cache.insert(span.cache_row(Paging::Whole, position), (position, RUBBISH, false));
             self.states.remove(&span.slots.to);
             if self.program.window().is_some() {
                 self.window_cache[span.cache_row(Paging::Window, position)] = 0;
@@ -182,7 +191,7 @@ impl Executable for Fake {
         let outputs = computed.unwrap_or_else(|| {
             self.spoil(batch);
             Outputs {
-                tokens: batch.spans.iter().filter_map(Span::draw).map(|_| 0).collect(),
+                tokens: batch.spans.iter().filter_map(Span::sample_params).map(|_| 0).collect(),
                 logits: Vec::new(),
             }
         });

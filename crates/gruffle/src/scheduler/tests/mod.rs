@@ -1,6 +1,7 @@
 //! The scheduler's policies, one case each. `properties` checks its results under random load.
 
 mod fake;
+mod long_rope;
 mod overflow;
 mod properties;
 mod recurrent;
@@ -8,7 +9,7 @@ mod windows;
 
 use std::sync::{Arc, Mutex};
 
-use gruffle_core::{Batch, Limits, Token};
+use gruffle_core::{Batch, Limits, Program, Token};
 
 use super::{Goal, Output, RequestId, Salt, Scheduler};
 use crate::sampling::{Sampler, Sampling};
@@ -38,7 +39,11 @@ impl Rig {
     }
 
     fn with_window(limits: Limits, window: Option<usize>, depth: usize, reuse: bool) -> Self {
-        let (log, program) = (Arc::default(), fake::program(window, limits.slots > 0));
+        Self::with_program(limits, fake::program(window, limits.slots > 0, None), depth, reuse)
+    }
+
+    fn with_program(limits: Limits, program: Program, depth: usize, reuse: bool) -> Self {
+        let log = Arc::default();
         let fake = Fake::new(&program, limits, depth, Arc::clone(&log));
         Self {
             scheduler: Scheduler::new(Box::new(fake), limits, &program, reuse),

@@ -24,6 +24,8 @@ struct Job {
     cancelled_at: Option<usize>,
     /// The position at which it overflows, as does any job with the same tokens up to there.
     overflows_at: Option<usize>,
+    /// The most tokens that take LongRoPE's short factors.
+    original_context: usize,
 }
 
 impl Job {
@@ -39,7 +41,8 @@ impl Job {
         let (Goal { draws, sampler, .. }, mut tokens) = (self.goal(), self.prompt.clone());
         for index in 0..draws {
             let (&last, history) = tokens.split_last().unwrap();
-            tokens.push(sampler.draw(index, history).sample(&mut fake::logits(&tokens), last));
+            let mut logits = fake::logits(&tokens, tokens.len() > self.original_context);
+            tokens.push(sampler.draw(index, history).sample(&mut logits, last));
         }
         tokens
     }
@@ -51,7 +54,8 @@ impl Job {
     /// The logits and then the tokens.
     fn alone(&self) -> Vec<f32> {
         let tokens = self.text();
-        let logits = self.goal().scored.flat_map(|last| fake::logits(&tokens[..=last]));
+        let is_long = self.prompt.len() > self.original_context;
+        let logits = self.goal().scored.flat_map(|last| fake::logits(&tokens[..=last], is_long));
         logits.chain(tokens[self.prompt.len()..].iter().map(|&token| token as f32)).collect()
     }
 }
@@ -85,6 +89,7 @@ fn job(most_runs: usize) -> impl Strategy<Value = Job> {
             salt,
             cancelled_at,
             overflows_at: None,
+            original_context: usize::MAX,
         },
     )
 }
@@ -214,6 +219,25 @@ proptest! {
     ) {
         share_starts(&mut jobs, &shared);
         check(Rig::with_window(limits, window, depth, reuse), &jobs);
+    }
+
+    #[test]
+    fn with_long_rope(
+        (limits, window) in layers(),
+        depth in 1..3usize,
+        reuse in prop::bool::weighted(0.8),
+        original_context in prop_oneof![Just(128), 1..200usize],
+        mut jobs in jobs(3),
+        shared in prop::collection::vec(0..200usize, 8),
+        overflows in prop::collection::vec(prop::option::weighted(0.1, 0..200usize), 8),
+    ) {
+        for (job, position) in jobs.iter_mut().zip(overflows) {
+            job.original_context = original_context;
+            job.overflows_at = position;
+        }
+        share_starts(&mut jobs, &shared);
+        let program = fake::program(window, limits.slots > 0, Some(original_context));
+        check(Rig::with_program(limits, program, depth, reuse), &jobs);
     }
 
     #[test]

@@ -1,13 +1,14 @@
 //! Cases for the ops of state-space layers, with their inputs straight from tables.
 
-use super::attention::{chunks, crowd};
-use super::data::{INPUTS, Random};
-use super::script::{SOME_TOKENS, Script, Sequence, program, steps};
-use super::{Cases, Scenario, Tolerance};
-use crate::TensorType::F32;
-use crate::{
+use gruffle_core::TensorType::F32;
+use gruffle_core::{
     Delta, DeltaInputs, DeltaWeights, ProgramBuilder, Scan, ScanInputs, ScanWeights, Tensor, Value, Want,
 };
+
+use super::attention::{chunks, crowd};
+use crate::case::{Cases, Tolerance};
+use crate::data::{INPUTS, Random};
+use crate::script::{SOME_TOKENS, Scenario, Script, Sequence, program, steps};
 
 pub type Plot = fn(Script) -> Scenario;
 

@@ -1,12 +1,13 @@
 //! Cases for drawing tokens. The logits are a table's rows, so every back end draws from the same numbers.
 
-use super::data::Random;
-use super::script::{Script, Sequence, program};
-use super::{Cases, Expect, Scenario, Tolerance};
-use crate::{Adjustment, Draw, Program, ProgramBuilder, TensorType, Token, Want};
+use gruffle_core::{LogitAdjustment, Program, ProgramBuilder, SampleParams, TensorType, Token, Want};
 
-fn plain() -> Draw {
-    Draw { temperature: 1.0, ..Draw::GREEDY }
+use crate::case::{Cases, Expect, Tolerance};
+use crate::data::Random;
+use crate::script::{Scenario, Script, Sequence, program};
+
+fn plain() -> SampleParams {
+    SampleParams { temperature: 1.0, ..SampleParams::GREEDY }
 }
 
 pub fn cases(cases: &mut Cases) {
@@ -47,37 +48,40 @@ pub fn cases(cases: &mut Cases) {
         let expect = Expect::Distribution((0..320).map(|token| mass(token) / total).collect());
         let description = format!("distribution at temperature {temperature}, top-k {top_k}");
         cases.add("sample", description, expect, move |random| {
-            keyed(random, &logits, 320, &Draw { temperature, top_k, ..plain() }, 200, 64)
+            keyed(random, &logits, 320, &SampleParams { temperature, top_k, ..plain() }, 200, 64)
         });
     }
 }
 
-fn draws() -> Vec<(&'static str, Draw)> {
+fn draws() -> Vec<(&'static str, SampleParams)> {
     // Tokens 0 to 3 are the inputs, so one of them is also the last token.
-    let adjust = |token, count, bias| Adjustment { token, count, bias };
+    let adjust = |token, count, bias| LogitAdjustment { token, count, bias };
     let window = || (1..300).map(|token| adjust(token, token % 3, 0.0)).collect();
     let biases = || vec![adjust(0, 0, f32::NEG_INFINITY), adjust(2, 0, -1.5), adjust(319, 0, 12.0)];
     let penalties =
-        |draw| Draw { repeat_penalty: 1.1, frequency_penalty: 0.3, presence_penalty: 0.6, ..draw };
+        |draw| SampleParams { repeat_penalty: 1.1, frequency_penalty: 0.3, presence_penalty: 0.6, ..draw };
     vec![
-        ("greedy", Draw::GREEDY),
+        ("greedy", SampleParams::GREEDY),
         ("temperature 1", plain()),
-        ("temperature 0.01", Draw { temperature: 0.01, ..plain() }),
-        ("top-k 1", Draw { top_k: 1, ..plain() }),
-        ("top-k 40", Draw { top_k: 40, temperature: 20.0, ..plain() }),
-        ("top-k 2000", Draw { top_k: 2000, temperature: 5.0, ..plain() }),
-        ("top-p 0", Draw { top_p: 0.0, temperature: 5.0, ..plain() }),
-        ("top-p 0.8", Draw { top_p: 0.8, temperature: 3.0, ..plain() }),
-        ("min-p 0.05", Draw { min_p: 0.05, temperature: 5.0, ..plain() }),
-        ("all filters", Draw { temperature: 0.8, top_k: 40, top_p: 0.95, min_p: 0.05, ..plain() }),
-        ("bias", Draw { adjustments: biases(), top_k: 40, ..plain() }),
-        ("greedy with bias", Draw { adjustments: biases(), ..Draw::GREEDY }),
-        ("penalties", penalties(Draw { adjustments: window(), ..plain() })),
+        ("temperature 0.01", SampleParams { temperature: 0.01, ..plain() }),
+        ("top-k 1", SampleParams { top_k: 1, ..plain() }),
+        ("top-k 40", SampleParams { top_k: 40, temperature: 20.0, ..plain() }),
+        ("top-k 2000", SampleParams { top_k: 2000, temperature: 5.0, ..plain() }),
+        ("top-p 0", SampleParams { top_p: 0.0, temperature: 5.0, ..plain() }),
+        ("top-p 0.8", SampleParams { top_p: 0.8, temperature: 3.0, ..plain() }),
+        ("min-p 0.05", SampleParams { min_p: 0.05, temperature: 5.0, ..plain() }),
+        ("all filters", SampleParams { temperature: 0.8, top_k: 40, top_p: 0.95, min_p: 0.05, ..plain() }),
+        ("bias", SampleParams { adjustments: biases(), top_k: 40, ..plain() }),
+        ("greedy with bias", SampleParams { adjustments: biases(), ..SampleParams::GREEDY }),
+        ("penalties", penalties(SampleParams { adjustments: window(), ..plain() })),
         (
             "penalties on the last token",
-            penalties(Draw { adjustments: window(), penalize_last: true, ..plain() }),
+            penalties(SampleParams { adjustments: window(), penalize_last: true, ..plain() }),
         ),
-        ("greedy, the last token alone penalised", penalties(Draw { penalize_last: true, ..Draw::GREEDY })),
+        (
+            "greedy, the last token alone penalised",
+            penalties(SampleParams { penalize_last: true, ..SampleParams::GREEDY }),
+        ),
     ]
 }
 
@@ -105,7 +109,7 @@ fn keyed(
     random: &mut Random,
     logits: &[f32],
     vocabulary: usize,
-    draw: &Draw,
+    draw: &SampleParams,
     steps: usize,
     sequences: usize,
 ) -> Scenario {
@@ -115,7 +119,7 @@ fn keyed(
     for step in 0..steps {
         // The first step has one sequence, as a lone user's do.
         for sequence in sequences.iter_mut().take(if step == 0 { 1 } else { usize::MAX }) {
-            let draw = Draw { key: script.random.bits(), ..draw.clone() };
+            let draw = SampleParams { key: script.random.bits(), ..draw.clone() };
             script.span(sequence, 1, Want::Token(draw));
         }
         script.step();
@@ -134,8 +138,10 @@ fn chained(random: &mut Random) -> Scenario {
         script.random.shuffle(&mut sequences);
         sequences.truncate(7 - step / 9);
         for (index, (sequence, token)) in sequences.iter_mut().enumerate() {
-            let draw =
-                Draw { key: script.random.bits(), ..draws[script.random.below(draws.len())].1.clone() };
+            let draw = SampleParams {
+                key: script.random.bits(),
+                ..draws[script.random.below(draws.len())].1.clone()
+            };
             script.span_of(sequence, vec![*token], Want::Token(draw));
             *token = Token::Sampled(index);
         }

@@ -1,4 +1,4 @@
-//! Waiting for another thread: awake at first, since most waits take microseconds, and then asleep.
+//! Spin-then-park waiting: most waits take microseconds, so a thread spins before it sleeps.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, fence};
@@ -6,47 +6,49 @@ use std::sync::{Condvar, Mutex};
 use std::time::{Duration, Instant};
 use std::{hint, thread};
 
-/// Looks at the condition between two looks at the clock.
+/// How often a thread checks its condition between two reads of the clock.
 const SPINS: usize = 64;
-/// Longer than the gaps between the jobs of a token.
+/// How long a thread spins without yielding, which covers the gaps between the jobs of a token.
 pub const SPIN_TIME: Duration = Duration::from_micros(100);
-/// Longer than the gap between two tokens.
+/// How long a worker stays awake in all, which covers the gap between two tokens.
 const LINGER_TIME: Duration = Duration::from_millis(3);
 /// A yield that takes so long has given a time slice to another thread.
 const LOST_SLICE: Duration = Duration::from_millis(1);
-/// For so long after that, the core is taken to be contested.
+/// For so long after a lost time slice, other programs are taken to want the core.
 const CONTESTED_TIME: Duration = Duration::from_millis(250);
 
+/// Lets threads wait for a condition, at no cost to the thread that makes it hold unless one of them sleeps.
 #[derive(Default)]
-pub struct Bell {
+pub struct EventCount {
     has_sleepers: AtomicBool,
     lock: Mutex<()>,
-    rung: Condvar,
+    notified: Condvar,
 }
 
-impl Bell {
-    /// Returns once `ready` holds. Whoever makes it hold must ring afterwards. After each short spin,
-    /// `stay_awake` is given the time so far.
+impl EventCount {
+    /// Returns once `ready` holds. Whoever makes it hold must call [`notify_all`](Self::notify_all) afterwards.
+    /// After each short spin, `stay_awake` is given the time so far.
     pub fn wait(&self, ready: impl Fn() -> bool, mut stay_awake: impl FnMut(Duration) -> bool) {
         let mut since = None;
         while !spin_until(&ready) {
             let waited = since.get_or_insert_with(Instant::now).elapsed();
             if !stay_awake(waited) {
                 self.sleep(&ready);
-                // The ring may have been for others. The next is likely to come soon.
+                // The notification may have been for other threads. The next is likely to come soon, so spin again.
                 since = None;
             }
         }
     }
 
-    pub fn ring(&self) {
-        // With the sleeper's fence: either it sees the condition, or this thread sees it.
+    /// Wakes all sleepers. Without any, it takes no lock.
+    pub fn notify_all(&self) {
+        // This fence pairs with the sleeper's: either that thread sees the condition, or this one sees the sleeper.
         fence(SeqCst);
         if self.has_sleepers.load(Relaxed) {
             let guard = self.lock.lock();
             self.has_sleepers.store(false, Relaxed);
             drop(guard);
-            self.rung.notify_all();
+            self.notified.notify_all();
         }
     }
 
@@ -55,7 +57,7 @@ impl Bell {
         self.has_sleepers.store(true, Relaxed);
         fence(SeqCst);
         if !ready() {
-            drop(self.rung.wait(guard));
+            drop(self.notified.wait(guard));
         }
     }
 
@@ -67,20 +69,21 @@ impl Bell {
     }
 }
 
-/// Keeps a worker awake between tokens, unless other programs want its core. Then each yield would cost it a
-/// time slice, while a sleeper keeps its share of the core and is woken at once.
-pub struct Patience {
-    /// With more threads than processors a yield is for the pool's own good: it comes at once, and may take long.
+/// The backoff policy: spin, then yield, then sleep. It skips the yields if other programs want the core. Then each
+/// yield would cost a time slice, while a sleeper keeps its share of the core and is woken at once.
+pub struct Backoff {
+    /// Whether there are more threads than processors. A yield then helps the pool itself, so it comes at once and
+    /// may take long.
     oversubscribed: bool,
     contested_until: Instant,
 }
 
-impl Patience {
+impl Backoff {
     pub fn new(oversubscribed: bool) -> Self {
         Self { oversubscribed, contested_until: Instant::now() }
     }
 
-    /// Returns false if it is time to sleep. Else it may offer the core to other threads.
+    /// Returns false if it is time to sleep. Otherwise it may yield the core first.
     pub fn stay_awake(&mut self, waited: Duration) -> bool {
         if waited < SPIN_TIME && !self.oversubscribed {
             return true;

@@ -1,11 +1,12 @@
 //! Benchmarks of a mixture of experts, at the sizes of a 30B model of which 3B are active.
 
-use super::super::data::{INPUTS, Random};
-use super::super::experts::{any_route, route_logits};
-use super::super::script::{Script, program};
-use super::{Benchmark, CHAIN_COPIES, renamed, step_at, weight_bytes};
-use crate::TensorType::{F32, Q4_K};
-use crate::{Activation, Experts, ProgramBuilder, Runs, Value};
+use gruffle_core::TensorType::{F32, Q4_K};
+use gruffle_core::{Activation, Experts, ProgramBuilder, Runs, Value};
+
+use super::benchmark::{Benchmark, CHAIN_COPIES, renamed, step_at, weight_bytes};
+use crate::cases::experts::{any_route, route_logits};
+use crate::data::{INPUTS, Random};
+use crate::script::{Script, program};
 
 const EXPERTS: Experts = Experts { count: 128, chosen: 8 };
 const WIDTH: usize = 2048;
@@ -108,7 +109,7 @@ pub fn layer(tokens: usize) -> Benchmark {
             + 2 * tokens * WIDTH * size_of::<f32>(),
         flops: Some(6 * tokens * chosen * WIDTH * HIDDEN),
         call: None,
-        most_copies: 3 * teams,
+        max_copies: 3 * teams,
         build,
     }
 }
@@ -136,5 +137,5 @@ fn summed(
         step_at(Script::new(random, program(b, sum)), 0, tokens)
     });
     let description = format!("{description}, summed");
-    Benchmark { op, description, tokens, bytes, flops: None, call: None, most_copies: CHAIN_COPIES, build }
+    Benchmark { op, description, tokens, bytes, flops: None, call: None, max_copies: CHAIN_COPIES, build }
 }

@@ -1,13 +1,14 @@
 //! Cases for mixtures of experts. Their routers read tables, so that no rounding can change a choice.
 
-use super::data::{INPUTS, Random, poison};
-use super::script::{SOME_TOKENS, Script, Sequence, program, steps};
-use super::{Cases, Expect, Scenario, Tolerance};
-use crate::TensorType::{F32, Q4_K, Q8_0};
-use crate::{
+use gruffle_core::TensorType::{F32, Q4_K, Q8_0};
+use gruffle_core::{
     Activation, Experts, ProgramBuilder, RouteWeights, Scoring, Tensor, TensorType, Token, Value, Want,
     formats,
 };
+
+use crate::case::{Cases, Expect, Tolerance};
+use crate::data::{INPUTS, Random, poison};
+use crate::script::{SOME_TOKENS, Scenario, Script, Sequence, program, steps};
 
 const FEW: Experts = Experts { count: 6, chosen: 2 };
 

@@ -2,7 +2,10 @@
 
 use std::collections::HashSet;
 
-use super::*;
+use gruffle_core::{Backend, Batch, Executable, Limits, Outputs, Precision, Program, Reference, Result};
+
+use crate::case::Case;
+use crate::cases::{OPS, cases};
 
 type Fault = fn(outputs: &mut Outputs, step: usize);
 
@@ -24,7 +27,7 @@ impl Backend for Faulty {
         Precision::Int8
     }
 
-    fn load(&self, program: &Program, limits: Limits) -> crate::Result<Box<dyn Executable>> {
+    fn load(&self, program: &Program, limits: Limits) -> Result<Box<dyn Executable>> {
         Ok(Box::new(FaultyExecutable { inner: Reference.load(program, limits)?, fault: self.0, steps: 0 }))
     }
 }
@@ -34,12 +37,12 @@ impl Executable for FaultyExecutable {
         1
     }
 
-    fn submit(&mut self, batch: &Batch) -> crate::Result<()> {
+    fn submit(&mut self, batch: &Batch) -> Result<()> {
         self.inner.submit(batch)
     }
 
     /// Swallows errors, as a back end that missed a NaN would.
-    fn collect(&mut self) -> crate::Result<Outputs> {
+    fn collect(&mut self) -> Result<Outputs> {
         let mut outputs = self.inner.collect().unwrap_or_default();
         (self.fault)(&mut outputs, self.steps);
         self.steps += 1;

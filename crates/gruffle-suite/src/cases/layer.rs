@@ -1,25 +1,26 @@
 //! Cases for the runs of ops that back ends fuse, up to a whole model.
 
-use super::attention::{chunks, coded, describe, describe_cache, mixed, shape};
-use super::data::{INPUTS, Random, poison};
-use super::elementwise::{rope, some_outputs};
-use super::script::{ALL_TOKENS, SOME_TOKENS, Script, program, steps};
-use super::{Cases, Expect, Scenario, Tolerance};
-use crate::Pairing::{Adjacent, Halves};
-use crate::TensorType::{
+use gruffle_core::Pairing::{Adjacent, Halves};
+use gruffle_core::TensorType::{
     BF16, F16, F32, IQ2_S, IQ2_XS, IQ3_S, IQ3_XXS, IQ4_NL, IQ4_XS, MXFP4, Q2_K, Q3_K, Q4_0, Q4_1, Q4_K, Q5_0,
     Q5_1, Q5_K, Q6_K, Q8_0,
 };
-use crate::{
-    Activation, Attention, CacheTypes, Draw, Program, ProgramBuilder, Rope, Tensor, TensorType, Value, Want,
-    formats,
+use gruffle_core::{
+    Activation, Attention, CacheTypes, Program, ProgramBuilder, Rope, SampleParams, Tensor, TensorType,
+    Value, Want, formats,
 };
 
-/// Gate, up and down. The activation doubles the gate's squared error.
+use super::attention::{chunks, coded, describe, describe_cache, mixed, shape};
+use super::elementwise::{long_rope, rope, short_and_long, some_outputs};
+use crate::case::{Cases, Expect, Tolerance};
+use crate::data::{INPUTS, Random, poison};
+use crate::script::{ALL_TOKENS, SOME_TOKENS, Scenario, Script, program, steps};
+
+/// The tolerance for the gate, up and down matmuls. The activation doubles the gate's squared error.
 const FEED_FORWARD: Tolerance = Tolerance::matmuls(4);
 /// The matmuls of query, key, value and output, with scores of variance one.
 const SELF_ATTENTION: u32 = 4;
-/// Two layers of both, and the logits.
+/// The tolerance for two layers of attention and feed-forward, and the logits.
 const MODEL: Tolerance = Tolerance { matmuls: 17, other: 2.0 * Tolerance::ATTENTION.other };
 
 pub fn cases(cases: &mut Cases) {
@@ -28,6 +29,7 @@ pub fn cases(cases: &mut Cases) {
     }
     feed_forward(cases);
     self_attention(cases);
+    long_ropes(cases);
     head_steps(cases);
     models(cases);
 }
@@ -62,7 +64,7 @@ impl<'a> Net<'a> {
         self.x = self.b.add(self.x, update);
     }
 
-    /// Gate and up come out at about `size`, and so their product at its square.
+    /// Adds a feed-forward block whose gate and up come out at about `size`, and so their product at its square.
     fn feed_forward(&mut self, [gate, up, down]: [TensorType; 3], hidden: usize, size: f32) {
         let x = self.norm();
         let std = size / (self.width as f32).sqrt();
@@ -126,9 +128,9 @@ fn feed_forward(cases: &mut Cases) {
     let mut add =
         |kinds: [TensorType; 3], width: usize, hidden: usize, size: f32, tokens: &'static [usize]| {
             let [gate, up, down] = kinds;
-            let most = tokens[tokens.len() - 1];
+            let largest = tokens[tokens.len() - 1];
             let description = format!(
-                "feed-forward {gate} {up} {down}, {width} x {hidden}, gates of {size}, to {most} tokens"
+                "feed-forward {gate} {up} {down}, {width} x {hidden}, gates of {size}, to {largest} tokens"
             );
             cases.add("layer", description, FEED_FORWARD, move |random| {
                 let mut net = Net::new(random, width, 0.3);
@@ -156,7 +158,8 @@ fn feed_forward(cases: &mut Cases) {
     }
 }
 
-/// The products are then far below what the input's length allows. The outlier has a block of 32 to itself.
+/// A feed-forward block whose products are far below the bound that the input's norm gives. The outlier has a block
+/// of 32 to itself.
 fn ignored_outlier(random: &mut Random, kind: TensorType, outlier: f32) -> Scenario {
     const WIDTH: usize = 256;
     let mut matrix = |kind, rows, std, first_block: f32| {
@@ -227,7 +230,42 @@ fn self_attention(cases: &mut Cases) {
     }
 }
 
-/// Each head has a bias, a norm and a rotation before attention.
+/// A back end may apply RoPE in the epilogue of the Q/K/V matmul, or in a kernel with the heads' norms.
+fn long_ropes(cases: &mut Cases) {
+    for (kind, shape, pairs, pairing) in [
+        (Q4_K, shape(2, 1, 128), 48, Halves),
+        (Q8_0, shape(4, 2, 64), 32, Adjacent),
+        (F16, shape(2, 2, 96), 48, Halves),
+        (Q4_0, coded(shape(2, 1, 128)), 64, Halves),
+    ] {
+        let description =
+            format!("attention {kind}, {}, {pairs} pairs {pairing:?}, LongRoPE", describe(shape));
+        cases.add(
+            "layer",
+            description,
+            Tolerance { matmuls: SELF_ATTENTION, ..of_cache(shape) },
+            move |random| {
+                let mut net = Net::new(random, 256, 0.05);
+                let rope = Rope { magnitude: 1.0, ..long_rope(shape.head_size, pairs, pairing) };
+                net.self_attention([kind; 4], shape, &rope);
+                short_and_long(net.script())
+            },
+        );
+    }
+    cases.add("layer", "norms, heads of 64, LongRoPE", Tolerance::ATTENTION, |random| {
+        let shape = shape(4, 2, 64);
+        let mut b = ProgramBuilder::default();
+        let [q, k, v] = shape.widths().map(|width| {
+            let x = b.embed(&random.inputs(width, 3.0));
+            b.group_norm(x, &random.blocks(F32, width / 64, 64, 0.8), 1e-6)
+        });
+        let [q, k] = [q, k].map(|x| b.rope(x, &long_rope(64, 24, Halves)));
+        let result = b.attention(q, k, v, shape);
+        short_and_long(Script::new(random, program(b, result)))
+    });
+}
+
+/// Cases in which each head has a bias, a norm and RoPE before attention.
 fn head_steps(cases: &mut Cases) {
     let plain =
         [(64, 32, Halves), (100, 11, Halves), (128, 40, Adjacent), (256, 32, Halves), (512, 256, Halves)]
@@ -264,7 +302,7 @@ fn models(cases: &mut Cases) {
         let output = poison(&random.weight(Q6_K, 320, 256), 200);
         let program = model(random, Q4_K, &table, &output);
         let mut script = Script::new(random, program);
-        script.span(&mut Default::default(), 3, Want::Token(Draw::GREEDY)).step();
+        script.span(&mut Default::default(), 3, Want::Token(SampleParams::GREEDY)).step();
         script.finish()
     });
 }

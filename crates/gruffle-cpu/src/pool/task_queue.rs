@@ -1,29 +1,30 @@
-//! The tasks that one thread was dealt, and that no thread has taken yet.
+//! One thread's lock-free work-stealing queue, which is a range of task numbers.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-/// A thread takes one part in so many of what is left: long runs at first, and single tasks at the end, when
-/// the others would wait for it.
+/// Guided scheduling: a thread takes one part in so many of what is left. That gives long runs at first, and single
+/// tasks at the end, when the others would wait for it.
 const PARTS: usize = 4;
 
-/// The start and the end in one word, in a cache line of their own.
+/// A range of tasks packed into one atomic word, in a cache line of its own to avoid false sharing.
 #[derive(Default)]
 #[repr(align(128))]
-pub struct Share(AtomicU64);
+pub struct TaskQueue(AtomicU64);
 
-/// The owner takes from the front and its helpers from the back, so they do not break its stream.
+/// An end of a queue. The owner takes from the front and thieves from the back, so they do not break its stream of
+/// reads.
 #[derive(Clone, Copy)]
 pub enum End {
     Front,
     Back,
 }
 
-impl Share {
+impl TaskQueue {
     pub const MAX_TASKS: usize = u32::MAX as usize;
 
-    /// Whoever takes one of these tasks sees all that the dealer wrote before.
+    /// Fills the queue. A thread that takes one of these tasks sees all that the dealer wrote before.
     pub fn deal(&self, tasks: Range<usize>) {
         self.0.store(pack(tasks), Release);
     }
@@ -32,12 +33,13 @@ impl Share {
         unpack(self.0.load(Relaxed)).len()
     }
 
-    /// Takes at most `most`, which is read after the tasks because it is dealt with them.
-    pub fn take(&self, from: End, most: &AtomicUsize) -> Option<Range<usize>> {
+    /// Takes a run of at most `max_run` tasks. That limit is read after the queue, because it is published with the
+    /// tasks.
+    pub fn take(&self, from: End, max_run: &AtomicUsize) -> Option<Range<usize>> {
         let mut taken = 0..0;
         let leave = |word| {
             let Range { start, end } = unpack(word);
-            let count = (end - start).div_ceil(PARTS).min(most.load(Relaxed));
+            let count = (end - start).div_ceil(PARTS).min(max_run.load(Relaxed));
             let left;
             (taken, left) = match from {
                 End::Front => (start..start + count, start + count..end),

@@ -1,15 +1,16 @@
 //! Recurrences with the ops around them, which a back end may fuse.
 
-use super::attention::chunks;
-use super::data::{INPUTS, Random};
-use super::recurrent::{Decay, PLOTS, Plot, conv, describe, rates, scan, shape};
-use super::script::{Script, Sequence, program};
-use super::{Cases, Scenario, Tolerance};
-use crate::TensorType::{self, F16, F32, Q4_0, Q8_0};
-use crate::{
-    Activation, Delta, DeltaInputs, DeltaWeights, Draw, ProgramBuilder, Scan, ScanInputs, ScanWeights, Token,
-    Value, Want,
+use gruffle_core::TensorType::{self, F16, F32, Q4_0, Q8_0};
+use gruffle_core::{
+    Activation, Delta, DeltaInputs, DeltaWeights, ProgramBuilder, SampleParams, Scan, ScanInputs,
+    ScanWeights, Token, Value, Want,
 };
+
+use super::attention::chunks;
+use super::recurrent::{Decay, PLOTS, Plot, conv, describe, rates, scan, shape};
+use crate::case::{Cases, Tolerance};
+use crate::data::{INPUTS, Random};
+use crate::script::{Scenario, Script, Sequence, program};
 
 const TOLERANCE: Tolerance = Tolerance { matmuls: 0, other: 5e-7 };
 
@@ -124,7 +125,7 @@ fn gated_delta(random: &mut Random, b: &mut ProgramBuilder, shape: Delta) -> Val
     b.glu(gate, normed, Activation::Silu)
 }
 
-/// Each has a gain of its own, so that two cannot trade places unseen.
+/// Adds projections that each have a gain of their own, so that two cannot trade places unseen.
 fn projections(random: &mut Random, b: &mut ProgramBuilder, kinds: &[TensorType], rows: usize) -> Value {
     const WIDTH: usize = 160;
     let x = b.embed(&random.inputs(WIDTH, 1.0));
@@ -147,7 +148,7 @@ fn generation(mut script: Script) -> Scenario {
     for count in [1, 3, 9, 10, 3] {
         sequences[..count]
             .iter_mut()
-            .for_each(|sequence| _ = script.span(sequence, 1, Want::Token(Draw::GREEDY)));
+            .for_each(|sequence| _ = script.span(sequence, 1, Want::Token(SampleParams::GREEDY)));
         script.step();
     }
     sequences.iter_mut().for_each(|sequence| _ = script.all(sequence, 3));

@@ -1,12 +1,14 @@
 //! Cases for attention over the paged cache, with queries, keys and values straight from tables.
 
-use super::data::Random;
-use super::script::{ALL_TOKENS, Script, Sequence, program, steps};
-use super::{Cases, Expect, Scenario, Tolerance};
-use crate::TensorType::F32;
-use crate::{Attention, CacheType, CacheTypes, Program, ProgramBuilder, Value, Want};
+use gruffle_core::TensorType::F32;
+use gruffle_core::{Attention, CacheType, CacheTypes, Program, ProgramBuilder, Value, Want};
 
-/// Scores then spread by 2, so that a few positions dominate, as in real models.
+use crate::case::{Cases, Expect, Tolerance};
+use crate::data::Random;
+use crate::script::{ALL_TOKENS, Scenario, Script, Sequence, program, steps};
+
+/// The standard deviations of queries, keys and values. Scores then spread by 2, so that a few positions dominate,
+/// as in real models.
 const USUAL: [f32; 3] = [2.0, 1.0, 1.0];
 
 type Plot = fn(Script) -> Scenario;

@@ -1,13 +1,16 @@
 //! The verdicts on a back end's outputs.
 
-use super::Outcome;
-use crate::Outputs;
+use gruffle_core::Outputs;
 
-/// Rows this wide have an energy that chance does not make small. Narrower ones are held to the mean.
+/// What a case that passed measured, or why it failed.
+pub type Outcome = Result<String, String>;
+
+/// Rows this wide are judged by their own energy, which chance does not make small. Narrower ones are held to the
+/// mean energy.
 const WIDE: usize = 64;
 /// How far one wide row's error may exceed the tolerance on all of them.
 const ROW_SLACK: f64 = 3.0;
-/// The same for one element: ten standard deviations.
+/// How far one element's squared error may exceed the tolerance: ten standard deviations.
 const ELEMENT_SLACK: f64 = 100.0;
 
 pub fn identical(first: &[Outputs], again: &[Outputs]) -> Result<(), String> {

@@ -1,132 +1,20 @@
-//! How long an op takes on a back end, at the sizes of an 8B model.
-//!
-//! A back end runs only whole steps. So a benchmark times a chain of copies of its op, each with weights of
-//! its own so that they come from memory, and takes off the time of the same step without them.
+//! The benchmarks of dense models' ops, at the sizes of an 8B model.
 
-mod experts;
-
-use std::time::{Duration, Instant};
-
-use super::attention::{describe, shape};
-use super::data::{INPUTS, Random};
-use super::elementwise::rope;
-use super::recurrent::{self, Decay};
-use super::script::{Script, Sequence, program};
-use super::{ScanPoint, ScanSample, Scenario};
-use crate::TensorType::{F32, Q4_0, Q4_K, Q6_K, Q8_0};
-use crate::{
-    Activation, Attention, Backend, Batch, Delta, Draw, Executable, PAGE_TOKENS, Pairing, ProgramBuilder,
-    Result,
+use gruffle_core::TensorType::{F32, Q4_0, Q4_K, Q6_K, Q8_0};
+use gruffle_core::{
+    Activation, Attention, Delta, Pairing, ProgramBuilder, SampleParams, TensorType, Value, Want, formats,
 };
-use crate::{Scan, Tensor, TensorType, Value, Want, formats};
 
-const WIDTH: usize = 4096;
+use super::benchmark::{Benchmark, CHAIN_COPIES, WIDTH, renamed, step_at, weight_bytes};
+use super::experts;
+use crate::cases::attention::{describe, shape};
+use crate::cases::elementwise::rope;
+use crate::cases::recurrent::{self, Decay};
+use crate::data::{INPUTS, Random};
+use crate::script::{Script, Sequence, program};
+
 const HIDDEN: usize = 14336;
 const VOCABULARY: usize = 128_256;
-
-/// A chain grows until it takes this long, or reaches one of the two limits below.
-const CHAIN_TIME: Duration = Duration::from_millis(20);
-const CHAIN_COPIES: usize = 32;
-const CHAIN_BYTES: usize = 1 << 30;
-/// A step is repeated for this long, and at least twice.
-const REPEAT_TIME: Duration = Duration::from_millis(100);
-/// Over ten times a server's last-level cache.
-const READ_BYTES: usize = 4 << 30;
-
-/// One op at one size.
-pub struct Benchmark {
-    /// One of [`OPS`](super::OPS).
-    pub op: &'static str,
-    /// Its shape and types.
-    pub description: String,
-    /// Rows in the step.
-    pub tokens: usize,
-    /// The least that it must read and write, with activations as f32.
-    pub bytes: usize,
-    /// Its multiplications and additions, where it is a product of matrices.
-    pub flops: Option<usize>,
-    /// The scan to time as a call by itself, on a back end that has one.
-    pub call: Option<ScanPoint>,
-    most_copies: usize,
-    build: Box<BuildChain>,
-}
-
-/// Makes a chain of so many copies. The last batch is the one to time.
-type BuildChain = dyn Fn(&mut Random, usize) -> Scenario;
-
-impl Benchmark {
-    /// The name of [`read`](Self::read), which is no op of a program.
-    pub const READ: &str = "read";
-
-    /// Reading memory and nothing else: the bound on every op that streams weights.
-    pub fn read() -> Self {
-        let description = format!("{} GiB of memory", READ_BYTES >> 30);
-        Self::chain(Self::READ, description, 1, READ_BYTES, |_, _, x, _| x)
-    }
-
-    /// The time of one copy, at its best. Zero if that is lost in the noise of a step.
-    pub fn measure(&self, backend: &dyn Backend) -> Result<Duration> {
-        if self.op == Self::READ {
-            return backend.time_read(self.bytes);
-        }
-        let sample = self.call.map(|call| ScanSample::random(call.shape, vec![call.tokens; call.sequences]));
-        if let Some(time) = sample.and_then(|sample| backend.time_scan(&sample)) {
-            return time;
-        }
-        let time = |copies| fastest(backend, &(self.build)(&mut Random::named(self.op), copies));
-        let bare = time(0)?;
-        let one = time(1)?.saturating_sub(bare);
-        let wanted = CHAIN_TIME.div_duration_f64(one) as usize;
-        match wanted.min(self.most_copies).min(CHAIN_BYTES / self.bytes) {
-            0 | 1 => Ok(one),
-            copies => Ok(time(copies)?.saturating_sub(bare) / copies as u32),
-        }
-    }
-
-    /// A selective scan of so many sequences of so many tokens.
-    pub(super) fn scan(decay: Decay, shape: Scan, tokens: usize, sequences: usize) -> Self {
-        let width = shape.heads * shape.head_size;
-        let build = Box::new(move |random: &mut Random, copies| {
-            let mut b = ProgramBuilder::default();
-            let x = b.embed(&random.inputs(width, 1.0));
-            // A quick decay keeps a chain from overflowing.
-            let result = recurrent::scan(random, &mut b, x, (decay, shape), 10.0, copies);
-            let mut script = Script::new(random, program(b, result));
-            (0..sequences)
-                .for_each(|_| _ = script.span(&mut Sequence::default(), tokens, Want::Token(Draw::GREEDY)));
-            script.step();
-            script.finish()
-        });
-        let row = 2 * width + shape.heads + 2 * shape.groups * shape.state_size;
-        Self {
-            op: "scan",
-            description: recurrent::describe(decay, shape),
-            tokens: tokens * sequences,
-            bytes: sequences * (tokens * row + width * shape.state_size) * size_of::<f32>(),
-            flops: None,
-            call: None,
-            most_copies: CHAIN_COPIES,
-            build,
-        }
-    }
-
-    /// An op whose copies each take the result of the one before, which is `WIDTH` wide.
-    fn chain(
-        op: &'static str,
-        description: String,
-        tokens: usize,
-        bytes: usize,
-        link: impl Fn(&mut Random, &mut ProgramBuilder, Value, usize) -> Value + 'static,
-    ) -> Self {
-        let build = Box::new(move |random: &mut Random, copies| {
-            let mut b = ProgramBuilder::default();
-            let x = b.embed(&random.inputs(WIDTH, 1.0));
-            let result = link(random, &mut b, x, copies);
-            step_at(Script::new(random, program(b, result)), 0, tokens)
-        });
-        Self { op, description, tokens, bytes, flops: None, call: None, most_copies: CHAIN_COPIES, build }
-    }
-}
 
 /// Every benchmark, for steps of so many tokens.
 pub fn benchmarks(tokens: usize) -> Vec<Benchmark> {
@@ -144,8 +32,9 @@ pub fn benchmarks(tokens: usize) -> Vec<Benchmark> {
     all.extend([Q4_0, Q4_K].map(|kind| feed_forward(kind, tokens)));
     all.push(experts::layer(tokens));
     if tokens == 1 {
-        let filtered = Draw { temperature: 0.8, top_k: 40, top_p: 0.95, min_p: 0.05, ..Draw::GREEDY };
-        all.extend([sample("greedy", Draw::GREEDY), sample("top-k, top-p and min-p", filtered)]);
+        let filtered =
+            SampleParams { temperature: 0.8, top_k: 40, top_p: 0.95, min_p: 0.05, ..SampleParams::GREEDY };
+        all.extend([sample("greedy", SampleParams::GREEDY), sample("top-k, top-p and min-p", filtered)]);
     }
     all
 }
@@ -180,7 +69,7 @@ fn elementwise(tokens: usize) -> [Benchmark; 7] {
     ]
 }
 
-/// Each gate is such that its chain neither overflows nor fades.
+/// The benchmarks of the gated units. Each gate is such that its chain neither overflows nor fades.
 fn gates(tokens: usize) -> [Benchmark; 6] {
     use Activation::*;
     [(Silu, 1.2785), (Gelu, 1.1447), (Relu, 1.0), (Sigmoid, 9.0), (Identity, 1.0), (ClampedSilu, 0.5)].map(
@@ -246,7 +135,8 @@ fn state_space(tokens: usize) -> [Benchmark; 6] {
     ]
 }
 
-/// The products are summed, as into a residual stream, so that a back end can neither drop nor merge them.
+/// A matmul's benchmark. The products are summed, as into a residual stream, so that a back end can neither drop
+/// nor merge them.
 fn matmul(kind: TensorType, rows: usize, columns: usize, tokens: usize) -> Benchmark {
     let build = Box::new(move |random: &mut Random, copies| {
         let mut b = ProgramBuilder::default();
@@ -265,7 +155,7 @@ fn matmul(kind: TensorType, rows: usize, columns: usize, tokens: usize) -> Bench
         bytes: weight_bytes(kind, rows * columns) + tokens * (rows + columns) * size_of::<f32>(),
         flops: Some(2 * rows * columns * tokens),
         call: None,
-        most_copies: CHAIN_COPIES,
+        max_copies: CHAIN_COPIES,
         build,
     }
 }
@@ -302,12 +192,12 @@ fn attention(depth: usize, tokens: usize) -> Benchmark {
         bytes: 2 * (depth + tokens) * kv_width * size_of::<u16>() + 2 * tokens * WIDTH * size_of::<f32>(),
         flops: Some(2 * WIDTH * tokens * (2 * depth + tokens + 1)),
         call: None,
-        most_copies: CHAIN_COPIES,
+        max_copies: CHAIN_COPIES,
         build,
     }
 }
 
-/// Each reads as much of the cache as plain attention does at `DEPTH`.
+/// The benchmarks of attention's variants. Each reads as much of the cache as full attention does at `DEPTH`.
 fn attention_variants(tokens: usize) -> [Benchmark; 3] {
     const DEPTH: usize = 512;
     let variant =
@@ -342,8 +232,8 @@ fn attention_variants(tokens: usize) -> [Benchmark; 3] {
     ]
 }
 
-/// Draws cannot be chained. The step without one wants nothing.
-fn sample(name: &str, draw: Draw) -> Benchmark {
+/// The sampler's benchmark. Draws cannot be chained, so it compares a step that draws with one that wants nothing.
+fn sample(name: &str, draw: SampleParams) -> Benchmark {
     let build = Box::new(move |random: &mut Random, copies| {
         let mut b = ProgramBuilder::default();
         let logits = b.embed(&random.blocks(F32, 1, VOCABULARY, 2.5));
@@ -354,45 +244,7 @@ fn sample(name: &str, draw: Draw) -> Benchmark {
         script.finish()
     });
     let (description, bytes) = (format!("{VOCABULARY} logits, {name}"), VOCABULARY * size_of::<f32>());
-    Benchmark { op: "sample", description, tokens: 1, bytes, flops: None, call: None, most_copies: 1, build }
-}
-
-/// A step of `tokens`, after as many as it takes to fill `depth` positions with pages that all differ.
-fn step_at(mut script: Script, depth: usize, tokens: usize) -> Scenario {
-    let pages = (0..depth / PAGE_TOKENS).flat_map(|_| script.filled_pages(1)).collect();
-    script.span(&mut Sequence::after(pages), tokens, Want::Token(Draw::GREEDY)).step();
-    script.finish()
-}
-
-/// The same bytes as another weight, of which a back end keeps another copy.
-fn renamed(weight: &Tensor, copy: usize) -> Tensor {
-    Tensor::new(format!("{}.{copy}", weight.name), &weight.shape, weight.kind, weight.data.clone())
-}
-
-fn weight_bytes(kind: TensorType, weights: usize) -> usize {
-    weights / kind.block_weights() * kind.block_bytes()
-}
-
-fn fastest(backend: &dyn Backend, scenario: &Scenario) -> Result<Duration> {
-    let mut executable = backend.load(&scenario.program, scenario.limits)?;
-    let (timed, setup) = scenario.batches.split_last().expect("a benchmark has a step");
-    setup.iter().try_for_each(|batch| time(&mut *executable, batch).map(drop))?;
-    // The first run may compile kernels and touch fresh memory.
-    let mut best = time(&mut *executable, timed)?;
-    let start = Instant::now();
-    loop {
-        best = best.min(time(&mut *executable, timed)?);
-        if start.elapsed() > REPEAT_TIME {
-            return Ok(best);
-        }
-    }
-}
-
-fn time(executable: &mut dyn Executable, batch: &Batch) -> Result<Duration> {
-    let start = Instant::now();
-    executable.submit(batch)?;
-    executable.collect()?;
-    Ok(start.elapsed())
+    Benchmark { op: "sample", description, tokens: 1, bytes, flops: None, call: None, max_copies: 1, build }
 }
 
 #[cfg(test)]
@@ -400,12 +252,12 @@ mod tests {
     use std::collections::HashSet;
 
     use super::*;
-    use crate::Op;
+    use gruffle_core::Op;
 
     #[test]
     fn each_op_has_a_benchmark() {
         let ops: HashSet<_> = benchmarks(1).iter().map(|benchmark| benchmark.op).collect();
-        assert_eq!(ops, super::super::OPS.iter().copied().collect());
+        assert_eq!(ops, crate::OPS.iter().copied().collect());
     }
 
     #[test]

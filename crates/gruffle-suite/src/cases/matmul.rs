@@ -1,10 +1,11 @@
 //! Cases for a matmul alone, in every weight type.
 
-use super::data::{Random, can_poison, poison};
-use super::script::{ALL_TOKENS, SOME_TOKENS, program, steps};
-use super::{Cases, Expect, Scenario, Tolerance};
-use crate::TensorType::{F16, NVFP4, Q4_0, Q4_K, Q6_K, Q8_0};
-use crate::{ProgramBuilder, Tensor, TensorType, formats};
+use gruffle_core::TensorType::{F16, NVFP4, Q4_0, Q4_K, Q6_K, Q8_0};
+use gruffle_core::{ProgramBuilder, Tensor, TensorType, formats};
+
+use crate::case::{Cases, Expect, Tolerance};
+use crate::data::{Random, can_poison, poison};
+use crate::script::{ALL_TOKENS, SOME_TOKENS, Scenario, program, steps};
 
 const ONE: Tolerance = Tolerance::matmuls(1);
 
@@ -22,7 +23,7 @@ pub fn cases(cases: &mut Cases) {
             steps(random, b.finish(logits), &[1, 5, 35])
         });
     }
-    // More of the largest tiles than a GPU has multiprocessors.
+    // These shapes have more of the largest tiles than a GPU has SMs.
     for kind in [Q4_0, Q4_K] {
         add_shape(cases, kind, 8456, 256, &[1, 530], "many tiles");
     }
@@ -71,7 +72,7 @@ fn ranges(cases: &mut Cases, kind: TensorType) {
             multiply(random, &inputs, &weight, SOME_TOKENS)
         });
     }
-    // Each makes the scales subnormal. Any less, and those of the larger blocks would be zero.
+    // These sizes make the scales subnormal. With any less, the scales of the larger blocks would be zero.
     let tiny = match kind {
         NVFP4 => 4e-3,
         _ if kind.block_weights() > 32 => 3e-4,

@@ -1,7 +1,6 @@
 //! Seeded inputs and weights.
 
-use crate::sampling::split_mix;
-use crate::{Tensor, TensorType, formats};
+use gruffle_core::{Tensor, TensorType, formats, split_mix};
 
 /// Rows in a table of inputs.
 pub const INPUTS: usize = 61;
@@ -13,7 +12,7 @@ pub struct Random {
 }
 
 impl Random {
-    /// The same name gives the same stream, so a case's data does not depend on which others run.
+    /// Seeds a stream by a name, so that a case's data does not depend on which others run.
     pub fn named(name: &str) -> Self {
         Self { seed: name.bytes().fold(0, |seed, byte| split_mix(seed, byte.into())), drawn: 0 }
     }
@@ -41,7 +40,7 @@ impl Random {
         (0..count).map(draw).collect()
     }
 
-    /// `values` through the quantizer, as rows of `columns`.
+    /// Quantizes `values` into a tensor with rows of `columns`.
     pub fn tensor(&mut self, kind: TensorType, columns: usize, values: &[f32]) -> Tensor {
         let mut data = vec![0; values.len() / kind.block_weights() * kind.block_bytes()];
         formats::quantize(kind, values, &mut data).expect("the cases' values fit every format");
@@ -91,7 +90,7 @@ impl Random {
     }
 }
 
-/// All weights of NVFP4 are finite.
+/// Whether a format can hold a weight that is not finite, which NVFP4 cannot.
 pub fn can_poison(kind: TensorType) -> bool {
     kind != TensorType::NVFP4
 }

@@ -1,10 +1,13 @@
 //! Cases for the ops that treat each row alone.
 
-use super::data::{Random, can_poison, poison};
-use super::script::{Script, Sequence, program, steps};
-use super::{Cases, Expect, Scenario, Tolerance};
-use crate::TensorType::{BF16, F16, F32, Q8_0};
-use crate::{Activation, Pairing, ProgramBuilder, Rope, Runs, Tensor, Value, Want, formats};
+use gruffle_core::TensorType::{BF16, F16, F32, Q8_0};
+use gruffle_core::{
+    Activation, LongRope, Pairing, Program, ProgramBuilder, Rope, Runs, Tensor, Value, Want, formats,
+};
+
+use crate::case::{Cases, Expect, Tolerance};
+use crate::data::{Random, can_poison, poison};
+use crate::script::{Scenario, Script, Sequence, program, steps};
 
 const TOKENS: &[usize] = &[1, 2, 9, 70];
 const WIDTHS: [usize; 7] = [1, 33, 64, 172, 576, 4096, 8200];
@@ -32,8 +35,20 @@ pub fn cases(cases: &mut Cases) {
             let description =
                 format!("{pairing:?}, {pairs} pairs in heads of {head_size}, times {magnitude}");
             let rope = Rope { magnitude, ..rope(head_size, pairs, pairing) };
-            cases.add("rope", description, Tolerance::F32, move |random| turn(random, &rope));
+            cases.add("rope", description, Tolerance::F32, move |random| {
+                let program = rotate(random, &rope);
+                far_positions(Script::new(random, program))
+            });
         }
+        cases.add(
+            "rope",
+            format!("{pairing:?}, LongRoPE, short and long sequences"),
+            Tolerance::F32,
+            move |random| {
+                let program = rotate(random, &long_rope(128, 48, pairing));
+                short_and_long(Script::new(random, program))
+            },
+        );
     }
 }
 
@@ -94,10 +109,33 @@ fn gates(cases: &mut Cases) {
     });
 }
 
-/// Frequencies as Llama 3 has them.
+/// A RoPE with Llama 3's base.
 pub fn rope(head_size: usize, pairs: usize, pairing: Pairing) -> Rope {
     let frequencies = (0..pairs).map(|pair| 500_000_f64.powf(-(pair as f64) / pairs as f64)).collect();
-    Rope { head_size, frequencies, magnitude: 1.0, pairing }
+    Rope { head_size, frequencies, long: None, magnitude: 1.0, pairing }
+}
+
+/// A LongRoPE for [`short_and_long`], whose long factors grow from pair to pair, as Phi-3's do.
+pub fn long_rope(head_size: usize, pairs: usize, pairing: Pairing) -> Rope {
+    let short = rope(head_size, pairs, pairing);
+    let frequencies =
+        short.frequencies.iter().zip(2..).map(|(frequency, factor)| frequency / f64::from(factor));
+    let long = LongRope { original_context: 128, frequencies: frequencies.collect() };
+    Rope { long: Some(long), magnitude: 1.19, ..short }
+}
+
+/// Steps with LongRoPE's short factors, its long ones, and both: for prompts, and for one token of each sequence.
+pub fn short_and_long(mut script: Script) -> Scenario {
+    let (mut short, mut long) = (Sequence::default(), Sequence::long());
+    script.all(&mut short, 21).step().all(&mut long, 21).step();
+    script.all(&mut short, 1).step().all(&mut long, 1).step();
+    script.all(&mut short, 1).all(&mut long, 1).step();
+    script.all(&mut long, 1).all(&mut short, 1).step();
+    script.all(&mut short, 3).all(&mut long, 4).step();
+    script.all(&mut long, 110).all(&mut short, 70).step();
+    script.all(&mut short, 1).all(&mut long, 30).step();
+    script.all(&mut long, 1).step();
+    script.finish()
 }
 
 fn embed(cases: &mut Cases) {
@@ -164,11 +202,14 @@ fn rms_norm(cases: &mut Cases) {
     });
 }
 
-fn turn(random: &mut Random, rope: &Rope) -> Scenario {
+fn rotate(random: &mut Random, rope: &Rope) -> Program {
     let mut b = ProgramBuilder::default();
     let x = b.embed(&random.inputs(3 * rope.head_size, 1.0));
     let result = b.rope(x, rope);
-    let mut script = Script::new(random, program(b, result));
+    program(b, result)
+}
+
+fn far_positions(mut script: Script) -> Scenario {
     let filled = script.filled_pages(1);
     let mut sequences = [0, 8191, 100_000].map(|position| script.deep(&filled, position));
     for tokens in [1, 40] {

@@ -1,8 +1,11 @@
 //! Writes a case's batches as a scheduler would.
 
-use super::Scenario;
-use super::data::Random;
-use crate::{Batch, Limits, PAGE_TOKENS, Program, ProgramBuilder, Slots, Span, Token, Value, Want};
+use gruffle_core::{
+    Batch, Executable, Limits, Outputs, PAGE_TOKENS, Program, ProgramBuilder, Result, Slots, Span, Token,
+    Value, Want,
+};
+
+use crate::data::Random;
 
 /// A few step sizes, far enough apart to reach each of a back end's matmul kernels.
 pub const SOME_TOKENS: &[usize] = &[1, 2, 7, 13, 30, 50, 90, 131];
@@ -10,6 +13,31 @@ pub const SOME_TOKENS: &[usize] = &[1, 2, 7, 13, 30, 50, 90, 131];
 pub const ALL_TOKENS: &[usize] = &[
     1, 2, 3, 4, 5, 6, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 96, 97, 127, 128, 129, 255, 256, 257, 600,
 ];
+
+/// A program and the batches to run on it.
+pub struct Scenario {
+    pub program: Program,
+    pub limits: Limits,
+    pub batches: Vec<Batch>,
+    /// How often to run all the batches.
+    pub plays: usize,
+}
+
+impl Scenario {
+    /// Runs the batches, with as many in flight as the back end allows.
+    pub fn play(&self, executable: &mut dyn Executable) -> Result<Vec<Outputs>> {
+        let mut outputs = Vec::new();
+        for (batch, submitted) in self.batches.iter().zip(1..) {
+            executable.submit(batch)?;
+            let wants_logits = batch.spans.iter().any(|span| matches!(span.want, Want::Logits(_)));
+            let drain = wants_logits || submitted == self.batches.len();
+            while submitted - outputs.len() >= if drain { 1 } else { executable.queue_depth() } {
+                outputs.push(executable.collect()?);
+            }
+        }
+        Ok(outputs)
+    }
+}
 
 /// A program that returns the output rows of `result`.
 pub fn program(mut builder: ProgramBuilder, result: Value) -> Program {
@@ -33,14 +61,20 @@ pub struct Sequence {
     position: usize,
     pages: Vec<u32>,
     slot: Option<u32>,
-    /// The slot that its next span starts from, if that is not its own.
+    /// The slot that the sequence's next span starts from, if that is not its own.
     origin: Option<u32>,
+    long_rope: bool,
 }
 
 impl Sequence {
     /// A sequence that has filled these pages.
     pub fn after(pages: Vec<u32>) -> Self {
         Self { position: pages.len() * PAGE_TOKENS, pages, ..Self::default() }
+    }
+
+    /// A new sequence that takes LongRoPE's long factors.
+    pub fn long() -> Self {
+        Self { long_rope: true, ..Self::default() }
     }
 
     /// A sequence that goes on from this one's recurrent state, in a slot of its own.
@@ -97,6 +131,7 @@ impl<'a> Script<'a> {
             pages: sequence.pages.clone(),
             window_pages: Vec::new(),
             slots,
+            long_rope: sequence.long_rope,
             want,
         });
         self
@@ -167,18 +202,18 @@ impl<'a> Script<'a> {
         let spans = self.batches.iter_mut().flat_map(|batch| &mut batch.spans);
         spans.flat_map(|span| &mut span.pages).for_each(|page| *page = shuffled[*page as usize]);
         let window_pages = self.program.window().map_or(0, |window| self.number_window_pages(window));
-        let most = |count: fn(&Span) -> usize| {
+        let largest = |count: fn(&Span) -> usize| {
             self.batches.iter().map(|batch| batch.spans.iter().map(count).sum()).max().unwrap_or(0)
         };
         let limits = Limits {
-            tokens: most(|span| span.tokens.len()),
-            sequences: most(|_| 1),
-            outputs: most(Span::outputs),
+            tokens: largest(|span| span.tokens.len()),
+            sequences: largest(|_| 1),
+            outputs: largest(Span::outputs),
             context: self.batches.iter().flat_map(|batch| &batch.spans).map(Span::end).max().unwrap_or(0),
             pages: shuffled.len(),
             window_pages,
             slots: self.slots as usize,
-            adjustments: most(|span| span.draw().map_or(0, |draw| draw.adjustments.len())),
+            adjustments: largest(|span| span.sample_params().map_or(0, |draw| draw.adjustments.len())),
         };
         Scenario { program: self.program, limits, batches: self.batches, plays: 2 }
     }

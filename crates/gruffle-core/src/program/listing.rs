@@ -1,0 +1,146 @@
+//! A finished program, and what back ends ask of it.
+
+use std::collections::HashMap;
+
+use gruffle_gguf::Tensor;
+
+use super::ids::{CacheId, Rows, StateId, Value, WeightId};
+use super::op::Op;
+use super::shapes::{Attention, Rope};
+use crate::error::Result;
+use crate::kv::CacheTypes;
+
+/// Ops in the order in which they run, with the weights that they read. The last op gives the logits.
+#[derive(Clone, Debug, Default)]
+pub struct Program {
+    pub(super) ops: Vec<Op>,
+    pub(super) shapes: Vec<(Rows, usize)>,
+    pub(super) weights: Vec<Tensor>,
+    pub(super) ropes: Vec<Rope>,
+    pub(super) caches: Vec<Attention>,
+    pub(super) states: Vec<usize>,
+    /// The first op of each layer, and the first after them all.
+    pub(super) layer_bounds: Vec<usize>,
+}
+
+impl Program {
+    /// Each op, with the value that it writes.
+    pub fn ops(&self) -> impl DoubleEndedIterator<Item = (Value, Op)> + ExactSizeIterator {
+        self.ops.iter().enumerate().map(|(index, &op)| (Value(index), op))
+    }
+
+    /// The op that writes a value.
+    pub fn op(&self, value: Value) -> Op {
+        self.ops[value.0]
+    }
+
+    /// The value that holds the logits.
+    pub fn result(&self) -> Value {
+        Value(self.ops.len() - 1)
+    }
+
+    /// What a value has a row for.
+    pub fn rows(&self, value: Value) -> Rows {
+        self.shapes[value.0].0
+    }
+
+    /// Elements in each of a value's rows.
+    pub fn width(&self, value: Value) -> usize {
+        self.shapes[value.0].1
+    }
+
+    /// The tensor of a weight.
+    pub fn weight(&self, id: WeightId) -> &Tensor {
+        &self.weights[id.0]
+    }
+
+    /// Every tensor that an op reads.
+    pub fn weights(&self) -> &[Tensor] {
+        &self.weights
+    }
+
+    /// The distinct rotary embeddings.
+    pub fn ropes(&self) -> &[Rope] {
+        &self.ropes
+    }
+
+    /// The length of the longest sequence that takes LongRoPE's short factors, if the model has LongRoPE.
+    pub fn original_context(&self) -> Option<usize> {
+        self.ropes.iter().find_map(|rope| Some(rope.long.as_ref()?.original_context))
+    }
+
+    /// The attention layers, each of which has its own cache.
+    pub fn caches(&self) -> &[Attention] {
+        &self.caches
+    }
+
+    /// Stores the keys and values of every cache in these types.
+    pub fn with_cache_types(mut self, types: CacheTypes) -> Result<Self> {
+        for shape in &mut self.caches {
+            types.check(shape.head_size)?;
+            shape.types = types;
+        }
+        Ok(self)
+    }
+
+    /// The widest sliding window of any layer.
+    pub fn window(&self) -> Option<usize> {
+        self.caches.iter().filter_map(|layer| layer.window).max()
+    }
+
+    /// For each recurrent op, how many f32 its state takes in a slot.
+    pub fn states(&self) -> &[usize] {
+        &self.states
+    }
+
+    /// How many layers the model has marked.
+    pub fn layers(&self) -> usize {
+        self.layer_bounds.len().saturating_sub(1)
+    }
+
+    /// The layer that computes a value, if any does.
+    pub(crate) fn layer_of(&self, value: Value) -> Option<usize> {
+        let begun = self.layer_bounds.partition_point(|&bound| bound <= value.0);
+        begun.checked_sub(1).filter(|&layer| layer < self.layers())
+    }
+
+    pub(crate) fn precedes_layers(&self, value: Value) -> bool {
+        self.layer_bounds.first().is_some_and(|&first| value.0 < first)
+    }
+
+    /// A copy for one device of a split, in which the ops that `keeps` rejects become [`Op::Elsewhere`] and lose
+    /// their caches and states. Values keep their indices, and those that the device never sees have no width.
+    pub(crate) fn keeping(&self, keeps: impl Fn(Value) -> bool) -> Self {
+        let mut kept = Self { caches: vec![], states: vec![], ..self.clone() };
+        let mut cache_ids = HashMap::new();
+        for (value, mut op) in self.ops() {
+            if !keeps(value) {
+                op = Op::Elsewhere;
+                kept.shapes[value.0].1 = 0;
+            }
+            op.inputs().into_iter().for_each(|input| kept.shapes[input.0] = self.shapes[input.0]);
+            let (cache, state) = op.memories();
+            if let Some(cache) = cache {
+                *cache = *cache_ids.entry(*cache).or_insert_with(|| {
+                    kept.caches.push(self.caches[cache.0]);
+                    CacheId(kept.caches.len() - 1)
+                });
+            }
+            if let Some(state) = state {
+                kept.states.push(self.states[state.0]);
+                *state = StateId(kept.states.len() - 1);
+            }
+            kept.ops[value.0] = op;
+        }
+        kept
+    }
+
+    /// How many token ids every embedding table has a row for.
+    pub fn vocabulary(&self) -> usize {
+        let tables = self.ops.iter().filter_map(|op| match op {
+            Op::Embed { table } => Some(self.weight(*table).rows()),
+            _ => None,
+        });
+        tables.min().unwrap_or(0)
+    }
+}
