@@ -13,11 +13,11 @@ const QUOTE = /^\s*> ?/;
 const ITEM = /^(\s*)([-*+]|\d{1,9}[.)])\s+/;
 const TABLE_RULE = /^(?=.*\|)(?=.*-)[\s|:-]+$/;
 
-// Each takes its block's lines from the front of `lines`.
+// Each reader takes its block's lines from the front of `lines`.
 const BLOCKS = [
   [FENCE, code],
-  [HEADING, (lines, [, marks, text]) => (lines.shift(), element(`h${marks.length}`, inline(text)))],
-  [RULE, (lines) => (lines.shift(), element("hr"))],
+  [HEADING, heading],
+  [RULE, rule],
   [QUOTE, quote],
   [ITEM, list],
 ];
@@ -63,15 +63,27 @@ function code(lines, [, indent, fence, language]) {
   return element("figure", [caption, element("pre", [element("code", [text])])]);
 }
 
+function heading(lines, [, marks, text]) {
+  lines.shift();
+  return element(`h${marks.length}`, inline(text));
+}
+
+function rule(lines) {
+  lines.shift();
+  return element("hr");
+}
+
 function quote(lines) {
   const quoted = takeWhile(lines, (line) => QUOTE.test(line));
   return element("blockquote", blocks(quoted.map((line) => line.replace(QUOTE, ""))));
 }
 
 function list(lines, [, indent, firstMark]) {
-  const start = parseInt(firstMark);
-  const node = isNaN(start) ? element("ul") : element("ol", [], { start });
-  for (let item; (item = lines[0]?.match(ITEM)) && isNaN(parseInt(item[2])) === isNaN(start); ) {
+  const isNumbered = (mark) => /\d/.test(mark);
+  const node = isNumbered(firstMark) ? element("ol", [], { start: parseInt(firstMark, 10) }) : element("ul");
+  while (lines.length) {
+    const item = lines[0].match(ITEM);
+    if (!item || isNumbered(item[2]) !== isNumbered(firstMark)) break;
     const first = lines.shift().slice(item[0].length);
     const rest = takeWhile(lines, (line) => !line.trim() || indentOf(line) > indent.length);
     node.append(element("li", blocks([first, ...rest.map((line) => outdent(line, item[0].length))])));
