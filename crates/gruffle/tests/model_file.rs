@@ -68,3 +68,18 @@ fn writing_over_the_file_changes_no_reply_and_fails_a_later_load() {
         }
     }
 }
+
+#[cfg(unix)]
+#[test]
+fn a_conversion_whose_source_is_cut_short_fails_and_writes_nothing() {
+    use gruffle::convert::{self, Mix};
+
+    let folder = tempfile::tempdir().unwrap();
+    let [source, output] = ["in.gguf", "out.gguf"].map(|name| folder.path().join(name));
+    write_model("llama", &source);
+    let options = convert::Options::new("Q8_0".parse::<Mix>().unwrap());
+    let error =
+        convert::convert(&source, &output, options, |_, _| fs::write(&source, "").unwrap()).unwrap_err();
+    assert!(error.to_string().contains("in.gguf was changed while it was being read"), "{error}");
+    assert!(!output.exists());
+}
