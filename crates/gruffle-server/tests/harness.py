@@ -26,7 +26,7 @@ def start(test: unittest.TestCase, *flags: str) -> tuple[subprocess.Popen[str], 
     Path(folder.name, "chat.jinja").write_text(TEMPLATE)
     subprocess.run([PROGRAM, "synthetic", "tiny:q8_0", "tiny.gguf"], cwd=folder.name, check=True)
     words = shlex.split("serve -m tiny.gguf --chat-template-file chat.jinja --device cpu -t 1 --port 0")
-    env = {name: value for name, value in os.environ.items() if name != "GRUFFLE_API_KEY"}
+    env = {name: value for name, value in os.environ.items() if "API_KEY" not in name}
     server = subprocess.Popen(
         [PROGRAM, *words, *flags], cwd=folder.name, env=env, stderr=subprocess.PIPE, text=True
     )

@@ -33,7 +33,7 @@ pub fn read_if_written() -> Result<Option<String>> {
     input::read_stdin().map(Some)
 }
 
-/// Whether a process other than this one and its ancestors holds the writing end of standard input.
+/// Whether a process other than this one and its ancestors may hold the writing end of standard input.
 #[cfg(target_os = "linux")]
 fn may_have_writer() -> bool {
     use std::fs;
@@ -42,19 +42,24 @@ fn may_have_writer() -> bool {
 
     let Ok(pipe) = fs::read_link("/proc/self/fd/0") else { return true };
     let Ok(processes) = fs::read_dir("/proc") else { return true };
-    let parent = |id: &u32| {
-        let status = fs::read_to_string(format!("/proc/{id}/status")).ok()?;
-        status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().parse().ok()
+    // A process's name, in parentheses, is followed by its state, its parent and its group.
+    let stat_field = |id: u32, index: usize| {
+        let stat = fs::read_to_string(format!("/proc/{id}/stat")).ok()?;
+        stat.rsplit_once(')')?.1.split_whitespace().nth(index)?.parse::<u32>().ok()
     };
-    let ancestors: Vec<u32> = successors(Some(std::process::id()), parent).collect();
-    // A descriptor's link has the permissions that it was opened with. Both ends of a socket can write.
+    let own_id = std::process::id();
+    let ancestors: Vec<u32> = successors(Some(own_id), |&id| stat_field(id, 1)).collect();
+    // A descriptor's link has the permissions that the descriptor was opened with.
     let is_writing_end = |link: fs::DirEntry| {
         fs::read_link(link.path()).is_ok_and(|target| target == pipe)
             && link.metadata().is_ok_and(|link| link.permissions().mode() & 0o600 == 0o200)
     };
     let ids = processes.flatten().filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok());
-    let others = ids.filter(|id| !ancestors.contains(id));
-    others.flat_map(|id| fs::read_dir(format!("/proc/{id}/fd"))).flatten().flatten().any(is_writing_end)
+    ids.filter(|id| !ancestors.contains(id)).any(|id| match fs::read_dir(format!("/proc/{id}/fd")) {
+        Ok(links) => links.flatten().any(is_writing_end),
+        // A command such as `sudo` hides its descriptors, but shares its pipeline's process group.
+        Err(_) => stat_field(id, 2) == stat_field(own_id, 2),
+    })
 }
 
 /// Other systems do not list a pipe's ends, and a wait loses no text.

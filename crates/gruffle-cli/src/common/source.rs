@@ -51,7 +51,7 @@ pub fn hub(offline: bool) -> Result<Hub> {
 
 fn draw(shown: &mut Option<ProgressBar>, progress: Progress) {
     let verb = if progress.stage == Stage::Convert { "converting" } else { "downloading" };
-    let label = format!("{verb} {}", terminal::one_line(&progress.file));
+    let label = format!("{verb} {}", terminal::one_line(progress.file));
     shown.take_if(|bar| bar.message() != label);
     let bar = shown.get_or_insert_with(|| {
         // What an earlier run downloaded must not count towards the speed.
