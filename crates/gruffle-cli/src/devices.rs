@@ -99,7 +99,7 @@ pub fn run(args: Args) -> Result<()> {
             Err(error) => absent.push(error.to_string()),
         }
     }
-    let cpu = Options::default().device(Device::Cpu).backend()?.1.describe();
+    let cpu = gruffle::unstable::open_backend(&Options::default().device(Device::Cpu))?.describe();
     let report = Report { cpu, driver_error: gpus.is_empty().then(|| absent.join("; ")), gpus, absent };
     if args.output == Format::Json {
         return print_json(&report);

@@ -49,8 +49,8 @@ pub enum Error {
 }
 
 impl Error {
-    /// Fails if a prompt of this many tokens does not fit the context.
-    #[doc(hidden)]
+    /// Fails with [`Error::ContextOverflow`] if a prompt of this many tokens does not fit the context, as
+    /// [`Engine::submit`](crate::Engine::submit) would. A server can so refuse a prompt before it reaches the engine.
     pub fn unless_within(tokens: usize, context: usize) -> Result<()> {
         if tokens <= context { Ok(()) } else { Err(Self::ContextOverflow { tokens, context }) }
     }
@@ -60,7 +60,6 @@ impl Error {
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// The back ends' errors are internal, so only their kind and their text carry over.
-#[doc(hidden)]
 impl From<gruffle_core::Error> for Error {
     fn from(error: gruffle_core::Error) -> Self {
         use gruffle_core::Error::*;

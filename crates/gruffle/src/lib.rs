@@ -18,33 +18,28 @@
 
 mod chat;
 pub mod convert;
-mod device;
 mod engine;
 mod error;
 pub mod gpu;
 mod grammar;
 pub mod hub;
-mod logprobs;
-mod memory;
 mod model;
 mod models;
-mod sampling;
+mod options;
+mod placement;
 mod scheduler;
 mod tokenizer;
+#[doc(hidden)]
+pub mod unstable;
 
 #[doc(hidden)]
 pub use chat::Mark;
 pub use chat::{ChatError, ChatTemplate, Message, Role};
-pub use device::{Device, Tier};
-pub use engine::{CacheType, Engine, Finish, FinishReason, Options, Reply, Request, Update};
+pub use engine::{Engine, Finish, FinishReason, Reply, Request, Update};
 pub use error::{Error, Result};
 pub use grammar::{Grammar, GrammarCompiler};
-pub use logprobs::Logprobs;
-#[doc(hidden)]
-pub use memory::{Bytes, DevicePlan, MemoryPlan};
 pub use model::Model;
-pub use sampling::Sampling;
-#[doc(hidden)]
-pub use scheduler::Occupancy;
-pub use scheduler::RequestId;
+pub use options::{CacheType, Device, Options, Sampling, Tier};
+pub use placement::{DevicePlan, MemoryPlan};
+pub use scheduler::{Logprobs, Occupancy, RequestId};
 pub use tokenizer::{Decoder, EncodeOptions, Tokenizer, TokenizerError};

@@ -10,7 +10,7 @@ use gruffle_gguf::{Gguf, Metadata};
 use crate::Result;
 use crate::hub::Hub;
 use crate::models::{self, Built};
-use crate::sampling::Sampling;
+use crate::options::Sampling;
 
 /// A checked model file. Opening one maps it and reads no weights; an [`Engine`](crate::Engine) runs it.
 pub struct Model {

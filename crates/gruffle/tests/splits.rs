@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::LazyLock;
 
-use gruffle::{Engine, Model, Options, Request, Sampling};
+use gruffle::{Model, Options, Request, Sampling};
 use gruffle_core::split::{DeviceId, Offload, PartitionBackend, Placement, SplitProgram};
 use gruffle_core::{Backend, Executable, Limits, Precision, Program};
 use gruffle_cpu::Cpu;
@@ -75,7 +75,7 @@ fn placements(layers: usize) -> Vec<Placement> {
 /// A prompt's logits, and the tokens of three sequences that generate side by side.
 fn results(model: &Model, backend: &dyn Backend) -> gruffle::Result<(Vec<f32>, Vec<u32>)> {
     let options = Options::default().context(32).step_tokens(STEP).sequences(8).scoring();
-    let mut engine = Engine::with_backend(model, options, backend)?;
+    let mut engine = gruffle::unstable::engine_with_backend(model, options, backend)?;
     let (prompt, mut logits) =
         (Vec::from_iter((0..PROMPT as u32).map(|index| 3 + index * 7 % 37)), Vec::new());
     engine.score(&prompt, STEP + 2, |rows| {

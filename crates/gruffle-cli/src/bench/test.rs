@@ -37,7 +37,7 @@ impl Test {
             engine.submit(request)?;
         }
         if self.n_depth > 0 {
-            engine.prefill(self.n_depth)?;
+            gruffle::unstable::prefill(engine, self.n_depth)?;
             start = Instant::now();
         }
         while !engine.is_idle() {

@@ -24,8 +24,10 @@ pub struct DeviceFlags {
 
 impl DeviceFlags {
     pub fn options(&self) -> Options {
-        let options =
-            Options::default().devices(self.device.clone()).tiers(self.tier.clone()).fusion(!self.no_fusion);
+        let options = gruffle::unstable::with_fusion(
+            Options::default().devices(self.device.clone()).tiers(self.tier.clone()),
+            !self.no_fusion,
+        );
         match self.threads {
             Some(threads) => options.threads(threads.get()),
             None => options,

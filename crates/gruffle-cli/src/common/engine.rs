@@ -39,7 +39,7 @@ impl EngineFlags {
             options = options.step_tokens(tokens.get());
         }
         if let Some(tokens) = self.batch_size {
-            options = options.step_tokens_at_most(tokens.get());
+            options = gruffle::unstable::with_step_cap(options, tokens.get());
         }
         if let Some(tokens) = self.context {
             options = options.context(tokens);

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::path::Path;
 
-use gruffle::{Bytes, DevicePlan, MemoryPlan, Model, Options, Tokenizer};
-use gruffle_core::PAGE_TOKENS;
+use gruffle::unstable::Bytes;
+use gruffle::{DevicePlan, MemoryPlan, Model, Options, Tokenizer};
 use serde::Serialize;
 
 #[derive(Serialize)]
@@ -33,22 +33,16 @@ impl Plan {
         let model = Model::open(path)?;
         Tokenizer::open(path)?;
         let plan = MemoryPlan::new(&model, options)?;
-        let MemoryPlan { program, limits, .. } = &plan;
-        let weight_bytes = program.weights().iter().map(|tensor| tensor.data.len()).sum();
-        let page_bytes = |layer: &gruffle_core::Attention| {
-            PAGE_TOKENS * layer.kv_heads * layer.types.bytes(layer.head_size)
-        };
-        let cache_bytes =
-            program.caches().iter().map(|layer| limits.pages_of(layer) * page_bytes(layer)).sum();
-        let state_bytes = limits.slots * program.states().iter().sum::<usize>() * size_of::<f32>();
+        let (weight_bytes, cache_bytes, state_bytes) =
+            (plan.weight_bytes(), plan.cache_bytes(), plan.state_bytes());
         Ok(Self {
-            context: limits.context,
+            context: plan.context(),
             weight_bytes,
             cache_bytes,
             state_bytes,
             total_bytes: weight_bytes + cache_bytes + state_bytes,
-            sequences: limits.sequences,
-            step_tokens: limits.tokens,
+            sequences: plan.sequences(),
+            step_tokens: plan.step_tokens(),
             longest_context: plan.longest_context(&model, options),
             devices: plan.devices(),
             remarks: plan.remarks(),

@@ -43,7 +43,7 @@ impl Selection {
     }
 
     pub fn backend(&self) -> Result<Box<dyn Bench>> {
-        let (_, backend) = self.device.options().backend()?;
+        let backend = gruffle::unstable::open_backend(&self.device.options())?;
         info!("on {}", backend.describe());
         Ok(backend)
     }

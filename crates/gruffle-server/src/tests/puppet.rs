@@ -128,5 +128,8 @@ pub fn engine(template: &str, markers: Markers, options: Options) -> (Engine, Ar
 
     let options = options.chat_template(ChatTemplate::new(template).unwrap());
     let puppet = Puppet(Arc::default());
-    (Engine::with_backend(&Model::open(file.path()).unwrap(), options, &puppet).unwrap(), puppet.0)
+    (
+        gruffle::unstable::engine_with_backend(&Model::open(file.path()).unwrap(), options, &puppet).unwrap(),
+        puppet.0,
+    )
 }

@@ -7,8 +7,8 @@ use std::{panic, thread};
 use gruffle_core::{Backend, Executable, Limits, Program};
 use tracing::{debug, info, warn};
 
-use crate::memory::Hardware;
-use crate::sampling::Sampling;
+use crate::options::Sampling;
+use crate::placement::{Hardware, limits_for, program_for};
 use crate::scheduler::Scheduler;
 use crate::{ChatTemplate, Device, Engine, Model, Options, Result, Tokenizer};
 
@@ -30,23 +30,22 @@ impl Engine {
             let (hardware, plan) = Hardware::plan(model, &options)?;
             let (device, limits) = (plan.device(), plan.limits);
             announce(model, &hardware.describe(&plan), limits.context);
-            if limits != options.limits_for(&plan.program, model.trained_context(), device)? {
+            if limits != limits_for(&options, &plan.program, model.trained_context(), device)? {
                 info!("to fit, it has {}", plan.sizes());
             }
             plan.log();
-            if plan.overflows && options.wishes.tensor_split.is_some() {
+            if plan.overflows && options.overrides.tensor_split.is_some() {
                 warn!("the tensor split may leave room unused: without it, each GPU is filled");
             }
             Ok(Loaded { device, limits, executable: hardware.load(&plan)?, program: plan.program })
         })
     }
 
-    /// Lets a test stand in for the CPU.
-    #[doc(hidden)]
-    pub fn with_backend(model: &Model, options: Options, backend: &dyn Backend) -> Result<Self> {
+    /// Loads a model on a back end that stands in for the CPU.
+    pub(crate) fn with_backend(model: &Model, options: Options, backend: &dyn Backend) -> Result<Self> {
         Self::around(model, &options, || {
-            let (device, program) = (Device::Cpu, options.program(model)?);
-            let limits = options.limits_for(&program, model.trained_context(), device)?;
+            let (device, program) = (Device::Cpu, program_for(&options, model)?);
+            let limits = limits_for(&options, &program, model.trained_context(), device)?;
             Ok(Loaded { device, limits, executable: backend.load(&program, limits)?, program })
         })
     }

@@ -1,12 +1,9 @@
 //! A model on a device, with its requests: text in, text out.
 
-mod cache_type;
-mod internal;
-mod limits;
 mod load;
-mod options;
 mod reply;
 mod request;
+mod score;
 mod stop;
 #[cfg(test)]
 mod tests;
@@ -17,14 +14,13 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::{fmt, mem};
 
-pub use cache_type::CacheType;
-pub use options::Options;
 pub use reply::Reply;
 pub use request::Request;
 pub use update::{Finish, FinishReason, Update};
 
-use crate::sampling::{Sampler, Sampling};
-use crate::scheduler::{Event, Goal, Output, Scheduler};
+use crate::options::Sampling;
+use crate::scheduler::Sampler;
+use crate::scheduler::{Event, Goal, Occupancy, Output, Scheduler};
 use crate::{ChatTemplate, Device, Error, RequestId, Result, Tokenizer};
 use request::Prompt;
 use transcript::Transcript;
@@ -123,6 +119,16 @@ impl Engine {
     /// Where the model runs, or the first GPU of a split: never [`Device::Auto`].
     pub fn device(&self) -> Device {
         self.device
+    }
+
+    /// How many requests run and wait, and how much of the KV cache they hold.
+    pub fn occupancy(&self) -> Occupancy {
+        self.scheduler.occupancy()
+    }
+
+    /// Computes the first `depth` tokens of each open request, and waits for the device.
+    pub(crate) fn prefill(&mut self, depth: usize) -> Result<()> {
+        Ok(self.scheduler.prefill(depth).inspect_err(|_| self.forget_requests())?)
     }
 
     /// The most tokens in a prompt. A reply ends when the two together pass this.

@@ -316,6 +316,17 @@ fn a_reply_has_the_logprobs_that_it_gets_as_a_prompt() {
 }
 
 #[test]
+fn a_score_needs_a_position_and_an_idle_engine() {
+    let mut engine = engine(small());
+    let refusal = |engine: &mut Engine, first| {
+        engine.score(&[BOS; 3], first, |_| Ok::<_, Error>(())).unwrap_err().to_string()
+    };
+    assert!(refusal(&mut engine, 3).contains("no position 3"));
+    engine.submit(dictate("a")).unwrap();
+    assert!(refusal(&mut engine, 2).contains("no request is open"));
+}
+
+#[test]
 fn engines_models_and_errors_can_move_between_threads() {
     fn shared<T: Send + Sync + 'static>(value: T) -> T {
         value

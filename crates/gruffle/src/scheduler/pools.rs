@@ -1,13 +1,12 @@
-//! All that a running sequence holds on the device: pages, pages of windows, and a slot of state.
+//! All that a running sequence holds on the device: pages of full attention, pages of sliding windows, and a slot
+//! of recurrent state.
 
 use std::mem;
 
 use gruffle_core::{Limits, PAGE_TOKENS};
 
-use super::pages::{PagePool, Prefix};
+use super::cache::{PagePool, Prefix, Slot, StatePool, WindowPool, reach};
 use super::sequence::Sequence;
-use super::states::{Slot, StatePool};
-use super::windows::{WindowPool, reach};
 
 pub struct Pools {
     pub pages: PagePool,
@@ -31,7 +30,8 @@ impl Pools {
         }
     }
 
-    /// Starts a sequence after the longest prefix that every kind of layer holds. False if there is no room.
+    /// Starts a sequence after the longest cached prefix that every kind of layer holds. Returns false if there is
+    /// no room.
     pub fn open(&mut self, sequence: &mut Sequence) -> bool {
         let Self { pages, windows, states } = self;
         sequence.long_rope = sequence.is_long();
@@ -43,7 +43,8 @@ impl Pools {
         } else {
             (None, (1..=cached.len()).rfind(|&count| has_window(count)).unwrap_or(0))
         };
-        let (shared, reused) = (&cached[..count], count * PAGE_TOKENS);
+        let shared = &cached[..count];
+        let reused = count * PAGE_TOKENS;
         if windows.as_ref().is_some_and(|pool| !pool.has_room_after(shared)) {
             return false;
         }
@@ -53,10 +54,13 @@ impl Pools {
             return false;
         };
         if let Some(pool) = windows {
-            // Where one prompt has left another, as after a shared system prompt, a third is likely to.
+            // The first landmark is where this prompt parts from a cached one, as after a shared system prompt,
+            // since a third is likely to part there too.
             sequence.window = pool.open(shared, vec![cached.len(), sequence.last_prompt_page()]);
         }
-        (sequence.table, sequence.state, sequence.submitted) = (table, state, reused);
+        sequence.table = table;
+        sequence.state = state;
+        sequence.submitted = reused;
         sequence.reused.get_or_insert(reused);
         if sequence.salt.is_some() && self.states.is_used() {
             sequence.plan_snapshots();
@@ -72,7 +76,8 @@ impl Pools {
         }
     }
 
-    /// Gives a sequence pages for all its inputs, and a window for the next. False if either runs out.
+    /// Gives a sequence pages for all its inputs, and window pages for the next one. Returns false if either pool
+    /// runs out.
     pub fn grow(&mut self, sequence: &mut Sequence) -> bool {
         let inputs = sequence.inputs();
         let evicted = |prefix: Prefix| {
@@ -83,17 +88,17 @@ impl Pools {
             && self.extend_window(sequence, inputs.min(sequence.submitted + 1))
     }
 
-    /// The furthest that a sequence's next span can end.
+    /// The furthest position at which a sequence's next span can end, given the window pages that are left.
     pub fn furthest(&self, sequence: &Sequence) -> usize {
         self.windows.as_ref().map_or(usize::MAX, |pool| pool.furthest(&sequence.window))
     }
 
-    /// False if `end` is beyond the [furthest](Self::furthest).
+    /// Gives a sequence window pages up to `end`. Returns false if that is beyond the [furthest](Self::furthest).
     pub fn extend_window(&mut self, sequence: &mut Sequence, end: usize) -> bool {
         self.windows.as_mut().is_none_or(|pool| pool.grow(&mut sequence.window, end))
     }
 
-    /// Offers other sequences what a collected span has computed, with the state at its end if that is kept.
+    /// Enters a collected span in the prefix cache, with the recurrent state at its end if that is kept.
     pub fn publish(&mut self, sequence: &mut Sequence, end: usize, snapshot: Option<Slot>) {
         let Some(root) = sequence.root() else { return };
         self.pages.publish(&mut sequence.table, &root, &sequence.tokens[..end]);

@@ -4,15 +4,15 @@ use std::ops::Range;
 
 use gruffle_core::{PAGE_TOKENS, Slots, Span, Token, Want};
 
-use super::RequestId;
-use super::pages::{PageTable, Root, Salt};
-use super::states::Slot;
-use super::windows::WindowTable;
-use crate::sampling::{Sampler, Sampling};
+use super::cache::{PageTable, Root, Salt, Slot, WindowTable};
+use super::event::RequestId;
+use super::sampler::Sampler;
+use crate::options::Sampling;
 
 /// What a sequence is computed for: first the logits of some of its prompt's positions, then new tokens.
 pub struct Goal {
-    /// If tokens are to be drawn too, these end before the prompt does.
+    /// The prompt's positions whose logits are wanted. If tokens are to be drawn too, these end before the prompt
+    /// does.
     pub scored: Range<usize>,
     pub draws: usize,
     pub sampler: Sampler,
@@ -32,7 +32,7 @@ pub struct Sequence {
     pub id: RequestId,
     /// The prompt, then the drawn tokens that the host has seen.
     pub tokens: Vec<u32>,
-    /// None if the sequence neither reads nor fills the prefix cache.
+    /// The salt of the sequence's cached prefixes, or `None` if it neither reads nor fills the prefix cache.
     pub salt: Option<Salt>,
     /// Whether all positions in the cache are computed with LongRoPE's long factors.
     pub long_rope: bool,
@@ -42,20 +42,20 @@ pub struct Sequence {
     pub window: WindowTable,
     /// The recurrent state once all submitted steps have run.
     pub state: Option<Slot>,
-    /// From here on, the state is kept at the end of each page.
+    /// The position from which on the recurrent state is kept as a snapshot at the end of each page.
     pub first_snapshot: Option<usize>,
-    /// Positions that the cache holds once all submitted steps have run.
+    /// How many positions the KV cache holds once all submitted steps have run.
     pub submitted: usize,
-    /// Tokens of the prompt that were in the cache when the sequence first started.
+    /// How many of the prompt's tokens were in the prefix cache when the sequence first started.
     pub reused: Option<usize>,
-    /// Where the newest draw will stand among its step's tokens.
-    pub slot: usize,
-    /// It shared a step that overflowed, and gets steps of its own until it has come this far.
+    /// The index of the sequence's newest draw among its step's sampled tokens.
+    pub sample_index: usize,
+    /// A sequence that shared a step which overflowed gets steps of its own, until it has reached this position.
     pub suspect_until: Option<usize>,
-    /// Scored positions leave it as they are submitted.
+    /// What is still wanted of the sequence. Scored positions leave it as they are submitted.
     pub goal: Goal,
     prompt: usize,
-    /// Draws submitted, whether or not they have been collected.
+    /// How many draws have been submitted, whether or not they have been collected.
     draws: usize,
 }
 
@@ -67,20 +67,20 @@ impl Sequence {
         salt: Option<Salt>,
         original_context: usize,
     ) -> Self {
-        let (prompt, table) = (tokens.len(), PageTable::default());
+        let prompt = tokens.len();
         Self {
             id,
             tokens,
             salt,
             long_rope: false,
             original_context,
-            table,
+            table: PageTable::default(),
             window: WindowTable::default(),
             state: None,
             first_snapshot: None,
             submitted: 0,
             reused: None,
-            slot: 0,
+            sample_index: 0,
             suspect_until: None,
             goal,
             prompt,
@@ -104,33 +104,35 @@ impl Sequence {
         self.is_long() && !self.long_rope && self.tokens.len() >= self.inputs()
     }
 
-    /// Where a chat's next turn can start: it repeats the prompt, even where its template rewrites the answer.
+    /// The index of the prompt's last page. A chat's next turn can start there, since it repeats the prompt even
+    /// where its template rewrites the answer.
     pub fn last_prompt_page(&self) -> usize {
         (self.prompt - 1) / PAGE_TOKENS
     }
 
-    /// Has the state kept from the prompt's last page on.
+    /// Asks for snapshots of the recurrent state from the prompt's last page on.
     pub fn plan_snapshots(&mut self) {
         self.first_snapshot = Some(self.last_prompt_page() * PAGE_TOKENS);
     }
 
-    /// The state after the newest span, if it is to be kept.
+    /// The slot with the state after the newest span, if that is to be kept as a snapshot.
     pub fn snapshot(&self) -> Option<Slot> {
         let is_due = self.submitted >= self.first_snapshot? && self.submitted.is_multiple_of(PAGE_TOKENS);
         self.state.as_ref().filter(|_| is_due).cloned()
     }
 
-    /// Positions whose input is decided, if only on the device. The last token drawn is never an input.
+    /// How many positions have a decided input, even if only the device knows it yet. The last token drawn is never
+    /// an input.
     pub fn inputs(&self) -> usize {
         self.prompt + self.draws.min(self.goal.draws.saturating_sub(1))
     }
 
-    /// Inputs that are yet to be submitted.
+    /// How many inputs are yet to be submitted.
     pub fn backlog(&self) -> usize {
         self.inputs() - self.submitted
     }
 
-    /// The tokens that another sequence's pages may stand in for: those whose logits are not needed.
+    /// The leading tokens whose logits are not needed, so that cached pages may stand in for them.
     pub fn reusable(&self) -> &[u32] {
         &self.tokens[..self.next_outputs().start]
     }
@@ -140,7 +142,8 @@ impl Sequence {
         self.goal.scored.is_empty() && self.tokens.len() == self.prompt + self.goal.draws
     }
 
-    /// As many positions as fit before `end` and the first snapshot, and in `outputs` rows of logits.
+    /// The positions of the next span: as many as fit before `end`, the first snapshot and LongRoPE's boundary, and
+    /// in `outputs` rows of logits.
     pub fn next_positions(&self, end: usize, outputs: usize) -> Option<Range<usize>> {
         let end = self.first_snapshot.filter(|&at| at > self.submitted).map_or(end, |at| at.min(end));
         let end = if self.long_rope { end } else { end.min(self.original_context) };
@@ -149,7 +152,7 @@ impl Sequence {
         (!positions.is_empty()).then_some(positions)
     }
 
-    /// Submits the [next positions](Self::next_positions).
+    /// Makes the span for the [next positions](Self::next_positions), and counts them as submitted.
     pub fn take_span(&mut self, positions: Range<usize>, slots: Slots) -> Span {
         let first_output = self.next_outputs().start;
         let want = if positions.end <= first_output {
@@ -165,7 +168,7 @@ impl Sequence {
         self.span(positions, slots, want)
     }
 
-    /// Wants again what a span asked for whose step has failed: its draw, or its last `scored` positions.
+    /// Undoes a span whose step has failed, so that its draw or its last `scored` positions are wanted again.
     pub fn withdraw(&mut self, scored: usize) {
         self.draws = self.tokens.len() - self.prompt;
         self.goal.scored.start -= scored;
@@ -177,8 +180,9 @@ impl Sequence {
     }
 
     fn span(&self, positions: Range<usize>, slots: Slots, want: Want) -> Span {
-        let token =
-            |position| self.tokens.get(position).map_or(Token::Sampled(self.slot), |&id| Token::Id(id));
+        let token = |position| {
+            self.tokens.get(position).map_or(Token::Sampled(self.sample_index), |&id| Token::Id(id))
+        };
         Span {
             position: positions.start,
             pages: self.table.covering(positions.end).to_vec(),

@@ -1,7 +1,8 @@
 //! The state of recurrent models, pure and hybrid.
 
 use super::{File, VOCABULARY, cpu};
-use crate::{Engine, Error, Request, Sampling};
+use crate::placement::{limits_for, open_backend};
+use crate::{Device, Engine, Error, Request, Sampling};
 
 const PURE: [&str; 4] = ["mamba", "falcon-mamba", "mamba2-2-groups", "mamba2-4-groups"];
 const HYBRID: [&str; 4] = ["qwen35", "qwen35moe", "nemotron_h", "lfm2"];
@@ -81,8 +82,8 @@ fn memory_does_not_depend_on_the_context() {
     for name in PURE {
         let model = File::open(name).model().unwrap();
         let memory = |context| {
-            let (options, (device, backend)) = (cpu().context(context), cpu().backend().unwrap());
-            backend.load(model.program(), options.limits(context, device).unwrap()).unwrap().memory()
+            let limits = limits_for(&cpu().context(context), model.program(), context, Device::Cpu).unwrap();
+            open_backend(&cpu()).unwrap().load(model.program(), limits).unwrap().memory()
         };
         assert_eq!(memory(1 << 20), memory(512));
     }

@@ -4,6 +4,7 @@ use gruffle_core::{Backend, Limits, PAGE_TOKENS, Reference};
 
 use super::recurrent::{assert_same, last_logits, request, text};
 use super::{File, cpu};
+use crate::placement::limits_for;
 use crate::{Device, Engine, Options};
 
 #[test]
@@ -12,7 +13,7 @@ fn only_the_layers_without_a_window_grow_with_the_context() {
     const PAGE_BYTES: usize = PAGE_TOKENS * 2 * 8 * size_of::<f32>();
     let model = File::open("gemma3").model().unwrap();
     let bytes = |options: Options| {
-        let limits = options.limits_for(model.program(), 256, Device::Cpu).unwrap();
+        let limits = limits_for(&options, model.program(), 256, Device::Cpu).unwrap();
         Reference.load(model.program(), limits).unwrap().memory()
     };
     // A step's 8 pages, the two that a window touches, and two to start later prompts from.
@@ -26,7 +27,7 @@ fn prompts_that_outgrow_the_window_pages_match_a_run_that_keeps_every_page() {
     for name in ["gemma3", "gemma4", "gpt-oss"] {
         let (model, options) = (File::open(name).model().unwrap(), cpu().context(900));
         let [small, whole] = [options.clone().step_tokens(100), options.step_tokens(900).prefix_reuse(false)];
-        let limits = |options: &Options| options.limits_for(model.program(), 900, Device::Cpu).unwrap();
+        let limits = |options: &Options| limits_for(options, model.program(), 900, Device::Cpu).unwrap();
         assert!(matches!(
             [&small, &whole].map(limits),
             [Limits { window_pages: 6, .. }, Limits { window_pages: 15, .. }]

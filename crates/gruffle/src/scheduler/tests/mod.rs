@@ -11,8 +11,9 @@ use std::sync::{Arc, Mutex};
 
 use gruffle_core::{Batch, Limits, Program, Token};
 
-use super::{Goal, Output, RequestId, Salt, Scheduler};
-use crate::sampling::{Sampler, Sampling};
+use super::cache::Salt;
+use super::{Goal, Output, RequestId, Sampler, Scheduler};
+use crate::options::Sampling;
 use fake::{Fake, Log};
 
 const LIMITS: Limits = Limits {
@@ -60,7 +61,7 @@ impl Rig {
     /// Steps until no sequence is left, and returns the tokens drawn.
     fn drain(&mut self) -> Vec<u32> {
         let mut tokens = Vec::new();
-        while !self.scheduler.sequences.is_empty() {
+        while !self.scheduler.queue.sequences.is_empty() {
             tokens.extend(self.scheduler.step().unwrap().iter().filter_map(|event| match event.output {
                 Output::Token(token, _) => Some(token),
                 _ => None,
@@ -185,7 +186,7 @@ fn a_fault_of_the_device_drops_every_sequence_and_the_cache() {
     rig.generate(&[1; 90], 4);
     rig.log.lock().unwrap().fail_next_collect = true;
     assert!(rig.scheduler.step().is_err());
-    assert!(rig.scheduler.sequences.is_empty());
+    assert!(rig.scheduler.queue.sequences.is_empty());
     rig.take_batches();
     rig.generate(&[1; 90], 4);
     assert_eq!(rig.drain(), expected);

@@ -39,5 +39,5 @@ fn an_overflow_fails_a_prefill() {
     let mut rig = Rig::new(LIMITS, 2, true);
     rig.log.lock().unwrap().overflows = vec![vec![2; 5]];
     (1..3).for_each(|token| _ = rig.generate(&[token; 71], 1));
-    assert!(rig.scheduler.prefill(70).is_err() && rig.scheduler.sequences.is_empty());
+    assert!(rig.scheduler.prefill(70).is_err() && rig.scheduler.queue.sequences.is_empty());
 }

@@ -7,9 +7,9 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::{LIMITS, Rig, fake};
-use crate::sampling::{Sampler, Sampling};
-use crate::scheduler::windows::{WindowPool, reach};
-use crate::scheduler::{Goal, Output, Scheduler};
+use crate::options::Sampling;
+use crate::scheduler::cache::{WindowPool, reach};
+use crate::scheduler::{Goal, Output, Sampler, Scheduler};
 
 #[derive(Clone, Debug)]
 struct Job {
@@ -61,13 +61,13 @@ impl Job {
 }
 
 /// Runs of few tokens, with lengths around a page's, so that prompts often share pages and often nearly do.
-fn prompt(most_runs: usize) -> impl Strategy<Value = Vec<u32>> {
+fn prompt(max_runs: usize) -> impl Strategy<Value = Vec<u32>> {
     let run =
         (0..2u32, prop_oneof![Just(64), 1..4usize, 60..68usize]).prop_map(|(id, length)| vec![id; length]);
-    prop::collection::vec(run, 1..=most_runs).prop_map(|runs| runs.concat())
+    prop::collection::vec(run, 1..=max_runs).prop_map(|runs| runs.concat())
 }
 
-fn job(most_runs: usize) -> impl Strategy<Value = Job> {
+fn job(max_runs: usize) -> impl Strategy<Value = Job> {
     let sampling = (any::<u64>(), 0..12usize).prop_map(|(seed, penalty_window)| Sampling {
         seed: Some(seed),
         penalty_window,
@@ -78,7 +78,7 @@ fn job(most_runs: usize) -> impl Strategy<Value = Job> {
         prop_oneof![4 => (Just(0), 1..80usize), 1 => (1..80usize, Just(0)), 1 => (1..80usize, 1..80usize)];
     let (on_host, cancelled_at) = (prop::bool::weighted(0.1), prop::option::weighted(0.3, 0..80usize));
     let salt = prop::option::weighted(0.9, prop_oneof![5 => Just(0), 1 => Just(1)]);
-    (0..40usize, prompt(most_runs), work, sampling, on_host, salt, cancelled_at).prop_map(
+    (0..40usize, prompt(max_runs), work, sampling, on_host, salt, cancelled_at).prop_map(
         |(arrives_at, prompt, (scored, draws), sampling, on_host, salt, cancelled_at)| Job {
             arrives_at,
             prompt,
@@ -94,8 +94,8 @@ fn job(most_runs: usize) -> impl Strategy<Value = Job> {
     )
 }
 
-fn jobs(most_runs: usize) -> impl Strategy<Value = Vec<Job>> {
-    prop::collection::vec(job(most_runs), 1..8)
+fn jobs(max_runs: usize) -> impl Strategy<Value = Vec<Job>> {
+    prop::collection::vec(job(max_runs), 1..8)
 }
 
 /// Any kinds of layer, with from the fewest window pages and slots that will do to plenty.
@@ -171,13 +171,14 @@ fn check(mut rig: Rig, jobs: &[Job]) {
         }
         assert!(step < 20_000, "the scheduler makes no progress");
     }
-    let Scheduler { pools, limits, .. } = &rig.scheduler;
+    let Scheduler { queue, limits, .. } = &rig.scheduler;
+    let pools = &queue.pools;
     assert_eq!(pools.pages.available(), limits.pages);
     assert_eq!(pools.windows.as_ref().map_or(0, WindowPool::available), limits.window_pages);
     while !rig.scheduler.in_flight.is_empty() {
         rig.scheduler.step().unwrap();
     }
-    assert_eq!(rig.scheduler.pools.states.available(), rig.scheduler.limits.slots);
+    assert_eq!(rig.scheduler.queue.pools.states.available(), rig.scheduler.limits.slots);
 }
 
 proptest! {

@@ -3,7 +3,7 @@
 use gruffle_core::Limits;
 
 use super::{LIMITS, Rig};
-use crate::scheduler::sizes::slots;
+use crate::scheduler::cache::slots;
 
 /// As many slots as an engine gives one sequence.
 fn rig(depth: usize, reuse: bool) -> Rig {

@@ -3,7 +3,7 @@
 use gruffle_core::Limits;
 
 use super::{LIMITS, Rig};
-use crate::scheduler::sizes::window_pages;
+use crate::scheduler::cache::window_pages;
 
 const WINDOW: usize = 256;
 const LONG: Limits = Limits { sequences: 1, tokens: 256, context: 8192, pages: 512, ..LIMITS };

@@ -4,7 +4,7 @@ use gruffle_core::{Limits, PAGE_TOKENS, Program};
 
 use super::windows::reach;
 
-/// What snapshots may take, beyond the states of running sequences.
+/// The memory that snapshots may take, beyond the states of running sequences.
 const SNAPSHOT_BYTES: usize = 2 << 30;
 
 /// Sets the limits that depend on the kinds of layer in a program.
@@ -17,7 +17,8 @@ pub fn size_pools(limits: Limits, program: &Program, reuse_prefixes: bool) -> Li
     }
 }
 
-/// With these no sequence waits for a window, and each leaves one behind. One more is for a shared system prompt.
+/// The number of window pages with which no sequence waits for its window, and each can leave one cached. One more
+/// window is for a shared system prompt.
 pub fn window_pages(limits: &Limits, window: usize, reuse_prefixes: bool) -> usize {
     let reach = reach(window).min(limits.pages);
     let running = limits.sequences * (reach + 1) + limits.tokens.div_ceil(PAGE_TOKENS);
@@ -25,7 +26,8 @@ pub fn window_pages(limits: &Limits, window: usize, reuse_prefixes: bool) -> usi
     limits.pages.min(running + kept)
 }
 
-/// Snapshots also fill the slots of sequences that are not running.
+/// The number of slots for running sequences and for snapshots. Snapshots also fill the slots of sequences that are
+/// not running.
 pub fn slots(sequences: usize, state_bytes: usize, reuse_prefixes: bool) -> usize {
     // A sequence leaves snapshots of its prompt and its answer, and one more lets a snapshot be replaced.
     let wanted = |sequences: usize| 2 * sequences + 1;

@@ -1,4 +1,4 @@
-//! Who holds which slot of recurrent state, and which prefixes have a snapshot.
+//! The slots of recurrent state, and the snapshots that serve as their prefix cache.
 //!
 //! A state cannot be cut back to a shorter prefix, so a prompt can start only where a snapshot was taken. A
 //! snapshot is a slot that is no longer written: whoever goes on from it does so into another slot.
@@ -18,7 +18,7 @@ struct Snapshot {
 
 pub struct StatePool {
     slots: Vec<Slot>,
-    /// The least recently used first.
+    /// The snapshots, the least recently used first.
     snapshots: VecDeque<Snapshot>,
 }
 
@@ -32,7 +32,8 @@ impl StatePool {
         !self.slots.is_empty()
     }
 
-    /// The snapshot of the longest of `prefixes` whose length in pages is `allowed`, and that length.
+    /// Finds the snapshot of the longest of `prefixes` whose length in pages is `allowed`, and returns it with that
+    /// length.
     pub fn resume(&mut self, prefixes: &[Prefix], allowed: impl Fn(usize) -> bool) -> Option<(Slot, usize)> {
         let snapshot_after = |pages: usize| {
             let index = self.snapshots.iter().position(|known| known.prefix == prefixes[pages - 1])?;
@@ -45,7 +46,8 @@ impl StatePool {
         Some((slot, pages))
     }
 
-    /// A slot to write: `current` if nobody shares it, or else a free one, for which a snapshot is given up.
+    /// Finds a slot to write, by copy-on-write: `current` if nobody shares it, or else a free one, for which a
+    /// snapshot may be evicted.
     pub fn writable(&mut self, current: Option<&Slot>) -> Option<Slot> {
         let others = |slot: &Slot| Arc::strong_count(slot) - 1 - usize::from(current == Some(slot));
         if let Some(slot) = current.into_iter().chain(&self.slots).find(|slot| others(slot) == 0) {
@@ -56,8 +58,8 @@ impl StatePool {
         self.snapshots.remove(oldest).map(|known| known.slot)
     }
 
-    /// Offers the state after the last of `prefixes`. It replaces the snapshots of those that are longer than
-    /// `kept` pages, so that a long answer does not crowd out all other snapshots.
+    /// Keeps the state after the last of `prefixes` as a snapshot. It replaces the snapshots of those prefixes that
+    /// are longer than `kept` pages, so that a long answer does not crowd out all other snapshots.
     pub fn publish(&mut self, prefixes: &[Prefix], slot: Slot, kept: usize) {
         let replaced = &prefixes[kept.min(prefixes.len() - 1)..];
         self.snapshots.retain(|known| !replaced.contains(&known.prefix));

@@ -7,14 +7,20 @@ use gruffle_core::split::{
 };
 use gruffle_core::{Limits, Program};
 
-use super::{Bytes, Machine, MemoryPlan};
-use crate::{Device, Error, Options, Result};
+use super::limits::{limits_for, with_fewer_sequences, with_shorter_steps};
+use super::machine::Machine;
+use super::offloads::{allowed_offloads, tensor_shares};
+use super::plan::MemoryPlan;
+use super::report::Bytes;
+use crate::error::{Error, Result};
+use crate::options::{Device, Options};
 
-/// The weights that a CPU thread multiplies by in a second, in steps that are nearly long enough to stream. It is
-/// not measured at load, since then one seed could give different texts.
+/// The weights that a CPU thread multiplies by in a second, in steps that are nearly long enough to stream. It is a
+/// constant and not measured at load, since then one seed could give different texts.
 const THREAD_PRODUCTS: f64 = 30e9;
 
-/// The first index below `count` from which on `holds` does, or else `count`.
+/// A binary search for the first index below `count` from which on `holds` is true. Returns `count` if there is
+/// none.
 pub fn first(count: usize, holds: impl Fn(usize) -> Result<bool>) -> Result<usize> {
     let (mut low, mut high) = (0, count);
     while low < high {
@@ -24,6 +30,7 @@ pub fn first(count: usize, holds: impl Fn(usize) -> Result<bool>) -> Result<usiz
     Ok(low)
 }
 
+/// One search for a placement, with the candidates that it tries.
 #[derive(Clone)]
 pub struct Fit<'a> {
     machine: &'a Machine,
@@ -32,8 +39,9 @@ pub struct Fit<'a> {
     offloads: Vec<Offload>,
     shares: Option<Vec<f64>>,
     streams: bool,
-    /// From the defaults to the leanest, by the number of sequences and then by the length of a step.
+    /// The limits from the defaults down to the fewest sequences.
     fewer: Vec<Limits>,
+    /// The leanest of `fewer`, with ever shorter steps.
     shorter: Vec<Limits>,
 }
 
@@ -46,24 +54,28 @@ impl<'a> Fit<'a> {
     ) -> Result<Self> {
         let limits = |all: &[Options]| {
             all.iter()
-                .map(|options| options.limits_for(program, trained, Device::Auto))
+                .map(|options| limits_for(options, program, trained, Device::Auto))
                 .collect::<Result<_>>()
         };
-        let (wishes, fewer) = (&options.wishes, options.with_fewer_sequences(trained));
+        let overrides = &options.overrides;
+        let fewer = with_fewer_sequences(options, trained);
         Ok(Self {
             machine,
             program,
             options,
-            offloads: wishes.offloads(program),
-            shares: wishes.shares(machine.cards.len())?,
-            streams: !wishes.no_streaming,
-            shorter: limits(&fewer[fewer.len() - 1].with_shorter_steps())?,
+            offloads: allowed_offloads(overrides, program),
+            shares: tensor_shares(overrides, machine.gpus.len())?,
+            streams: !overrides.no_streaming,
+            shorter: limits(&with_shorter_steps(&fewer[fewer.len() - 1]))?,
             fewer: limits(&fewer)?,
         })
     }
 
     pub fn plan(&self) -> Result<MemoryPlan> {
-        let plan = self.without_overflow()?.map_or_else(|| self.with_overflow(), Ok)?;
+        let plan = match self.without_overflow()? {
+            Some(plan) => plan,
+            None => self.with_overflow()?,
+        };
         // The room that streaming takes on the GPUs can hold weights that the host has none for.
         match plan.swaps() && plan.overflows && self.streams {
             true => Self { streams: false, ..self.clone() }.plan(),
@@ -71,7 +83,8 @@ impl<'a> Fit<'a> {
         }
     }
 
-    /// Defaults that only serve throughput give way before any weight leaves the GPUs. The context never does.
+    /// Looks for a plan that offloads only what the options ask for. Defaults that only serve throughput give way
+    /// for that, but the context never does.
     pub fn without_overflow(&self) -> Result<Option<MemoryPlan>> {
         for &limits in self.fewer.iter().chain(&self.shorter[1..]) {
             if let Some(placement) = self.place(self.offloads[0], limits)? {
@@ -81,16 +94,17 @@ impl<'a> Fit<'a> {
         Ok(None)
     }
 
-    /// Long steps are what makes streaming pay, so they give way only to keep attention on the GPUs.
+    /// Finds the smallest offload that fits. Long steps are what makes streaming pay, so they give way only to keep
+    /// attention on the GPUs.
     fn with_overflow(&self) -> Result<MemoryPlan> {
-        let (shortest, on_cpu) =
-            (self.shorter.len() - 1, self.offloads.partition_point(|offload| offload.layers == 0));
+        let shortest = self.shorter.len() - 1;
+        let on_cpu = self.offloads.partition_point(|offload| offload.layers == 0);
         let steps = &self.shorter[if self.streams { 0 } else { shortest }..];
         let attempts = steps.iter().map(|&limits| (limits, &self.offloads[1..on_cpu]));
         for (limits, offloads) in attempts.chain([(self.shorter[shortest], &self.offloads[on_cpu..])]) {
             let least = first(offloads.len(), |index| Ok(self.place(offloads[index], limits)?.is_some()))?;
-            if let Some(placement) =
-                offloads.get(least).map_or(Ok(None), |&offload| self.place(offload, limits))?
+            if let Some(&offload) = offloads.get(least)
+                && let Some(placement) = self.place(offload, limits)?
             {
                 return self.complete(placement, limits);
             }
@@ -98,9 +112,10 @@ impl<'a> Fit<'a> {
         Err(self.refusal(self.shorter[shortest])?)
     }
 
-    /// Deals out the layers: as the tensor split says, by room if several GPUs were named, or else to as few as do.
+    /// Deals out the layers: as the tensor split says, by room if several GPUs were named, or else to as few GPUs
+    /// as will hold them. Returns `None` if they do not fit.
     fn place(&self, offload: Offload, limits: Limits) -> Result<Option<Placement>> {
-        let gpus = self.machine.cards.len();
+        let gpus = self.machine.gpus.len();
         if self.shares.is_some() || self.options.devices.len() > 1 || gpus == 1 {
             let placement = self.in_proportion(offload, limits);
             if self.too_full(&placement, limits, 0..gpus)?.is_none() {
@@ -110,7 +125,8 @@ impl<'a> Fit<'a> {
                 return Ok(None);
             }
         }
-        let (mut counts, mut left) = (Vec::new(), self.program.layers() - offload.layers);
+        let mut counts = Vec::new();
+        let mut left = self.program.layers() - offload.layers;
         for gpu in 0..gpus - 1 {
             let with = |count: usize| {
                 let mut counts = [&counts[..], &[count, left - count]].concat();
@@ -128,7 +144,7 @@ impl<'a> Fit<'a> {
 
     fn in_proportion(&self, offload: Offload, limits: Limits) -> Placement {
         // A GPU without room must not leave the sum at zero.
-        let rooms = || self.machine.cards.iter().map(|card| card.room.max(1) as f64).collect();
+        let rooms = || self.machine.gpus.iter().map(|budget| budget.room.max(1) as f64).collect();
         let shares = self.shares.clone().unwrap_or_else(rooms);
         let layers = (self.program.layers() - offload.layers) as f64;
         let before =
@@ -140,11 +156,11 @@ impl<'a> Fit<'a> {
         )
     }
 
-    /// It streams if a step can be long enough for that to pay.
+    /// Completes a placement, which streams its offloaded weights if a step can be long enough for that to pay.
     fn placement(&self, offload: Offload, gpu_layers: Vec<usize>, limits: Limits) -> Placement {
         let has_share = |gpu: &usize| self.shares.as_ref().is_none_or(|shares| shares[*gpu] > 0.0);
         let roomiest =
-            (0..gpu_layers.len()).rev().filter(has_share).max_by_key(|&gpu| self.machine.cards[gpu].room);
+            (0..gpu_layers.len()).rev().filter(has_share).max_by_key(|&gpu| self.machine.gpus[gpu].room);
         let all = Placement {
             offload,
             gpu_layers,
@@ -154,24 +170,24 @@ impl<'a> Fit<'a> {
         };
         let StreamedWork { bytes, products } = all.streamed_work(self.program);
         let token_seconds = products as f64 / (THREAD_PRODUCTS * self.machine.cpu.threads() as f64);
-        // The first layers spill first.
+        // The first layers are offloaded first, so the first GPU with layers does the streaming.
         let bus_rate =
-            self.machine.cards[all.gpu_layers.iter().position(|&count| count > 0).unwrap_or(0)].bus_rate;
+            self.machine.gpus[all.gpu_layers.iter().position(|&count| count > 0).unwrap_or(0)].bus_rate;
         let stream_from = ((bytes as f64 / bus_rate / token_seconds).ceil() as usize).max(2);
         let pays = bytes > 0 && stream_from <= limits.tokens && self.streams;
         if pays { Placement { stream_from, ..all } } else { Placement { streamed: 0, ..all } }
     }
 
-    fn usage(&self, home: DeviceId, share: &Partition, limits: Limits) -> Result<Usage> {
-        Ok(match home {
-            DeviceId::Host => self.machine.cpu.usage(share, limits)?,
+    fn usage(&self, id: DeviceId, partition: &Partition, limits: Limits) -> Result<Usage> {
+        Ok(match id {
+            DeviceId::Host => self.machine.cpu.usage(partition, limits)?,
             DeviceId::Gpu(gpu) => {
-                gruffle_gpu::usage(share, &limits, self.options.fusion, &self.machine.cards[gpu].target)?
+                gruffle_gpu::usage(partition, &limits, self.options.fusion, &self.machine.gpus[gpu].target)?
             }
         })
     }
 
-    /// The first of these GPUs that lacks the room for its share.
+    /// Finds the first of these GPUs that lacks the room for its partition.
     fn too_full(
         &self,
         placement: &Placement,
@@ -180,15 +196,16 @@ impl<'a> Fit<'a> {
     ) -> Result<Option<usize>> {
         let split = SplitProgram::new(self.program, placement);
         for gpu in gpus {
-            let Some(share) = split.partitions().get(&DeviceId::Gpu(gpu)) else { continue };
-            if self.usage(DeviceId::Gpu(gpu), share, limits)?.total() > self.machine.cards[gpu].room {
+            let Some(partition) = split.partitions().get(&DeviceId::Gpu(gpu)) else { continue };
+            if self.usage(DeviceId::Gpu(gpu), partition, limits)?.total() > self.machine.gpus[gpu].room {
                 return Ok(Some(gpu));
             }
         }
         Ok(None)
     }
 
-    /// A streamed matrix is in host memory twice, so only as many layers stream as leave the host from swapping.
+    /// Turns a placement into a plan. A streamed matrix is in host memory twice, so only as many layers stream as
+    /// keep the host from swapping.
     fn complete(&self, placement: Placement, limits: Limits) -> Result<MemoryPlan> {
         let plan = self.measure(placement.clone(), limits)?;
         if !plan.swaps() {
@@ -201,7 +218,7 @@ impl<'a> Fit<'a> {
     fn measure(&self, placement: Placement, limits: Limits) -> Result<MemoryPlan> {
         let split = SplitProgram::new(self.program, &placement);
         let usages =
-            split.partitions().iter().map(|(&home, share)| Ok((home, self.usage(home, share, limits)?)));
+            split.partitions().iter().map(|(&id, partition)| Ok((id, self.usage(id, partition, limits)?)));
         Ok(MemoryPlan {
             program: self.program.clone(),
             limits,
@@ -213,25 +230,26 @@ impl<'a> Fit<'a> {
         })
     }
 
-    /// Tells of a GPU that is too small even with the most in host memory.
+    /// The error for a GPU that is too small even with the largest offload.
     fn refusal(&self, limits: Limits) -> Result<Error> {
         let placement = self.in_proportion(self.offloads[self.offloads.len() - 1], limits);
-        let gpu = self.too_full(&placement, limits, 0..self.machine.cards.len())?.expect("nothing fits");
-        let (plan, card, wishes) =
-            (self.measure(placement, limits)?, &self.machine.cards[gpu], &self.options.wishes);
-        let (needed, detail) =
-            (Bytes(plan.usages[&DeviceId::Gpu(gpu)].total()), plan.breakdown(DeviceId::Gpu(gpu)));
+        let gpu = self.too_full(&placement, limits, 0..self.machine.gpus.len())?.expect("nothing fits");
+        let plan = self.measure(placement, limits)?;
+        let needed = Bytes(plan.usages[&DeviceId::Gpu(gpu)].total());
+        let detail = plan.breakdown(DeviceId::Gpu(gpu));
+        let budget = &self.machine.gpus[gpu];
+        let overrides = &self.options.overrides;
         let overrides = [
-            wishes.gpu_layers.map(|_| "it without -ngl"),
-            wishes.tensor_split.as_ref().map(|_| "it without --tensor-split"),
-            wishes.gpu_memory.map(|_| "a higher --gpu-memory"),
+            overrides.gpu_layers.map(|_| "it without -ngl"),
+            overrides.tensor_split.as_ref().map(|_| "it without --tensor-split"),
+            overrides.gpu_memory.map(|_| "a higher --gpu-memory"),
         ];
         let remedies = overrides.into_iter().flatten().chain(plan.remedies(DeviceId::Gpu(gpu)));
         let remedies = Vec::from_iter(remedies.chain(self.options.demand_a_gpu().then_some("--device cpu")));
         Ok(Error::OutOfMemory(format!(
             "the model needs at least {needed} on {} ({detail}), where there is room for {}: try {}",
-            card.device,
-            Bytes(card.room),
+            budget.device,
+            Bytes(budget.room),
             remedies.join(", or ")
         )))
     }

@@ -1,4 +1,4 @@
-//! A plan in words and figures.
+//! A memory plan in words and figures, for logs and for `gruffle inspect`.
 
 use std::fmt;
 
@@ -7,7 +7,7 @@ use gruffle_core::{CacheTypes, PAGE_TOKENS};
 use serde::Serialize;
 use tracing::{debug, info, warn};
 
-use super::MemoryPlan;
+use super::plan::MemoryPlan;
 
 /// A size, which is shown in MiB or GiB.
 #[derive(Clone, Copy, Debug)]
@@ -22,36 +22,42 @@ impl fmt::Display for Bytes {
     }
 }
 
-/// One device's part of a plan.
+/// One device's part of a [`MemoryPlan`].
 #[derive(Clone, Debug, Serialize)]
-#[allow(missing_docs)]
+#[non_exhaustive]
 pub struct DevicePlan {
+    /// The device's name, such as `cuda:0` or `cpu`.
     pub device: String,
-    /// Those whose attention or scan it runs.
+    /// How many layers run their attention or scan on this device.
     pub layers: usize,
+    /// The weights, as the device holds them.
     pub weight_bytes: usize,
-    /// With the recurrent states.
+    /// The KV cache and the recurrent states.
     pub cache_bytes: usize,
+    /// A step's activations and scratch memory.
     pub working_bytes: usize,
-    /// What a GPU's driver takes, or the host memory that is pinned for the GPUs.
+    /// An estimate of what a GPU's driver takes. On the CPU, it is the memory that is pinned for the GPUs.
     pub driver_bytes: usize,
+    /// The sum of the four sizes above.
     pub total_bytes: usize,
+    /// The memory that the plan was allowed to take on this device.
     pub room_bytes: usize,
 }
 
 impl MemoryPlan {
-    /// The devices that have work, the host last.
+    /// The part of each device that has work, the CPU's last.
     pub fn devices(&self) -> Vec<DevicePlan> {
-        self.homes().map(|home| self.part(home)).collect()
+        self.device_ids().map(|id| self.part(id)).collect()
     }
 
-    /// A sentence for each way in which the plan is more than one device with all of the model.
+    /// A sentence for each split, offload and streaming in the plan. It is empty if one device has all of the
+    /// model.
     pub fn remarks(&self) -> Vec<String> {
         let Some(Placement { offload, streamed, stream_from, .. }) = &self.placement else {
             return Vec::from_iter(self.refusal.clone());
         };
         let Offload { embeddings, experts, matrices, layers } = *offload;
-        let gpus = self.homes().filter(|&home| home != DeviceId::Host).map(|home| self.part(home));
+        let gpus = self.device_ids().filter(|&id| id != DeviceId::Host).map(|id| self.part(id));
         let dealt = Vec::from_iter(gpus.map(|gpu| format!("{} on {}", gpu.layers, gpu.device)));
         let kept = [
             embeddings.then(|| "the embeddings".into()),
@@ -80,9 +86,10 @@ impl MemoryPlan {
         remarks.into_iter().flatten().collect()
     }
 
-    /// The limits that a plan may lower.
+    /// Describes the sizes that a plan may lower to fit: the sequences, the KV cache and the step.
     pub fn sizes(&self) -> String {
-        let (limits, plural) = (self.limits, if self.limits.sequences == 1 { "" } else { "s" });
+        let limits = self.limits;
+        let plural = if limits.sequences == 1 { "" } else { "s" };
         format!(
             "{} sequence{plural} in a cache of {} tokens, and steps of up to {}",
             limits.sequences,
@@ -96,9 +103,9 @@ impl MemoryPlan {
             Some(why) => warn!("using the CPU, which is far slower: {why}"),
             None => self.remarks().iter().for_each(|remark| info!("{remark}")),
         }
-        for home in self.homes() {
-            let DevicePlan { device, total_bytes, .. } = self.part(home);
-            debug!("{device} needs up to {} MiB: {}", total_bytes.div_ceil(1 << 20), self.breakdown(home));
+        for id in self.device_ids() {
+            let DevicePlan { device, total_bytes, .. } = self.part(id);
+            debug!("{device} needs up to {} MiB: {}", total_bytes.div_ceil(1 << 20), self.breakdown(id));
         }
         if self.swaps() {
             let (needed, available) = (Bytes(self.host_bytes()), Bytes(self.machine.host.available));
@@ -109,8 +116,8 @@ impl MemoryPlan {
         }
     }
 
-    pub(super) fn breakdown(&self, home: DeviceId) -> String {
-        let DevicePlan { weight_bytes, cache_bytes, total_bytes, .. } = self.part(home);
+    pub(super) fn breakdown(&self, id: DeviceId) -> String {
+        let DevicePlan { weight_bytes, cache_bytes, total_bytes, .. } = self.part(id);
         let [weights, cache, rest] =
             [weight_bytes, cache_bytes, total_bytes - weight_bytes - cache_bytes].map(Bytes);
         format!(
@@ -119,9 +126,9 @@ impl MemoryPlan {
         )
     }
 
-    /// What would shrink the larger parts of a device's share.
-    pub(super) fn remedies(&self, home: DeviceId) -> Vec<&'static str> {
-        let DevicePlan { cache_bytes, working_bytes, total_bytes, .. } = self.part(home);
+    /// The flags that would shrink the larger parts of what a device needs.
+    pub(super) fn remedies(&self, id: DeviceId) -> Vec<&'static str> {
+        let DevicePlan { cache_bytes, working_bytes, total_bytes, .. } = self.part(id);
         let counts = |bytes: usize| bytes > total_bytes / 20;
         let has_f16 = self.program.caches().iter().any(|layer| layer.types != CacheTypes::Q8_0);
         let remedies = [
@@ -134,12 +141,10 @@ impl MemoryPlan {
         remedies.into_iter().filter_map(|(helps, remedy)| helps.then_some(remedy)).collect()
     }
 
-    fn part(&self, home: DeviceId) -> DevicePlan {
-        let mut usage: Usage = self.usages.get(&home).copied().unwrap_or_default();
-        let (layers, room_bytes) = match (home, &self.placement) {
-            (DeviceId::Gpu(gpu), Some(placement)) => {
-                (placement.gpu_layers[gpu], self.machine.cards[gpu].room)
-            }
+    fn part(&self, id: DeviceId) -> DevicePlan {
+        let mut usage: Usage = self.usages.get(&id).copied().unwrap_or_default();
+        let (layers, room_bytes) = match (id, &self.placement) {
+            (DeviceId::Gpu(gpu), Some(placement)) => (placement.gpu_layers[gpu], self.machine.gpus[gpu].room),
             (_, placement) => {
                 usage.driver = self.host_bytes() - usage.total();
                 let layers =
@@ -148,7 +153,7 @@ impl MemoryPlan {
             }
         };
         DevicePlan {
-            device: self.device_of(home).to_string(),
+            device: self.device_of(id).to_string(),
             layers,
             weight_bytes: usage.weights,
             cache_bytes: usage.cache,

@@ -2,12 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use gruffle_core::{LogitAdjustment, SampleParams};
 use gruffle_gguf::Metadata;
 
 use crate::error::{Error, Result};
-use crate::grammar::Grammar;
-use crate::logprobs::Logprobs;
 
 /// How tokens are drawn, in this order: bias, penalties, top-k, top-p, min-p, temperature.
 ///
@@ -171,6 +168,11 @@ impl Sampling {
         Ok(())
     }
 
+    /// Whether any penalty can change a draw.
+    pub(crate) fn penalizes(&self) -> bool {
+        self.uses(Stage::Penalties)
+    }
+
     /// Whether a stage can change a draw under these settings.
     fn uses(&self, stage: Stage) -> bool {
         match stage {
@@ -226,104 +228,9 @@ impl Stage {
     }
 }
 
-/// One request's sampling settings, with its seed decided.
-pub(crate) struct Sampler {
-    settings: Sampling,
-    seed: u64,
-    pub grammar: Option<Grammar>,
-    /// How many of the likeliest tokens to report with each drawn token.
-    pub logprobs: Option<usize>,
-}
-
-impl Sampler {
-    pub fn new(settings: Sampling) -> Self {
-        let seed =
-            settings.seed.unwrap_or_else(|| getrandom::u64().expect("the system has a source of randomness"));
-        Self { settings, seed, grammar: None, logprobs: None }
-    }
-
-    /// Whether the host must sample, because a device applies no grammar and reports no log-probabilities.
-    pub fn needs_logits(&self) -> bool {
-        self.grammar.is_some() || self.logprobs.is_some()
-    }
-
-    /// Samples a token on the host. Returns None if the grammar cannot go on.
-    pub fn sample(
-        &mut self,
-        draw: &SampleParams,
-        logits: &mut [f32],
-        last: u32,
-    ) -> Option<(u32, Option<Logprobs>)> {
-        let unadjusted = self.logprobs.map(|count| (logits.to_vec(), count));
-        let token = match &mut self.grammar {
-            Some(grammar) => grammar
-                .advance(logits, |logits| draw.sample(logits, last))
-                // If the biases ban all that the grammar allows, the draw gives a banned token.
-                .filter(|&token| logits[token as usize] != f32::NEG_INFINITY)?,
-            None => draw.sample(logits, last),
-        };
-        Some((token, unadjusted.map(|(logits, count)| Logprobs::new(&logits, token, count))))
-    }
-
-    /// The parameters of the request's `index`th draw. `history` lacks the last input token, which only the device may know.
-    pub fn draw(&self, index: usize, history: &[u32]) -> SampleParams {
-        let settings = &self.settings;
-        let window = match settings.uses(Stage::Penalties) {
-            false => 0,
-            true if settings.penalize_prompt => settings.penalty_window,
-            true => settings.penalty_window.min(index),
-        };
-        let recent = history.iter().rev().take(window.saturating_sub(1));
-        let recent = recent.map(|&token| LogitAdjustment { token, count: 1, bias: 0.0 });
-        let biased = settings.bias.iter().map(|(&token, &bias)| LogitAdjustment { token, count: 0, bias });
-        let mut adjustments: Vec<_> = recent.chain(biased).collect();
-        adjustments.sort_unstable_by_key(|adjustment| adjustment.token);
-        adjustments.dedup_by(|next, kept| {
-            let same = next.token == kept.token;
-            if same {
-                kept.count += next.count;
-                kept.bias += next.bias;
-            }
-            same
-        });
-        SampleParams {
-            temperature: settings.temperature,
-            top_k: settings.top_k,
-            top_p: settings.top_p,
-            min_p: settings.min_p,
-            repeat_penalty: settings.repeat_penalty,
-            frequency_penalty: settings.frequency_penalty,
-            presence_penalty: settings.presence_penalty,
-            penalize_last: window > 0,
-            adjustments,
-            key: SampleParams::key(self.seed, index),
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn the_window_and_the_biases_merge_into_one_adjustment_for_each_token() {
-        let bias = BTreeMap::from([(3, -1.0), (9, 2.0)]);
-        let settings = Sampling { repeat_penalty: 1.1, penalty_window: 4, bias, ..Sampling::default() };
-        let draw = Sampler::new(settings).draw(0, &[7, 3, 5, 3]);
-        let listed: Vec<_> = draw.adjustments.iter().map(|it| (it.token, it.count, it.bias)).collect();
-        assert_eq!(listed, [(3, 2, -1.0), (5, 1, 0.0), (9, 0, 2.0)]);
-        assert!(draw.penalize_last);
-    }
-
-    #[test]
-    fn penalties_can_spare_the_prompt() {
-        let settings = Sampling { presence_penalty: 1.0, penalize_prompt: false, ..Sampling::default() };
-        let sampler = Sampler::new(settings);
-        let (first, third) = (sampler.draw(0, &[7, 3]), sampler.draw(2, &[7, 3, 5, 9]));
-        assert!(first.adjustments.is_empty() && !first.penalize_last);
-        assert_eq!(third.adjustments, [LogitAdjustment { token: 9, count: 1, bias: 0.0 }]);
-        assert!(third.penalize_last);
-    }
 
     #[test]
     fn a_chain_turns_off_what_it_leaves_out_and_must_keep_the_order() {
@@ -359,19 +266,6 @@ mod tests {
         let stated = Sampling { temperature: 0.5, top_k: 20, min_p: 0.0, ..Sampling::default() };
         assert_eq!(settings, Sampling { repeat_penalty: 1.5, penalty_window: usize::MAX, ..stated });
         assert!(matches!(&faults[..], [a, b] if a.contains("top_p of 7") && b.contains("mirostat of 2")));
-    }
-
-    #[test]
-    fn without_penalties_the_history_costs_nothing() {
-        let draw = Sampler::new(Sampling::default()).draw(0, &[1, 2, 3]);
-        assert!(draw.adjustments.is_empty() && !draw.penalize_last);
-    }
-
-    #[test]
-    fn only_a_given_seed_repeats() {
-        let key = |seed| Sampler::new(Sampling { seed, ..Sampling::default() }).draw(0, &[]).key;
-        assert_eq!(key(Some(1)), key(Some(1)));
-        assert_ne!(key(None), key(None));
     }
 
     #[test]

@@ -2,8 +2,9 @@
 
 use gruffle_core::CacheTypes;
 
-use crate::memory::Wishes;
-use crate::{CacheType, ChatTemplate, Device, Tier};
+use super::cache_type::CacheType;
+use super::device::{Device, Tier};
+use crate::chat::ChatTemplate;
 
 /// How an [`Engine`](crate::Engine) loads its model. The defaults serve one request at a time, quickly.
 ///
@@ -17,19 +18,29 @@ use crate::{CacheType, ChatTemplate, Device, Tier};
 pub struct Options {
     pub(crate) devices: Vec<Device>,
     pub(crate) tiers: Vec<Tier>,
-    pub(crate) wishes: Wishes,
+    pub(crate) overrides: PlacementOverrides,
     pub(crate) threads: Option<usize>,
     pub(crate) fusion: bool,
     pub(crate) prefix_reuse: bool,
     pub(crate) chat_template: Option<ChatTemplate>,
     pub(crate) cache_types: CacheTypes,
-    pub(super) context: Option<usize>,
-    pub(super) sequences: Option<usize>,
-    pub(super) cache_tokens: Option<usize>,
-    pub(super) step_tokens: Option<usize>,
-    pub(super) step_cap: usize,
-    pub(super) scoring: bool,
-    pub(super) serving: bool,
+    pub(crate) context: Option<usize>,
+    pub(crate) sequences: Option<usize>,
+    pub(crate) cache_tokens: Option<usize>,
+    pub(crate) step_tokens: Option<usize>,
+    pub(crate) step_cap: usize,
+    pub(crate) scoring: bool,
+    pub(crate) serving: bool,
+}
+
+/// The options that override the memory plan. Each is explained at its method of [`Options`].
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PlacementOverrides {
+    pub gpu_layers: Option<usize>,
+    pub cpu_experts: usize,
+    pub tensor_split: Option<Vec<f64>>,
+    pub gpu_memory: Option<usize>,
+    pub no_streaming: bool,
 }
 
 impl Default for Options {
@@ -37,7 +48,7 @@ impl Default for Options {
         Self {
             devices: vec![Device::Auto],
             tiers: vec![Tier::Auto],
-            wishes: Wishes::default(),
+            overrides: PlacementOverrides::default(),
             threads: None,
             fusion: true,
             prefix_reuse: true,
@@ -78,33 +89,33 @@ impl Options {
 
     /// The most bytes to take on each GPU, the driver's included. Default: nearly all that are free.
     pub fn gpu_memory(mut self, bytes: usize) -> Self {
-        self.wishes.gpu_memory = Some(bytes);
+        self.overrides.gpu_memory = Some(bytes);
         self
     }
 
     /// Keeps the weights of the last so many layers on the GPUs, and those of the rest in host memory. With
     /// [`Device::Auto`], 0 is the CPU alone. Default: as many as fit.
     pub fn gpu_layers(mut self, layers: usize) -> Self {
-        self.wishes.gpu_layers = Some(layers);
+        self.overrides.gpu_layers = Some(layers);
         self
     }
 
     /// Keeps the experts of at least the first so many layers in host memory. Default 0.
     pub fn cpu_experts(mut self, layers: usize) -> Self {
-        self.wishes.cpu_experts = layers;
+        self.overrides.cpu_experts = layers;
         self
     }
 
     /// The proportion in which the GPUs share the layers, such as `[3.0, 1.0]`.
     pub fn tensor_split(mut self, shares: impl IntoIterator<Item = f64>) -> Self {
-        self.wishes.tensor_split = Some(shares.into_iter().collect());
+        self.overrides.tensor_split = Some(shares.into_iter().collect());
         self
     }
 
     /// Whether long steps stream the weights in host memory through the GPU, for which those are held twice.
     /// Default true.
     pub fn streaming(mut self, streaming: bool) -> Self {
-        self.wishes.no_streaming = !streaming;
+        self.overrides.no_streaming = !streaming;
         self
     }
 
@@ -149,27 +160,24 @@ impl Options {
         Self { chat_template: Some(template), ..self }
     }
 
-    /// Whether the GPU fuses ops.
-    #[doc(hidden)]
-    pub fn fusion(self, fusion: bool) -> Self {
-        Self { fusion, ..self }
-    }
-
-    /// Caps the step, whether it is given or the device's default.
-    #[doc(hidden)]
-    pub fn step_tokens_at_most(self, step_cap: usize) -> Self {
-        Self { step_cap, ..self }
-    }
-
-    /// Makes room for many rows of logits in a step.
-    #[doc(hidden)]
+    /// Makes room for up to 256 rows of logits in a step, which speeds up [`Engine::score`](crate::Engine::score)
+    /// and [`Request::prompt_logprobs`](crate::Request::prompt_logprobs). Default: one row for each sequence.
     pub fn scoring(self) -> Self {
         Self { scoring: true, ..self }
     }
 
-    /// Defaults to many sequences that share a cache of moderate size, and makes room to score their prompts.
-    #[doc(hidden)]
+    /// Takes a server's defaults, and [`scoring`](Self::scoring) with them.
+    ///
+    /// On a GPU, 64 sequences then share a cache of 65,536 tokens, and on the CPU 8 share 16,384. The cache holds at
+    /// least one context. The memory plan lowers both numbers before it moves any weight off the GPUs.
     pub fn serving(self) -> Self {
         Self { serving: true, ..self.scoring() }
+    }
+
+    /// Whether running on the CPU alone would go against these options.
+    pub(crate) fn demand_a_gpu(&self) -> bool {
+        let PlacementOverrides { gpu_layers, tensor_split, .. } = &self.overrides;
+        let is_named = self.devices != [Device::Auto] || self.tiers != [Tier::Auto];
+        is_named || tensor_split.is_some() || gpu_layers.is_some_and(|layers| layers > 0)
     }
 }

@@ -1,34 +1,29 @@
-//! What the program and the server need beyond the public interface.
+//! The raw logits of a given text, for perplexity and other measures.
 
+use super::Engine;
+use crate::error::{Error, Result};
 use crate::scheduler::{Goal, Output};
-use crate::{Engine, Error, Occupancy, Result};
 
-#[doc(hidden)]
 impl Engine {
-    pub fn occupancy(&self) -> Occupancy {
-        self.scheduler.occupancy()
-    }
-
-    /// Computes the first `depth` tokens of each open request, and waits for the device.
+    /// Runs the model over `tokens`, and hands `take` the logits of each position from `first` on.
     ///
-    /// # Panics
-    /// If a prompt is no longer than that.
-    pub fn prefill(&mut self, depth: usize) -> Result<()> {
-        Ok(self.scheduler.prefill(depth).inspect_err(|_| self.forget_requests())?)
-    }
-
-    /// Hands `take` the logits of each position from `first` on, in order and some whole rows at a time.
-    ///
-    /// # Panics
-    /// If the engine is not idle, or `first` is no position of `tokens`.
+    /// A position's row has a logit for each token of the vocabulary, and predicts the token after it. The rows come
+    /// in order, some whole ones at a time: more with [`Options::scoring`](crate::Options::scoring). An error from
+    /// `take` ends the run. The engine must be [idle](Self::is_idle).
     pub fn score<E: From<Error>>(
         &mut self,
         tokens: &[u32],
         first: usize,
         mut take: impl FnMut(&[f32]) -> Result<(), E>,
     ) -> Result<(), E> {
-        assert!(self.is_idle() && first < tokens.len());
         self.check_prompt(tokens)?;
+        if !self.is_idle() {
+            return Err(Error::Invalid("a text can be scored only while no request is open".into()).into());
+        }
+        if first >= tokens.len() {
+            let why = format!("there is no position {first} to score in a text of {} tokens", tokens.len());
+            return Err(Error::Invalid(why).into());
+        }
         let id =
             self.scheduler.add(tokens.to_vec(), Goal::score(first..tokens.len()), Some(Default::default()));
         loop {

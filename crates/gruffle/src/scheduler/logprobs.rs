@@ -4,9 +4,9 @@
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Logprobs {
-    /// That of the token which stands here.
+    /// The log-probability of the token that was drawn, or that the prompt has at this position.
     pub chosen: f32,
-    /// The likeliest tokens with theirs, the best first.
+    /// The likeliest tokens with their log-probabilities, the best first.
     pub top: Vec<(u32, f32)>,
 }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// How the KV cache holds keys or values: see [`Options::cache_types`](crate::Options::cache_types).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

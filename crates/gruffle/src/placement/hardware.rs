@@ -6,11 +6,14 @@ use gruffle_cpu::Cpu;
 use gruffle_gpu::Gpu;
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
-use super::{Card, HostMemory, Machine, MemoryPlan};
-use crate::device::Gpus;
-use crate::{Device, Error, Model, Options, Result};
+use super::gpus::GpuSearch;
+use super::machine::{GpuBudget, HostMemory, Machine};
+use super::plan::MemoryPlan;
+use crate::error::{Error, Result};
+use crate::model::Model;
+use crate::options::{Device, Options};
 
-/// Left free on each GPU, for a desktop that grows.
+/// The memory that is left free on each GPU, for a desktop that grows.
 const SPARE_BYTES: usize = 256 << 20;
 
 /// The open devices.
@@ -19,12 +22,22 @@ pub struct Hardware {
     gpus: Vec<(Device, Gpu)>,
 }
 
+impl MemoryPlan {
+    /// Makes the plan by which an engine would load a model now. It opens the devices to learn what they have free.
+    ///
+    /// Fails with [`Error::OutOfMemory`] if the model does not fit in any way that the options allow.
+    pub fn new(model: &Model, options: &Options) -> Result<Self> {
+        Ok(Hardware::plan(model, options)?.1)
+    }
+}
+
 impl Hardware {
-    /// Under `auto`, further GPUs are opened only if the first is not enough.
+    /// Opens the devices and plans for them. Under `auto`, further GPUs are opened only if the first is not enough.
     pub fn plan(model: &Model, options: &Options) -> Result<(Self, MemoryPlan)> {
-        let (mut search, cpu) = (Gpus::new(options)?, Cpu::new(options.threads)?);
+        let mut search = GpuSearch::new(options)?;
+        let cpu = Cpu::new(options.threads)?;
         let mut hardware = Self { gpus: search.first()?, cpu };
-        if options.wishes.tensor_split.is_some() {
+        if options.overrides.tensor_split.is_some() {
             hardware.gpus.extend(search.others());
         }
         let mut plan = hardware.plan_with(model, options);
@@ -39,33 +52,33 @@ impl Hardware {
     }
 
     fn plan_with(&self, model: &Model, options: &Options) -> Result<MemoryPlan> {
-        let card = |(device, gpu): &(Device, Gpu)| {
+        let budget = |(device, gpu): &(Device, Gpu)| {
             let room = gpu
                 .capacity()?
                 .saturating_sub(SPARE_BYTES)
-                .min(options.wishes.gpu_memory.unwrap_or(usize::MAX));
+                .min(options.overrides.gpu_memory.unwrap_or(usize::MAX));
             let mentions = self.gpus.iter().filter(|(other, _)| other == device).count();
-            Ok(Card {
+            Ok(GpuBudget {
                 device: *device,
                 target: gpu.target(),
                 room: room / mentions,
                 bus_rate: gpu.bus_rate()?,
             })
         };
-        let cards = self.gpus.iter().map(card).collect::<Result<_>>()?;
-        Machine { cards, cpu: self.cpu, host: host_memory() }.plan(model, options)
+        let gpus = self.gpus.iter().map(budget).collect::<Result<_>>()?;
+        Machine { gpus, cpu: self.cpu, host: host_memory() }.plan(model, options)
     }
 
-    /// The devices that have work, in a few words.
+    /// Names the devices that have work, in a few words.
     pub fn describe(&self, plan: &MemoryPlan) -> String {
-        Vec::from_iter(plan.homes().map(|home| self.backend(home).describe())).join(" and ")
+        Vec::from_iter(plan.device_ids().map(|id| self.backend(id).describe())).join(" and ")
     }
 
     pub fn load(&self, plan: &MemoryPlan) -> Result<Box<dyn Executable>> {
         let loaded = match plan.split() {
-            Some(split) => split.load(|home| self.backend(home), plan.limits),
+            Some(split) => split.load(|id| self.backend(id), plan.limits),
             None => {
-                let only = plan.homes().next().expect("some device has the work");
+                let only = plan.device_ids().next().expect("some device has the work");
                 self.backend(only).load(&plan.program, plan.limits)
             }
         };
@@ -79,24 +92,24 @@ impl Hardware {
         })
     }
 
-    fn backend(&self, home: DeviceId) -> &dyn PartitionBackend {
-        match home {
+    fn backend(&self, id: DeviceId) -> &dyn PartitionBackend {
+        match id {
             DeviceId::Host => &self.cpu,
             DeviceId::Gpu(index) => &self.gpus[index].1,
         }
     }
 }
 
-/// Within any container's limit. A system that does not tell is taken to have enough.
+/// Reads the host's memory, within any cgroup's limit. A system that does not tell is taken to have enough.
 fn host_memory() -> HostMemory {
     let system =
         System::new_with_specifics(RefreshKind::nothing().with_memory(MemoryRefreshKind::everything()));
     let (mut available, mut total) = (system.available_memory(), system.total_memory());
     if let Some(limits) = system.cgroup_limits().filter(|limits| limits.total_memory < total) {
-        // Its own figure of free memory counts cached files as taken.
+        // The cgroup's own figure of free memory counts cached files as taken, so this goes by its resident memory.
         (available, total) =
             (available.min(limits.total_memory.saturating_sub(limits.rss)), limits.total_memory);
     }
     let known = |bytes: u64| usize::try_from(bytes).ok().filter(|_| total > 0).unwrap_or(usize::MAX);
-    HostMemory { available: known(available), most: known(total + system.total_swap()) }
+    HostMemory { available: known(available), total: known(total + system.total_swap()) }
 }

@@ -1,24 +1,28 @@
 //! Plans for machines that are made up.
 
-use gruffle_core::split::Offload;
-use gruffle_gpu::Tier;
+use gruffle_core::split::{DeviceId, Offload, Placement};
+use gruffle_cpu::Cpu;
+use gruffle_gpu::{Target, Tier};
 
-use super::*;
+use super::machine::{GpuBudget, HostMemory, Machine};
+use super::plan::MemoryPlan;
+use crate::error::Result;
 use crate::models::synthetic::hollow;
+use crate::options::{Device, Options};
 
 const GIB: usize = 1 << 30;
 const DENSE: &str = "llama3-8b:q4_k_m";
 const EXPERTS: &str = "qwen3-30b-a3b:q4_k_m";
 
 fn machine(rooms: &[f64], host: usize) -> Machine {
-    let card = |(index, gibibytes): (usize, &f64)| Card {
+    let budget = |(index, gibibytes): (usize, &f64)| GpuBudget {
         device: Device::Cuda(index),
         target: Target::new(Tier::Mma, 28),
         room: (gibibytes * GIB as f64) as usize,
         bus_rate: 25e9,
     };
-    let host = HostMemory { available: host * GIB, most: (host + 4) * GIB };
-    Machine { cards: rooms.iter().enumerate().map(card).collect(), cpu: Cpu::new(Some(8)).unwrap(), host }
+    let host = HostMemory { available: host * GIB, total: (host + 4) * GIB };
+    Machine { gpus: rooms.iter().enumerate().map(budget).collect(), cpu: Cpu::new(Some(8)).unwrap(), host }
 }
 
 fn try_plan(model: &str, machine: &Machine, options: Options) -> Result<MemoryPlan> {
@@ -142,7 +146,7 @@ fn a_slower_bus_streams_only_longer_steps() {
     let stream_from =
         |machine: &Machine| placement(&try_plan(EXPERTS, machine, Options::default()).unwrap()).stream_from;
     let fast = stream_from(&machine);
-    machine.cards[0].bus_rate /= 4.0;
+    machine.gpus[0].bus_rate /= 4.0;
     assert!((50..200).contains(&fast) && stream_from(&machine).abs_diff(4 * fast) < 4, "{fast}");
 }
 

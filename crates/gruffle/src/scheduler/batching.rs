@@ -2,22 +2,25 @@
 
 use gruffle_core::{Batch, Limits, SampleParams, Slots, Want};
 
-use super::RequestId;
+use super::cache::{Slot, StatePool};
+use super::event::RequestId;
 use super::pools::Pools;
 use super::sequence::Sequence;
-use super::states::{Slot, StatePool};
 
 /// Where a span's result will lie in its step's outputs.
-pub enum Claim {
+pub enum OutputRef {
     Nothing,
+    /// A token that the device samples, at this index among the step's tokens.
     Token {
-        slot: usize,
+        index: usize,
     },
-    /// A draw that takes more than the device can do, which the host makes from a row of logits.
-    HostDraw {
+    /// A row of logits that the host samples from, because the device cannot: see
+    /// [`Sampler::needs_logits`](super::Sampler::needs_logits). Draws with too many adjustments come here too.
+    HostSample {
         row: usize,
-        draw: SampleParams,
+        params: SampleParams,
     },
+    /// Rows of logits that the request wants as they are.
     Logits {
         row: usize,
         count: usize,
@@ -28,45 +31,47 @@ pub enum Claim {
 pub struct Ticket {
     pub id: RequestId,
     pub end: usize,
-    pub claim: Claim,
-    /// The state at `end`, if it is to be kept.
+    pub output: OutputRef,
+    /// The slot with the recurrent state at `end`, if that is to be kept as a snapshot.
     pub snapshot: Option<Slot>,
 }
 
 impl Ticket {
     pub fn wants_logits(&self) -> bool {
-        matches!(self.claim, Claim::HostDraw { .. } | Claim::Logits { .. })
+        matches!(self.output, OutputRef::HostSample { .. } | OutputRef::Logits { .. })
     }
 
     /// How many positions the span scores.
     pub fn scored(&self) -> usize {
-        if let Claim::Logits { count, .. } = self.claim { count } else { 0 }
+        if let OutputRef::Logits { count, .. } = self.output { count } else { 0 }
     }
 }
 
-/// A step in the making.
-pub struct Plan {
+/// Builds one step's batch, with a ticket for each span.
+pub struct BatchBuilder {
     pub batch: Batch,
     pub tickets: Vec<Ticket>,
-    /// What is left of the limits.
+    /// The part of the step's limits that is still unspent.
     room: Limits,
     /// No position from this one on is computed.
     horizon: usize,
-    /// The states that the step starts from, held so that none of its spans is given one to write.
-    sources: Vec<Slot>,
-    slots: usize,
+    /// The slots that the step reads. They are held here so that none of its spans is given one of them to write.
+    read_states: Vec<Slot>,
+    /// How many tokens the device samples in this step so far.
+    sampled: usize,
+    /// How many rows of logits the step returns so far.
     rows: usize,
 }
 
-impl Plan {
+impl BatchBuilder {
     pub fn new(limits: Limits, horizon: usize) -> Self {
         Self {
             batch: Batch::default(),
             tickets: Vec::new(),
             room: limits,
             horizon,
-            sources: Vec::new(),
-            slots: 0,
+            read_states: Vec::new(),
+            sampled: 0,
             rows: 0,
         }
     }
@@ -85,33 +90,34 @@ impl Plan {
         self.room.tokens -= span.tokens.len();
         self.room.outputs -= span.outputs();
         let on_device = !sequence.goal.sampler.needs_logits();
-        let claim = match &span.want {
-            Want::Nothing => Claim::Nothing,
-            Want::Token(draw) if on_device && draw.adjustments.len() <= self.room.adjustments => {
-                self.room.adjustments -= draw.adjustments.len();
-                sequence.slot = self.slots;
-                self.slots += 1;
-                Claim::Token { slot: sequence.slot }
+        let output = match &span.want {
+            Want::Nothing => OutputRef::Nothing,
+            Want::Token(params) if on_device && params.adjustments.len() <= self.room.adjustments => {
+                self.room.adjustments -= params.adjustments.len();
+                sequence.sample_index = self.sampled;
+                self.sampled += 1;
+                OutputRef::Token { index: sequence.sample_index }
             }
-            Want::Token(draw) => {
-                let claim = Claim::HostDraw { row: self.take_rows(1), draw: draw.clone() };
+            Want::Token(params) => {
+                let output = OutputRef::HostSample { row: self.take_rows(1), params: params.clone() };
                 span.want = Want::Logits(1);
-                claim
+                output
             }
-            &Want::Logits(count) => Claim::Logits { row: self.take_rows(count), count },
+            &Want::Logits(count) => OutputRef::Logits { row: self.take_rows(count), count },
         };
-        self.tickets.push(Ticket { id: sequence.id, end: span.end(), claim, snapshot: sequence.snapshot() });
+        self.tickets.push(Ticket { id: sequence.id, end: span.end(), output, snapshot: sequence.snapshot() });
         self.batch.spans.push(span);
     }
 
-    /// Gives a sequence the slot that its next span writes. None if all are held until a step is collected.
+    /// Gives a sequence the slot that its next span writes. Returns `None` if all are held until a step is
+    /// collected.
     fn advance_state(&mut self, sequence: &mut Sequence, states: &mut StatePool) -> Option<Slots> {
         if !states.is_used() {
             return Some(Slots::default());
         }
         let target = states.writable(sequence.state.as_ref())?;
         let slots = Slots { from: **sequence.state.as_ref().unwrap_or(&target), to: *target };
-        self.sources.extend(sequence.state.replace(target));
+        self.read_states.extend(sequence.state.replace(target));
         Some(slots)
     }
 

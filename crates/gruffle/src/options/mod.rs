@@ -1,0 +1,12 @@
+//! Settings as plain data: how a model is loaded, and how tokens are drawn. Nothing here opens a device.
+
+mod builder;
+mod cache_type;
+mod device;
+mod sampling;
+
+pub use builder::Options;
+pub(crate) use builder::PlacementOverrides;
+pub use cache_type::CacheType;
+pub use device::{Device, Tier};
+pub use sampling::Sampling;

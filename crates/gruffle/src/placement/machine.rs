@@ -1,0 +1,34 @@
+//! All that a memory plan knows of the machine, as plain data, so that tests can make machines up.
+
+use gruffle_cpu::Cpu;
+use gruffle_gpu::Target;
+
+use crate::options::Device;
+
+/// One GPU, as far as a plan depends on it.
+#[derive(Clone, Debug)]
+pub struct GpuBudget {
+    pub device: Device,
+    pub target: Target,
+    /// The most bytes that the plan may take on the GPU.
+    pub room: usize,
+    /// The bandwidth from the host to the GPU, in bytes a second.
+    pub bus_rate: f64,
+}
+
+/// Bytes of host memory.
+#[derive(Clone, Copy, Debug)]
+pub struct HostMemory {
+    /// The memory that can be had without swapping.
+    pub available: usize,
+    /// The size of RAM and swap together.
+    pub total: usize,
+}
+
+/// All that a plan knows of the machine.
+#[derive(Clone, Debug)]
+pub struct Machine {
+    pub gpus: Vec<GpuBudget>,
+    pub cpu: Cpu,
+    pub host: HostMemory,
+}

@@ -1,0 +1,22 @@
+//! The memory plan: which devices to open and what goes where, decided before anything is loaded.
+//!
+//! A plan is a pure function of the model, the options and the room on each device. It sizes a partition by a dry
+//! run of its back end's own allocation code.
+
+mod fit;
+mod gpus;
+mod hardware;
+mod limits;
+mod machine;
+mod offloads;
+mod plan;
+mod planner;
+mod report;
+#[cfg(test)]
+mod tests;
+
+pub use gpus::open_backend;
+pub use hardware::Hardware;
+pub use limits::{limits_for, program_for};
+pub use plan::MemoryPlan;
+pub use report::{Bytes, DevicePlan};

@@ -1,0 +1,109 @@
+//! A finished memory plan, and its figures.
+
+use std::collections::BTreeMap;
+
+use gruffle_core::split::{DeviceId, Placement, SplitProgram, Usage};
+use gruffle_core::{Attention, Limits, PAGE_TOKENS, Program};
+
+use super::machine::Machine;
+use crate::options::Device;
+
+/// Where a model's parts go, and how much memory they take there. Making a plan loads nothing.
+///
+/// ```no_run
+/// # use gruffle::{MemoryPlan, Model, Options};
+/// let plan = MemoryPlan::new(&Model::open("model.gguf")?, &Options::default().context(32_768))?;
+/// for part in plan.devices() {
+///     println!("{}: {} of {} bytes", part.device, part.total_bytes, part.room_bytes);
+/// }
+/// # Ok::<(), gruffle::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct MemoryPlan {
+    /// The program for the plan's context.
+    pub(crate) program: Program,
+    /// What the back ends allocate for.
+    pub(crate) limits: Limits,
+    /// Which device has each op, or `None` if the model runs on the CPU alone.
+    pub(super) placement: Option<Placement>,
+    pub(super) usages: BTreeMap<DeviceId, Usage>,
+    pub(super) machine: Machine,
+    /// Whether more is offloaded to host memory than the options ask for.
+    pub(crate) overflows: bool,
+    /// Why the GPUs were passed over, if they were.
+    pub(super) refusal: Option<String>,
+}
+
+impl MemoryPlan {
+    /// The most tokens in a sequence.
+    pub fn context(&self) -> usize {
+        self.limits.context
+    }
+
+    /// How many requests run at once.
+    pub fn sequences(&self) -> usize {
+        self.limits.sequences
+    }
+
+    /// The most tokens that a step computes.
+    pub fn step_tokens(&self) -> usize {
+        self.limits.tokens
+    }
+
+    /// The bytes of the weights as the file holds them, before a device repacks them.
+    pub fn weight_bytes(&self) -> usize {
+        self.program.weights().iter().map(|tensor| tensor.data.len()).sum()
+    }
+
+    /// The bytes of the KV cache, over all devices.
+    pub fn cache_bytes(&self) -> usize {
+        let page_bytes =
+            |layer: &Attention| PAGE_TOKENS * layer.kv_heads * layer.types.bytes(layer.head_size);
+        self.program.caches().iter().map(|layer| self.limits.pages_of(layer) * page_bytes(layer)).sum()
+    }
+
+    /// The bytes of the recurrent states and their snapshots, over all devices.
+    pub fn state_bytes(&self) -> usize {
+        self.limits.slots * self.program.states().iter().sum::<usize>() * size_of::<f32>()
+    }
+
+    /// The first GPU that has work, or else the CPU.
+    pub(crate) fn device(&self) -> Device {
+        self.device_ids().next().map_or(Device::Cpu, |id| self.device_of(id))
+    }
+
+    /// Whether the plan needs more host memory than is free, so that the host would swap.
+    pub(super) fn swaps(&self) -> bool {
+        self.host_bytes() > self.machine.host.available
+    }
+
+    /// The bytes of host memory, with what is pinned for the GPUs.
+    pub(super) fn host_bytes(&self) -> usize {
+        let own = self.usages.get(&DeviceId::Host).map_or(0, Usage::total);
+        self.usages.values().map(|usage| usage.pinned).fold(own, usize::saturating_add)
+    }
+
+    /// The devices that have work, the host last.
+    pub(super) fn device_ids(&self) -> impl Iterator<Item = DeviceId> {
+        let gpus = (0..self.machine.gpus.len()).map(DeviceId::Gpu);
+        gpus.chain([DeviceId::Host]).filter(|id| self.usages.contains_key(id))
+    }
+
+    pub(super) fn device_of(&self, id: DeviceId) -> Device {
+        match id {
+            DeviceId::Gpu(index) => self.machine.gpus[index].device,
+            DeviceId::Host => Device::Cpu,
+        }
+    }
+
+    /// How many of the first layers stream their offloaded weights.
+    pub(super) fn streamed(&self) -> usize {
+        self.placement.as_ref().map_or(0, |placement| placement.streamed)
+    }
+
+    /// The program cut into partitions, or `None` if one device has it all.
+    pub(super) fn split(&self) -> Option<SplitProgram> {
+        let placement = self.placement.as_ref().filter(|_| self.usages.len() > 1)?;
+        Some(SplitProgram::new(&self.program, placement))
+    }
+}

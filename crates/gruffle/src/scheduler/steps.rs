@@ -1,0 +1,214 @@
+//! The scheduler's loop: build a batch, submit it, and commit its results to the sequences.
+
+use std::collections::VecDeque;
+use std::mem;
+
+use gruffle_core::{Executable, Limits, Outputs, Program, Result};
+
+use super::batching::{BatchBuilder, OutputRef, Ticket};
+use super::cache::Salt;
+use super::event::{Event, Occupancy, Output, RequestId};
+use super::pools::Pools;
+use super::queue::Queue;
+use super::recovery::{is_overflow, isolate_suspect, oldest_suspect, roll_back};
+use super::sequence::{Goal, Sequence};
+
+/// Drives one executable for many sequences.
+pub struct Scheduler {
+    executable: Box<dyn Executable>,
+    pub(super) limits: Limits,
+    /// The number of logits in a row.
+    vocabulary: usize,
+    reuse_prefixes: bool,
+    window: Option<usize>,
+    /// The most positions that LongRoPE's short factors serve. Without LongRoPE there is no limit.
+    original_context: usize,
+    pub(super) queue: Queue,
+    /// The tickets of each step that has been submitted and not yet collected, the oldest first.
+    pub(super) in_flight: VecDeque<Vec<Ticket>>,
+    last_id: u64,
+}
+
+impl Scheduler {
+    pub fn new(
+        executable: Box<dyn Executable>,
+        limits: Limits,
+        program: &Program,
+        reuse_prefixes: bool,
+    ) -> Self {
+        Self {
+            executable,
+            limits,
+            vocabulary: program.width(program.result()),
+            reuse_prefixes,
+            window: program.window(),
+            original_context: program.original_context().unwrap_or(usize::MAX),
+            queue: Queue::new(Pools::new(&limits, program.window()), limits.sequences),
+            in_flight: VecDeque::new(),
+            last_id: 0,
+        }
+    }
+
+    /// The bytes that the model takes on its devices.
+    pub fn memory(&self) -> usize {
+        self.executable.memory()
+    }
+
+    pub fn occupancy(&self) -> Occupancy {
+        Occupancy {
+            running: self.queue.running,
+            waiting: self.queue.sequences.len() - self.queue.running,
+            sequences: self.limits.sequences,
+            held_pages: self.limits.pages - self.queue.pools.pages.available(),
+            pages: self.limits.pages,
+        }
+    }
+
+    /// Queues a sequence, which has at least one token and whose inputs will fit the context. It shares cached
+    /// prefixes with sequences of the same salt, and without a salt with none.
+    pub fn add(&mut self, tokens: Vec<u32>, goal: Goal, salt: Option<Salt>) -> RequestId {
+        let salt = salt.filter(|_| self.reuse_prefixes);
+        self.last_id += 1;
+        let id = RequestId(self.last_id);
+        self.queue.sequences.push(Sequence::new(id, tokens, goal, salt, self.original_context));
+        id
+    }
+
+    /// Forgets a sequence, if it is still there. No later step reports on it.
+    pub fn cancel(&mut self, id: RequestId) {
+        self.queue.remove(id);
+    }
+
+    /// Keeps the device's queue full and collects its oldest step. An error drops every sequence.
+    pub fn step(&mut self) -> Result<Vec<Event>> {
+        self.step_below(usize::MAX).map(Option::unwrap_or_default)
+    }
+
+    /// Computes the sequences' first `depth` positions and no more. No position among them may want output.
+    /// An overflow is an error here, and drops every sequence.
+    pub fn prefill(&mut self, depth: usize) -> Result<()> {
+        while let Some(events) = self.step_below(depth)? {
+            if let Some(Event { output, .. }) = events.into_iter().next() {
+                let Output::Failed(error) = output else { panic!("a prompt ends within the prefill") };
+                self.reset();
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs a step that computes no position from `horizon` on. Returns `None` if there was nothing to do.
+    fn step_below(&mut self, horizon: usize) -> Result<Option<Vec<Event>>> {
+        self.submit_ahead(horizon).and_then(|()| self.collect()).inspect_err(|_| self.reset())
+    }
+
+    fn submit_ahead(&mut self, horizon: usize) -> Result<()> {
+        // A span can name a token of the step just before it and of no earlier one, so two steps are the most.
+        let depth =
+            if oldest_suspect(&self.queue).is_some() { 1 } else { self.executable.queue_depth().min(2) };
+        while self.in_flight.len() < depth && !self.in_flight.iter().flatten().any(Ticket::wants_logits) {
+            let builder = self.build_batch(horizon);
+            if builder.tickets.is_empty() {
+                break;
+            }
+            self.executable.submit(&builder.batch)?;
+            self.in_flight.push_back(builder.tickets);
+        }
+        Ok(())
+    }
+
+    fn build_batch(&mut self, horizon: usize) -> BatchBuilder {
+        let queue = &mut self.queue;
+        // A sequence that was just pre-empted may have a step in flight, and must not start again before it ends.
+        let may_admit = queue.grow_tables();
+        let mut builder = BatchBuilder::new(self.limits, horizon);
+        if isolate_suspect(queue, &mut builder, may_admit) {
+            return builder;
+        }
+        let (decoding, prefilling): (Vec<_>, Vec<_>) =
+            queue.sequences[..queue.running].iter_mut().partition(|sequence| sequence.backlog() == 1);
+        decoding.into_iter().chain(prefilling).for_each(|sequence| builder.add(sequence, &mut queue.pools));
+        while may_admit && builder.has_room() && queue.admit() {
+            builder.add(&mut queue.sequences[queue.running - 1], &mut queue.pools);
+        }
+        builder
+    }
+
+    fn collect(&mut self) -> Result<Option<Vec<Event>>> {
+        let Some(tickets) = self.in_flight.pop_front() else { return Ok(None) };
+        let events = match self.executable.collect() {
+            Ok(mut outputs) => {
+                tickets.into_iter().filter_map(|ticket| self.commit(ticket, &mut outputs)).collect()
+            }
+            Err(error) if is_overflow(&error) => {
+                let behind = self.discard_in_flight()?;
+                Vec::from_iter(roll_back(&mut self.queue, &tickets, &behind, error))
+            }
+            Err(error) => return Err(error),
+        };
+        Ok(Some(events))
+    }
+
+    /// Waits for the steps that were queued behind an overflow, drops their results, and returns their tickets.
+    fn discard_in_flight(&mut self) -> Result<Vec<Ticket>> {
+        let mut discarded = Vec::new();
+        while let Some(tickets) = self.in_flight.pop_front() {
+            match self.executable.collect() {
+                Err(error) if !is_overflow(&error) => return Err(error),
+                _ => discarded.extend(tickets),
+            }
+        }
+        Ok(discarded)
+    }
+
+    /// Applies a collected span to its sequence: publishes its pages, and takes its result from the outputs.
+    fn commit(&mut self, ticket: Ticket, outputs: &mut Outputs) -> Option<Event> {
+        let Ticket { id, end, output, snapshot } = ticket;
+        let index = self.queue.find(id)?;
+        let sequence = &mut self.queue.sequences[index];
+        self.queue.pools.publish(sequence, end, snapshot);
+        sequence.suspect_until.take_if(|until| *until <= end);
+        let rows = |first: usize, count: usize| first * self.vocabulary..(first + count) * self.vocabulary;
+        let output = match output {
+            OutputRef::Nothing => return None,
+            OutputRef::Token { index } => Output::Token(outputs.tokens[index], None),
+            OutputRef::HostSample { row, params } => {
+                let logits = &mut outputs.logits[rows(row, 1)];
+                match sequence.goal.sampler.sample(&params, logits, sequence.tokens[end - 1]) {
+                    Some((token, logprobs)) => Output::Token(token, logprobs),
+                    None => Output::DeadEnd,
+                }
+            }
+            // A step's logits can be a hundred megabytes, so a sole owner takes them without a copy.
+            OutputRef::Logits { row, count } if rows(row, count) == (0..outputs.logits.len()) => {
+                Output::Logits(mem::take(&mut outputs.logits))
+            }
+            OutputRef::Logits { row, count } => Output::Logits(outputs.logits[rows(row, count)].to_vec()),
+        };
+        if let Output::Token(token, _) = output {
+            sequence.tokens.push(token);
+        }
+        let last = sequence.is_complete() || matches!(output, Output::DeadEnd);
+        let event = Event { id, output, reused: sequence.reused.unwrap_or(0), last };
+        if last {
+            self.queue.remove(id);
+        }
+        Some(event)
+    }
+
+    /// Drops every sequence and the prefix cache, since nothing in it can be trusted after a fault of the device.
+    fn reset(&mut self) {
+        for _ in self.in_flight.drain(..) {
+            // Nobody is left to want the result, or to be told of a second failure.
+            let _ = self.executable.collect();
+        }
+        self.queue = Queue::new(Pools::new(&self.limits, self.window), self.limits.sequences);
+    }
+}
+
+/// Waits for any step in flight, since the device must be done with it before its memory is freed.
+impl Drop for Scheduler {
+    fn drop(&mut self) {
+        self.reset();
+    }
+}

@@ -1,0 +1,33 @@
+//! What the `gruffle` program and the tests need beyond the documented API. Any release may change all of it.
+
+use gruffle_core::Backend;
+
+use crate::engine::Engine;
+use crate::error::Result;
+use crate::model::Model;
+use crate::options::Options;
+pub use crate::placement::{Bytes, open_backend};
+
+/// Loads a model on a back end that stands in for the CPU, such as a test's.
+pub fn engine_with_backend(model: &Model, options: Options, backend: &dyn Backend) -> Result<Engine> {
+    Engine::with_backend(model, options, backend)
+}
+
+/// Computes the first `depth` tokens of each open request and waits for the device, so that a benchmark can start
+/// its clock at that depth.
+///
+/// # Panics
+/// If a prompt is no longer than `depth`.
+pub fn prefill(engine: &mut Engine, depth: usize) -> Result<()> {
+    engine.prefill(depth)
+}
+
+/// Sets whether the GPU fuses ops, which it does by default.
+pub fn with_fusion(options: Options, fusion: bool) -> Options {
+    Options { fusion, ..options }
+}
+
+/// Caps the tokens of a step, whether they are given or are the device's default.
+pub fn with_step_cap(options: Options, step_cap: usize) -> Options {
+    Options { step_cap, ..options }
+}
