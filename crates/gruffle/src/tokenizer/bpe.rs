@@ -10,7 +10,7 @@ use super::vocabulary::{Kind, Vocabulary};
 
 pub(super) struct Bpe {
     splitter: Splitter,
-    whole_words: bool,
+    ignore_merges: bool,
     index: Index,
     ranks: MergeRanks,
 }
@@ -24,14 +24,14 @@ impl Bpe {
     ) -> Result<Self> {
         let index = Index::new(vocabulary, pieces);
         let ranks = MergeRanks::new(&index, merges, unspell)?;
-        Ok(Self { splitter: Splitter::new(pre.rules), whole_words: pre.whole_words, index, ranks })
+        Ok(Self { splitter: Splitter::new(pre.rules), ignore_merges: pre.ignore_merges, index, ranks })
     }
 
     pub fn encode(&self, text: &[u8], merger: &mut Merger, out: &mut Vec<u32>) -> Result<()> {
         let Self { index, ranks, .. } = self;
         let rank = |pair: &[u8], seam: usize| ranks.get(index, pair, seam);
         self.splitter.split(text, &mut |word| {
-            if self.whole_words
+            if self.ignore_merges
                 && let Some(id) = index.get(word)
             {
                 out.push(id);

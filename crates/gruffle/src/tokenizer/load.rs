@@ -7,10 +7,12 @@ use gruffle_gguf::{Gguf, Metadata};
 use super::bpe::{self, Bpe};
 use super::error::{Result, TokenizerError};
 use super::pieces::Pieces;
-use super::sentencepiece::{self, SentencePiece};
+use super::pre::{self, GENERIC, PreTokenizer};
+use super::sentencepiece::{self, SentencePiece, SpacePrefix};
 use super::special::Finder;
+use super::strip::Stripping;
 use super::vocabulary::{Kind, Vocabulary};
-use super::{Algorithm, Tokenizer, pre};
+use super::{Algorithm, Tokenizer};
 
 impl Tokenizer {
     /// Reads the vocabulary of a GGUF file. The file need not hold any weights.
@@ -19,24 +21,26 @@ impl Tokenizer {
     }
 
     pub(crate) fn from_metadata(metadata: &Metadata) -> Result<Self> {
-        // SentencePiece alone has no pre-tokenizer.
         let model = metadata.require("tokenizer.ggml.model")?;
-        let pre = match model {
-            "llama" | "gemma4" => None,
-            "gpt2" => Some(pre::find(metadata.get("tokenizer.ggml.pre")?)?),
-            other => return Err(TokenizerError::UnknownModel(other.into())),
-        };
+        if !matches!(model, "llama" | "gemma4" | "gpt2") {
+            return Err(TokenizerError::UnknownModel(model.into()));
+        }
         let mut vocabulary = Vocabulary::read(metadata)?;
+        // SentencePiece has no pre-tokenizer.
+        let pre = (model == "gpt2").then(|| pre_tokenizer(metadata, &vocabulary)).transpose()?;
+        // Ollama's files name Gemma 4 in the pre-tokenizer's key.
+        let is_gemma4 = model == "gemma4" || metadata.get("tokenizer.ggml.pre")? == Some("gemma4");
 
         let bos = vocabulary.named("bos", pre.is_none().then_some(1))?;
         let eos = vocabulary.named("eos", pre.is_none().then_some(2))?;
         // Gemma 4 needs its BOS, though early files say otherwise.
-        let is_gemma4 = model == "gemma4";
         let adds_bos =
             adds(metadata, "bos", bos, pre.is_none_or(|pre| pre.adds_bos))? || (is_gemma4 && bos.is_some());
         let adds_eos = adds(metadata, "eos", eos, false)?;
-        let named_ends = [eos, vocabulary.named("eot", None)?, vocabulary.named("eom", None)?];
-        let ends: Vec<u32> = named_ends.into_iter().flatten().chain(vocabulary.usual_ends()).collect();
+        let mut ends = vocabulary.named_ends()?;
+        ends.extend(eos.into_iter().chain(vocabulary.usual_ends()));
+        ends.sort_unstable_by_key(|&id| (Some(id) != eos, id));
+        ends.dedup();
         ends.iter().chain(&bos).for_each(|&id| vocabulary.mark_control(id));
 
         let pieces = Pieces::new(
@@ -45,14 +49,16 @@ impl Tokenizer {
         );
         let merges = || metadata.require::<Vec<&[u8]>>("tokenizer.ggml.merges");
         let algorithm = if let Some(pre) = pre {
-            Algorithm::Bpe(Bpe::new(&vocabulary, pieces.clone(), &merges()?, pre)?)
+            Algorithm::Bpe(Bpe::new(&vocabulary, pieces.clone(), &merges()?, &pre)?)
         } else {
-            let adds_space = metadata.get("tokenizer.ggml.add_space_prefix")?.unwrap_or(!is_gemma4);
+            let prefix = space_prefix(metadata, is_gemma4)?;
             let merges = is_gemma4.then(merges).transpose()?;
-            Algorithm::SentencePiece(SentencePiece::new(&vocabulary, merges.as_deref(), adds_space)?.into())
+            Algorithm::SentencePiece(SentencePiece::new(&vocabulary, merges.as_deref(), prefix)?.into())
         };
         Ok(Self {
             algorithm,
+            nfc: metadata.get("tokenizer.ggml.normalizer.nfc")?.unwrap_or(pre.is_some_and(|pre| pre.nfc)),
+            stripping: Stripping::read(metadata, &vocabulary)?,
             pieces,
             kinds: vocabulary.tokens().map(|(.., kind)| kind).collect(),
             special: Finder::new(&vocabulary, &[Kind::Control, Kind::UserDefined])?,
@@ -63,6 +69,47 @@ impl Tokenizer {
             adds_eos,
             ends,
         })
+    }
+}
+
+fn pre_tokenizer(metadata: &Metadata, vocabulary: &Vocabulary) -> Result<PreTokenizer> {
+    let stated = metadata.get("tokenizer.ggml.pre")?.filter(|&name| !matches!(name, "" | GENERIC));
+    // Old conversions and Ollama's name none, but these families have only one.
+    let name = match (stated, metadata.get("general.architecture")?.unwrap_or_default()) {
+        (Some(name), _) => name,
+        (None, "qwen2" | "qwen3" | "qwen3moe") => "qwen2",
+        (None, "qwen35" | "qwen35moe") => "qwen35",
+        (None, "gpt-oss" | "gptoss") => "gpt-4o",
+        (None, "lfm2") => "lfm2",
+        (None, _) if vocabulary.has("<|start_header_id|>") => "llama-bpe",
+        (None, _) if vocabulary.has("[INST]") && vocabulary.has("<SPECIAL_999>") => "tekken",
+        (None, _) => {
+            tracing::warn!(
+                "the file does not name its pre-tokenizer, so text is split by generic rules and answers may be \
+                 worse; convert the model again to fix this"
+            );
+            GENERIC
+        }
+    };
+    let pre = pre::find(name).ok_or_else(|| TokenizerError::UnknownPreTokenizer(name.into()))?;
+    let ignore_merges = metadata.get("tokenizer.ggml.ignore_merges")?.unwrap_or(pre.ignore_merges);
+    Ok(PreTokenizer { ignore_merges, ..pre })
+}
+
+fn space_prefix(metadata: &Metadata, is_gemma4: bool) -> Result<SpacePrefix> {
+    // No Gemma adds a space, and Ollama's files of it leave the key out.
+    let architecture: &str = metadata.get("general.architecture")?.unwrap_or_default();
+    let is_gemma = is_gemma4 || architecture.starts_with("gemma");
+    if !metadata.get("tokenizer.ggml.add_space_prefix")?.unwrap_or(!is_gemma) {
+        return Ok(SpacePrefix::Never);
+    }
+    match metadata.get("tokenizer.ggml.prepend_scheme")? {
+        None => Ok(SpacePrefix::Always),
+        Some("always") => Ok(SpacePrefix::WhereMissing),
+        Some("first") => Ok(SpacePrefix::FirstIfMissing),
+        Some(other) => Err(TokenizerError::Damaged(format!(
+            "tokenizer.ggml.prepend_scheme is {other:?}, but must be first or always"
+        ))),
     }
 }
 

@@ -7,12 +7,14 @@ mod decoder;
 mod error;
 mod load;
 mod merge;
+mod normalize;
 mod pieces;
 mod pre;
 mod ranks;
 mod sentencepiece;
 mod special;
 mod split;
+mod strip;
 #[cfg(test)]
 pub(crate) mod testing;
 #[cfg(test)]
@@ -20,6 +22,7 @@ mod tests;
 mod vocabulary;
 
 use std::fmt;
+use std::ops::Range;
 
 use self::bpe::Bpe;
 pub use self::decoder::Decoder;
@@ -29,6 +32,7 @@ use self::merge::Merger;
 use self::pieces::Pieces;
 use self::sentencepiece::SentencePiece;
 use self::special::{Finder, Found};
+use self::strip::Stripping;
 use self::vocabulary::Kind;
 
 /// Turns text into a model's token ids, and ids into text.
@@ -41,6 +45,9 @@ use self::vocabulary::Kind;
 /// ```
 pub struct Tokenizer {
     algorithm: Algorithm,
+    /// Whether the text between special tokens is normalized to NFC.
+    nfc: bool,
+    stripping: Stripping,
     pieces: Pieces,
     kinds: Vec<Kind>,
     /// Control and user-defined tokens.
@@ -145,8 +152,7 @@ impl Tokenizer {
         self.ends.contains(&id)
     }
 
-    /// All tokens that [end](Self::is_end) generation.
-    #[doc(hidden)]
+    /// All tokens that [end](Self::is_end) generation, with [EOS](Self::eos) first.
     pub fn ends(&self) -> &[u32] {
         &self.ends
     }
@@ -181,34 +187,48 @@ impl Tokenizer {
     /// `parses` says whether a control token that is spelled out becomes that token.
     fn encode_into(&self, text: &[u8], parses: impl Fn(Found) -> bool, ids: &mut Vec<u32>) -> Result<()> {
         let mut merger = Merger::default();
-        let mut encode_plain = |text: &[u8], ids: &mut Vec<u32>| match &self.algorithm {
-            Algorithm::SentencePiece(model) => model.encode(text, &mut merger, ids),
-            Algorithm::Bpe(model) => model.encode(text, &mut merger, ids),
+        let mut encode_plain = |range: Range<usize>, ids: &mut Vec<u32>| {
+            let is_first = range.start == 0;
+            // Normalizing after the special tokens are found keeps an accent from composing with one's last letter.
+            let plain = if self.nfc { normalize::nfc(&text[range]) } else { text[range].into() };
+            match &self.algorithm {
+                Algorithm::SentencePiece(model) => model.encode(&plain, is_first, &mut merger, ids),
+                Algorithm::Bpe(model) => model.encode(&plain, &mut merger, ids),
+            }
         };
         let special = self.special.find(text).filter(|&found| !self.is_control(found.id) || parses(found));
         // A control token that stays text may hold or overlap a user-defined one, hence the second search.
-        encode_around(text, special, ids, |text, ids| {
-            encode_around(text, self.user_defined.find(text), ids, &mut encode_plain)
+        self.encode_around(text, special, ids, |outer, ids| {
+            let part = &text[outer.clone()];
+            self.encode_around(part, self.user_defined.find(part), ids, |inner, ids| {
+                encode_plain(outer.start + inner.start..outer.start + inner.end, ids)
+            })
         })
     }
-}
 
-/// Appends the tokens that were found in `text`, and encodes each stretch before, between and after them.
-fn encode_around(
-    text: &[u8],
-    tokens: impl Iterator<Item = Found>,
-    ids: &mut Vec<u32>,
-    mut encode: impl FnMut(&[u8], &mut Vec<u32>) -> Result<()>,
-) -> Result<()> {
-    let mut done = 0;
-    for Found { id, start, end } in tokens {
-        if start > done {
-            encode(&text[done..start], ids)?;
+    /// Appends the tokens that were found in `text`, and encodes each range before, between and after them.
+    fn encode_around(
+        &self,
+        text: &[u8],
+        tokens: impl Iterator<Item = Found>,
+        ids: &mut Vec<u32>,
+        mut encode: impl FnMut(Range<usize>, &mut Vec<u32>) -> Result<()>,
+    ) -> Result<()> {
+        let mut done = 0;
+        for found in tokens {
+            // The token before may have swallowed one that is made of white space.
+            if found.start < done {
+                continue;
+            }
+            let Found { id, start, end } = self.stripping.widen(text, done, found);
+            if start > done {
+                encode(done..start, ids)?;
+            }
+            ids.push(id);
+            done = end;
         }
-        ids.push(id);
-        done = end;
+        if done < text.len() { encode(done..text.len(), ids) } else { Ok(()) }
     }
-    if done < text.len() { encode(&text[done..], ids) } else { Ok(()) }
 }
 
 impl fmt::Debug for Tokenizer {

@@ -1,91 +1,104 @@
 //! The pre-tokenizers: how each family of BPE vocabularies cuts text into words.
+//!
+//! The rules are those of each family's own `tokenizer.json`. A GGUF file holds only their name.
 
-use super::error::{Result, TokenizerError};
-use super::split::Rule::{self, Around, Words};
+use super::split::Rule::{self, Around, AroundBytes, Words};
 
+#[derive(Clone, Copy)]
 pub(super) struct PreTokenizer {
     /// The values of `tokenizer.ggml.pre` that select it.
     pub names: &'static [&'static str],
     pub rules: &'static [Rule],
-    /// A word that is a token stays whole, even if no merges lead to it.
-    pub whole_words: bool,
-    /// Whether a text starts with BOS when the file does not say.
+    /// Whether a word that is a token stays whole even if no merges lead to it, unless the file says.
+    pub ignore_merges: bool,
+    /// Whether a text starts with BOS, unless the file says.
     pub adds_bos: bool,
+    /// Whether text is normalized to NFC first, unless the file says.
+    pub nfc: bool,
+}
+
+/// The English contractions in any case. Unicode folds the long s to `s`.
+macro_rules! contraction {
+    () => {
+        r"'(?:(?i-u:[stmd]|re|ve|ll)|\u017F)"
+    };
+}
+
+/// A word that is cut where lower case turns to upper. Marks and letters without a case count as both.
+macro_rules! cased_word {
+    () => {
+        concat!(
+            r"(?:[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+",
+            r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)",
+        )
+    };
 }
 
 pub(super) const PRE_TOKENIZERS: &[PreTokenizer] = &[
-    PreTokenizer {
-        names: &["llama-bpe", "llama3", "llama-v3", "falcon3", "pixtral", "midm-2.0", "lfm2"],
-        rules: &[LLAMA3_WORDS],
-        whole_words: true,
-        adds_bos: true,
-    },
-    // As in llama.cpp, only ASCII letters have a case here, and combining marks are not letters.
-    PreTokenizer {
-        names: &["tekken"],
-        rules: &[Words(concat!(
-            r"[^\r\n\p{L}\p{N}]?[\p{L}--a-z]*[\p{L}--A-Z]+|[^\r\n\p{L}\p{N}]?[\p{L}--a-z]+[\p{L}--A-Z]*",
-            r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+",
-        ))],
-        whole_words: true,
-        adds_bos: true,
-    },
-    plain(&["dbrx"], &[LLAMA3_WORDS]),
-    plain(
-        &["qwen2", "deepseek-r1-qwen"],
-        &[Words(concat!(
-            r"'(?i-u:[stmd]|re|ve|ll)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}",
-            r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+",
-        ))],
-    ),
-    plain(
-        &["qwen35"],
-        &[Words(concat!(
-            r"'(?i-u:[stmd]|re|ve|ll)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}",
-            r"| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+",
-        ))],
-    ),
-    // Case and marks are as in tekken.
-    plain(
-        &["gpt-4o"],
-        &[Words(concat!(
-            r"[^\r\n\p{L}\p{N}]?[\p{L}--a-z]*[\p{L}--A-Z]+(?i-u:'(?:[stmd]|re|ve|ll))?",
-            r"|[^\r\n\p{L}\p{N}]?[\p{L}--a-z]+[\p{L}--A-Z]*(?i-u:'(?:[stmd]|re|ve|ll))?",
-            r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+",
-        ))],
-    ),
-    plain(&["gpt-2", "phi-2", "olmo", "mpt"], &[GPT2_WORDS]),
-    plain(&["falcon"], &[Around(r"[\p{P}$+<=>^~|`]+"), GPT2_WORDS, Around("[0-9]{3}")]),
-    plain(&["smollm", "starcoder", "refact"], &[Around(r"\p{N}"), GPT2_WORDS]),
-    plain(
+    named(&["llama-bpe", "llama3", "llama-v3", "midm-2.0", "lfm2"], &[LLAMA3_WORDS])
+        .ignore_merges()
+        .adds_bos(),
+    named(&["dbrx"], &[LLAMA3_WORDS]),
+    // Converters write `pixtral` for tekken's vocabulary when its tokenizer adds no BOS.
+    named(&["tekken"], &[TEKKEN_WORDS]).ignore_merges().adds_bos(),
+    named(&["pixtral"], &[TEKKEN_WORDS]).ignore_merges(),
+    named(&["gpt-4o"], &[O200K_WORDS]).ignore_merges(),
+    named(&["qwen2", "deepseek-r1-qwen"], &[QWEN2_WORDS]).nfc(),
+    named(&["qwen35"], &[QWEN35_WORDS]).nfc(),
+    named(&["gpt-2", "phi-2"], &[GPT2_WORDS]),
+    named(&["olmo", "mpt"], &[GPT2_WORDS]).nfc(),
+    named(&["falcon"], &[PUNCTUATION, GPT2_WORDS, NUMERIC_BYTE_RUNS, AroundBytes("[0-9]{3}")]),
+    named(&["falcon3"], &[PUNCTUATION, GPT2_WORDS, NUMERIC_BYTES]),
+    named(&["smollm", "starcoder", "refact"], &[DIGITS, GPT2_WORDS]),
+    named(
         &["deepseek-llm"],
         &[
-            Around(r"[\r\n]"),
+            LINE_ENDS,
             Around(DEEPSEEK_LETTERS),
-            Around(r"\s?[!-/:-~！-／：-～‘-‟、。]+"),
+            Around(r"\s?[!-/:-~！-／：-～‘-‟\u3000-。]+"),
             Around(r"\s+$"),
             DEEPSEEK_CJK,
-            Around(r"\p{N}+"),
+            DIGITS,
         ],
     ),
-    plain(
+    named(
         &["deepseek-coder"],
-        &[Around(r"[\r\n]"), Around(r"\s?\p{L}+"), Around(r"\s?\p{P}+"), DEEPSEEK_CJK, Around(r"\p{N}")],
+        &[LINE_ENDS, Around(r"\s?\p{L}+"), Around(r"\s?\p{P}+"), DEEPSEEK_CJK, DIGITS],
     ),
-    plain(&[GENERIC], &[Around(r"[\p{P}$+<=>^~|]+"), GPT2_WORDS, Around(r"\p{N}+"), Around("[0-9]{3}")]),
+    named(&[GENERIC], &[Around(r"[\p{P}$+<=>^~|]+"), GPT2_WORDS, Around(r"\p{N}+"), Around("[0-9]{3}")]),
 ];
 
-/// What files name that were converted before pre-tokenizers were told apart.
-const GENERIC: &str = "default";
-
-const LLAMA3_WORDS: Rule = Words(concat!(
-    r"'(?i-u:[stmd]|re|ve|ll)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}",
-    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+",
-));
+/// The name in files that were converted before pre-tokenizers were told apart.
+pub(super) const GENERIC: &str = "default";
 
 const GPT2_WORDS: Rule = Words(r"'(?:[stmd]|re|ve|ll)| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+");
+const LLAMA3_WORDS: Rule = Words(concat!(
+    contraction!(),
+    r"|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+"
+));
+const QWEN2_WORDS: Rule =
+    Words(concat!(contraction!(), r"|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+"));
+const QWEN35_WORDS: Rule = Words(concat!(
+    contraction!(),
+    r"|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+",
+));
+const TEKKEN_WORDS: Rule = Words(concat!(cased_word!(), r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+"));
+const O200K_WORDS: Rule = Words(concat!(
+    cased_word!(),
+    "(?:",
+    contraction!(),
+    r")?|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+",
+));
 
-const DEEPSEEK_CJK: Rule = Around(r"[\u0800-\u9FA5\uAC00-\uD7FF--\s]+");
+const DIGITS: Rule = Around(r"\p{N}");
+const LINE_ENDS: Rule = Around(r"[\r\n]");
+const PUNCTUATION: Rule = Around(r"[\p{P}[:punct:]]+");
+
+/// Falcon looks for digits after it has spelled bytes as Latin-1, where six more bytes are numbers, such as `½`.
+const NUMERIC_BYTES: Rule = AroundBytes(r"[0-9\xB2\xB3\xB9\xBC-\xBE]");
+const NUMERIC_BYTE_RUNS: Rule = AroundBytes(r"[0-9\xB2\xB3\xB9\xBC-\xBE]+");
+
+const DEEPSEEK_CJK: Rule = Around(r"[\u0800-\u9FA5\uAC00-\uD7FF]+");
 
 /// Most letters that have a case. The model's tokenizer lists them, and no Unicode class is the same.
 const DEEPSEEK_LETTERS: &str = concat!(
@@ -103,21 +116,27 @@ const DEEPSEEK_LETTERS: &str = concat!(
     r"\U0001E900-\U0001E943]+",
 );
 
-const fn plain(names: &'static [&'static str], rules: &'static [Rule]) -> PreTokenizer {
-    PreTokenizer { names, rules, whole_words: false, adds_bos: false }
+const fn named(names: &'static [&'static str], rules: &'static [Rule]) -> PreTokenizer {
+    PreTokenizer { names, rules, ignore_merges: false, adds_bos: false, nfc: false }
 }
 
-/// The pre-tokenizer that a file names.
-pub(super) fn find(name: Option<&str>) -> Result<&'static PreTokenizer> {
-    let name = name.filter(|name| !name.is_empty()).unwrap_or(GENERIC);
-    if name == GENERIC {
-        tracing::warn!(
-            "the file does not name its pre-tokenizer, so text is split by generic rules and answers may be \
-             worse; convert the model again to fix this"
-        );
+impl PreTokenizer {
+    const fn ignore_merges(self) -> Self {
+        Self { ignore_merges: true, ..self }
     }
-    let found = PRE_TOKENIZERS.iter().find(|pre| pre.names.contains(&name));
-    found.ok_or_else(|| TokenizerError::UnknownPreTokenizer(name.into()))
+
+    const fn adds_bos(self) -> Self {
+        Self { adds_bos: true, ..self }
+    }
+
+    const fn nfc(self) -> Self {
+        Self { nfc: true, ..self }
+    }
+}
+
+/// The pre-tokenizer for a value of `tokenizer.ggml.pre`.
+pub(super) fn find(name: &str) -> Option<PreTokenizer> {
+    PRE_TOKENIZERS.iter().find(|pre| pre.names.contains(&name)).copied()
 }
 
 pub(super) fn known_names() -> String {

@@ -11,8 +11,20 @@ use super::vocabulary::{Kind, Vocabulary};
 /// How tokens spell a space.
 const SPACE: &str = "\u{2581}";
 
+/// Where a space is put in front of the text, so that its first word is spelled as the others are.
+#[derive(Clone, Copy)]
+pub(super) enum SpacePrefix {
+    Never,
+    /// At the start and after each special token, as SentencePiece itself does.
+    Always,
+    /// At the start and after each special token, unless a space is there: Metaspace's scheme `always`.
+    WhereMissing,
+    /// At the start alone, unless a space is there: Metaspace's scheme `first`.
+    FirstIfMissing,
+}
+
 pub(super) struct SentencePiece {
-    adds_space: bool,
+    prefix: SpacePrefix,
     index: Index,
     order: Order,
     byte_ids: [Option<u32>; 256],
@@ -30,7 +42,7 @@ enum Order {
 }
 
 impl SentencePiece {
-    pub fn new(vocabulary: &Vocabulary, merges: Option<&[&[u8]]>, adds_space: bool) -> Result<Self> {
+    pub fn new(vocabulary: &Vocabulary, merges: Option<&[&[u8]]>, prefix: SpacePrefix) -> Result<Self> {
         let mut byte_ids = [None; 256];
         let mut joined = vec![[false; 256]; 256];
         for (id, spelling, _) in vocabulary.tokens() {
@@ -55,11 +67,19 @@ impl SentencePiece {
                 Order::Merges(MergeRanks::new(&index, merges, |side, bytes| bytes.extend(side))?)
             }
         };
-        Ok(Self { adds_space, index, order, byte_ids, joined })
+        Ok(Self { prefix, index, order, byte_ids, joined })
     }
 
-    pub fn encode(&self, text: &[u8], merger: &mut Merger, out: &mut Vec<u32>) -> Result<()> {
-        let mut spelled = Vec::from(if self.adds_space { SPACE } else { "" });
+    /// `is_first` says that no special token comes before `text`.
+    pub fn encode(&self, text: &[u8], is_first: bool, merger: &mut Merger, out: &mut Vec<u32>) -> Result<()> {
+        let lacks_space = !text.starts_with(b" ") && !text.starts_with(SPACE.as_bytes());
+        let adds_space = match self.prefix {
+            SpacePrefix::Never => false,
+            SpacePrefix::Always => true,
+            SpacePrefix::WhereMissing => lacks_space,
+            SpacePrefix::FirstIfMissing => lacks_space && is_first,
+        };
+        let mut spelled = Vec::from(if adds_space { SPACE } else { "" });
         for byte in text {
             spelled.extend(if *byte == b' ' { SPACE.as_bytes() } else { std::slice::from_ref(byte) });
         }

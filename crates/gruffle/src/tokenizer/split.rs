@@ -1,16 +1,17 @@
 //! Cuts text into the words within which BPE merges, in linear time.
 
 use regex_automata::meta::Regex;
+use regex_automata::util::syntax;
 use regex_automata::{Anchored, Input};
 
-use super::error::Result;
-
-/// One pass over the text. Both the matches and the stretches between them go on to the next pass.
+/// One pass over the text. Both the matches and the text between them go on to the next pass.
 pub(super) enum Rule {
     /// Cuts around each match of a pattern.
     Around(&'static str),
-    /// The same, for a pattern that ends in `|\s+(?!\S)|\s+`, given without that ending. A look-ahead needs
-    /// a backtracking engine, which long runs of white space exhaust, so [`Pass::next_match`] applies it.
+    /// Cuts around each match of a pattern of bytes, even within a character.
+    AroundBytes(&'static str),
+    /// Cuts around each match of a pattern that ends in `|\s+(?!\S)|\s+`, given without that ending. A look-ahead
+    /// needs a backtracking engine, which long runs of white space exhaust, so [`Pass::next_match`] applies it.
     Words(&'static str),
 }
 
@@ -24,20 +25,24 @@ impl Splitter {
     }
 
     /// Hands each word to `emit`. The words add up to `text`; bytes that are not UTF-8 stand alone.
-    pub fn split(&self, text: &[u8], emit: &mut impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    pub fn split<E>(&self, text: &[u8], emit: &mut impl FnMut(&[u8]) -> Result<(), E>) -> Result<(), E> {
         for chunk in text.utf8_chunks() {
-            split_by(&self.passes, chunk.valid(), emit)?;
+            split_by(&self.passes, chunk.valid().as_bytes(), emit)?;
             chunk.invalid().chunks(1).try_for_each(&mut *emit)?;
         }
         Ok(())
     }
 }
 
-fn split_by(passes: &[Pass], mut text: &str, emit: &mut impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+fn split_by<E>(
+    passes: &[Pass],
+    mut text: &[u8],
+    emit: &mut impl FnMut(&[u8]) -> Result<(), E>,
+) -> Result<(), E> {
     if text.is_empty() {
         return Ok(());
     }
-    let Some((pass, later)) = passes.split_first() else { return emit(text.as_bytes()) };
+    let Some((pass, later)) = passes.split_first() else { return emit(text) };
     while let Some((start, end)) = pass.next_match(text) {
         split_by(later, &text[..start], emit)?;
         split_by(later, &text[start..end], emit)?;
@@ -54,15 +59,19 @@ impl Pass {
 
     fn new(rule: &Rule) -> Self {
         let patterns: &[&str] = match rule {
-            Rule::Around(pattern) => &[pattern],
+            Rule::Around(pattern) | Rule::AroundBytes(pattern) => &[pattern],
             Rule::Words(pattern) => &[pattern, r"\s+"],
         };
-        // A one-pass automaton serves capture groups alone, and is slow to build for Unicode classes.
-        let regex = Regex::builder().configure(Regex::config().onepass(false)).build_many(patterns);
+        let is_unicode = !matches!(rule, Rule::AroundBytes(_));
+        let regex = Regex::builder()
+            .syntax(syntax::Config::new().unicode(is_unicode).utf8(is_unicode))
+            // A one-pass automaton serves capture groups alone, and is slow to build for Unicode classes.
+            .configure(Regex::config().onepass(false))
+            .build_many(patterns);
         Self(regex.expect("the patterns of the pre-tokenizers are valid"))
     }
 
-    fn next_match(&self, text: &str) -> Option<(usize, usize)> {
+    fn next_match(&self, text: &[u8]) -> Option<(usize, usize)> {
         // Most matches start at once, and an anchored search need not scan back for the start.
         let input = Input::new(text);
         let found =
@@ -70,8 +79,8 @@ impl Pass {
         let (start, end) = (found.start(), found.end());
         if found.pattern().as_usize() == Self::WHITE_SPACE && end < text.len() {
             // The last of several spaces belongs to the word that follows.
-            let last = text[start..end].char_indices().next_back().map_or(0, |(offset, _)| offset);
-            if last > 0 {
+            let starts_character = |byte: &u8| !matches!(byte, 0x80..=0xBF);
+            if let Some(last @ 1..) = text[start..end].iter().rposition(starts_character) {
                 return Some((start, start + last));
             }
         }

@@ -18,10 +18,10 @@ fn cut(tokenizer: &Tokenizer, text: &str) -> String {
 fn words(name: &str, text: &str) -> String {
     let mut words = Vec::new();
     let mut collect = |word: &[u8]| {
-        words.push(String::from_utf8(word.to_vec()).unwrap());
-        Ok(())
+        words.push(String::from_utf8_lossy(word).into_owned());
+        Ok::<_, ()>(())
     };
-    Splitter::new(pre::find(Some(name)).unwrap().rules).split(text.as_bytes(), &mut collect).unwrap();
+    Splitter::new(pre::find(name).unwrap().rules).split(text.as_bytes(), &mut collect).unwrap();
     words.join("|")
 }
 
@@ -41,11 +41,12 @@ fn both_kinds() -> [Metadata; 2] {
 }
 
 #[test]
-fn each_pre_tokenizer_cuts_words_as_llama_cpp_does() {
+fn each_pre_tokenizer_cuts_words_as_the_models_own_does() {
     let text = "I'M it's camelCase  12345+=x/\n\n 你好，ab한 ";
     for (name, expected) in [
         ("llama-bpe", "I|'M| it|'s| camelCase| | |123|45|+=|x|/\n\n| 你好|，ab한| "),
         ("tekken", "I|'M| it|'s| camel|Case| | |1|2|3|4|5|+=|x|/\n\n| 你好|，ab한| "),
+        ("pixtral", "I|'M| it|'s| camel|Case| | |1|2|3|4|5|+=|x|/\n\n| 你好|，ab한| "),
         ("dbrx", "I|'M| it|'s| camelCase| | |123|45|+=|x|/\n\n| 你好|，ab한| "),
         ("qwen2", "I|'M| it|'s| camelCase| | |1|2|3|4|5|+=|x|/\n\n| 你好|，ab한| "),
         ("qwen35", "I|'M| it|'s| camelCase| | |1|2|3|4|5|+=|x|/\n\n| 你好|，ab한| "),
@@ -53,7 +54,7 @@ fn each_pre_tokenizer_cuts_words_as_llama_cpp_does() {
         ("gpt-2", "I|'|M| it|'s| camelCase| | 12345|+=|x|/|\n\n| 你好|，|ab한| "),
         ("smollm", "I|'|M| it|'s| camelCase|  |1|2|3|4|5|+=|x|/|\n\n| 你好|，|ab한| "),
         ("starcoder", "I|'|M| it|'s| camelCase|  |1|2|3|4|5|+=|x|/|\n\n| 你好|，|ab한| "),
-        ("deepseek-llm", "I|'|M| it|'|s| camelCase|  |12345|+=|x|/|\n|\n| |你好|，|ab|한| "),
+        ("deepseek-llm", "I|'|M| it|'|s| camelCase|  |1|2|3|4|5|+=|x|/|\n|\n| |你好|，|ab|한| "),
         ("deepseek-coder", "I|'|M| it|'|s| camelCase|  |1|2|3|4|5|+=|x|/|\n|\n| |你好|，|ab|한| "),
         ("default", "I|'|M| it|'|s| camelCase| | |123|45|+=|x|/|\n\n| 你好|，|ab한| "),
     ] {
@@ -62,8 +63,70 @@ fn each_pre_tokenizer_cuts_words_as_llama_cpp_does() {
 }
 
 #[test]
-fn only_qwen35_keeps_combining_marks_in_their_word() {
-    assert_eq!(["qwen2", "qwen35"].map(|name| words(name, "हिन्दी!")), ["ह|िन|्द|ी!", "हिन्दी|!"]);
+fn marks_case_and_digits_are_treated_as_each_models_own_rules_say() {
+    for (names, text, expected) in [
+        ("tekken pixtral gpt-4o qwen35", "हिन्दी! தமிழ் বাংলা น้ำ", "हिन्दी|!| தமிழ்| বাংলা| น้ำ"),
+        ("qwen2 llama-bpe dbrx", "हिन्दी!", "ह|िन|्द|ी!"),
+        ("tekken pixtral gpt-4o", "приветМир ÉCOLEÉté caféÉ", "привет|Мир| ÉCOLEÉté| café|É"),
+        ("llama-bpe qwen2 qwen35", "it'ſelf", "it|'ſ|elf"),
+        ("falcon", "f (12345) 12 a½", "f| |(|123|45|)| |12| a|\u{FFFD}|\u{FFFD}"),
+        ("falcon3", "f (123) it's", "f| |(|1|2|3|)| it|'|s"),
+        ("deepseek-coder", "1\u{2003}€1", "1|\u{2003}€|1"),
+        ("deepseek-llm", "a\u{3000}\u{3000}。12", "a|\u{3000}\u{3000}。|1|2"),
+    ] {
+        for name in names.split(' ') {
+            assert_eq!(words(name, text), expected, "{name}");
+        }
+    }
+}
+
+#[test]
+fn text_is_composed_for_the_families_that_do_so_unless_the_file_says() {
+    let composes = |metadata: Metadata| {
+        let tokenizer = load(&metadata);
+        tokenizer.decode(&tokenizer.encode("e\u{301}\u{1112}\u{1161}\u{11AB}").unwrap()) == "é한"
+    };
+    let names = pre::PRE_TOKENIZERS.iter().flat_map(|pre| pre.names).copied();
+    let composing = Vec::from_iter(names.filter(|name| composes(bpe(name, &[]))));
+    assert_eq!(composing, ["qwen2", "deepseek-r1-qwen", "qwen35", "olmo", "mpt"]);
+    assert!(!composes(with(bpe("qwen2", &[]), "normalizer.nfc", false)));
+    for metadata in both_kinds() {
+        assert!(composes(with(metadata, "normalizer.nfc", true)));
+    }
+}
+
+#[test]
+fn composing_spares_special_tokens_and_bytes_that_are_not_utf8() {
+    let tokenizer = load(&bpe("qwen2", &[]));
+    let bytes = |bytes: &[u8]| Vec::from_iter(bytes.iter().map(|&byte| FIRST_BYTE + u32::from(byte)));
+    // The stroke would compose with `>`.
+    assert_eq!(tokenizer.encode("<think>\u{338}").unwrap(), [vec![THINK], bytes(b"\xCC\xB8")].concat());
+    assert_eq!(tokenizer.encode(b"e\xCC\x81e\xFF\xCC\x81").unwrap(), bytes(b"\xC3\xA9e\xFF\xCC\x81"));
+}
+
+#[test]
+fn a_file_that_names_no_pre_tokenizer_gets_its_familys() {
+    let digits = |architecture: &str, marker| {
+        let mut metadata = bpe("default", &[("1", "2"), ("(", "a"), marker]);
+        metadata.insert("general.architecture", architecture);
+        cut(&load(&metadata), "12(a")
+    };
+    assert_eq!(digits("llama", ("x", "y")), "12|(|a");
+    assert_eq!(digits("llama", ("<|start_header", "_id|>")), "12|(a");
+    assert_eq!(digits("qwen2", ("x", "y")), "1|2|(a");
+    assert_eq!(digits("gptoss", ("x", "y")), "12|(a");
+}
+
+#[test]
+fn a_space_goes_in_front_as_the_file_says() {
+    let metadata = || sentencepiece(&[(" ", 0.0), ("a", 0.0)]);
+    let text = "a<s>a<s> a";
+    assert_eq!(cut(&load(&metadata()), text), " |a|<s>| |a|<s>| | |a");
+    assert_eq!(cut(&load(&with(metadata(), "prepend_scheme", "always")), text), " |a|<s>| |a|<s>| |a");
+    assert_eq!(cut(&load(&with(metadata(), "prepend_scheme", "first")), text), " |a|<s>|a|<s>| |a");
+    let mut ollamas_gemma = metadata();
+    ollamas_gemma.insert("general.architecture", "gemma3");
+    assert_eq!(cut(&load(&ollamas_gemma), text), "a|<s>|a|<s>| |a");
 }
 
 #[test]
@@ -103,10 +166,13 @@ fn gemma4_merges_by_its_list_keeps_line_breaks_apart_and_always_has_bos() {
     let pieces = [" ", "a", "b", "c", "ab", "bc", " a", "\n", "c\n", "\n\n\n"]
         .map(|piece| (piece, f32::from(piece == "ab")));
     let merges = ["b c", "a b", "\u{2581} a", "c \n"].map(String::from).to_vec();
-    let metadata = with(with(sentencepiece(&pieces), "model", "gemma4"), "merges", merges);
-    let tokenizer = load(&with(metadata, "add_bos_token", false));
-    assert_eq!(cut(&tokenizer, "abc ac\nc\n\n\n"), "a|bc| a|c|\n|c|\n\n\n");
-    assert_eq!(tokenizer.encode("é").unwrap(), [BOS, FIRST_BYTE + 0xC3, FIRST_BYTE + 0xA9]);
+    // Ollama's files use the second key.
+    for key in ["model", "pre"] {
+        let metadata = with(with(sentencepiece(&pieces), key, "gemma4"), "merges", merges.clone());
+        let tokenizer = load(&with(metadata, "add_bos_token", false));
+        assert_eq!(cut(&tokenizer, "abc ac\nc\n\n\n"), "a|bc| a|c|\n|c|\n\n\n");
+        assert_eq!(tokenizer.encode("é").unwrap(), [BOS, FIRST_BYTE + 0xC3, FIRST_BYTE + 0xA9]);
+    }
 }
 
 #[test]
@@ -132,10 +198,34 @@ fn each_special_token_encodes_to_its_own_id() {
 }
 
 #[test]
-fn the_special_tokens_of_phi_3_swallow_white_space() {
-    let [mut metadata, _] = both_kinds();
-    metadata.insert("general.name", "Phi-3-mini");
-    assert_eq!(cut(&load(&metadata), "<s>\n<|im_end|> \na"), "<s>|\n|<|im_end|>|a");
+fn the_special_tokens_of_phi_and_those_that_a_file_lists_swallow_white_space() {
+    let text = "<s>\n<|im_end|> \u{3000}\na";
+    for (key, value) in [("name", "Phi-3-mini"), ("name", "Phi 3.5 Mini Instruct"), ("architecture", "phi3")]
+    {
+        let [mut metadata, _] = both_kinds();
+        metadata.insert(format!("general.{key}"), value);
+        assert_eq!(cut(&load(&metadata), text), "<s>|\n|<|im_end|>|a", "{value}");
+    }
+    assert_eq!(cut(&load(&bpe("dbrx", &[("<|im_", "sep|>")])), text), "<s>|<|im_end|>|a", "as in Phi-4");
+    let listed =
+        with(with(bpe("gpt-2", &[]), "lstrip_token_ids", vec![EOS]), "rstrip_token_ids", vec![THINK]);
+    assert_eq!(cut(&load(&listed), "a \u{A0}</s> <think> a"), "a|</s>| |<think>|a");
+}
+
+#[test]
+fn fill_in_the_middle_ends_by_key_and_by_spelling() {
+    let first = FIRST_BYTE + 256;
+    let spelled = bpe(
+        "qwen2",
+        &[("<|fim_", "pad|>"), ("<|repo_", "name|>"), ("<|file_", "sep|>"), ("<|fim_", "middle|>")],
+    );
+    assert_eq!(load(&spelled).ends(), [EOS, IM_END, first, first + 1, first + 2]);
+    for role in ["fim_pad", "fim_rep", "fim_sep"] {
+        let named = with(bpe("qwen2", &[("a", "b")]), &format!("{role}_token_id"), first);
+        assert_eq!(load(&named).ends(), [EOS, IM_END, first], "{role}");
+    }
+    let listed = with(bpe("qwen2", &[("a", "b")]), "eos_token_ids", vec![first as i32, 2, -1]);
+    assert_eq!(load(&listed).ends(), [EOS, IM_END, first]);
 }
 
 #[test]
@@ -174,10 +264,10 @@ fn long_runs_of_one_character_are_encoded() {
         let text = [" ", "A", "\n", "a", "7"].map(|unit| unit.repeat(10_000)).concat();
         assert!(tokenizer.decode(&tokenizer.encode(&text).unwrap()) == text);
     }
-    let (splitter, mut lengths) = (Splitter::new(pre::find(Some("llama-bpe")).unwrap().rules), Vec::new());
+    let (splitter, mut lengths) = (Splitter::new(pre::find("llama-bpe").unwrap().rules), Vec::new());
     let mut collect = |word: &[u8]| {
         lengths.push(word.len());
-        Ok(())
+        Ok::<_, ()>(())
     };
     splitter.split((" ".repeat(2_000_000) + "a").as_bytes(), &mut collect).unwrap();
     assert_eq!(lengths, [1_999_999, 2]);

@@ -22,7 +22,13 @@ const END_SPELLINGS: &[&str] = &[
     "<|call|>",
     "<|return|>",
     "<SPECIAL_12>",
+    "<|fim_pad|>",
+    "<|repo_name|>",
+    "<|file_sep|>",
 ];
+
+/// The end of a turn and of a message, and the three tokens that end a fill-in-the-middle completion.
+const END_ROLES: [&str; 5] = ["eot", "eom", "fim_pad", "fim_rep", "fim_sep"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -87,17 +93,26 @@ impl<'a> Vocabulary<'a> {
         }
     }
 
-    /// Whether special tokens swallow the white space after them. Phi-3's do, and only its name tells.
-    pub fn strips_after_special(&self) -> Result<bool> {
-        let name = self.metadata.get::<&[u8]>("general.name")?.unwrap_or_default();
-        let name = String::from_utf8_lossy(name).to_lowercase();
-        Ok(name.contains("phi-3") || name.contains("phi3"))
+    pub fn has(&self, spelling: &str) -> bool {
+        self.spellings.contains(&spelling.as_bytes())
+    }
+
+    /// The tokens that the file's keys name as ending generation, beside EOS.
+    pub fn named_ends(&self) -> Result<Vec<u32>> {
+        // Ollama's files and gruffle's imports list them all.
+        let listed: Vec<i64> = self.metadata.get("tokenizer.ggml.eos_token_ids")?.unwrap_or_default();
+        let known = listed.into_iter().filter(|id| (0..self.spellings.len() as i64).contains(id));
+        let mut ends = Vec::from_iter(known.map(|id| id as u32));
+        for role in END_ROLES {
+            ends.extend(self.named(role, None)?);
+        }
+        Ok(ends)
     }
 
     /// The tokens whose spelling says that they end generation.
     pub fn usual_ends(&self) -> impl Iterator<Item = u32> {
         // In gpt-oss `<|end|>` parts the messages within a turn.
-        let has_channels = self.tokens().any(|(_, spelling, _)| spelling == b"<|call|>");
+        let has_channels = self.has("<|call|>");
         // `</s>` is also an HTML tag, and some vocabularies hold it as one. SentencePiece's own has id 2.
         let is_end = move |&(id, spelling, kind): &(u32, &[u8], Kind)| match spelling {
             b"</s>" => kind == Kind::Control || id == 2,
