@@ -22,11 +22,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use gruffle_gguf::{Gguf, Metadata, Writer};
 
-use self::encode::Source;
+use self::encode::{Job, Source};
 pub use self::error::ConvertError;
 use self::error::Result;
 #[doc(hidden)]
 pub use self::import::check_config;
+pub(crate) use self::import::{TEMPLATE_FOLDER, is_current};
 pub use self::mix::Mix;
 #[doc(hidden)]
 pub use self::mix::Outline;
@@ -92,13 +93,36 @@ pub fn convert(
     source: impl AsRef<Path>,
     output: impl AsRef<Path>,
     options: impl Into<Options>,
-    mut progress: impl FnMut(u64, u64),
+    progress: impl FnMut(u64, u64),
 ) -> Result<()> {
     let options = options.into();
-    let (mut metadata, sources) = read(source.as_ref())?;
+    let (metadata, sources) = read(source.as_ref())?;
     let output = Output::create(output.as_ref(), options.overwrite)?;
-    let mapped: Vec<_> = sources.iter().map(|source| source.tensor.data.clone()).collect();
-    let jobs = plan::plan(sources, &options)?;
+    write(metadata, &plan::plan(sources, &options)?, output, &options, progress)
+}
+
+/// Writes the tensors of `earlier`, an import of `folder` by an earlier version, with the metadata of a new import.
+/// The folder need not hold its weights.
+pub(crate) fn refresh(
+    earlier: Gguf,
+    folder: &Path,
+    output: &Path,
+    options: Options,
+    progress: impl FnMut(u64, u64),
+) -> Result<()> {
+    let metadata = import::import_metadata(folder)?;
+    let copies =
+        earlier.tensors().iter().map(|tensor| Job { source: tensor.clone().into(), kind: tensor.kind });
+    write(metadata, &Vec::from_iter(copies), Output::create(output, options.overwrite)?, &options, progress)
+}
+
+fn write(
+    mut metadata: Metadata,
+    jobs: &[Job],
+    output: Output,
+    options: &Options,
+    mut progress: impl FnMut(u64, u64),
+) -> Result<()> {
     metadata.insert("general.file_type", options.mix.file_type());
     metadata.insert("general.quantization_version", QUANTIZATION_VERSION);
     if let Some(name) = &options.name {
@@ -119,7 +143,7 @@ pub fn convert(
         }
     }
     writer.finish().map_err(failed)?;
-    gruffle_gguf::check_unchanged(mapped.iter().map(|data| &data[..]))?;
+    gruffle_gguf::check_unchanged(jobs.iter().map(|job| &job.source.tensor.data[..]))?;
     output.publish()
 }
 

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use super::source::Source;
+use crate::convert::{TEMPLATE_FOLDER, check_config};
 use crate::{Error, Result};
 
 const CONFIG: &str = "config.json";
@@ -32,8 +33,19 @@ pub fn is_in(files: &[String]) -> bool {
     has(files, CONFIG) && (has(files, WEIGHTS) || has(files, INDEX))
 }
 
-pub fn companions(files: &[String]) -> Vec<&'static str> {
-    COMPANIONS.into_iter().filter(|name| has(files, name)).collect()
+pub fn companions(files: &[String]) -> Vec<&str> {
+    let templates = files.iter().filter(|file| Path::new(file).parent() == Some(TEMPLATE_FOLDER.as_ref()));
+    COMPANIONS.into_iter().filter(|name| has(files, name)).chain(templates.map(String::as_str)).collect()
+}
+
+/// Downloads all that a conversion needs but the weights, and returns its folder.
+pub fn fetch_settings(source: &Source) -> Result<PathBuf> {
+    let Source { repo, listing, .. } = source;
+    if !is_in(&listing.files) {
+        return Err(Error::Invalid(format!("{repo} has no {WEIGHTS} with a {CONFIG}")));
+    }
+    check_config(&source.fetch(&[CONFIG])?)?;
+    source.fetch(&companions(&listing.files))
 }
 
 /// Downloads what a conversion needs and returns its folder.
@@ -41,13 +53,7 @@ pub fn companions(files: &[String]) -> Vec<&'static str> {
 /// The weights come last, so that a snapshot with all its weights is whole.
 pub fn fetch(source: &Source) -> Result<PathBuf> {
     let Source { repo, listing, .. } = source;
-    if !is_in(&listing.files) {
-        return Err(Error::Invalid(format!("{repo} has no {WEIGHTS} with a {CONFIG}")));
-    }
-    let folder = source.fetch(&[CONFIG])?;
-    crate::convert::check_config(&folder)?;
-    source.fetch(&companions(&listing.files))?;
-
+    let folder = fetch_settings(source)?;
     if has(&listing.files, WEIGHTS) {
         return source.fetch(&[WEIGHTS]);
     }

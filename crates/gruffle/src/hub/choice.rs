@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::side_files::{Role, role};
+
 /// A GGUF file, or a set of shards.
 struct Model<'a> {
     /// The path without shard numbers and extension.
@@ -43,25 +45,48 @@ pub enum Miss {
     Unusable(String),
 }
 
-/// The files, first shard first, of the one model that has this type or this file name. `files` is sorted.
-pub fn choose<'a>(files: &'a [String], wanted: &str) -> Result<Vec<&'a str>, Miss> {
-    let models = models(files);
+/// The types to take if none is asked for, the better default first.
+const DEFAULT_TYPES: [&str; 2] = ["Q4_K_M", "Q8_0"];
+
+/// The files, first shard first, of the one model that has the `wanted` type or file name. `files` is sorted.
+pub fn choose<'a>(files: &'a [String], repository: &str, wanted: Option<&str>) -> Result<Vec<&'a str>, Miss> {
+    let mut models = group_shards(files);
+    // Names are only customs, so a file that is asked for by its path is taken whatever they say.
+    if let Some(named) = models.iter().find(|model| wanted.is_some_and(|path| model.files.contains(&path))) {
+        return only(vec![named], "such");
+    }
+    let role_of = |model: &Model| role(model.stem, model.kind().is_some(), repository);
+    let has_plain = models.iter().any(|model| role_of(model) == Role::Model);
+    models.retain(|model| role_of(model) == if has_plain { Role::Model } else { Role::Doubtful });
     if models.is_empty() {
         return Err(Miss::NoGguf);
     }
-    let of_kind = |kind: String| models.iter().filter(|model| model.kind().as_ref() == Some(&kind)).collect();
-    let by_name = models.iter().filter(|model| model.files.contains(&wanted)).collect();
-    let upper = wanted.to_uppercase();
-    let ways: [Vec<&Model>; 3] = [by_name, of_kind(upper.clone()), of_kind(format!("UD-{upper}"))];
 
-    let Some(mut matches) = ways.into_iter().find(|matches| !matches.is_empty()) else {
-        let kinds: BTreeSet<_> =
-            models.iter().map(|model| model.kind().unwrap_or(model.files[0].into())).collect();
-        return Err(Miss::Lacks(format!(
-            "has no {wanted} file; it has {}",
-            Vec::from_iter(kinds).join(", ")
-        )));
-    };
+    for kind in wanted.map_or(DEFAULT_TYPES.to_vec(), |kind| vec![kind]) {
+        for spelling in [kind.to_uppercase(), format!("UD-{}", kind.to_uppercase())] {
+            let matches =
+                Vec::from_iter(models.iter().filter(|model| model.kind().as_ref() == Some(&spelling)));
+            if !matches.is_empty() {
+                return only(matches, kind);
+            }
+        }
+    }
+    if wanted.is_none() && models.iter().all(|model| model.stem == models[0].stem) {
+        return only(models.iter().collect(), "such");
+    }
+    let kinds = BTreeSet::from_iter(models.iter().map(|model| model.kind().unwrap_or(model.files[0].into())));
+    let kinds = Vec::from_iter(kinds).join(", ");
+    Err(Miss::Lacks(match wanted {
+        Some(wanted) => format!("has no {wanted} file; it has {kinds}"),
+        None => format!(
+            "has no {} file; name one of its types after a colon: {kinds}",
+            DEFAULT_TYPES.join(" or ")
+        ),
+    }))
+}
+
+/// The files of the only model among `matches`, which are those of the type `wanted`.
+fn only<'a>(mut matches: Vec<&Model<'a>>, wanted: &str) -> Result<Vec<&'a str>, Miss> {
     // One model may be there both whole and in shards.
     matches.sort_by_key(|model| (model.stem, !model.is_whole()));
     matches.dedup_by_key(|model| model.stem);
@@ -78,7 +103,7 @@ pub fn choose<'a>(files: &'a [String], wanted: &str) -> Result<Vec<&'a str>, Mis
     }
 }
 
-fn models(files: &[String]) -> Vec<Model<'_>> {
+fn group_shards(files: &[String]) -> Vec<Model<'_>> {
     let mut groups = BTreeMap::<_, Vec<&str>>::new();
     for file in files {
         let Some((stem, _)) = file.rsplit_once('.').filter(|(_, end)| end.eq_ignore_ascii_case("gguf"))
@@ -88,12 +113,7 @@ fn models(files: &[String]) -> Vec<Model<'_>> {
         let model = split_shard(stem).map_or((stem, None), |(stem, count)| (stem, Some(count)));
         groups.entry(model).or_default().push(file);
     }
-    // Image projectors and importance matrices are GGUF files, but no models.
-    let is_model = |model: &Model| {
-        let stem = model.stem.to_lowercase();
-        !stem.contains("mmproj") && (!stem.contains("imatrix") || model.kind().is_some())
-    };
-    groups.into_iter().map(|((stem, shards), files)| Model { stem, shards, files }).filter(is_model).collect()
+    groups.into_iter().map(|((stem, shards), files)| Model { stem, shards, files }).collect()
 }
 
 /// The stem and the count of `stem-00001-of-00003`.
@@ -109,7 +129,54 @@ mod tests {
     use super::*;
 
     fn pick(files: &str, wanted: &str) -> Result<String, Miss> {
-        choose(&files.split(' ').map(String::from).collect::<Vec<_>>(), wanted).map(|files| files.join(" "))
+        pick_in("m-GGUF", files, wanted)
+    }
+
+    /// An empty `wanted` stands for no type.
+    fn pick_in(repository: &str, files: &str, wanted: &str) -> Result<String, Miss> {
+        let files = Vec::from_iter(files.split(' ').map(String::from));
+        choose(&files, repository, Some(wanted).filter(|wanted| !wanted.is_empty()))
+            .map(|files| files.join(" "))
+    }
+
+    #[test]
+    fn a_side_file_is_never_the_model() {
+        let sides = "mmproj-m-Q8_0 m.mmproj-Q8_0 mtp-m-Q8_0 MTP/m-Q8_0-MTP MTP/m-Q8_0 Q8_0/mtp-m m-Q8_0-MTP m-mtp-Q8_0 \
+                     eagle3-m-Q8_0 m-EAGLE3-Q8_0 dflash-m-Q8_0 DFlash/m-Q8_0 dspark-m-Q8_0 m-Q8_0-dspark \
+                     draft-m-Q8_0 m-draft-Q8_0 imatrix-m-Q8_0 m.imatrix imatrix_unsloth m-LoRA-Q8_0 vocoder-m-Q8_0";
+        for side in sides.split(' ') {
+            let files = format!("m-MXFP4.gguf {side}.gguf");
+            assert_eq!(
+                pick(&files, "Q8_0"),
+                Err(Miss::Lacks("has no Q8_0 file; it has MXFP4".into())),
+                "{side}"
+            );
+            assert_eq!(pick(&files, "").unwrap(), "m-MXFP4.gguf", "{side}");
+        }
+        assert_eq!(pick("mtp-m-Q8_0.gguf eagle3-m-Q8_0.gguf", ""), Err(Miss::NoGguf));
+    }
+
+    #[test]
+    fn a_model_may_have_such_a_word_in_its_name() {
+        assert_eq!(pick("m-MTP-Q8_0.gguf mtp-m-Q8_0.gguf", "Q8_0").unwrap(), "m-MTP-Q8_0.gguf");
+        assert_eq!(pick("m-Q4_0.gguf smtp-m-Q8_0.gguf", "Q8_0").unwrap(), "smtp-m-Q8_0.gguf");
+        assert_eq!(pick("imatrix/m-Q8_0.gguf", "Q8_0").unwrap(), "imatrix/m-Q8_0.gguf");
+        let files = "m-Q4_0.gguf m-MTP-Q8_0.gguf mtp-m-Q8_0.gguf";
+        assert_eq!(pick_in("m-MTP-GGUF", files, "Q8_0").unwrap(), "m-MTP-Q8_0.gguf");
+        assert_eq!(pick(files, "m-MTP-Q8_0.gguf").unwrap(), "m-MTP-Q8_0.gguf");
+        assert_eq!(pick_in("Draft-7B-GGUF", "Draft-7B-Q8_0.gguf", "").unwrap(), "Draft-7B-Q8_0.gguf");
+    }
+
+    #[test]
+    fn with_no_type_the_choice_is_q4_k_m_then_q8_0_then_the_only_model() {
+        assert_eq!(pick("m-F16.gguf m-Q8_0.gguf m-UD-Q4_K_M.gguf", "").unwrap(), "m-UD-Q4_K_M.gguf");
+        assert_eq!(pick("m-F16.gguf m-Q8_0.gguf", "").unwrap(), "m-Q8_0.gguf");
+        assert_eq!(pick("model.gguf", "").unwrap(), "model.gguf");
+        let shards = "m-MXFP4-00001-of-00002.gguf m-MXFP4-00002-of-00002.gguf";
+        assert_eq!(pick(shards, "").unwrap(), shards);
+        assert!(
+            matches!(pick("m-F16.gguf m-Q2_K.gguf", ""), Err(Miss::Lacks(text)) if text.ends_with("F16, Q2_K"))
+        );
     }
 
     #[test]

@@ -101,10 +101,10 @@ impl<'a> Client<'a> {
             .ok_or_else(|| Failure::Final(format!("the answer of {endpoint} is not a list of its files")))
     }
 
-    pub fn content(&self, commit: &str, file: &str) -> Result<Content, Failure> {
+    pub fn content(&self, commit: &str, file: &str, attempts: u32) -> Result<Content, Failure> {
         let url = self.file_url(commit, file);
         let response =
-            self.retrying(ATTEMPTS, || self.follow(Method::HEAD, &url, 0, self.settings.metadata_timeout))?;
+            self.retrying(attempts, || self.follow(Method::HEAD, &url, 0, self.settings.metadata_timeout))?;
         let either = |linked, own| header(&response, linked).or(header(&response, own));
         let hash = either("x-linked-etag", "etag")
             .map(|etag| etag.trim_start_matches("W/").trim_matches('"'))

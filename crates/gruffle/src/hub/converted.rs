@@ -2,19 +2,22 @@
 //! `converted-v1/models--owner--name/TYPE/COMMIT-INPUTS/name-TYPE.gguf`.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use gruffle_gguf::Gguf;
 use sha2::{Digest, Sha256};
 
 use super::names::Repo;
 use super::source::Source;
 use super::store::newest_first;
 use super::{Hub, Progress, Stage, checkpoint};
-use crate::convert::{Mix, Options, convert};
+use crate::convert::{ConvertError, Mix, Options, convert, is_current, refresh};
 use crate::{Error, Result};
 
-/// A change to the conversion that old files must not outlive takes another folder.
+/// A change to the tensors that old files must not outlive takes another folder.
 const FOLDER: &str = "converted-v1";
+const OUTDATED: &str =
+    "the cached conversion is an earlier version's, which may lack some of the model's settings";
 
 pub struct Conversions<'a> {
     pub hub: &'a Hub,
@@ -22,7 +25,7 @@ pub struct Conversions<'a> {
 }
 
 impl Conversions<'_> {
-    /// The source's conversion, made now unless it is there.
+    /// The source's conversion, made now unless it is there and whole.
     pub fn get(&self, source: &Source, mix: Mix) -> Result<PathBuf> {
         let folder = (self.folder(mix)).ok_or_else(|| {
             Error::Invalid("there is no home folder to convert into: set GRUFFLE_CACHE".into())
@@ -30,14 +33,39 @@ impl Conversions<'_> {
         // Another tool may have cached a commit without, say, its chat template. What is made of that must not
         // stand in for the whole.
         let inputs = format!("{:x}", Sha256::digest(checkpoint::companions(&source.listing.files).join("/")));
-        let home = folder.join(format!("{}-{}", source.listing.commit, &inputs[..8]));
-        let file = &self.file_name(mix);
-        let path = home.join(file);
-        if path.is_file() {
-            return Ok(path);
+        let path =
+            folder.join(format!("{}-{}", source.listing.commit, &inputs[..8])).join(self.file_name(mix));
+        match Gguf::open(&path) {
+            Ok(file) if is_current(file.metadata()) => {}
+            // Only the metadata of earlier versions' conversions is wrong, so the weights are not downloaded again.
+            Ok(earlier) => {
+                let refreshed = checkpoint::fetch_settings(source).and_then(|settings| {
+                    self.make(&folder, &path, mix, |output, options, report| {
+                        refresh(earlier, &settings, output, options, report)
+                    })
+                });
+                if let Err(error) = refreshed {
+                    tracing::warn!("{OUTDATED}, and cannot be brought up to date: {error}");
+                }
+            }
+            Err(_) => {
+                let checkpoint = checkpoint::fetch(source)?;
+                self.make(&folder, &path, mix, |output, options, report| {
+                    convert(checkpoint, output, options, report)
+                })?;
+            }
         }
-        let checkpoint = checkpoint::fetch(source)?;
+        Ok(path)
+    }
 
+    /// Replaces `path` by what `write` makes, unless another process gets there first.
+    fn make(
+        &self,
+        folder: &Path,
+        path: &Path,
+        mix: Mix,
+        write: impl FnOnce(&Path, Options, &dyn Fn(u64, u64)) -> Result<(), ConvertError>,
+    ) -> Result<()> {
         let unwritable = |error| {
             Error::Invalid(format!(
                 "cannot write to {}: {error}; set GRUFFLE_CACHE to another folder",
@@ -46,8 +74,8 @@ impl Conversions<'_> {
         };
         let waiting = || tracing::info!("waiting for another process that is converting {}", self.repo);
         let _lock = gruffle_core::lock_file(&folder.join("lock"), waiting).map_err(unwritable)?;
-        if path.is_file() {
-            return Ok(path);
+        if Gguf::open(path).is_ok_and(|file| is_current(file.metadata())) {
+            return Ok(());
         }
         // Under the lock, whatever is in here was left by an interrupted run.
         let staging = folder.join("partial");
@@ -55,19 +83,26 @@ impl Conversions<'_> {
         fs::create_dir_all(&staging).map_err(unwritable)?;
 
         tracing::info!("converting {} to {mix}, once, into {}", self.repo, path.display());
+        let file = &self.file_name(mix);
         let report =
             |done, total| (self.hub.on_progress)(Progress { stage: Stage::Convert, file, done, total });
         let partial = staging.join("model");
-        convert(&checkpoint, &partial, Options::new(mix).name(self.repo.name()), report)?;
-        fs::create_dir_all(&home).and_then(|()| fs::rename(&partial, &path)).map_err(unwritable)?;
+        write(&partial, Options::new(mix).name(self.repo.name()), &report)?;
+        fs::create_dir_all(path.parent().unwrap_or(folder)).map_err(unwritable)?;
+        fs::rename(&partial, path).map_err(unwritable)?;
         let _ = fs::remove_dir(&staging);
-        Ok(path)
+        Ok(())
     }
 
-    /// The last conversion of any commit. It still serves once its source is gone from Hugging Face's cache.
+    /// The last whole conversion of any commit. It still serves once its source is gone from Hugging Face's cache.
     pub fn latest(&self, mix: Mix) -> Option<PathBuf> {
-        let homes = newest_first(&self.folder(mix)?);
-        homes.into_iter().map(|home| home.join(self.file_name(mix))).find(|path| path.is_file())
+        let mut paths =
+            newest_first(&self.folder(mix)?).into_iter().map(|home| home.join(self.file_name(mix)));
+        let (file, path) = paths.find_map(|path| Some((Gguf::open(&path).ok()?, path)))?;
+        if !is_current(file.metadata()) {
+            tracing::warn!("{OUTDATED}; go online once to bring it up to date");
+        }
+        Some(path)
     }
 
     fn folder(&self, mix: Mix) -> Option<PathBuf> {

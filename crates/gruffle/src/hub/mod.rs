@@ -12,6 +12,7 @@ mod converted;
 mod download;
 mod names;
 mod settings;
+mod side_files;
 mod source;
 mod store;
 #[cfg(test)]
@@ -31,7 +32,6 @@ use store::Store;
 use crate::convert::Mix;
 use crate::{Error, Result};
 
-const DEFAULT_GGUF: &str = "Q4_K_M";
 const DEFAULT_CONVERSION: &str = "Q8_0";
 
 /// What is being done to a file.
@@ -91,15 +91,15 @@ impl Hub {
 
     /// The path of the GGUF file, or its first shard, for `owner/name` or `owner/name:TYPE`.
     ///
-    /// A GGUF repository gives its file of that type (Q4_K_M by default) or of that name. A safetensors
-    /// repository is converted to that type (Q8_0 by default), once.
+    /// A GGUF repository gives its file of that type or of that name. With no type it gives its Q4_K_M, or else its
+    /// Q8_0, or else its only model. A safetensors repository is converted to that type (Q8_0 by default), once.
     pub fn gguf(&self, model: &str) -> Result<PathBuf> {
         let (repo, wanted) = Repo::parse_with_type(model)?;
         let conversions = Conversions { hub: self, repo: &repo };
         let mix = || wanted.unwrap_or(DEFAULT_CONVERSION).parse::<Mix>();
         let take = |source: &Source| {
             let files = &source.listing.files;
-            match choice::choose(files, wanted.unwrap_or(DEFAULT_GGUF)) {
+            match choice::choose(files, repo.name(), wanted) {
                 Ok(shards) => Ok(source.fetch(&shards)?.join(shards[0])),
                 Err(Miss::NoGguf | Miss::Lacks(_)) if checkpoint::is_in(files) => {
                     conversions.get(source, mix()?)
@@ -157,7 +157,10 @@ impl Hub {
             outcomes.find_map(|outcome| outcome.map_err(|error| _ = first_error.get_or_insert(error)).ok());
         match (copy.or_else(last_resort), trouble) {
             (Some(path), trouble) => {
-                trouble.inspect(|why| tracing::warn!("{why}; using the cached copy"));
+                if let Some(why) = trouble {
+                    let name = path.file_name().unwrap_or_default().display();
+                    tracing::warn!("{why}; using the cached copy, {name}");
+                }
                 Ok(path)
             }
             (None, Some(why)) => Err(Error::Download(why)),

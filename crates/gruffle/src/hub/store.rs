@@ -11,7 +11,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use super::client::{Client, Failure};
+use super::client::{ATTEMPTS, Client, Failure};
 use super::download::Download;
 use super::names::{Listing, Repo};
 
@@ -48,7 +48,7 @@ impl Store {
             .collect()
     }
 
-    /// Makes sure that a file is in the commit's snapshot. `report` is told the bytes so far and in all.
+    /// Makes sure that a file is whole in the commit's snapshot. `report` is told the bytes so far and in all.
     pub fn fetch(
         &self,
         client: &Client,
@@ -57,17 +57,28 @@ impl Store {
         report: &dyn Fn(u64, u64),
     ) -> Result<(), Failure> {
         let pointer = self.snapshot(commit).join(name);
-        if pointer.is_file() {
+        // A copy of the cache or a full disk may have cut a file short, which only the hub's size shows. Whoever has
+        // a copy should not sit through retries, or fail for want of that size.
+        let is_cached = pointer.is_file();
+        let content = match client.content(commit, name, if is_cached { 1 } else { ATTEMPTS }) {
+            Err(_) if is_cached => return Ok(()),
+            content => content?,
+        };
+        let is_whole =
+            |path: &Path| path.metadata().is_ok_and(|file| file.is_file() && file.len() >= content.size);
+        if is_whole(&pointer) {
             return Ok(());
         }
-        let content = client.content(commit, name)?;
         let unwritable =
             |error| Failure::Final(format!("cannot write to {}: {error}", self.folder.display()));
         let waiting = || tracing::info!("waiting for another process that is downloading {name}");
         let _lock = gruffle_core::lock_file(&self.locks.join(format!("{}.lock", content.hash)), waiting)
             .map_err(unwritable)?;
-        if pointer.is_file() {
+        if is_whole(&pointer) {
             return Ok(());
+        }
+        if is_cached {
+            tracing::warn!("the cached {name} is cut short, and is downloaded again");
         }
 
         let blobs = self.folder.join("blobs");
@@ -75,12 +86,19 @@ impl Store {
         if !blob.metadata().is_ok_and(|blob| blob.len() == content.size) {
             let partial = blob.with_extension("incomplete");
             fs::create_dir_all(&blobs).map_err(unwritable)?;
+            if !partial.exists() {
+                // The download resumes from a blob that was cut short, if there is one.
+                let _ = fs::rename(&blob, &partial);
+            }
             let report = &|done| report(done, content.size);
             Download { client, commit, name, content: &content, report }.complete(&partial)?;
             fs::rename(&partial, &blob).map_err(unwritable)?;
         }
         let relative =
             Path::new(&"../".repeat(name.matches('/').count() + 2)).join("blobs").join(&content.hash);
+        if is_whole(&pointer) {
+            return Ok(());
+        }
         link(&blob, &relative, &pointer).map_err(unwritable)
     }
 
@@ -111,10 +129,7 @@ fn link(blob: &Path, relative: &Path, pointer: &Path) -> io::Result<()> {
     use std::os::windows::fs::symlink_file as symlink;
 
     pointer.parent().map_or(Ok(()), fs::create_dir_all)?;
-    if pointer.is_file() {
-        return Ok(());
-    }
-    if pointer.is_symlink() {
+    if pointer.symlink_metadata().is_ok() {
         fs::remove_file(pointer)?;
     }
     symlink(relative, pointer).or_else(|_| fs::rename(blob, pointer))

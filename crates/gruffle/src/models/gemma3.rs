@@ -21,8 +21,8 @@ pub fn build(net: &mut Net) -> Result<Value> {
         let x = net.normed_residual(x, ["attn_norm", "post_attention_norm"], |net, x| {
             let (rope, window) = if net.is_local(PERIOD)? { (&local, window) } else { (&global, None) };
             let shape = net.heads()?;
-            let scale =
-                (score_divisor(net.layers, net.width, shape.heads, shape.head_size) as f32).sqrt().recip();
+            let divisor = score_divisor(net.layers, net.width, shape.heads, shape.head_size);
+            let scale = net.score_scale((divisor as f32).sqrt().recip())?;
             net.normed_attention(x, rope, Attention { scale, window, ..shape })
         })?;
         let x = net.after_mixing(x);

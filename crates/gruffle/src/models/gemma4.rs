@@ -40,7 +40,8 @@ pub fn build(net: &mut Net) -> Result<Value> {
 }
 
 fn attention(net: &mut Net, x: Value, kind: &mut Kind) -> Result<Value> {
-    let shape = Attention { head_size: kind.rope.head_size, scale: 1.0, window: kind.window, ..net.heads()? };
+    let scale = net.score_scale(1.0)?;
+    let shape = Attention { head_size: kind.rope.head_size, scale, window: kind.window, ..net.heads()? };
     let q = net.linear(x, "attn_q", shape.widths()[0])?;
     let q = net.head_norm(q, "attn_q_norm", shape.head_size)?;
     let q = net.rope(q, &kind.rope);

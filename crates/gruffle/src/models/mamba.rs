@@ -25,11 +25,12 @@ fn first_mixer(net: &mut Net, input: Value) -> Result<Value> {
     let [x, gate] = net.joined(input, "ssm_in", [inner; 2])?;
     let [x] = net.convolve([x], true)?;
 
-    let (rank, epsilon) = (net.keys.size("ssm.time_step_rank")?, net.epsilon);
+    let rank = net.keys.size("ssm.time_step_rank")?;
     let sizes = [rank, state_size, state_size];
     let mut selectors = net.joined(x, "ssm_x", sizes)?;
     // Falcon-Mamba norms them, without gains.
     if net.keys.get("ssm.dt_b_c_rms")? == Some(true) {
+        let epsilon = selector_epsilon(net)?;
         for (value, size) in selectors.iter_mut().zip(sizes) {
             *value = net.rms_norm(*value, &constant(1.0, &[size]), epsilon);
         }
@@ -47,4 +48,11 @@ fn first_mixer(net: &mut Net, input: Value) -> Result<Value> {
     let y = net.scan(ScanInputs { x, dt, b, c }, weights, shape);
     let gated = net.glu(gate, y, Activation::Silu);
     net.project(gated, "ssm_out")
+}
+
+/// The epsilon of Falcon-Mamba's norms of dt, B and C. Only gruffle's imports state it. The published models pair
+/// 1e-5 in their other norms with 1e-6 here.
+fn selector_epsilon(net: &Net) -> Result<f32> {
+    let usual = if net.epsilon == 1e-5 { 1e-6 } else { net.epsilon };
+    Ok(net.keys.optional_positive("ssm.dt_b_c_rms_epsilon")?.map_or(usual, |epsilon| epsilon as f32))
 }

@@ -1,5 +1,6 @@
 //! Architectures. Each is one file that checks a model's keys and tensors and emits its [`Program`].
 
+mod dialects;
 pub(crate) mod gemma3;
 mod gemma4;
 mod gpt_oss;
@@ -65,7 +66,8 @@ pub(crate) fn build(metadata: &Metadata, tensors: &[Tensor], context: Option<usi
     if tensors.is_empty() {
         return Err(Error::Model("the file has no tensors: it holds only metadata or a vocabulary".into()));
     }
-    let keys = Keys::new(metadata, architecture);
+    let metadata = dialects::standard_keys(metadata, architecture, tensors)?;
+    let keys = Keys::new(&metadata, architecture);
     let trained_context = keys.size("context_length")?;
     let mut net = Net::new(keys, Weights::new(tensors), context.unwrap_or(trained_context))?;
     let (logits, depends_on_context) = (build(&mut net)?, net.depends_on_context);

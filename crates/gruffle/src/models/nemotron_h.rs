@@ -6,6 +6,7 @@ use super::Net;
 use crate::Result;
 
 pub fn build(net: &mut Net) -> Result<Value> {
+    net.keys.refuse("attention.sliding_window", "a sliding window")?;
     let x = net.embed_tokens();
     let x = net.stack(x, |net, x| net.residual(x, "attn_norm", branch))?;
     net.logits(x, "output_norm")

@@ -19,9 +19,13 @@ fn build<'a>(
     attention: fn(&mut Net<'a>, Value, &Rope, Attention) -> Result<Value>,
 ) -> Result<Value> {
     let rope = net.read_rope(Pairing::Halves)?;
+    let window = net.window()?;
     let x = net.embed_tokens();
     let x = net.stack(x, |net, x| {
-        let x = net.residual(x, "attn_norm", |net, x| attention(net, x, &rope, net.heads()?))?;
+        let x = net.residual(x, "attn_norm", |net, x| {
+            let window = net.layer_window(window)?;
+            attention(net, x, &rope, Attention { window, ..net.heads()? })
+        })?;
         let x = net.after_mixing(x);
         net.residual(x, "ffn_norm", |net, x| net.feed_forward(x, Activation::Silu))
     })?;

@@ -9,6 +9,7 @@ use super::parts::{constant, split_interleaved};
 use crate::Result;
 
 pub fn build(net: &mut Net) -> Result<Value> {
+    net.keys.refuse("attention.sliding_window", "a sliding window")?;
     // Its pairs turn by time, height or width, but in text all three are the position.
     let rope = net.read_rope(Pairing::Halves)?;
     let interval = net.keys.optional_size("full_attention_interval")?.unwrap_or(4);

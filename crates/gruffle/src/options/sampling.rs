@@ -150,6 +150,8 @@ impl Sampling {
             "top_p" => self.top_p = number()?,
             "min_p" => self.min_p = number()?,
             "penalty_repeat" => self.repeat_penalty = number()?,
+            "penalty_present" => self.presence_penalty = number()?,
+            "penalty_freq" => self.frequency_penalty = number()?,
             "penalty_last_n" => {
                 self.penalty_window = metadata.require::<i64>(&key)?.try_into().unwrap_or(usize::MAX)
             }

@@ -13,11 +13,12 @@ const INDEX: &str = "model.safetensors.index.json";
 const SINGLE: &str = "model.safetensors";
 
 /// The tensors that have not been taken yet, by name.
+#[derive(Default)]
 pub(super) struct Checkpoint(BTreeMap<String, Tensor>);
 
 impl Checkpoint {
     pub fn open(folder: &Path) -> Result<Self> {
-        let mut checkpoint = Self(BTreeMap::new());
+        let mut checkpoint = Self::default();
         for name in file_names(folder)? {
             checkpoint.add(&folder.join(name))?;
         }

@@ -22,7 +22,11 @@ struct Family {
     gain_offset: f32,
     tied_by_default: bool,
     default_rope_base: f64,
+    default_context: usize,
 }
+
+/// transformers' default for `sliding_window`, in every family that has one.
+const DEFAULT_WINDOW: usize = 4096;
 
 const LLAMA: Family = Family {
     activation: ["hidden_act", "silu"],
@@ -33,8 +37,10 @@ const LLAMA: Family = Family {
     gain_offset: 0.0,
     tied_by_default: false,
     default_rope_base: 10_000.0,
+    default_context: 2048,
 };
-const QWEN2: Family = Family { turns_neighbours: false, biases: true, ..LLAMA };
+const MISTRAL: Family = Family { default_context: 131_072, ..LLAMA };
+const QWEN2: Family = Family { turns_neighbours: false, biases: true, default_context: 32_768, ..LLAMA };
 const QWEN3: Family = Family { biases: false, head_norms: true, ..QWEN2 };
 const GEMMA3: Family = Family {
     activation: ["hidden_activation", "gelu_pytorch_tanh"],
@@ -46,6 +52,7 @@ const GEMMA3: Family = Family {
     gain_offset: 1.0,
     tied_by_default: true,
     default_rope_base: 1e6,
+    default_context: 131_072,
     ..QWEN3
 };
 
@@ -56,25 +63,59 @@ struct Sizes {
     heads: usize,
     kv_heads: usize,
     head_size: usize,
-    context: usize,
 }
 
 pub(super) fn llama(config: &Json, model: &mut Model) -> Result<()> {
-    let Sizes { context, .. } = describe(config, model, LLAMA)?;
-    if let Some(window) = config.get::<usize>("sliding_window")?.filter(|&window| window < context) {
-        tracing::warn!("GGUF's llama has no sliding window, so results will differ beyond {window} tokens");
+    let is_mistral = config.require::<&str>("model_type")? == "mistral";
+    let sizes = describe(config, model, if is_mistral { MISTRAL } else { LLAMA })?;
+    // A stated zero keeps the engine from taking the model for Mistral 7B v0.1, whose published files state nothing.
+    model.set("attention.sliding_window", 0_u32);
+    if is_mistral { sliding_window(config, model, sizes.layers, 0) } else { Ok(()) }
+}
+
+pub(super) fn qwen2(config: &Json, model: &mut Model) -> Result<()> {
+    qwen(config, model, QWEN2)
+}
+
+pub(super) fn qwen3(config: &Json, model: &mut Model) -> Result<()> {
+    qwen(config, model, QWEN3)
+}
+
+fn qwen(config: &Json, model: &mut Model, family: Family) -> Result<()> {
+    let sizes = describe(config, model, family)?;
+    local_layers(config)?;
+    if config.get("use_sliding_window")? != Some(true) {
+        return Ok(());
+    }
+    sliding_window(config, model, sizes.layers, config.get("max_window_layers")?.unwrap_or(28))
+}
+
+/// Gives the window to the layers that `layer_types` names, or else to those from `first_local` on.
+fn sliding_window(config: &Json, model: &mut Model, layers: usize, first_local: usize) -> Result<()> {
+    if config.is_null("sliding_window") {
+        return Ok(());
+    }
+    let local =
+        local_layers(config)?.unwrap_or_else(|| (0..layers).map(|layer| layer >= first_local).collect());
+    if local.len() != layers {
+        return Err(config.invalid(&format!("layer_types has {} entries for {layers} layers", local.len())));
+    }
+    model.set("attention.sliding_window", config.size("sliding_window", Some(DEFAULT_WINDOW))? as u32);
+    if local.contains(&false) {
+        model.set("attention.sliding_window_pattern", local);
     }
     Ok(())
 }
 
-pub(super) fn qwen2(config: &Json, model: &mut Model) -> Result<()> {
-    config.only("use_sliding_window", false)?;
-    describe(config, model, QWEN2).map(drop)
-}
-
-pub(super) fn qwen3(config: &Json, model: &mut Model) -> Result<()> {
-    config.only("use_sliding_window", false)?;
-    describe(config, model, QWEN3).map(drop)
+/// Whether each layer has a sliding window, if the configuration lists that.
+fn local_layers(config: &Json) -> Result<Option<Vec<bool>>> {
+    let is_local = |kind| match kind {
+        "sliding_attention" => Ok(true),
+        "full_attention" => Ok(false),
+        other => Err(ConvertError::Unsupported(format!("gruffle cannot import {other} in layer_types"))),
+    };
+    let kinds: Option<Vec<&str>> = config.get("layer_types")?;
+    kinds.map(|kinds| kinds.into_iter().map(is_local).collect()).transpose()
 }
 
 pub(super) fn gemma3(config: &Json, model: &mut Model) -> Result<()> {
@@ -100,7 +141,7 @@ pub(super) fn gemma3(config: &Json, model: &mut Model) -> Result<()> {
         .positive("rope_parameters.sliding_attention.rope_theta")?
         .or(config.positive("rope_local_base_freq")?);
     model.set("rope.freq_base_swa", local_base.unwrap_or(10_000.0) as f32);
-    model.set("attention.sliding_window", config.size("sliding_window", Some(4096))? as u32);
+    model.set("attention.sliding_window", config.size("sliding_window", Some(DEFAULT_WINDOW))? as u32);
     if let Some(cap) = config.positive("final_logit_softcapping")? {
         model.set("final_logit_softcapping", cap as f32);
     }
@@ -115,7 +156,7 @@ fn describe(config: &Json, model: &mut Model, family: Family) -> Result<Sizes> {
     let heads = config.size("num_attention_heads", None)?;
     let kv_heads = config.size("num_key_value_heads", Some(heads))?;
     let head_size = config.size("head_dim", Some(width / heads))?;
-    let context = config.size("max_position_embeddings", Some(2048))?;
+    let context = config.size("max_position_embeddings", Some(family.default_context))?;
     if !heads.is_multiple_of(kv_heads) || !head_size.is_multiple_of(2) {
         return Err(
             config.invalid(&format!("{heads} heads of {head_size} cannot share {kv_heads} rotary key heads"))
@@ -140,7 +181,7 @@ fn describe(config: &Json, model: &mut Model, family: Family) -> Result<Sizes> {
     }
     model.set("attention.layer_norm_rms_epsilon", config.positive("rms_norm_eps")?.unwrap_or(1e-6) as f32);
 
-    let sizes = Sizes { layers, width, hidden, heads, kv_heads, head_size, context };
+    let sizes = Sizes { layers, width, hidden, heads, kv_heads, head_size };
     let tied = config.get("tie_word_embeddings")?.unwrap_or(family.tied_by_default);
     model.embeddings("model.embed_tokens", [width, vocabulary], tied, |model| {
         (0..layers).try_for_each(|layer| describe_layer(model, family, &sizes, layer))?;

@@ -76,6 +76,11 @@ impl Json {
         found.filter(|value| !value.is_null())
     }
 
+    /// Whether a key at the top is there as `null`, which turns off a setting that is on by default.
+    pub fn is_null(&self, key: &str) -> bool {
+        self.root.as_ref().and_then(|root| root.get(key)).is_some_and(Value::is_null)
+    }
+
     pub fn get<'a, T: Deserialize<'a>>(&'a self, key: &str) -> Result<Option<T>> {
         let subject = if key.is_empty() { "a value" } else { key };
         let parsed = self.value(key).map(T::deserialize).transpose();

@@ -63,10 +63,7 @@ pub(super) fn first(config: &Json, model: &mut Model) -> Result<()> {
     };
     let is_falcon = config.require::<&str>("model_type")? == "falcon_mamba";
     if is_falcon {
-        let (own, shared) = (config.positive("mixer_rms_eps")?.unwrap_or(1e-6), epsilon(config)?);
-        if own != shared {
-            tracing::warn!("GGUF has one epsilon for all norms, so the mixer's {own} becomes {shared}");
-        }
+        model.set("ssm.dt_b_c_rms_epsilon", config.positive("mixer_rms_eps")?.unwrap_or(1e-6) as f32);
     }
     model.set("ssm.time_step_rank", rank as u32);
     model.set("ssm.dt_b_c_rms", is_falcon);

@@ -5,6 +5,7 @@
 mod chat_template;
 mod checkpoint;
 mod decoder;
+mod generation;
 mod json;
 mod mamba;
 mod pre_tokenizer;
@@ -18,10 +19,16 @@ use std::path::Path;
 use gruffle_core::formats::dequantize;
 use gruffle_gguf::{Metadata, Tensor, TensorType, Value};
 
+pub use self::chat_template::TEMPLATE_FOLDER;
 use self::checkpoint::Checkpoint;
 use self::json::Json;
 use super::encode::{RowOrder, Source};
 use super::error::{ConvertError, Result};
+
+/// Raise the revision when an import's metadata changes, so that cached conversions get the new one. Files without
+/// the key are of revision 1.
+const REVISION: u32 = 2;
+const REVISION_KEY: &str = "gruffle.import_revision";
 
 struct Architecture {
     /// GGUF's name for it.
@@ -45,23 +52,40 @@ pub fn check_config(folder: &Path) -> Result<()> {
     find_architecture(&read_config(folder)?).map(drop)
 }
 
+/// Whether a file's metadata is what this version's import would write.
+pub fn is_current(metadata: &Metadata) -> bool {
+    metadata.get::<u32>(REVISION_KEY).is_ok_and(|revision| revision >= Some(REVISION))
+}
+
 pub(super) fn import(folder: &Path) -> Result<(Metadata, Vec<Source>)> {
+    describe(folder, true)
+}
+
+/// The metadata of a folder's import, for which its weights need not be there.
+pub(super) fn import_metadata(folder: &Path) -> Result<Metadata> {
+    Ok(describe(folder, false)?.0)
+}
+
+fn describe(folder: &Path, has_weights: bool) -> Result<(Metadata, Vec<Source>)> {
     let config = read_config(folder)?;
     let architecture = find_architecture(&config)?;
     let mut model = Model {
         architecture: architecture.name,
-        checkpoint: Checkpoint::open(folder)?,
+        checkpoint: if has_weights { Checkpoint::open(folder)? } else { Checkpoint::default() },
+        has_weights,
         metadata: Metadata::new(),
         tensors: Vec::new(),
     };
     model.metadata.insert("general.architecture", architecture.name);
     model.metadata.insert("general.type", "model");
+    model.metadata.insert(REVISION_KEY, REVISION);
     if let Some(name) = folder.canonicalize().ok().as_deref().and_then(Path::file_name) {
         model.metadata.insert("general.name", name.to_string_lossy().as_ref());
     }
     (architecture.describe)(&config, &mut model)?;
     model.checkpoint.finish()?;
     vocabulary::import(folder, &config, &mut model.metadata)?;
+    generation::import(folder, &config, &mut model.metadata)?;
     Ok((model.metadata, model.tensors))
 }
 
@@ -98,6 +122,8 @@ fn find_architecture(config: &Json) -> Result<&'static Architecture> {
 struct Model {
     architecture: &'static str,
     checkpoint: Checkpoint,
+    /// False if only the metadata is wanted.
+    has_weights: bool,
     metadata: Metadata,
     tensors: Vec<Source>,
 }
@@ -138,6 +164,9 @@ impl Model {
         tied: bool,
         between: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
+        if !self.has_weights {
+            return Ok(());
+        }
         let is_shared = tied && self.checkpoint.discard_copy("lm_head.weight", &format!("{table}.weight"));
         self.weight(table, "token_embd", &shape, RowOrder::Same)?;
         between(self)?;

@@ -37,6 +37,11 @@ const TEKKEN: &str = concat!(
     r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*",
     r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+",
 );
+const O200K: &str = concat!(
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?",
+    r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?",
+    r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+);
 const LINE_ENDS: Step = Split(r"[\r\n]");
 const CJK: Step = Split("[\u{4e00}-\u{9fa5}\u{800}-\u{4e00}\u{ac00}-\u{d7ff}]+");
 const ONLY_BYTES: Step = Bytes { gpt2_split: false };
@@ -47,6 +52,8 @@ const KNOWN: &[(&str, &[Step])] = &[
     ("tekken", &[Split(TEKKEN), ONLY_BYTES]),
     ("qwen2", &[Split(QWEN2), ONLY_BYTES]),
     ("falcon", &[Punctuation, Bytes { gpt2_split: true }, Numbers, Split("[0-9][0-9][0-9]")]),
+    ("falcon3", &[Punctuation, Bytes { gpt2_split: true }, Digits]),
+    ("gpt-4o", &[Split(O200K), ONLY_BYTES]),
     ("gpt-2", &[Bytes { gpt2_split: true }]),
     ("smollm", &[Digits, Bytes { gpt2_split: true }]),
     ("deepseek-coder", &[LINE_ENDS, Split(r"\s?\p{L}+"), Split(r"\s?\p{P}+"), CJK, Digits, ONLY_BYTES]),
@@ -99,19 +106,27 @@ pub(super) fn steps<'a>(tokenizer: &'a Json, stage: &str) -> Vec<&'a Value> {
     tokenizer.value(stage).map(flatten).unwrap_or_default()
 }
 
+/// Whether the tokenizer normalizes text to NFC. Any other normalizer is refused, but for SentencePiece's spelling of
+/// spaces where the vocabulary is not `byte_level`.
+pub(super) fn has_nfc(tokenizer: &Json, byte_level: bool) -> Result<bool> {
+    let spells_spaces = |step: &Value| {
+        (step["type"] == "Prepend" && step["prepend"] == "\u{2581}")
+            || (step["type"] == "Replace"
+                && step["pattern"]["String"] == " "
+                && step["content"] == "\u{2581}")
+    };
+    let normalizers = steps(tokenizer, "normalizer");
+    match normalizers.iter().find(|step| step["type"] != "NFC" && (byte_level || !spells_spaces(step))) {
+        Some(step) => Err(ConvertError::Unsupported(format!(
+            "GGUF cannot express the tokenizer's {} normalizer",
+            step["type"]
+        ))),
+        None => Ok(normalizers.iter().any(|step| step["type"] == "NFC")),
+    }
+}
+
 /// The value of `tokenizer.ggml.pre`.
 pub(super) fn name(tokenizer: &Json) -> Result<&'static str> {
-    for normalizer in steps(tokenizer, "normalizer") {
-        let kind = &normalizer["type"];
-        if kind != "NFC" {
-            return Err(ConvertError::Unsupported(format!(
-                "GGUF cannot express the tokenizer's {kind} normalizer"
-            )));
-        }
-        tracing::warn!(
-            "GGUF cannot express the tokenizer's NFC normalizer: give the model text in composed form"
-        );
-    }
     let found = steps(tokenizer, "pre_tokenizer");
     let matches = |known: &[Step]| {
         known.len() == found.len() && known.iter().zip(&found).all(|(known, step)| known.matches(step))

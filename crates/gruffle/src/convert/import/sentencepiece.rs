@@ -38,6 +38,8 @@ struct Trainer {
 
 #[derive(Message)]
 struct Normalizer {
+    #[prost(bytes, tag = "2")]
+    precompiled_charsmap: Vec<u8>,
     #[prost(bool, optional, tag = "3")]
     add_dummy_prefix: Option<bool>,
 }
@@ -55,6 +57,11 @@ impl Model {
             ))),
             _ => Err(ConvertError::Source(format!("{} is not a whole SentencePiece model", path.display()))),
         }
+    }
+
+    /// Whether it normalizes text by a table, such as that of NFKC.
+    pub fn maps_characters(&self) -> bool {
+        self.normalizer.as_ref().is_some_and(|normalizer| !normalizer.precompiled_charsmap.is_empty())
     }
 
     pub fn adds_space(&self) -> bool {

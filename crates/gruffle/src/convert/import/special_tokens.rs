@@ -11,7 +11,7 @@ use crate::convert::error::Result;
 
 /// The name of each role in transformers and in GGUF.
 const ROLES: [(&str, &str); 4] = [("bos", "bos"), ("eos", "eos"), ("unk", "unknown"), ("pad", "padding")];
-/// Where GGUF has room for more tokens that end generation.
+/// The keys in which other engines look for more tokens that end generation.
 const FURTHER_ENDS: [&str; 2] = ["eot", "eom"];
 
 #[derive(Deserialize)]
@@ -38,8 +38,6 @@ pub(super) fn import(
 ) -> Result<()> {
     let map = Json::read(folder, "special_tokens_map.json")?;
     let generation = Json::read(folder, "generation_config.json")?;
-    let mut set =
-        |role: &str, id: usize| metadata.insert(format!("tokenizer.ggml.{role}_token_id"), id as u32);
     for (role, gguf_role) in ROLES {
         let key = format!("{role}_token");
         let spelled =
@@ -52,14 +50,14 @@ pub(super) fn import(
             }
         }
         let Some((&first, further)) = ids.split_first() else { continue };
+        let mut set =
+            |role: &str, id: usize| metadata.insert(format!("tokenizer.ggml.{role}_token_id"), id as u32);
         set(gguf_role, first);
-        for (index, &id) in further.iter().enumerate().filter(|_| role == "eos") {
-            match FURTHER_ENDS.get(index) {
-                Some(role) => drop(set(role, id)),
-                None => {
-                    tracing::warn!("GGUF has no room to record that {:?} ends generation too", tokens[id])
-                }
+        if role == "eos" && !further.is_empty() {
+            for (role, &id) in FURTHER_ENDS.iter().zip(further) {
+                set(role, id);
             }
+            metadata.insert("tokenizer.ggml.eos_token_ids", Vec::from_iter(ids.iter().map(|&id| id as i32)));
         }
     }
 

@@ -30,13 +30,19 @@ struct Token {
 /// Tokens by id, with gaps.
 type Tokens = BTreeMap<usize, Token>;
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 struct AddedToken {
     #[serde(default)]
     id: usize,
     content: String,
     #[serde(default)]
     special: bool,
+    /// Whether it swallows the white space before it.
+    #[serde(default)]
+    lstrip: bool,
+    /// Whether it swallows the white space after it.
+    #[serde(default)]
+    rstrip: bool,
 }
 
 /// Older files join the two sides with a space.
@@ -60,7 +66,19 @@ pub(super) fn import(folder: &Path, config: &Json, metadata: &mut Metadata) -> R
     if let Some((id, _)) = tokens.last_key_value().filter(|&(&id, _)| id >= size) {
         return Err(config.invalid(&format!("vocab_size is {size}, but the tokenizer has ids up to {id}")));
     }
-    for added in added_tokens(folder, &tokenizer, &settings)? {
+    metadata.insert("tokenizer.ggml.normalizer.nfc", pre_tokenizer::has_nfc(&tokenizer, byte_level)?);
+    let added = added_tokens(folder, &tokenizer, &settings)?;
+    let mut list = |side: &str, strips: fn(&AddedToken) -> bool| {
+        let ids = Vec::from_iter(
+            added.iter().filter(|token| token.id < size && strips(token)).map(|token| token.id as u32),
+        );
+        if !ids.is_empty() {
+            metadata.insert(format!("tokenizer.ggml.{side}_token_ids"), ids);
+        }
+    };
+    list("lstrip", |token| token.lstrip);
+    list("rstrip", |token| token.rstrip);
+    for added in added {
         add(&mut tokens, added, size);
     }
 
@@ -81,6 +99,7 @@ fn byte_level_tokens(tokenizer: &Json, metadata: &mut Metadata) -> Result<Tokens
     let tokens = listed_tokens(tokenizer)?;
     metadata.insert("tokenizer.ggml.model", "gpt2");
     metadata.insert("tokenizer.ggml.pre", pre_tokenizer::name(tokenizer)?);
+    metadata.insert("tokenizer.ggml.ignore_merges", tokenizer.get("model.ignore_merges")?.unwrap_or(false));
     let merges = merges(tokenizer)?.into_iter().map(|(left, right)| format!("{left} {right}"));
     metadata.insert("tokenizer.ggml.merges", Strings::from_iter(merges));
     Ok(tokens)
@@ -94,6 +113,11 @@ fn sentencepiece_tokens(
 ) -> Result<Tokens> {
     let (tokens, adds_space) = match sentencepiece::Model::read(folder)? {
         Some(model) => {
+            if model.maps_characters() && !tokenizer.exists() {
+                let reason =
+                    "GGUF cannot express the normalizer in tokenizer.model, which replaces characters";
+                return Err(ConvertError::Unsupported(reason.into()));
+            }
             let adds_space = model.adds_space();
             let tokens = model.pieces.into_iter().map(|piece| Token {
                 text: piece.text,
@@ -112,7 +136,20 @@ fn sentencepiece_tokens(
     metadata.insert("tokenizer.ggml.pre", "default");
     metadata
         .insert("tokenizer.ggml.add_space_prefix", settings.get("add_prefix_space")?.unwrap_or(adds_space));
+    if let Some(scheme) = prepend_scheme(tokenizer, settings)? {
+        metadata.insert("tokenizer.ggml.prepend_scheme", scheme);
+    }
     Ok(tokens)
+}
+
+/// The scheme of the Metaspace pre-tokenizer, which newer tokenizers have in place of SentencePiece's space prefix.
+fn prepend_scheme(tokenizer: &Json, settings: &Json) -> Result<Option<&'static str>> {
+    if !tokenizer.exists() {
+        return Ok((settings.get("legacy")? == Some(false)).then_some("first"));
+    }
+    let steps = pre_tokenizer::steps(tokenizer, "pre_tokenizer");
+    let metaspace = steps.into_iter().find(|step| step["type"] == "Metaspace");
+    Ok(metaspace.map(|step| if step["prepend_scheme"] == "first" { "first" } else { "always" }))
 }
 
 /// `tokenizer.json` has lost SentencePiece's scores, but lists its merges in their order.
@@ -176,12 +213,12 @@ fn added_tokens(folder: &Path, tokenizer: &Json, settings: &Json) -> Result<Vec<
         Json::read(folder, "added_tokens.json")?.get("")?.unwrap_or_default();
     let listed: Vec<AddedToken> = tokenizer.get("added_tokens")?.unwrap_or_default();
     let by_id: BTreeMap<usize, AddedToken> = settings.get("added_tokens_decoder")?.unwrap_or_default();
-    let plain = plain.into_iter().map(|(content, id)| AddedToken { id, content, special: false });
+    let plain = plain.into_iter().map(|(content, id)| AddedToken { id, content, ..AddedToken::default() });
     let all = plain.chain(listed).chain(by_id.into_iter().map(|(id, token)| AddedToken { id, ..token }));
     Ok(all.map(|token| (token.id, token)).collect::<BTreeMap<_, _>>().into_values().collect())
 }
 
-fn add(tokens: &mut Tokens, AddedToken { id, content, special }: AddedToken, size: usize) {
+fn add(tokens: &mut Tokens, AddedToken { id, content, special, .. }: AddedToken, size: usize) {
     if id >= size {
         return tracing::warn!(
             "the token {content:?} is left out: the model has no embedding for its id, {id}"

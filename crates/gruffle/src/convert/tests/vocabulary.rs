@@ -60,10 +60,36 @@ fn sentencepiece_comes_from_either_of_its_files() {
         "model": { "type": "BPE", "byte_fallback": true, "vocab": vocab, "merges": [["a", "b"], ["▁", "a"]] },
     }));
     for folder in [original(&[&listed[..], &trained_as_bpe].concat()), exported] {
-        let folder = folder.set(SETTINGS, json!({ "add_bos_token": false }));
+        let folder = folder.set(SETTINGS, json!({ "add_bos_token": false, "legacy": false }));
+        assert_eq!(text(&folder, "ggml.prepend_scheme"), "first");
         assert_eq!(tokenizer(&folder).encode("ab a!").unwrap(), [1, 5, 4, 6]);
     }
+    let normalizing = [&listed[..], &trained_as_bpe, &field(3, &field(2, b"table"))].concat();
+    assert_fails(original(&normalizing).import(), "the normalizer in tokenizer.model");
     assert_fails(original(&listed).import(), "not a whole SentencePiece model");
+}
+
+#[test]
+fn every_token_that_ends_generation_is_kept() {
+    let folder = Folder::new().set("generation_config.json", json!({ "eos_token_id": [7, 3, 4, 5, 6] }));
+    assert_eq!(tokenizer(&folder).ends(), [7, 3, 4, 5, 6]);
+}
+
+#[test]
+fn the_normalizer_and_the_other_settings_of_a_tokenizer_are_kept() {
+    let vocab = json!({ "e": 0, "Ì": 1, "ģ": 2, "Ã": 3, "©": 4, "Ġ": 5, "ee": 6 });
+    let added =
+        json!([{ "id": 7, "content": "<l>", "lstrip": true }, { "id": 8, "content": "<r>", "rstrip": true }]);
+    let ids = |normalizer: Value, ignore_merges: bool, text: &str| {
+        let model = json!({ "type": "BPE", "vocab": vocab, "merges": [], "ignore_merges": ignore_merges });
+        let folder =
+            with_tokenizer(json!({ "normalizer": normalizer, "model": model, "added_tokens": added }));
+        tokenizer(&folder).encode(text).unwrap()
+    };
+    assert_eq!(ids(json!({ "type": "NFC" }), false, "e\u{301}"), [3, 4]);
+    assert_eq!(ids(Value::Null, false, "e\u{301}"), [0, 1, 2]);
+    assert_eq!([false, true].map(|ignores| ids(Value::Null, ignores, "ee")), [vec![0, 0], vec![6]]);
+    assert_eq!(ids(Value::Null, false, " <l> <r> "), [7, 5, 8]);
 }
 
 #[test]
@@ -79,7 +105,10 @@ fn a_template_file_wins_over_the_settings() {
         json!([{ "name": "tool_use", "template": "tools" }, { "name": "default", "template": "plain" }]);
     let folder = Folder::new().set(SETTINGS, json!({ "chat_template": named }));
     assert_eq!([text(&folder, "chat_template"), text(&folder, "chat_template.tool_use")], ["plain", "tools"]);
-    assert_eq!(text(&folder.write("chat_template.jinja", "own"), "chat_template"), "own");
+    std::fs::create_dir(folder.path("additional_chat_templates")).unwrap();
+    let folder =
+        folder.write("chat_template.jinja", "own").write("additional_chat_templates/tool_use.jinja", "calls");
+    assert_eq!([text(&folder, "chat_template"), text(&folder, "chat_template.tool_use")], ["own", "calls"]);
 }
 
 #[test]

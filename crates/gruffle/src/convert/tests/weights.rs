@@ -64,6 +64,35 @@ fn both_spellings_of_rope_scaling_mean_the_same() {
 }
 
 #[test]
+fn mistrals_window_is_kept_and_is_4096_unless_it_is_turned_off() {
+    let window = |keys| number(&configured(keys).import().unwrap(), "attention.sliding_window");
+    assert_eq!(window(json!({ "model_type": "mistral", "sliding_window": 10 })), 10.0);
+    assert_eq!(window(json!({ "model_type": "mistral" })), 4096.0);
+    assert_eq!(window(json!({ "model_type": "mistral", "sliding_window": null })), 0.0);
+    assert_eq!(
+        window(json!({ "model_type": "llama", "sliding_window": 10 })),
+        0.0,
+        "transformers' Llama has none"
+    );
+}
+
+#[test]
+fn the_recommended_sampling_and_the_suppressed_tokens_are_kept() {
+    let import = |keys| Folder::new().set("generation_config.json", keys).import().unwrap();
+    let setting =
+        |file: &Gguf, key: &str| file.metadata().get::<f32>(&format!("general.sampling.{key}")).unwrap();
+    let file = import(json!({
+        "do_sample": true, "temperature": 0.6, "top_k": 20, "top_p": 0.95, "repetition_penalty": 1.05,
+        "suppress_tokens": [4, 99], "bad_words_ids": [[5], [1, 2]],
+    }));
+    let settings = ["temp", "top_k", "top_p", "min_p", "penalty_repeat", "penalty_last_n"]
+        .map(|key| setting(&file, key));
+    assert_eq!(settings, [Some(0.6), Some(20.0), Some(0.95), None, Some(1.05), Some(-1.0)]);
+    assert_eq!(file.metadata().require::<Vec<u32>>("tokenizer.ggml.suppress_tokens").unwrap(), [4, 5]);
+    assert_eq!(setting(&import(json!({ "do_sample": false, "temperature": 0.6 })), "temp"), Some(0.0));
+}
+
+#[test]
 fn yarns_attention_factor_is_stored_relative_to_its_own() {
     let scaling = json!({ "type": "yarn", "original_max_position_embeddings": 512, "attention_factor": 2 });
     let file = configured(json!({ "rope_scaling": scaling })).import().unwrap();

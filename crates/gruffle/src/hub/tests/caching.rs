@@ -36,7 +36,10 @@ fn shards_are_laid_out_as_the_python_client_does() {
 #[test]
 fn a_missing_type_lists_the_others() {
     let server = Server::of(Files::new([("m-Q8_0.gguf", vec![1]), ("m-F16.gguf", vec![2])]));
-    assert_fails(User::new().hub(&server).gguf(REPO), "owner/name has no Q4_K_M file; it has F16, Q8_0");
+    assert_fails(
+        User::new().hub(&server).gguf("owner/name:Q4_K_M"),
+        "owner/name has no Q4_K_M file; it has F16, Q8_0",
+    );
 }
 
 #[test]
@@ -60,6 +63,34 @@ fn a_deleted_blob_is_fetched_again() {
 }
 
 #[test]
+fn a_shard_that_was_cut_short_is_completed() {
+    let [first, second] = ["m-00001-of-00002.gguf", "m-00002-of-00002.gguf"];
+    let (user, server) = (User::new(), Server::of(Files::new([(first, vec![1]), (second, weights())])));
+    let path = user.hub(&server).gguf(REPO).unwrap().with_file_name(second);
+    let is_mended = || user.hub(&server).gguf(REPO).is_ok() && fs::read(&path).unwrap() == weights();
+    cut_short(&path, 4000);
+    assert!(is_mended());
+    assert_eq!(server.offsets(), [0, 0, 4000]);
+
+    // Without symbolic links the snapshot holds the file itself.
+    fs::remove_file(&path).unwrap();
+    fs::write(&path, &weights()[..10]).unwrap();
+    assert!(is_mended());
+}
+
+#[test]
+fn a_cached_file_serves_if_the_hub_withholds_its_size() {
+    let user = User::new();
+    user.gets_the_file(&Server::of(one_file()));
+    let gated =
+        Server::new(
+            |request| if request.method == "HEAD" { Reply::status(503) } else { one_file().reply(request) },
+        );
+    user.gets_the_file(&gated);
+    assert_eq!(gated.requests().len(), 2);
+}
+
+#[test]
 fn the_cache_serves_when_the_hub_does_not() {
     let (user, down) = (User::new(), down());
     user.gets_the_file(&Server::of(one_file()));
@@ -78,10 +109,11 @@ fn a_file_of_an_earlier_commit_serves_but_not_one_of_another_branch() {
     user.gets_the_file(&Server::of(one_file()));
     let later = Server::of(Files { commit: LATER_COMMIT, ..Files::new([("model-Q8_0.gguf", vec![1])]) });
     user.hub(&later).gguf("owner/name:Q8_0").unwrap();
-    user.gets_the_file(&down());
+    let earlier = || user.hub(&down()).gguf("owner/name:Q4_K_M");
+    assert!(fs::read(earlier().unwrap()).unwrap() == weights());
 
     fs::write(user.cached("models--owner--name/refs/experiment"), COMMIT).unwrap();
-    assert_fails(user.hub(&down()).gguf(REPO), "503");
+    assert_fails(earlier(), "503");
 }
 
 #[test]

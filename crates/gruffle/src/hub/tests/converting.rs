@@ -4,7 +4,7 @@ use std::fs;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use gruffle_gguf::{Gguf, TensorType};
+use gruffle_gguf::{Gguf, TensorType, Writer};
 use safetensors::Dtype;
 use safetensors::tensor::TensorView;
 use serde_json::{Value, json};
@@ -84,6 +84,53 @@ fn a_conversion_outlives_its_source() {
     assert_eq!(user.hub(&server).gguf(REPO).unwrap(), path);
     assert_eq!(user.hub(&server).offline(true).gguf(REPO).unwrap(), path);
     assert_eq!(server.downloads().len(), 6);
+}
+
+#[test]
+fn a_conversion_or_a_source_file_that_was_cut_short_is_made_again() {
+    let (user, server) = (User::new(), Server::of(llama("llama")));
+    let path = user.hub(&server).gguf(REPO).unwrap();
+    let whole = fs::read(&path).unwrap();
+    let folder = user.hub(&server).safetensors(REPO).unwrap();
+    cut_short(&path, whole.len() as u64 - 40);
+    assert!(fs::read(user.hub(&server).offline(true).gguf(REPO).unwrap()).unwrap() == whole);
+    for name in ["config.json", "chat_template.jinja", SHARDS[1]] {
+        cut_short(&path, 0);
+        cut_short(&folder.join(name), 3);
+        assert!(fs::read(user.hub(&server).gguf(REPO).unwrap()).unwrap() == whole, "{name}");
+    }
+}
+
+#[test]
+fn a_conversion_by_the_first_release_gets_the_settings_that_it_dropped() {
+    let (user, server) = (User::new(), Server::of(llama("mistral")));
+    let path = user.hub(&server).gguf(REPO).unwrap();
+    let current = fs::read(&path).unwrap();
+    let earlier = {
+        let file = Gguf::open(&path).unwrap();
+        let mut metadata = file.metadata().clone();
+        for key in
+            ["gruffle.import_revision", "llama.attention.sliding_window", "tokenizer.ggml.normalizer.nfc"]
+        {
+            metadata.remove(key).unwrap();
+        }
+        let mut bytes = Vec::new();
+        let index =
+            file.tensors().iter().map(|tensor| (tensor.name.as_str(), &tensor.shape[..], tensor.kind));
+        let mut writer = Writer::new(&mut bytes, &metadata, index).unwrap();
+        file.tensors().iter().for_each(|tensor| writer.write_data(&tensor.data).unwrap());
+        writer.finish().unwrap();
+        bytes
+    };
+    let opened = |offline| {
+        fs::write(&path, &earlier).unwrap();
+        fs::read(user.hub(&server).offline(offline).gguf(REPO).unwrap()).unwrap()
+    };
+    assert!(opened(true) == current, "from the cached source");
+    fs::remove_dir_all(user.cached("")).unwrap();
+    assert!(opened(true) == earlier, "without a source it still opens");
+    assert!(opened(false) == current, "from the hub");
+    assert!(server.downloads()[6..].iter().all(|download| !download.path.contains("safetensors")));
 }
 
 #[test]

@@ -5,7 +5,7 @@ mod converting;
 mod mock;
 mod transfers;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::Hub;
@@ -64,6 +64,10 @@ impl User {
     fn gets_the_file(&self, server: &Server) {
         assert!(std::fs::read(self.hub(server).gguf(REPO).unwrap()).unwrap() == weights());
     }
+}
+
+fn cut_short(path: &Path, length: u64) {
+    std::fs::File::options().write(true).open(path).unwrap().set_len(length).unwrap();
 }
 
 #[track_caller]

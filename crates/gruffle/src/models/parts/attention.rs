@@ -6,10 +6,16 @@ use super::Net;
 use crate::Result;
 
 impl Net<'_> {
-    /// The current layer's heads, with the usual scale.
+    /// The current layer's heads. Scores have the file's scale, or else the usual one.
     pub fn heads(&self) -> Result<Attention> {
         let (heads, kv_heads) = self.keys.heads(self.layer())?;
-        Ok(Attention::new(heads, kv_heads, self.keys.head_size()?))
+        let shape = Attention::new(heads, kv_heads, self.keys.head_size()?);
+        Ok(Attention { scale: self.score_scale(shape.scale)?, ..shape })
+    }
+
+    /// The factor on attention scores that the file states, or else `default`.
+    pub fn score_scale(&self, default: f32) -> Result<f32> {
+        Ok(self.keys.switch("attention.scale")?.map_or(default, |scale| scale as f32))
     }
 
     /// The file's sliding window, unless it holds the whole context.
@@ -27,6 +33,12 @@ impl Net<'_> {
         }
         let period = keys.optional_size(pattern)?.unwrap_or(period);
         Ok(keys.is_set("attention.sliding_window") && !(self.layer() + 1).is_multiple_of(period))
+    }
+
+    /// The current layer's window, for architectures in which every layer has `window` unless the file says which.
+    pub fn layer_window(&self, window: Option<usize>) -> Result<Option<usize>> {
+        let is_local = !self.keys.has("attention.sliding_window_pattern") || self.is_local(1)?;
+        Ok(window.filter(|_| is_local))
     }
 
     pub fn qkv(&mut self, x: Value, shape: Attention) -> Result<[Value; 3]> {

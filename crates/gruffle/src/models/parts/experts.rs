@@ -31,6 +31,17 @@ impl Net<'_> {
         if let groups @ 2.. = keys.count("expert_group_count")? {
             return Err(keys.unsupported("expert_group_count", groups, "routing by groups of experts"));
         }
+        let is_softmax = matches!(scoring, Scoring::Softmax);
+        if is_softmax && keys.get("expert_weights_norm")? == Some(false) {
+            return Err(keys.unsupported("expert_weights_norm", false, "a softmax over all the experts"));
+        }
+        // GGUF numbers the softmax 1 and the sigmoid 2. Gemma 4 and gpt-oss may say 3, a softmax after the choice.
+        match (keys.count("expert_gating_func")?, is_softmax) {
+            (0, _) | (1 | 3, true) | (2, false) => {}
+            (other, _) => {
+                return Err(keys.unsupported("expert_gating_func", other, "this scoring of experts"));
+            }
+        }
         let logits = self.linear(x, "ffn_gate_inp", count)?;
         let bias = match scoring {
             Scoring::Softmax => &constant(0.0, &[count]),

@@ -25,8 +25,12 @@ impl<'a> Keys<'a> {
         Ok(self.metadata.get(&self.name(key))?)
     }
 
+    pub fn require<T: FromValue<'a>>(&self, key: &str) -> Result<T> {
+        Ok(self.metadata.require(&self.name(key))?)
+    }
+
     pub fn size(&self, key: &str) -> Result<usize> {
-        self.check_size(key, self.metadata.require(&self.name(key))?)
+        self.check_size(key, self.require(key)?)
     }
 
     pub fn optional_size(&self, key: &str) -> Result<Option<usize>> {
@@ -62,17 +66,17 @@ impl<'a> Keys<'a> {
         Vec<T>: FromValue<'a>,
     {
         let Some(value @ Value::Array(array)) = self.value(key) else {
-            return Ok(self.metadata.require(&self.name(key))?);
+            return self.require(key);
         };
         let layers = self.size("block_count")?;
         if array.len() != layers {
             return Err(self.wrong(key, value, &format!("as long as the block_count, {layers}")));
         }
-        Ok(self.metadata.require::<Vec<T>>(&self.name(key))?.swap_remove(layer))
+        Ok(self.require::<Vec<T>>(key)?.swap_remove(layer))
     }
 
     pub fn positive(&self, key: &str) -> Result<f64> {
-        let number: f32 = self.metadata.require(&self.name(key))?;
+        let number: f32 = self.require(key)?;
         match number > 0.0 && number.is_finite() {
             true => Ok(number.into()),
             false => Err(self.wrong(key, number, "a positive number")),
@@ -86,6 +90,10 @@ impl<'a> Keys<'a> {
     /// A positive number, unless the key is not [set](Self::is_set).
     pub fn switch(&self, key: &str) -> Result<Option<f64>> {
         self.is_set(key).then(|| self.positive(key)).transpose()
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.value(key).is_some()
     }
 
     pub fn is_array(&self, key: &str) -> bool {

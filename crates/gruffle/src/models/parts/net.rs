@@ -28,10 +28,6 @@ pub struct Net<'a> {
 
 impl<'a> Net<'a> {
     pub fn new(keys: Keys<'a>, mut weights: Weights<'a>, context: usize) -> Result<Self> {
-        if keys.get("attention.causal")? == Some(false) {
-            return Err(keys.unsupported("attention.causal", false, "attention to later tokens"));
-        }
-        keys.refuse("attn_logit_softcapping", "a soft cap on attention scores")?;
         let (width, blocks) = (keys.size("embedding_length")?, keys.size("block_count")?);
         // The last blocks may predict further tokens, for speculative decoding.
         let spare = keys.count("nextn_predict_layers")?;

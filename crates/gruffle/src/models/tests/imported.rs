@@ -56,13 +56,37 @@ fn settings_may_be_spelled_as_transformers_4_wrote_them() {
 }
 
 #[test]
+fn falcon_mambas_second_epsilon_is_kept() {
+    let file = import("falcon-mamba", json!({ "mixer_rms_eps": 0.5 })).unwrap();
+    let stating = File::open("falcon-mamba").key("mamba.ssm.dt_b_c_rms_epsilon", 0.5_f32);
+    let [imported, stated] = [&file, &stating].map(|file| Expected::of("falcon-mamba").divergence(file, 512));
+    assert!(imported > 1e-3 && (imported - stated).abs() < 1e-6, "{imported} and {stated}");
+}
+
+#[test]
+fn qwens_window_goes_to_the_layers_that_transformers_gives_it() {
+    for (settings, expected) in [
+        (json!({ "use_sliding_window": false, "max_window_layers": 0, "layer_types": null }), [None, None]),
+        (json!({ "max_window_layers": 1, "layer_types": null }), [None, Some(10)]),
+        (json!({ "layer_types": ["sliding_attention", "full_attention"] }), [Some(10), None]),
+    ] {
+        let mut all = json!({ "use_sliding_window": true, "sliding_window": 10 });
+        all.as_object_mut().unwrap().extend(settings.as_object().unwrap().clone());
+        for name in ["qwen2", "qwen3"] {
+            let model = import(name, all.clone()).unwrap().model().unwrap();
+            assert_eq!(Vec::from_iter(model.program().caches().iter().map(|layer| layer.window)), expected);
+        }
+    }
+}
+
+#[test]
 fn settings_that_the_result_could_not_honour_are_refused() {
     for (name, key, value) in [
         ("mamba", "use_bias", json!(true)),
         ("mamba", "use_conv_bias", json!(false)),
         ("mamba2-2-groups", "time_step_limit", json!([0.0, 100.0])),
         ("mamba2-2-groups", "time_step_limit", json!([0.1, "Infinity"])),
-        ("qwen2", "use_sliding_window", json!(true)),
+        ("qwen2", "layer_types", json!(["chunked_attention", "full_attention"])),
         ("qwen3", "attention_bias", json!(true)),
         ("gemma3", "query_pre_attn_scalar", json!(9)),
         ("gemma3", "layer_types", json!(vec!["full_attention"; 6])),

@@ -2,6 +2,7 @@
 //! must be refused.
 
 mod architectures;
+mod dialects;
 mod imported;
 mod long_rope;
 mod overflow;
