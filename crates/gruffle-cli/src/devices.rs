@@ -5,7 +5,8 @@ use std::io::{self, Write};
 use anyhow::Result;
 use gruffle::{Device, Options};
 use gruffle_gpu::Platform;
-use gruffle_gpu::device::{AMD_CAVEAT, Chip, Choice, DeviceInfo, Properties};
+use gruffle_gpu::device::{AMD_CAVEAT, DeviceInfo};
+use gruffle_gpu::target::{Chip, Properties, TierChoice};
 use serde::Serialize;
 
 use crate::common::output::{Format, print_json};
@@ -49,8 +50,8 @@ impl Entry {
         let gpu = info.open(None);
         let compiler = gpu.as_ref().ok().map(|gpu| gpu.compiler().describe());
         let error = gpu.and_then(|gpu| gpu.self_test()).err().map(|error| error.to_string());
-        let Choice { tier, reason } = info.properties.choose();
-        let Properties { name, chip, memory, multiprocessors } = info.properties;
+        let TierChoice { tier, reason } = info.properties.choose();
+        let Properties { name, chip, memory, sm_count } = info.properties;
         let (architecture, compute_capability) = match chip {
             Chip::Nvidia(arch) => (format!("sm_{arch}"), Some(format!("{}.{}", arch / 10, arch % 10))),
             Chip::Amd { arch, .. } => (arch, None),
@@ -61,7 +62,7 @@ impl Entry {
             compute_capability,
             architecture,
             memory_bytes: memory,
-            multiprocessors,
+            multiprocessors: sm_count,
             tier: tier.map(|tier| tier.to_string()),
             reason,
             compiler,

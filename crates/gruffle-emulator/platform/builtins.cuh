@@ -1,4 +1,5 @@
-// What both CUDA and HIP give a kernel without any header. One fiber runs at a time, so atomics are plain.
+// The built-ins that CUDA and HIP give a kernel without any header. One fiber runs at a time, so atomics are
+// plain accesses.
 #pragma once
 
 #include "platform/host.cuh"
@@ -7,7 +8,7 @@
 #define __forceinline__ inline
 #define __noinline__ __attribute__((noinline))
 #define __align__(bytes) __attribute__((aligned(bytes)))
-// A block runs on one thread of the host, which fills these with garbage first.
+// A block runs on one host thread, which first fills its `__shared__` variables with garbage.
 #define __shared__ thread_local
 
 struct dim3 {
@@ -29,7 +30,6 @@ VECTORS(uint, unsigned);
 
 inline int __syncthreads_count(bool yes) { return emulator::count(emulator::Instruction::SYNC_BLOCK, yes); }
 inline int __syncthreads_or(bool yes) { return __syncthreads_count(yes) != 0; }
-inline int __syncthreads_and(bool yes) { return !__syncthreads_or(!yes); }
 inline void __syncthreads() { __syncthreads_count(false); }
 inline void __threadfence() {}
 
@@ -63,13 +63,10 @@ inline T atomicMax(T* at, auto value) {
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
 inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
-inline int __float_as_int(float x) { return __builtin_bit_cast(int, x); }
 
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
-inline int __ffs(int x) { return __builtin_ffs(x); }
-inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
 
-// Each of the selector's four lowest digits picks one of the eight bytes.
+// Each of the selector's four lowest nibbles picks one of the eight bytes.
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
   const unsigned long long bytes = 1ull * high << 32 | low;
   const auto pick = [&](int i) { return unsigned(bytes >> (selector >> 4 * i & 7) * 8 & 0xff) << 8 * i; };
@@ -93,10 +90,8 @@ int printf(const char*, ...);
 
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 inline float __fmul_rn(float a, float b) { return a * b; }
-inline float __fadd_rn(float a, float b) { return a + b; }
-inline float __fdividef(float a, float b) { return a / b; }
 
-// It saturates, and makes NaN zero.
+// Like the GPU's conversion, this saturates, and turns NaN into zero.
 EMULATOR_CALL int __float2int_rn(float x) {
   return x != x ? 0 : x >= 0x1p31f ? 0x7fffffff : int(rintf(max(x, -0x1p31f)));
 }

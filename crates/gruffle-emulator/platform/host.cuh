@@ -1,4 +1,4 @@
-// What a kernel and the emulator know of each other. Each type has a twin in the Rust sources.
+// The interface between a compiled kernel and the emulator. Each type has a twin in the Rust sources.
 #pragma once
 
 namespace emulator {
@@ -48,7 +48,7 @@ struct Exports {
 
 inline Host host;
 
-// For the stand-in's own functions, which are compiled once and need no checks.
+// Marks the platform's own functions, which are compiled once and need no UBSan checks.
 #define EMULATOR_CALL [[gnu::noinline, gnu::no_sanitize_undefined]] inline
 
 // A fiber's place never changes, so the compiler may ask once.
@@ -64,14 +64,14 @@ inline void require(bool holds, const char* otherwise, const char* file = __buil
   if (!holds) fail(otherwise, file, line);
 }
 
-// Waits for the others, and returns how many of them say yes.
+// Waits for the other threads of the warp or the block, and returns how many of them pass true.
 EMULATOR_CALL int count(Instruction instruction, bool yes) {
   Registers registers = {.index = yes};
   host.meet(instruction, &registers);
   return registers.index;
 }
 
-// The only thread-local variable with a value, so the linker puts it before the `__shared__` ones.
+// This is the only initialised thread-local variable, so the linker puts it before the `__shared__` ones.
 alignas(16) inline thread_local char anchor[16] = {1};
 
 template <class Kernel>
@@ -81,7 +81,7 @@ Exports connect(const Host& to, const char* name) {
   return {name, enter, sizeof(Kernel), []() -> void* { return anchor; }};
 }
 
-// How each of the compiler's checks begins its report.
+// The source location with which the data of each UBSan check begins.
 struct Site {
   const char* file;
   unsigned line;

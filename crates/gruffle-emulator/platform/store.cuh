@@ -1,4 +1,4 @@
-// Stores to global memory under a predicate.
+// Predicated stores to global memory, emulated.
 #pragma once
 
 #include "arch/types.cuh"

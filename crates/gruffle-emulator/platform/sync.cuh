@@ -1,12 +1,12 @@
-// Ordering between blocks and between kernels, which run one after another here.
+// Ordering between blocks and between kernels. The emulator runs both one after another, so it has no PDL.
 #pragma once
 
 #include "arch/types.cuh"
 
-static_assert(TIER < WGMMA, "the emulator has none of Hopper's instructions");
+static_assert(!HAS_WGMMA && !HAS_TMA && !HAS_PDL, "the emulator has none of Hopper's instructions");
 
-inline void start_next_kernel() {}
-inline void wait_for_earlier_kernels() {}
+inline void pdl_launch_dependents() {}
+inline void pdl_wait() {}
 
 inline u32 count_arrival(u32* counter, u32 last) {
   return atomicExch(counter, *counter >= last ? 0 : *counter + 1);

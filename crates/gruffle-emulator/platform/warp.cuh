@@ -1,17 +1,17 @@
-// What the lanes of a warp do together.
+// Warp-wide primitives, emulated. Every lane of the warp must make each call.
 #pragma once
 
 #include "arch/types.cuh"
 
 inline void sync_warp() { emulator::count(emulator::Instruction::SYNC_WARP, false); }
 
-inline void by_one_lane(auto work) {
+inline void elect_one(auto work) {
   if (threadIdx.x % LANES == 0) work();
   sync_warp();
 }
 
 template <class T>
-EMULATOR_CALL T shuffle(T value, u32 lane) {
+EMULATOR_CALL T permute(T value, u32 lane) {
   static_assert(sizeof(T) <= sizeof(u64));
   emulator::Registers registers = {.index = lane};
   __builtin_memcpy(&registers.wide, &value, sizeof value);
@@ -21,14 +21,14 @@ EMULATOR_CALL T shuffle(T value, u32 lane) {
 }
 
 template <class T>
-inline T exchange(T value, int mask) {
-  return shuffle(value, threadIdx.x % LANES ^ mask);
+inline T shuffle_xor(T value, int mask) {
+  return permute(value, threadIdx.x % LANES ^ mask);
 }
 
 template <int WIDTH = LANES, class T>
-inline T from_lane(T value, int index) {
+inline T shuffle(T value, int index) {
   static_assert(WIDTH <= LANES && (WIDTH & (WIDTH - 1)) == 0);
-  return shuffle(value, threadIdx.x % LANES / WIDTH * WIDTH + u32(index) % WIDTH);
+  return permute(value, threadIdx.x % LANES / WIDTH * WIDTH + u32(index) % WIDTH);
 }
 
-inline bool in_any_lane(bool condition) { return emulator::count(emulator::Instruction::VOTE, condition); }
+inline bool warp_any(bool condition) { return emulator::count(emulator::Instruction::VOTE, condition); }

@@ -12,6 +12,7 @@ use gruffle_gpu::Target;
 use gruffle_gpu::driver::{Address, Driver, Grid, Handle, Memory, Object};
 
 use crate::launch::{Launch, Workspace};
+use crate::ledger::Ledger;
 use crate::memory::{Heap, Region};
 use crate::module::Module;
 use crate::{lock, signals};
@@ -24,6 +25,7 @@ const FREE_BYTES: usize = 8 << 30;
 pub struct Emulator {
     target: Target,
     heap: Mutex<Heap>,
+    ledger: Arc<Ledger>,
     handles: AtomicUsize,
     /// How many more allocations succeed.
     allowance: AtomicUsize,
@@ -48,6 +50,7 @@ impl Emulator {
         Self {
             target,
             heap,
+            ledger: Arc::default(),
             handles: AtomicUsize::new(1),
             allowance: AtomicUsize::new(usize::MAX),
             modules,
@@ -60,6 +63,11 @@ impl Emulator {
     /// Runs out of memory after so many allocations.
     pub fn allowing(self, allocations: usize) -> Self {
         Self { allowance: allocations.into(), ..self }
+    }
+
+    /// What has been allocated. It can still be read once the device has gone into a back end.
+    pub fn ledger(&self) -> Arc<Ledger> {
+        self.ledger.clone()
     }
 
     fn new_handle(&self) -> Handle {
@@ -101,7 +109,7 @@ impl Emulator {
 
     /// Why a real device would refuse the launch.
     fn objection(&self, Launch { module, grid, arguments }: &Launch) -> Option<String> {
-        let Grid { blocks, threads, shared_bytes, early } = *grid;
+        let Grid { blocks, threads, shared_bytes, pdl } = *grid;
         let (shared, most_shared) = (module.static_bytes + shared_bytes as usize, self.target.shared_bytes);
         if blocks == 0
             || !(1..=MOST_THREADS).contains(&threads)
@@ -113,7 +121,7 @@ impl Emulator {
         } else if arguments.len() != module.parameter_bytes {
             Some(format!("it takes {} bytes of arguments, not {}", module.parameter_bytes, arguments.len()))
         } else {
-            early.then(|| "only Hopper starts a kernel early".into())
+            pdl.then(|| "the emulator has no PDL".into())
         }
     }
 }
@@ -135,7 +143,7 @@ impl Driver for Emulator {
         Ok(FREE_BYTES)
     }
 
-    fn allocate(&self, _: Memory, bytes: usize) -> Result<Option<Address>> {
+    fn allocate(&self, memory: Memory, bytes: usize) -> Result<Option<Address>> {
         if self
             .allowance
             .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1))
@@ -146,6 +154,7 @@ impl Driver for Emulator {
         Ok(Region::new(bytes).map(|region| {
             let address = region.range().start as Address;
             lock(&self.heap).insert(region);
+            self.ledger.allocate(memory, bytes);
             address
         }))
     }
@@ -176,7 +185,11 @@ impl Driver for Emulator {
 
     unsafe fn destroy(&self, object: Object) -> Result<()> {
         match object {
-            Object::Allocation(_, address) => _ = lock(&self.heap).remove(address as usize),
+            Object::Allocation(memory, address) => {
+                if let Some(region) = lock(&self.heap).remove(address as usize) {
+                    self.ledger.free(memory, region.range().len());
+                }
+            }
             Object::Module(module) => _ = lock(&self.modules).remove(&module.0.addr()),
             Object::Stream(stream) => _ = lock(&self.streams).remove(&stream.0.addr()),
             Object::Graph(graph) => _ = lock(&self.graphs).remove(&graph.0.addr()),

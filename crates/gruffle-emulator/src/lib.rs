@@ -12,7 +12,7 @@
 //! cargo test -p gruffle-emulator --test ops -- --include-ignored 'mma/matmul: Q4_K, 24 x'
 //! ```
 //!
-//! A test's name is `device/op: description [multiprocessors]`, where the device is `mma`, `mma-turing`, `dp4a`
+//! A test's name is `device/op: description [SMs]`, where the device is `mma`, `mma-turing`, `dp4a`
 //! or `dp4a-64`. The filter is any part of a name, and `--list` shows them.
 //! `docs/emulator.md` says what the emulator catches.
 
@@ -24,6 +24,7 @@ mod driver;
 mod fiber;
 mod instructions;
 mod launch;
+mod ledger;
 mod memory;
 mod module;
 mod signals;
@@ -36,6 +37,7 @@ use gruffle_gpu::{Gpu, Target};
 
 pub use compiler::HostCompiler;
 pub use driver::Emulator;
+pub use ledger::Ledger;
 
 /// An emulated GPU, which keeps its compiled kernels in `cache`.
 pub fn open(target: Target, cache: &Path) -> Result<Gpu> {

@@ -35,7 +35,7 @@ ENTRY(probe, Probe)"#
     );
     let driver = Emulator::new(Target { lanes, ..Target::new(Tier::Dp4a, 1) });
     let unit = Unit { name: "probe", source: &source, headers: &[TYPES], arch: "", registers: 0 };
-    let grid = Grid { blocks, threads: 2 * lanes as u32, shared_bytes: SHARED_BYTES, early: false };
+    let grid = Grid { blocks, threads: 2 * lanes as u32, shared_bytes: SHARED_BYTES, pdl: false };
     let mut words = words.to_vec();
     // SAFETY: the emulator catches what the kernel does wrong, and frees everything with the driver.
     let mut launch = || unsafe {
@@ -130,8 +130,8 @@ fn a_copy_lands_at_its_wait_and_spoils_the_old_bytes_before() {
 #[test]
 fn lanes_shuffle_and_vote_at_both_widths() {
     let body = "u32* own = words + 4 * t;
-        own[0] = exchange(u64(t) << 32, LANES - 1) >> 32, own[1] = from_lane<4>(t, 2);
-        own[2] = in_any_lane(t == LANES - 1), own[3] = __syncthreads_count(t % 2);";
+        own[0] = shuffle_xor(u64(t) << 32, LANES - 1) >> 32, own[1] = shuffle<4>(t, 2);
+        own[2] = warp_any(t == LANES - 1), own[3] = __syncthreads_count(t % 2);";
     for lanes in [32, 64] {
         let expected =
             (0..2 * lanes).flat_map(|t| [t ^ (lanes - 1), t / 4 * 4 + 2, u32::from(t < lanes), lanes]);

@@ -12,7 +12,8 @@ use cudarc::driver::{CudaContext, DevicePtr, DevicePtrMut};
 use gruffle_core::TensorType::{F16, F32, Q2_K, Q4_K, Q8_0};
 use gruffle_core::formats::{dequantize, random_tensor};
 use gruffle_core::{Backend, Tensor};
-use gruffle_gpu::{Gpu, Matmul, Platform, Tier};
+use gruffle_gpu::standalone::Matmul;
+use gruffle_gpu::{Gpu, Platform, Tier};
 use gruffle_suite::{self as suite, Case};
 use libtest_mimic::{Failed, Trial};
 
@@ -155,8 +156,8 @@ fn trials(tier: Tier) -> Vec<Trial> {
             .map(|&op| on_tier(tier, &format!("op_{op}"), move |gpu| passes(gpu, |case| case.op == op))),
     );
     trials.extend([1, 7, 28, 82, 132].map(|count| {
-        on_tier(tier, &format!("multiprocessors_{count}"), move |gpu| {
-            passes(&gpu.clone().with_multiprocessors(count), is_shared_out)
+        on_tier(tier, &format!("sms_{count}"), move |gpu| {
+            passes(&gpu.clone().with_sm_count(count), is_shared_out)
         })
     }));
     trials

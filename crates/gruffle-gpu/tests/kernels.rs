@@ -15,8 +15,8 @@ use gruffle_core::{
     Tensor, TensorType,
 };
 use gruffle_gpu::compiler::{Compiler, Unit};
-use gruffle_gpu::device::{Chip, Properties};
-use gruffle_gpu::sources::{self, Source};
+use gruffle_gpu::offline::{KernelSource, kernels_of, repack_kernel};
+use gruffle_gpu::target::{Chip, Properties};
 use gruffle_gpu::{Platform, Target, Tier};
 use libtest_mimic::{Completion, Failed, Trial};
 use machine_code::Listing;
@@ -34,7 +34,7 @@ const LIMITS: Limits = Limits {
 };
 const HEAD_SIZES: [usize; 4] = [256, 8, 64, 80];
 
-/// The name, architecture and multiprocessors of a GPU, and what its kernels must multiply with.
+/// The name, architecture and SM count of a GPU, and what its kernels must multiply with.
 type Gpu = (&'static str, &'static str, usize, Instructions);
 
 const GPUS: [Gpu; 14] = [
@@ -59,11 +59,11 @@ const MMA: Instructions = Instructions { bytes: "IMMA.168", halves: "HMMA.16816"
 /// How the opcodes of products start. An empty one stands for plain arithmetic.
 #[derive(Clone, Copy)]
 struct Instructions {
-    /// In a matmul of quantized weights.
+    /// In a GEMM of quantized weights.
     bytes: &'static str,
-    /// In a matmul of floats, and in a prompt's attention.
+    /// In a GEMM of floats, and in prefill attention.
     halves: &'static str,
-    /// In a matvec of quantized weights.
+    /// In a GEMV of quantized weights.
     dot: &'static str,
 }
 
@@ -72,33 +72,33 @@ impl Instructions {
         Self { bytes: dot, halves: "", dot }
     }
 
-    /// Those of the kernel with this name, if it is one that multiplies.
+    /// The opcode that the kernel with this name must multiply with, if it is one that multiplies.
     fn of(self, name: &str) -> Option<&'static str> {
         match has_any(name, &["_Q", "_IQ", "FP4"]) {
-            true if name.contains("Matmul") => Some(self.bytes),
-            true if name.contains("Matvec") => Some(self.dot),
-            // Hopper's prompts come here with heads too wide for wgmma.
-            _ if name.contains("PlainPromptAttention") && self.halves == "HGMMA" => Some(MMA.halves),
-            _ => has_any(name, &["Matmul", "PromptAttention"]).then_some(self.halves),
+            true if name.contains("Gemm") => Some(self.bytes),
+            true if name.contains("Gemv") => Some(self.dot),
+            // Hopper's prefill comes here with heads too wide for wgmma.
+            _ if name.contains("gruffle_PrefillAttention") && self.halves == "HGMMA" => Some(MMA.halves),
+            _ => has_any(name, &["Gemm", "PrefillAttention"]).then_some(self.halves),
         }
     }
 }
 
 /// The kernels that only stream through memory. Embed is not one: it picks a row apart.
 const MEMORY_BOUND: &[&str] =
-    &["Matvec", "Quantize", "Prepare", "RmsNorm", "Binary", "Unary", "Turn", "Select"];
+    &["Gemv", "NormToInt8", "NormToF16", "RmsNorm", "Binary", "Unary", "ApplyRope", "Select"];
 
 fn has_any(name: &str, parts: &[&str]) -> bool {
     parts.iter().any(|part| name.contains(part))
 }
 
 /// The target that gruffle chooses for the GPU.
-fn target((name, arch, multiprocessors, _): Gpu) -> Target {
+fn target((name, arch, sm_count, _): Gpu) -> Target {
     let chip = match arch.strip_prefix("sm_") {
         Some(number) => Chip::Nvidia(number.trim_end_matches('a').parse().unwrap()),
         None => Chip::Amd { arch: arch.into(), lanes: if arch.starts_with("gfx9") { 64 } else { 32 } },
     };
-    let target = Properties { name: name.into(), chip, memory: 0, multiprocessors }.target(None).unwrap();
+    let target = Properties { name: name.into(), chip, memory: 0, sm_count }.target(None).unwrap();
     assert_eq!(target.arch, arch);
     target
 }
@@ -157,49 +157,50 @@ fn mixture(kind: TensorType, scoring: Scoring) -> Program {
 /// all too.
 ///
 /// Listing takes time, so most kernels of the formats with a codebook come only with `rare`.
-fn kernels(target: &Target, turn: usize, rare: bool) -> Vec<(Source, bool)> {
+fn kernels(target: &Target, turn: usize, rare: bool) -> Vec<(KernelSource, bool)> {
     let of = |kind, values, head_size, fusion| {
-        sources::of_program(&layer(kind, values, head_size), &LIMITS, fusion, target).unwrap()
+        kernels_of(&layer(kind, values, head_size), &LIMITS, fusion, target).unwrap()
     };
     let is_hopper = target.tier == Tier::Wgmma;
     let has_turn = |index: usize, count: usize| is_hopper || index == turn % count;
     let usual = of(Q4_K, Q6_K, 128, true);
-    let tokens =
-        |source: &Source| source.name.strip_prefix("gruffle_PlainMatmul_")?.split('_').nth(1)?.parse().ok();
+    let tokens = |source: &KernelSource| {
+        source.name.strip_prefix("gruffle_Int8Gemm_")?.split('_').nth(1)?.parse().ok()
+    };
     let widest: usize = usual.iter().filter_map(tokens).max().unwrap_or(0);
-    let (widest_fused, widest_plain) = (format!("_{widest}_ToAttention"), format!("_{widest}_ToRows_true"));
+    let (widest_fused, widest_residual) =
+        (format!("_{widest}_ToAttention"), format!("_{widest}_ToRows_true"));
 
     let mut all = Vec::new();
-    let mut add = |sources: Vec<Source>, sampled: bool, parts: &[&str]| {
+    let mut add = |sources: Vec<KernelSource>, sampled: bool, parts: &[&str]| {
         let in_sample: Vec<_> =
             sources.iter().map(|source| sampled && has_any(&source.name, parts)).collect();
         all.extend(sources.into_iter().zip(in_sample));
     };
     let each_kind =
-        [&widest_fused, "Matvec_ToAttention", "PromptAttention", "SplitAttention", "Quantize", "Sample"];
+        [&widest_fused, "Gemv_ToAttention", "PrefillAttention", "DecodeAttention", "NormToInt8", "Sample"];
     add(usual, true, if is_hopper { &[""] } else { &each_kind });
     let has_rowwise = ["sm_90a", "sm_61", "sm_120", "gfx90a"].contains(&target.arch);
-    add(of(Q4_K, Q4_K, 128, false), has_rowwise, &["RmsNorm", "Binary", "Turn", "StoreHeads", "Select"]);
+    add(of(Q4_K, Q4_K, 128, false), has_rowwise, &["RmsNorm", "Binary", "ApplyRope", "StoreHeads", "Select"]);
     for (index, head_size) in HEAD_SIZES.into_iter().enumerate() {
         add(
             of(Q4_K, Q4_K, head_size, true),
             has_turn(index, HEAD_SIZES.len()),
-            &["PromptAttention", "SplitAttention"],
+            &["PrefillAttention", "DecodeAttention"],
         );
     }
     // RDNA's compiler is the first to move the sums of so wide a head into memory.
     add(
         of(Q4_K, Q4_K, 512, true),
         is_hopper || target.arch == "gfx1100",
-        &["PromptAttention", "SplitAttention", "StoreHeads"],
+        &["PrefillAttention", "DecodeAttention", "StoreHeads"],
     );
-    let of_experts =
-        |kind, scoring| sources::of_program(&mixture(kind, scoring), &LIMITS, true, target).unwrap();
+    let of_experts = |kind, scoring| kernels_of(&mixture(kind, scoring), &LIMITS, true, target).unwrap();
     let widest_experts = match is_hopper {
         true => "_128_ToGlu_Silu".into(),
         false => format!("_{widest}_ToGatedRows"),
     };
-    let mixing = ["Route", "Unsort", "ScaleParts", "Combine", "SortChoices", &widest_experts];
+    let mixing = ["Route", "Unsort", "ScaleByExpert", "Combine", "SortByExpert", &widest_experts];
     add(of_experts(Q4_K, Scoring::Softmax), has_rowwise, &mixing);
     if rare {
         for &kind in SUPPORTED {
@@ -207,10 +208,10 @@ fn kernels(target: &Target, turn: usize, rare: bool) -> Vec<(Source, bool)> {
         }
         add(of_experts(Q4_K, Scoring::Sigmoid), false, &[]);
     }
-    let coded_parts = if is_hopper { &["CacheOf"] } else { &["SplitAttention"] };
+    let coded_parts = if is_hopper { &["KvLayout"] } else { &["DecodeAttention"] };
     for head_size in [128, 64, 256, 512].into_iter().take(if rare { 4 } else { 1 }) {
         let coded = layer(Q4_K, Q4_K, head_size).with_cache_types(CacheTypes::Q8_0).unwrap();
-        let sources = sources::of_program(&coded, &LIMITS, true, target).unwrap();
+        let sources = kernels_of(&coded, &LIMITS, true, target).unwrap();
         add(sources, has_rowwise && head_size == 128, coded_parts);
     }
     let linear_formats = SUPPORTED.iter().filter(|&&kind| codebook(kind).is_none()).count();
@@ -219,10 +220,10 @@ fn kernels(target: &Target, turn: usize, rare: bool) -> Vec<(Source, bool)> {
         let stands_for_codebooks = kind == IQ3_XXS && (is_hopper || target.arch == "gfx90a");
         let has_layer = rare || codebook(kind).is_none() || stands_for_codebooks;
         let mut sources = if has_layer { of(kind, kind, 128, true) } else { Vec::new() };
-        sources.push(sources::of_repacking(kind, target));
+        sources.push(repack_kernel(kind, target));
         let products = match is_hopper {
-            true => &["Matvec_true_ToGlu", "128_256_ToGlu", "256_32_ToGlu"][..],
-            false => &["Matvec_ToRows_true", &widest_plain, "Prepare_1"],
+            true => &["Gemv_true_ToGlu", "128_256_ToGlu", "256_32_ToGlu"][..],
+            false => &["Gemv_ToRows_true", &widest_residual, "NormToF16_1"],
         };
         let parts = [products, &["Embed", "Repack"]].concat();
         match codebook(kind) {
@@ -247,7 +248,7 @@ fn check_products(listing: &Listing, expected: &str) -> Result<(), Failed> {
 
 fn check(
     compiler: &Compiler,
-    source: &Source,
+    source: &KernelSource,
     target: Target,
     instructions: Instructions,
 ) -> Result<Completion, Failed> {
@@ -305,6 +306,27 @@ fn planted_faults_are_found(compiler: &Compiler) -> Result<Completion, Failed> {
     })
 }
 
+/// Two pointers of one size trade places in a kernel's struct, which leaves its size as it was.
+fn swapped_arguments_do_not_compile(compiler: &Compiler) -> Result<(), Failed> {
+    let source = repack_kernel(F32, &Target::new(Tier::Wgmma, 1));
+    let unit = source.unit();
+    let (name, text) =
+        *unit.headers.iter().find(|(name, _)| *name == "weights/repack.cuh").ok_or("no header")?;
+    let mut lines: Vec<_> = text.lines().collect();
+    let [rows, slabs] = ["const u8* rows;", "u8* slabs;"]
+        .map(|field| lines.iter().position(|line| line.trim_start().starts_with(field)).unwrap());
+    lines.swap(rows, slabs);
+    let swapped = lines.join("\n");
+    let headers: Vec<_> = unit
+        .headers
+        .iter()
+        .map(|&header| if header.0 == name { (name, &*swapped) } else { header })
+        .collect();
+    let error = compiler.compile(&Unit { headers: &headers, ..unit }).unwrap_err().to_string();
+    assert!(error.contains("the host has slabs elsewhere"), "{error}");
+    Ok(())
+}
+
 fn main() -> ExitCode {
     let arguments = libtest_mimic::Arguments::from_args();
     let rare = arguments.ignored || arguments.include_ignored;
@@ -322,8 +344,6 @@ fn main() -> ExitCode {
     trials.push(Trial::ignorable_test("planted_faults_are_found", || {
         common::given("nvrtc", &common::NVRTC, planted_faults_are_found)
     }));
-    trials.push(common::with_nvrtc("shared_structs", |compiler| {
-        Ok(compiler.compile(&sources::of_shared_structs().unit()).map(drop)?)
-    }));
+    trials.push(common::with_nvrtc("swapped_arguments_do_not_compile", swapped_arguments_do_not_compile));
     common::run(trials)
 }

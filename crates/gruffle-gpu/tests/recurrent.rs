@@ -11,7 +11,7 @@ use gruffle_core::{
     Activation, Delta, DeltaInputs, DeltaWeights, Limits, Program, ProgramBuilder, Scan, ScanInputs,
     ScanWeights, Tensor, Value,
 };
-use gruffle_gpu::sources::{self, Source};
+use gruffle_gpu::offline::{KernelSource, kernels_of};
 use gruffle_gpu::{Platform, Target, Tier};
 use libtest_mimic::{Failed, Trial};
 
@@ -25,7 +25,7 @@ const LIMITS: Limits = Limits {
     slots: 8,
     adjustments: 0,
 };
-const KERNELS: [&str; 4] = ["Conv", "GroupNorm", "Scan", "Cut"];
+const KERNELS: [&str; 4] = ["Conv", "GroupNorm", "Scan", "ChunkPrepare"];
 
 const fn nvidia(tier: Tier, arch: &'static str) -> Target {
     Target { arch, ..Target::new(tier, 132) }
@@ -80,7 +80,7 @@ fn delta(key_size: usize, taps: usize) -> Program {
     finish(b, normed)
 }
 
-fn compiles(source: Source, target: Target, may_spill: bool) -> Trial {
+fn compiles(source: KernelSource, target: Target, may_spill: bool) -> Trial {
     let name = format!("{}/{}/{}", target.tier, target.arch, source.name);
     let (need, compiler) = common::compiler_of(target.platform);
     common::needing(need, compiler, name, move |compiler| {
@@ -95,7 +95,7 @@ fn limits_are_named() -> Result<(), Failed> {
         (delta(257, 4), "257 elements"),
         (delta(16, 33), "33 taps"),
     ] {
-        let error = sources::of_program(&program, &LIMITS, true, &TARGETS[0]).unwrap_err();
+        let error = kernels_of(&program, &LIMITS, true, &TARGETS[0]).unwrap_err();
         assert!(error.to_string().contains(complaint), "{error}");
     }
     Ok(())
@@ -111,7 +111,7 @@ fn main() -> ExitCode {
     for target in TARGETS {
         let mut seen = HashSet::new();
         for (program, is_rare) in usual.iter().chain(&rare) {
-            let mut all = sources::of_program(program, &LIMITS, true, &target).unwrap();
+            let mut all = kernels_of(program, &LIMITS, true, &target).unwrap();
             all.retain(|source| {
                 KERNELS.iter().any(|name| source.name.contains(name)) && seen.insert(source.name.clone())
             });

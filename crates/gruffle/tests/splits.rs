@@ -125,21 +125,28 @@ fn splits_agree(file: &Path, gpus: [&dyn PartitionBackend; 2], count: usize) -> 
 
 #[cfg(target_os = "linux")]
 mod emulated {
+    use std::sync::OnceLock;
+
+    use gruffle_core::split::Usage;
     use gruffle_emulator::{Emulator, HostCompiler};
     use gruffle_gpu::Target;
+    use gruffle_gpu::driver::Memory;
 
     use super::*;
 
     const USUAL: &str = "qwen3moe";
 
+    fn target(tier: Tier) -> Target {
+        Target::new(tier, 2)
+    }
+
+    fn gpu_on(emulator: Emulator, tier: Tier) -> gruffle_core::Result<Gpu> {
+        let cache = Path::new(env!("CARGO_TARGET_TMPDIR")).join("emulator");
+        Ok(Gpu::new(String::new(), emulator, HostCompiler::find(&cache)?, target(tier)))
+    }
+
     fn open(tier: Tier, allocations: usize) -> gruffle_core::Result<Gpu> {
-        let (target, cache) = (Target::new(tier, 2), Path::new(env!("CARGO_TARGET_TMPDIR")).join("emulator"));
-        Ok(Gpu::new(
-            String::new(),
-            Emulator::new(target).allowing(allocations),
-            HostCompiler::find(&cache)?,
-            target,
-        ))
+        gpu_on(Emulator::new(target(tier)).allowing(allocations), tier)
     }
 
     /// With one allocation more each time, until the model loads and runs with no further one.
@@ -159,6 +166,49 @@ mod emulated {
         unreachable!("loading takes finitely many allocations")
     }
 
+    /// Notes what the plan predicts for the first GPU, and then loads.
+    struct Predicting<'a>(Splitter<'a>, OnceLock<Usage>);
+
+    impl Backend for Predicting<'_> {
+        fn describe(&self) -> String {
+            self.0.describe()
+        }
+
+        fn precision(&self) -> Precision {
+            self.0.precision()
+        }
+
+        fn load(&self, program: &Program, limits: Limits) -> gruffle_core::Result<Box<dyn Executable>> {
+            let split = SplitProgram::new(program, &self.0.placement);
+            let usage = self.0.gpus[0].usage(&split.partitions()[&DeviceId::Gpu(0)], limits)?;
+            self.1.set(usage).expect("the model is loaded once");
+            self.0.load(program, limits)
+        }
+    }
+
+    /// The peaks of loading and running are the dry run's to the byte: with streamed weights, and all on the GPU.
+    fn the_plan_is_what_a_load_takes(file: &Path) -> Result<(), Failed> {
+        let model = Model::open(file)?;
+        let streamed = placements(model.program().layers()).remove(0);
+        let resident = Placement { offload: Offload::default(), streamed: 0, ..streamed.clone() };
+        for placement in [streamed, resident] {
+            let emulator = Emulator::new(target(Tier::Dp4a));
+            let ledger = emulator.ledger();
+            let gpu = gpu_on(emulator, Tier::Dp4a)?;
+            let backend = Predicting(Splitter { placement, gpus: [&gpu, &gpu] }, OnceLock::new());
+            results(&model, &backend)?;
+            let Usage { weights, cache, working, pinned, .. } =
+                *backend.1.get().ok_or("nothing was loaded")?;
+            assert!(weights > 0 && cache > 0 && pinned > 0);
+            assert_eq!(
+                [Memory::Device, Memory::Pinned].map(|it| ledger.peak(it)),
+                [weights + cache + working, pinned]
+            );
+            assert_eq!([Memory::Device, Memory::Pinned].map(|it| ledger.current(it)), [0, 0]);
+        }
+        Ok(())
+    }
+
     pub fn trials(name: &str, file: &Path) -> Vec<Trial> {
         let (file, same_file) = (file.to_owned(), file.to_owned());
         let splits = move |tier, count| {
@@ -172,6 +222,9 @@ mod emulated {
         ];
         if name == USUAL {
             trials.push(Trial::test(format!("emulated/{name}/splits"), move || splits(Tier::Dp4a, 3)));
+            let planned_file = same_file.clone();
+            let planned = move || the_plan_is_what_a_load_takes(&planned_file);
+            trials.push(Trial::test(format!("emulated/{name}/the_plan_is_what_a_load_takes"), planned));
             let failures = move || each_failed_allocation_is_named(&same_file);
             trials.push(Trial::test(format!("emulated/{name}/each_failed_allocation_is_named"), failures));
         }

@@ -15,7 +15,7 @@ const DEVICES: [(&str, Tier, usize); 4] = [
 ];
 
 /// A case meets another of these on each device.
-const MULTIPROCESSORS: [usize; DEVICES.len()] = [1, 3, 7, 28];
+const SM_COUNTS: [usize; DEVICES.len()] = [1, 3, 7, 28];
 
 /// Parts of the names of the cases that always run. Compiling takes most of the time, so they share kernels
 /// where they can.
@@ -86,20 +86,18 @@ pub fn all(rare: bool) -> Vec<Trial> {
         // What the devices with wide warps have.
         let target = if lanes == 64 { Target { lanes, shared_bytes: 64 << 10, ..usual } } else { usual };
         let gpu = gruffle_emulator::open(target, &cache).unwrap_or_else(|error| panic!("{error}"));
-        let checked = gpu.clone().with_multiprocessors(132);
+        let checked = gpu.clone().with_sm_count(132);
         trials.push(Trial::test(format!("{device}/self_test"), move || Ok(checked.self_test()?)));
         for case in suite::cases() {
             // By the description, so that a new case changes no other's count.
             let offset: usize = case.description.bytes().map(usize::from).sum();
-            let count = MULTIPROCESSORS[(offset + turn) % MULTIPROCESSORS.len()];
+            let count = SM_COUNTS[(offset + turn) % SM_COUNTS.len()];
             let takes_turns =
                 has_codebook(&case) || ON_ONE_DEVICE.iter().any(|part| case.description.contains(part));
             let usual = is_usual(&case) && (!takes_turns || offset % DEVICES.len() == turn);
             if rare || usual {
                 let name = format!("{device}/{case} [{count}]");
-                trials.push(
-                    trial(name, gpu.clone().with_multiprocessors(count), case).with_ignored_flag(!usual),
-                );
+                trials.push(trial(name, gpu.clone().with_sm_count(count), case).with_ignored_flag(!usual));
             }
         }
     }

@@ -1,7 +1,7 @@
-// What only the wgmma tier uses, besides wgmma itself: barriers, the copy engine and more of f16.
+// Hopper's instructions other than wgmma: TMA bulk copies, mbarriers, named barriers and more f16 arithmetic.
 #pragma once
 
-#include "arch/halves.cuh"
+#include "arch/f16.cuh"
 #include "arch/sync.cuh"
 
 template <class T>
@@ -11,14 +11,15 @@ inline T* shared_pointer(u32 address) {
 
 inline u32 warp_max(u32 value) { return __reduce_max_sync(ALL_LANES, value); }
 
-// Of a core: see arch/cores.cuh.
-inline half2 transpose(half2 core) {
-  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(core.bits));
-  return core;
+// Transposes a core matrix of f16 across the warp's registers: see arch/fragment.cuh.
+inline half2 transpose(half2 core_matrix) {
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(core_matrix.bits));
+  return core_matrix;
 }
 
-// One of the two, twice. The assembler folds this into the instruction that uses it.
-inline half2 twice(half2 pair, int index) {
+// Broadcasts one element of a pair to both halves. The assembler folds this into the instruction that uses
+// it.
+inline half2 broadcast(half2 pair, int index) {
   if (index == 0) {
     asm("{.reg .b16 a, b; mov.b32 {a, b}, %0; mov.b32 %0, {a, a};}" : "+r"(pair.bits));
   } else {
@@ -32,20 +33,21 @@ inline half2 multiply_add(half2 a, half2 b, half2 c) {
   return a;
 }
 
-// Hardware barrier `id`, for `threads` of the block. Barrier 0 is that of __syncthreads.
+// Waits at the named barrier `id` until `threads` threads have arrived. Barrier 0 belongs to __syncthreads.
 inline void sync_threads(int id, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
 
+// Arrives at the named barrier `id` without waiting.
 inline void arrive_threads(int id, int threads) {
   asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
 
-// Orders this thread's accesses to shared memory before those of the copy engine and the tensor cores.
-inline void fence_shared_for_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+// Orders this thread's accesses to shared memory before those of the async proxy: TMA and wgmma.
+inline void fence_proxy_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-// A barrier in shared memory, whose phase ends when enough threads and all announced bytes have arrived.
-struct Barrier {
+// An mbarrier in shared memory. Its phase ends when all expected threads and TMA bytes have arrived.
+struct MBarrier {
   u64 state;
 
   void initialize(int arrivals) {
@@ -56,7 +58,7 @@ struct Barrier {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
   }
 
-  void arrive_expecting(int bytes) {
+  void arrive_expect_tx(int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)),
                  "r"(bytes)
                  : "memory");
@@ -72,8 +74,8 @@ struct Barrier {
   }
 };
 
-// Starts a copy from global to shared memory. Addresses and size are multiples of 16.
-inline void copy_async(void* to, const void* from, int bytes, Barrier& barrier) {
+// Starts a 1D TMA bulk copy from global to shared memory. The addresses and the size are multiples of 16.
+inline void tma_load(void* to, const void* from, int bytes, MBarrier& barrier) {
   asm volatile(
       "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
           shared_address(to)),
@@ -81,8 +83,8 @@ inline void copy_async(void* to, const void* from, int bytes, Barrier& barrier) 
       : "memory");
 }
 
-// The same for bytes that are read once: the L2 cache drops them first, and keeps the activations.
-inline void stream_async(void* to, const void* from, int bytes, Barrier& barrier) {
+// Starts a TMA bulk copy of bytes that are read once. L2 evicts them first, and so keeps the activations.
+inline void tma_load_evict_first(void* to, const void* from, int bytes, MBarrier& barrier) {
   constexpr u64 EVICT_FIRST = 0x12f0000000000000;
   asm volatile(
       "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;" ::

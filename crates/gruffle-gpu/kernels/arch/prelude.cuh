@@ -6,8 +6,8 @@
 constexpr float FLOAT_MAX = 0x1.fffffep127f;
 constexpr float LOG2_E = 1.44269504f;
 
-constexpr int divide_up(int n, int d) { return (n + d - 1) / d; }
-constexpr int round_up(int n, int d) { return divide_up(n, d) * d; }
+constexpr int ceil_div(int n, int d) { return (n + d - 1) / d; }
+constexpr int round_up(int n, int d) { return ceil_div(n, d) * d; }
 constexpr int least(int a, int b) { return a < b ? a : b; }
 constexpr int greatest(int a) { return a; }
 constexpr int greatest(int a, int b, auto... rest) { return greatest(a > b ? a : b, rest...); }
@@ -31,7 +31,7 @@ struct half {
   operator float() const { return widen_f16(bits); }
 };
 
-// Two f16, the first in the low bits.
+// A pair of f16, with the first in the low bits.
 struct half2 {
   u32 bits;
 

@@ -1,14 +1,15 @@
-// Ordering between blocks and between kernels.
+// Ordering between blocks, for split-K and split-KV reductions, and between kernels (PDL, in
+// platform/sync.cuh).
 #pragma once
 
 #include "arch/warp.cuh"
 #include "platform/sync.cuh"
 
-// True for the last of `warps` warps to call it, which then sees what they all wrote before. No warp waits
-// for another, so their blocks need not run at the same time. The counter is left at zero.
+// Returns true in the last of `warps` warps to call it, which then sees all that the others wrote before. No
+// warp waits for another, so their blocks need not be resident together. The counter is left at zero.
 inline bool is_last_warp(u32* counter, int warps) {
   u32 before = ~0u;
   sync_warp();
-  by_one_lane([&] { before = count_arrival(counter, warps - 1); });
-  return in_any_lane(before == warps - 1);
+  elect_one([&] { before = count_arrival(counter, warps - 1); });
+  return warp_any(before == warps - 1);
 }

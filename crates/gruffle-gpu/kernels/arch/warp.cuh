@@ -1,4 +1,4 @@
-// A thread's place in its warp.
+// Lane and warp indices.
 #pragma once
 
 #include "arch/prelude.cuh"
@@ -6,10 +6,10 @@
 
 inline int lane_index() { return threadIdx.x % LANES; }
 
+// Broadcasts lane 0's value. That tells the compiler that all lanes agree, so it can use uniform registers.
 template <class T>
-inline T from_first_lane(T value) {
-  return from_lane(value, 0);
+inline T warp_uniform(T value) {
+  return shuffle(value, 0);
 }
 
-// Through a shuffle, which tells the compiler that all lanes agree: it can then use uniform registers.
-inline int warp_index() { return from_first_lane(threadIdx.x / LANES); }
+inline int warp_index() { return warp_uniform(threadIdx.x / LANES); }

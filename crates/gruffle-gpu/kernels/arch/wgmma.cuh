@@ -1,33 +1,34 @@
-// Hopper's asynchronous tensor core instructions, which four warps issue together.
+// Hopper's asynchronous MMA (wgmma), which the four warps of a warpgroup issue together.
 //
-// sums (64 x N) += a (64 x 16) * b (16 x N). Each warp has 16 rows of the sums, as N / 8 results of
-// `multiply`.
+// acc (64 x N) += a (64 x 16) * b (16 x N). Each warp has 16 rows of the accumulators, as N / 8 tiles in the
+// layout of arch/fragment.cuh.
 #pragma once
 
-#include "arch/cores.cuh"
+#include "arch/fragment.cuh"
 #include "arch/hopper.cuh"
 
 constexpr int WARPGROUP = 4 * LANES;
 
-// A matrix of cores in shared memory. Whole cores cause no bank conflicts, so it needs no swizzle.
-struct SharedMatrix {
+// A wgmma descriptor of an operand in shared memory. Contiguous core matrices cause no bank conflicts, so the
+// layout needs no swizzle.
+struct SmemDescriptor {
   u64 descriptor;
 
-  // The strides are the bytes from a core to the next along the dot products, and across them.
-  SharedMatrix(const void* start, int along, int across)
-      : descriptor(shared_address(start) >> 4 | u64(along >> 4) << 16 | u64(across >> 4) << 32) {}
+  // The strides are the bytes from one core matrix to the next along K, and along M or N.
+  SmemDescriptor(const void* start, int k_stride, int mn_stride)
+      : descriptor(shared_address(start) >> 4 | u64(k_stride >> 4) << 16 | u64(mn_stride >> 4) << 32) {}
 
-  int across() const { return descriptor >> 32 << 4; }
+  int mn_stride() const { return descriptor >> 32 << 4; }
 
-  SharedMatrix operator+(int bytes) const {
-    SharedMatrix moved = *this;
+  SmemDescriptor operator+(int bytes) const {
+    SmemDescriptor moved = *this;
     moved.descriptor = descriptor >> 32 << 32 | u32(descriptor) + (bytes >> 4);
     return moved;
   }
 };
 
-// Comes between writing registers and the first wgmma that uses them.
-inline void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+// This fence must stand between writing registers and the first wgmma that uses them.
+inline void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 
 inline void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
@@ -37,7 +38,7 @@ inline void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
 }
 
-// Keeps the compiler from moving work on these registers across a begin or a wait.
+// Keeps the compiler from moving work on these registers across a wgmma fence or wait.
 inline void pin(float& x) { asm volatile("" : "+f"(x)::"memory"); }
 inline void pin(u32& x) { asm volatile("" : "+r"(x)::"memory"); }
 
@@ -52,9 +53,10 @@ inline void pin(T (&array)[N]) {
   for (int i = 0; i < N; ++i) pin(array[i]);
 }
 
-// Moves registers from the warpgroup that copies to the two that multiply, in a block of three.
-inline void give_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 40;"); }
-inline void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 232;"); }
+// For warp specialization, setmaxnreg moves registers from the producer warpgroup to the two consumer
+// warpgroups. The block must have exactly those three.
+inline void setmaxnreg_dec() { asm volatile("setmaxnreg.dec.sync.aligned.u32 40;"); }
+inline void setmaxnreg_inc() { asm volatile("setmaxnreg.inc.sync.aligned.u32 232;"); }
 
 // Inline assembly has no arrays, so each width spells out its registers.
 // clang-format off
@@ -70,29 +72,30 @@ inline void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 232
   ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95" \
   ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111" \
   ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
-#define SUMS_8(s) "+f"((s)[0]), "+f"((s)[1]), "+f"((s)[2]), "+f"((s)[3])
-#define SUMS_16(s) SUMS_8(s), SUMS_8(s + 4)
-#define SUMS_32(s) SUMS_16(s), SUMS_16(s + 8)
-#define SUMS_64(s) SUMS_32(s), SUMS_32(s + 16)
-#define SUMS_128(s) SUMS_64(s), SUMS_64(s + 32)
-#define SUMS_256(s) SUMS_128(s), SUMS_128(s + 64)
-#define WGMMA_OF(n, KEEP, OPERANDS, ...)                                                            \
-  if constexpr (N == n)                                                                             \
-    asm volatile("{.reg .pred keep; setp.ne.b32 keep, " KEEP ", 0;\n"                               \
+#define ACC_8(s) "+f"((s)[0]), "+f"((s)[1]), "+f"((s)[2]), "+f"((s)[3])
+#define ACC_16(s) ACC_8(s), ACC_8(s + 4)
+#define ACC_32(s) ACC_16(s), ACC_16(s + 8)
+#define ACC_64(s) ACC_32(s), ACC_32(s + 16)
+#define ACC_128(s) ACC_64(s), ACC_64(s + 32)
+#define ACC_256(s) ACC_128(s), ACC_128(s + 64)
+#define WGMMA_OF(n, SCALE_D, OPERANDS, ...)                                                               \
+  if constexpr (N == n)                                                                                   \
+    asm volatile("{.reg .pred keep; setp.ne.b32 keep, " SCALE_D ", 0;\n"                                  \
                  "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.f16.f16 {" NAMES_##n "}, " OPERANDS ";}" \
-                 : SUMS_##n(sums) : "r"(int(keep)), __VA_ARGS__)
+                 : ACC_##n(acc) : "r"(int(accumulate)), __VA_ARGS__)
 #define FROM_REGISTERS \
   "r"(a.cores[0]), "r"(a.cores[1]), "r"(a.cores[2]), "r"(a.cores[3]), \
-  "l"(b.descriptor), "n"(int(ROWS))
+  "l"(b.descriptor), "n"(int(MAJOR))
 
-// Without `keep` the old sums count as zero. Zeroing them by hand makes the assembler serialise the wgmmas.
-template <int N, CoreRows ROWS = CoreRows::ALONG>
-inline void wgmma(float* sums, const Fragment& a, SharedMatrix b, bool keep) {
-  static_assert(N % CORE == 0 && N >= CORE && N <= 256);
+// Takes operand A from registers. Without `accumulate` the old accumulators count as zero: zeroing them by
+// hand would make the assembler serialise the wgmmas.
+template <int N, Major MAJOR = Major::K_MAJOR>
+inline void wgmma(float* acc, const Fragment& a, SmemDescriptor b, bool accumulate) {
+  static_assert(N % CORE_MATRIX == 0 && N >= CORE_MATRIX && N <= 256);
   // A width that is no power of two takes several instructions.
   if constexpr (constexpr int LOWEST = N & -N, REST = N - LOWEST; REST > 0) {
-    wgmma<REST, ROWS>(sums, a, b, keep);
-    wgmma<LOWEST, ROWS>(sums + REST / 2, a, b + REST / CORE * b.across(), keep);
+    wgmma<REST, MAJOR>(acc, a, b, accumulate);
+    wgmma<LOWEST, MAJOR>(acc + REST / 2, a, b + REST / CORE_MATRIX * b.mn_stride(), accumulate);
   }
   WGMMA_OF(8, "%4", "{%5, %6, %7, %8}, %9, keep, 1, 1, %10", FROM_REGISTERS);
   WGMMA_OF(16, "%8", "{%9, %10, %11, %12}, %13, keep, 1, 1, %14", FROM_REGISTERS);
@@ -102,8 +105,9 @@ inline void wgmma(float* sums, const Fragment& a, SharedMatrix b, bool keep) {
   WGMMA_OF(256, "%128", "{%129, %130, %131, %132}, %133, keep, 1, 1, %134", FROM_REGISTERS);
 }
 
+// Takes both operands from shared memory.
 template <int N>
-inline void wgmma(float* sums, SharedMatrix a, SharedMatrix b, bool keep) {
+inline void wgmma(float* acc, SmemDescriptor a, SmemDescriptor b, bool accumulate) {
   static_assert(N == 64 || N == 128);
   WGMMA_OF(64, "%32", "%33, %34, keep, 1, 1, 0, 0", "l"(a.descriptor), "l"(b.descriptor));
   WGMMA_OF(128, "%64", "%65, %66, keep, 1, 1, 0, 0", "l"(a.descriptor), "l"(b.descriptor));

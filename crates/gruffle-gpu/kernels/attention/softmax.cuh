@@ -1,53 +1,63 @@
-// The running softmax of a crew's 16 rows, in the layout of the tensor cores' sums: a lane has element i of
-// row g + 8 * (i / 2 % 2), column 8 * (i / 4) + 2t + i % 2.
+// FlashAttention's online softmax for a crew's 16 query rows.
+//
+// Scores and outputs have the MMA accumulator layout: element i of lane 4g + t is at row g + 8 * (i / 2 % 2),
+// column 8 * (i / 4) + 2t + i % 2.
 #pragma once
 
-#include "arch/cores.cuh"
-#include "reduce.cuh"
+#include "arch/fragment.cuh"
+#include "common/reduce.cuh"
 
 template <int HEAD>
-struct Softmax {
-  // Below any score, but finite: a row that has seen no key yet must not compute infinity minus infinity.
+struct OnlineSoftmax {
+  // The initial row maximum is finite, or a row whose keys are all masked would compute -inf minus -inf.
   static constexpr float NO_SCORE = -0x1p100f;
-  // Weights reach 2^HEADROOM, so that a long tail of small ones keeps its precision in f16.
-  static constexpr float HEADROOM = 10;
+  // The row maximum is lowered by this much, so that probabilities reach 2^10 and a long tail of small ones
+  // keeps its precision in f16.
+  static constexpr float LOG2_MAX_PROB = 10;
 
-  float sums[HEAD / 2] = {};             // of weighted values
-  float tops[2] = {NO_SCORE, NO_SCORE};  // the largest scaled scores
-  float totals[2] = {};                  // this lane's part of the sum of weights
+  float acc[HEAD / 2] = {};                 // the output P V, not yet normalised
+  float row_max[2] = {NO_SCORE, NO_SCORE};  // the largest scaled score so far, less LOG2_MAX_PROB
+  float lane_sum[2] = {};                   // this lane's part of each row's sum of probabilities
 
-  // Hides the keys after each row's position, and those before its window. The scores begin at `first_key`.
+  // Applies the causal mask and the sliding window to scores whose first column is key `first_key`.
   template <int N>
   static void mask(float (&scores)[N], int first_key, const int (&positions)[2], u32 window) {
-    const int key = first_key + 2 * quad_lane(), ages[2] = {positions[0] - key, positions[1] - key};
+    const int key = first_key + 2 * quad_lane();
+    // A future key has a negative distance, so one unsigned comparison tests both limits.
+    const int distances[2] = {positions[0] - key, positions[1] - key};
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      if (u32(ages[i / 2 % 2] - (i / 4 * CORE + i % 2)) >= window) scores[i] = minus_infinity();
+      if (u32(distances[i / 2 % 2] - (i / 4 * CORE_MATRIX + i % 2)) >= window) scores[i] = minus_infinity();
     }
   }
 
-  // Turns scores into the weights of their values, and brings the earlier sums to the same scale.
+  // Turns scores into f16 probabilities (operand A of P V), and rescales `acc` to the new row maximum.
   template <int N>
-  __forceinline__ void weigh(float (&scores)[N], float scale, Fragment (&weights)[N / 8]) {
+  __forceinline__ void update(float (&scores)[N], float scale, Fragment (&probs)[N / 8]) {
 #pragma unroll
-    for (int row = 0; row < 2; ++row) {
-      float top = minus_infinity();
+    for (int row_half = 0; row_half < 2; ++row_half) {
+      float new_max = minus_infinity();
 #pragma unroll
-      for (int i = 2 * row; i < N; i += 4) top = fmaxf(top, fmaxf(scores[i], scores[i + 1]));
-      top = fmaxf(tops[row], reduce_lanes<4>(top, Larger{}) * scale - HEADROOM);
-      const float decay = fast_exp2(tops[row] - top);
-      tops[row] = top;
-      totals[row] *= decay;
+      for (int i = 2 * row_half; i < N; i += 4) new_max = fmaxf(new_max, fmaxf(scores[i], scores[i + 1]));
+      new_max = fmaxf(row_max[row_half], reduce_lanes<4>(new_max, Max{}) * scale - LOG2_MAX_PROB);
+      const float rescale = fast_exp2(row_max[row_half] - new_max);
+      row_max[row_half] = new_max;
+      lane_sum[row_half] *= rescale;
 #pragma unroll
-      for (int i = 2 * row; i < HEAD / 2; i += 4) sums[i] *= decay, sums[i + 1] *= decay;
+      for (int i = 2 * row_half; i < HEAD / 2; i += 4) {
+        acc[i] *= rescale;
+        acc[i + 1] *= rescale;
+      }
 #pragma unroll
-      for (int i = 2 * row; i < N; i += 4) {
-        const float a = fast_exp2(scores[i] * scale - top), b = fast_exp2(scores[i + 1] * scale - top);
-        totals[row] += a + b;
-        weights[i / 8].cores[i / 2 % 4] = half2::round(a, b).bits;
+      for (int i = 2 * row_half; i < N; i += 4) {
+        const float p0 = fast_exp2(scores[i] * scale - new_max);
+        const float p1 = fast_exp2(scores[i + 1] * scale - new_max);
+        lane_sum[row_half] += p0 + p1;
+        probs[i / 8].cores[i / 2 % 4] = half2::round(p0, p1).bits;
       }
     }
   }
 
-  float total(int row) const { return reduce_lanes<4>(totals[row], Plus{}); }
+  // The sum of the probabilities in one of the lane's two rows, over the quad that shares the row.
+  float row_sum(int row_half) const { return reduce_lanes<4>(lane_sum[row_half], Plus{}); }
 };

@@ -1,11 +1,12 @@
-// BF16: the upper half of an f32. Under each row's scale, f16 holds all but its tiniest values exactly.
+// BF16: the upper half of an f32. It is resident as f16 with a scale for each row, which is exact for all but
+// a row's tiniest values.
 #pragma once
 
 #include "weights/slab.cuh"
 
 struct BF16 {
   static constexpr int WEIGHTS = 1;
-  using Slab = HalfSlab;
+  using Slab = F16Slab;
 
   u16 bits;
 

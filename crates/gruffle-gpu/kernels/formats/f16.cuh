@@ -1,11 +1,11 @@
-// F16: resident as it is, under each row's scale.
+// F16: it is resident as f16, with a power-of-two scale for each row.
 #pragma once
 
 #include "weights/slab.cuh"
 
 struct F16 {
   static constexpr int WEIGHTS = 1;
-  using Slab = HalfSlab;
+  using Slab = F16Slab;
 
   half number;
 

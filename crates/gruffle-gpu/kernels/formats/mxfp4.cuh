@@ -1,4 +1,5 @@
-// MXFP4: 32 floats of 4 bits and a power of two. The levels are doubled, so the scale is halved.
+// MXFP4: 32 E2M1 floats and an E8M0 scale. The codebook doubles the levels to make them integers, so the
+// scale is halved.
 #pragma once
 
 #include "weights/indexed_slab.cuh"

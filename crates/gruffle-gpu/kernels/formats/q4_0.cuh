@@ -5,7 +5,7 @@
 
 struct Q4_0 {
   static constexpr int WEIGHTS = 32;
-  using Slab = CodedSlab<4, PlainScales<8>>;
+  using Slab = CodedSlab<4, F16Scales<8>>;
 
   half d;
   u8 codes[16];

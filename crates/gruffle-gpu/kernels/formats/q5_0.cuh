@@ -5,7 +5,7 @@
 
 struct Q5_0 {
   static constexpr int WEIGHTS = 32;
-  using Slab = CodedSlab<5, PlainScales<16>>;
+  using Slab = CodedSlab<5, F16Scales<16>>;
 
   half d;
   u8 high_bits[4];

@@ -5,7 +5,7 @@
 
 struct Q8_0 {
   static constexpr int WEIGHTS = 32;
-  using Slab = CodedSlab<8, PlainScales<128>>;
+  using Slab = CodedSlab<8, F16Scales<128>>;
 
   half d;
   i8 values[32];

@@ -1,106 +1,110 @@
-// What becomes of a projection's sums. A thread always holds an even row and the next.
+// The fused epilogues of the GEMMs and GEMVs. A thread always holds the accumulators of an even row and the
+// next.
 //
-// An epilogue has two ways in, each of which does the work that depends on the rows alone, and returns a
-// function for the rest:
-//   for_one(row)          for the only token of a step. The function takes the two sums.
-//   for_many(row, token)  for a whole crew, from the lane's first token on. It takes each Patch in turn.
+// An epilogue has two entry points. Each does the work that depends on the rows alone, and returns a function
+// that does the rest:
+//   for_gemv(row)         Serves a step's only token. The function takes the two rows' accumulators.
+//   for_gemm(row, token)  Serves a whole crew, from the lane's first token on. The function takes each Patch
+//                         in turn.
 #pragma once
 
-#include "activation.cuh"
 #include "attention/cache.cuh"
+#include "common/activation.cuh"
+#include "common/rope.cuh"
 #include "platform/store.cuh"
-#include "rotation.cuh"
 
-// A lane's part of 16 rows by 8 tokens: its two rows, for an even token and the next.
+// A lane's part of one 16 x 8 MMA tile: its two rows, for an even token and the next.
 struct Patch {
-  float2 sums[2];  // by token, without the tokens' scales
-  float scales[2];
-  float shrinks[2];  // if the epilogue has an array of this name
-  int offset;        // of the even token from the lane's first
-  int remaining;  // tokens of the step from the lane's first on; those up to TOKEN_PADDING may be written too
+  float2 acc[2];        // by token; the rows' scales are applied, but not the tokens'
+  float scales[2];      // the tokens' activation scales
+  float inv_scales[2];  // loaded only if the epilogue has an array of this name
+  int offset;           // the even token's distance from the lane's first token
+  // The number of the step's tokens from the lane's first on. Padding up to TOKEN_PADDING may be written too.
+  int remaining;
 
   bool exists(int i) const { return offset + i < remaining; }
-  float2 scaled(int i) const { return {sums[i].x * scales[i], sums[i].y * scales[i]}; }
+  float2 scaled(int i) const { return {acc[i].x * scales[i], acc[i].y * scales[i]}; }
 };
 
-// Hands a crew's sums for one strip, from the tile's first token on, to an epilogue.
+// Runs an epilogue over a crew's accumulators for one strip, from the tile's first token on.
 template <int TOKENS>
-__forceinline__ void finish_strip(const auto& epilogue, const float* sums, float2 row_scales,
+__forceinline__ void run_epilogue(const auto& epilogue, const float* acc, float2 row_scales,
                                   const float* token_scales, int row, int first_token, int tokens) {
-  // A batch's scales are loaded before its first store, which the compiler would not move them across.
-  constexpr int BATCH = least(TOKENS, 128) / CORE;
+  // A batch's scales are loaded before its first store, because the compiler moves no load across a store.
+  constexpr int BATCH = least(TOKENS, 128) / CORE_MATRIX;
   const int token = first_token + 2 * quad_lane();
-  auto store = epilogue.for_many(row, token);
-  float2 scales[BATCH], shrinks[BATCH] = {};
+  auto store = epilogue.for_gemm(row, token);
+  float2 scales[BATCH], inv_scales[BATCH] = {};
 #pragma unroll
-  for (int group = 0; group < TOKENS / CORE; ++group) {
-    if (group * CORE % TOKEN_PADDING == 0 && first_token + group * CORE >= tokens) break;
+  for (int n_tile = 0; n_tile < TOKENS / CORE_MATRIX; ++n_tile) {
+    if (n_tile * CORE_MATRIX % TOKEN_PADDING == 0 && first_token + n_tile * CORE_MATRIX >= tokens) break;
 #pragma unroll
-    for (int i = 0; i < BATCH && group % BATCH == 0; ++i) {
-      const auto own = [&](const float* of_tokens) {
-        return reinterpret_cast<const float2*>(of_tokens + token)[(group + i) * CORE / 2];
+    for (int i = 0; i < BATCH && n_tile % BATCH == 0; ++i) {
+      const auto load_pair = [&](const float* by_token) {
+        return reinterpret_cast<const float2*>(by_token + token)[(n_tile + i) * CORE_MATRIX / 2];
       };
-      scales[i] = own(token_scales);
-      if constexpr (requires { epilogue.shrinks; }) shrinks[i] = own(epilogue.shrinks);
+      scales[i] = load_pair(token_scales);
+      if constexpr (requires { epilogue.inv_scales; }) inv_scales[i] = load_pair(epilogue.inv_scales);
     }
-    const float* s = sums + 4 * group;
-    store(Patch{
-        .sums = {{s[0] * row_scales.x, s[2] * row_scales.y}, {s[1] * row_scales.x, s[3] * row_scales.y}},
-        .scales = {scales[group % BATCH].x, scales[group % BATCH].y},
-        .shrinks = {shrinks[group % BATCH].x, shrinks[group % BATCH].y},
-        .offset = group * CORE,
-        .remaining = tokens - token});
+    const float* c = acc + 4 * n_tile;
+    store(
+        Patch{.acc = {{c[0] * row_scales.x, c[2] * row_scales.y}, {c[1] * row_scales.x, c[3] * row_scales.y}},
+              .scales = {scales[n_tile % BATCH].x, scales[n_tile % BATCH].y},
+              .inv_scales = {inv_scales[n_tile % BATCH].x, inv_scales[n_tile % BATCH].y},
+              .offset = n_tile * CORE_MATRIX,
+              .remaining = tokens - token});
   }
 }
 
-// Writes rows of f32, or adds to them. Each element has one writer, so the order of adding is fixed.
+// Writes rows of f32, or with ADD adds them to the residual. Each element has one writer, so the result is
+// deterministic.
 template <bool ADD, bool EVEN_WIDTH>
 struct ToRows {
   float* rows;
   i64 width;
 
-  auto for_one(int row) const {
-    return [=, *this](float2 sums) { put(rows + row, row, sums, true); };
+  auto for_gemv(int row) const {
+    return [=, *this](float2 acc) { put(rows + row, row, acc, true); };
   }
 
-  auto for_many(int row, int token) const {
+  auto for_gemm(int row, int token) const {
     return [=, *this, even = rows + token * width + row](const Patch& patch) mutable {
       put(even, row, patch.scaled(0), patch.exists(0));
       put(even + width, row, patch.scaled(1), patch.exists(1));
-      even += CORE * width;
+      even += CORE_MATRIX * width;
     };
   }
 
  private:
-  void put(float* to, int row, float2 sums, bool exists) const {
+  void put(float* to, int row, float2 acc, bool exists) const {
     const auto put_if = [](bool condition, auto* to, auto x) {
       ADD ? add_if(condition, to, x) : store_if(condition, to, x);
     };
     if constexpr (EVEN_WIDTH) {
-      put_if(exists && row < int(width), reinterpret_cast<float2*>(to), sums);
+      put_if(exists && row < int(width), reinterpret_cast<float2*>(to), acc);
     } else {
-      put_if(exists && row < int(width), to, sums.x);
-      put_if(exists && row + 1 < int(width), to + 1, sums.y);
+      put_if(exists && row < int(width), to, acc.x);
+      put_if(exists && row + 1 < int(width), to + 1, acc.y);
     }
   }
 };
 
-// The results of several matrices with one input, each as rows of its own.
-template <int PARTS, bool EVEN_WIDTHS>
+// Writes the outputs of several concatenated matrices that share an input, each to rows of its own.
+template <bool EVEN_WIDTHS>
 struct ToParts {
   using Part = ToRows<false, EVEN_WIDTHS>;
 
-  Part parts[PARTS];
-  int starts[PARTS];  // rows, in order
+  Part parts[MAX_PARTS];
+  int starts[MAX_PARTS];  // the first matrix row of each part, ascending
 
-  auto for_one(int row) const {
+  auto for_gemv(int row) const {
     const auto [part, start] = find(row);
-    return part.for_one(row - start);
+    return part.for_gemv(row - start);
   }
 
-  auto for_many(int row, int token) const {
+  auto for_gemm(int row, int token) const {
     const auto [part, start] = find(row);
-    return part.for_many(row - start, token);
+    return part.for_gemm(row - start, token);
   }
 
  private:
@@ -112,91 +116,91 @@ struct ToParts {
   Found find(int row) const {
     Found found = {parts[0], 0};
 #pragma unroll
-    for (int i = 1; i < PARTS; ++i) {
+    for (int i = 1; i < MAX_PARTS; ++i) {
       if (row >= starts[i]) found = {parts[i], starts[i]};
     }
     return found;
   }
 };
 
-// A gated linear unit, as rows of f32. Rows 2p and 2p + 1 are the gate and the up of column p.
+// Writes a GLU's output as rows of f32. Matrix rows 2p and 2p + 1 are the gate and the up of column p.
 template <class Activation>
 struct ToGatedRows {
   float* rows;
   i64 width;
 
-  auto for_one(int row) const {
-    return [=, this](float2 sums) {
-      store_if(row / 2 < width, rows + row / 2, gated<Activation>(sums.x, sums.y));
-    };
+  auto for_gemv(int row) const {
+    return
+        [=, this](float2 acc) { store_if(row / 2 < width, rows + row / 2, gated<Activation>(acc.x, acc.y)); };
   }
 
-  auto for_many(int row, int token) const {
+  auto for_gemm(int row, int token) const {
     return [=, this, even = rows + token * width + row / 2](const Patch& patch) mutable {
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
-        const float2 sums = patch.scaled(i);
-        store_if(patch.exists(i) && row / 2 < int(width), even + i * width,
-                 gated<Activation>(sums.x, sums.y));
+        const float2 acc = patch.scaled(i);
+        store_if(patch.exists(i) && row / 2 < int(width), even + i * width, gated<Activation>(acc.x, acc.y));
       }
-      even += CORE * width;
+      even += CORE_MATRIX * width;
     };
   }
 };
 
-// Turns queries and keys by their positions, and stores them and the values for attention, as f16.
-// Each head has HEAD rows, with the two elements of a rotary pair side by side.
+// The fused QKV epilogue: it applies RoPE to queries and keys, and stores the queries and the KV cache as
+// f16. Each head has HEAD rows, with the two elements of a rotary pair side by side.
 template <int HEAD>
 struct ToAttention {
-  Heads heads;
+  QkvStorage qkv;
   Rope rope;
-  int key_start, value_start;  // rows
+  int key_start, value_start;  // the first matrix rows of K and of V
 
-  auto for_one(int row) const {
+  auto for_gemv(int row) const {
     const Target target = locate(row, 0);
-    const Place place = heads.place(0);
-    const Heads::Cell cell = target.column.cell(target.exists, 0, place);
-    const Angle angle = target.rotation.at(place.position);
-    return [=, this](float2 sums) {
-      if (!cell.store(Words<1>{turn(angle, sums)})) heads.fault() = 1;
+    const TokenLocation location = qkv.location(0);
+    const QkvStorage::Cell cell = target.column.cell(target.exists, 0, location);
+    const Angle angle = target.rotation.at(location.position);
+    return [=, this](float2 acc) {
+      if (!cell.store(Words<1>{rotate_to_f16(angle, acc)})) qkv.fault() = 1;
     };
   }
 
-  auto for_many(int row, int token) const {
-    // Lanes of neighbouring rows trade, so that each has four elements of one token and sectors fill whole.
-    const int mine = core_row() % 2;
-    const Target target = locate(row, mine);
-    auto* fault = reinterpret_cast<Words<1>*>(&heads.fault());
+  auto for_gemm(int row, int token) const {
+    // Lanes of neighbouring rows exchange pairs, so that each stores four elements of one token and the
+    // stores fill whole sectors.
+    const int parity = fragment_row() % 2;
+    const Target target = locate(row, parity);
+    auto* fault = reinterpret_cast<Words<1>*>(&qkv.fault());
     return [=, this](const Patch& patch) {
-      const Place even = heads.place(token + patch.offset), odd = heads.place(token + patch.offset + 1);
-      const u32 first = turn(target.rotation.at(even.position), patch.scaled(0));
-      const u32 second = turn(target.rotation.at(odd.position), patch.scaled(1));
-      const u32 traded = exchange(mine ? first : second, 4);
-      const Words<2> four = {mine ? traded : first, mine ? second : traded};
-      const Heads::Cell cell =
-          target.column.cell(target.exists, token + patch.offset + mine, mine ? odd : even);
+      const TokenLocation even = qkv.location(token + patch.offset);
+      const TokenLocation odd = qkv.location(token + patch.offset + 1);
+      const u32 first = rotate_to_f16(target.rotation.at(even.position), patch.scaled(0));
+      const u32 second = rotate_to_f16(target.rotation.at(odd.position), patch.scaled(1));
+      const u32 exchanged = shuffle_xor(parity ? first : second, 4);
+      const Words<2> four = {parity ? exchanged : first, parity ? second : exchanged};
+      const QkvStorage::Cell cell =
+          target.column.cell(target.exists, token + patch.offset + parity, parity ? odd : even);
       store_if(!cell.store(four), fault, {1});
     };
   }
 
  private:
   struct Target {
-    Heads::Column<HEAD> column;
+    QkvStorage::Column<HEAD> column;
     Rotation rotation;
     bool exists;
   };
 
-  static u32 turn(Angle angle, float2 pair) {
-    const float2 turned = angle.turn(pair);
-    return half2::round(turned.x, turned.y).bits;
+  static u32 rotate_to_f16(Angle angle, float2 pair) {
+    const float2 rotated = angle.rotate(pair);
+    return half2::round(rotated.x, rotated.y).bits;
   }
 
-  // The column is so many pairs before the row's own.
+  // Finds where a matrix row goes. The column lies `pairs_back` pairs before the row's own.
   Target locate(int row, int pairs_back) const {
     const Part part = row < key_start ? QUERY : row < value_start ? KEY : VALUE;
     const u32 in_part = row - (part == QUERY ? 0 : part == KEY ? key_start : value_start);
     const int head = in_part / HEAD, element = in_part % HEAD;
-    return {heads.column<CacheOf<HEAD>>(part, head, element - 2 * pairs_back),
-            rope.rotation(part == VALUE ? HEAD : element / 2), head < heads.count(part)};
+    return {qkv.column<KvLayout<HEAD>>(part, head, element - 2 * pairs_back),
+            rope.rotation(part == VALUE ? HEAD : element / 2), head < qkv.count(part)};
   }
 };

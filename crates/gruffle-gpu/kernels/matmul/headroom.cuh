@@ -1,32 +1,34 @@
-// Scales for a gated unit's products, which are written as f16 before any thread has seen them all.
+// Overflow-proof scales for a fused GLU, whose epilogue writes f16 before any thread knows a token's absmax.
 //
 // Each token gets the lesser of two bounds on gate * up:
-//   - the lengths of the longest gate row and up row, times the token's squared length;
-//   - the square of the token's reach: the sum of its magnitudes, each times the largest weight in its
-//   column.
-// The first is closer for most tokens, and the second where an outlier meets small weights. The bound goes to
-// the top of f16, so nothing overflows, and 30 binades below it have full precision.
+//   - By Cauchy-Schwarz, the largest L2 norms of a gate row and of an up row, times the token's squared L2
+//     norm.
+//   - The square of the token's `dot_bound`: the sum of its magnitudes, each times the absmax of the weights
+//     in its column.
+// The first is tighter for most tokens, and the second where an outlier meets small weights. The bound is
+// scaled to the top of f16, so nothing overflows, and the 30 binades below it have full precision.
 #pragma once
 
 #include "arch/prelude.cuh"
 
 struct Headroom {
-  const float* column_tops;  // null if the matmul is no gated unit
-  float* shrinks;            // what each token's products are multiplied by
-  float* scales;             // of the operand that they make
-  float pair_bound;          // the product of the two rows' lengths
-  int unused;
+  const float* column_absmax;  // the weights' absmax by column; null if the GEMM has no fused GLU
+  float* inv_scales;           // the factor that the epilogue applies to each token's products
+  float* scales;               // the token scales of the activations that the GLU writes
+  float row_norm_product;      // the largest L2 norm of a gate row, times that of an up row
 
-  float4 tops_at(int column, int columns) const {
-    return column_tops && column < columns ? *reinterpret_cast<const float4*>(column_tops + column)
-                                           : float4{};
+  float4 column_absmax_at(int column, int columns) const {
+    return column_absmax && column < columns ? *reinterpret_cast<const float4*>(column_absmax + column)
+                                             : float4{};
   }
 
-  // For a token that is shorter than 2^15 in the matmul's operand, and has this reach and scale there.
-  void set(int token, float reach, float scale) const {
-    // The margin below 65504 is for rounding.
-    const float grow = fmaxf(fminf(pair_bound * 0x1p30f, reach * reach) * (1.0f / 60000), 0x1p-100f);
-    shrinks[token] = fast_reciprocal(grow);
-    scales[token] = scale * grow * scale;
+  // Sets a token's scales. `dot_bound` and `scale` describe the token in the GEMM's f16 input, where its L2
+  // norm must be below 2^15.
+  void set(int token, float dot_bound, float scale) const {
+    // The margin between 60,000 and f16's limit of 65,504 allows for rounding.
+    const float product_scale =
+        fmaxf(fminf(row_norm_product * 0x1p30f, dot_bound * dot_bound) * (1.0f / 60000), 0x1p-100f);
+    inv_scales[token] = fast_reciprocal(product_scale);
+    scales[token] = scale * product_scale * scale;
   }
 };

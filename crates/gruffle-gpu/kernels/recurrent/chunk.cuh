@@ -1,19 +1,22 @@
-// A chunk of tokens, as the operands that take a state of Mamba-2 or of the delta rule across it.
+// The chunked form of Mamba-2 (SSD, state space duality) and of the gated delta rule (the WY representation):
+// the MMA operands that take a state across a chunk of tokens.
 //
-// Where a head has one rate, let fade[t][s] be what is left at token t of what token s wrote. With the state
-// S at the chunk's start, and a row of U for the changes of each token,
+// A head has one rate, so let the decay mask L[t][s] be what is left at token t of what token s wrote. With
+// the state S at the chunk's start, and a row of U for the changes of each token,
 //
-//     U       = strengths * X                                     Mamba-2
-//     U       = solving (strengths * (X - from_start * K S))      the delta rule
-//     results = gains * (from_start * Q S + reading U)            reading = fade * Q K'
-//     next S  = from_start[last] * S + K' (to_end * U)
+//     U       = strengths * X                                         Mamba-2
+//     U       = T (strengths * (X - decay_from_start * K S))          the delta rule
+//     results = query_scales * (decay_from_start * Q S + (L * Q K') U)
+//     next S  = decay_from_start[last] * S + K' (decay_to_end * U)
 //
-// Nothing in a chunk depends on a state, so recurrent/cut.cuh makes them all at once.
+// T, the UT transform, is the inverse of I + strengths * L * K K', taken below the diagonal. No operand in a
+// Chunk depends on a state, so recurrent/chunk_prepare.cuh makes all chunks in parallel.
 //
-// Keys and queries are brought to a fixed length, which goes into the strengths and gains. Each of their
-// elements, and of S, is then the sum of two f16. One would not do: a query that is nearly at right angles to
-// the recent keys has a small result in every channel, but the rounding errors of a large one. The delta
-// rule's changes cancel where keys are alike, so there U and the triangles have two terms as well.
+// Keys and queries are normalised to a fixed length, and the factors taken out go into the strengths and the
+// query scales. Each of their elements, and of S, is then the sum of two f16 terms, high and low. One term
+// would not do: a query that is nearly orthogonal to the recent keys has a small result in every channel, but
+// the rounding errors of a large one. The delta rule's changes cancel where keys are alike, so there U and
+// the triangular matrices have two terms as well.
 #pragma once
 
 #include "recurrent/recurrence.cuh"
@@ -21,60 +24,66 @@
 
 enum Term { HIGH, LOW };
 
-// Two numbers as f16, or what those miss.
+// Packs one term of two numbers: HIGH is their rounding to f16, and LOW is the error of that rounding.
 inline u32 term_of(Term term, float first, float second) {
   const half2 high = half2::round(first, second);
   return term == HIGH ? high.bits : half2::round(first - high[0], second - high[1]).bits;
 }
 
-// sums += left(term) * right(term), over so many terms of each. Two low ones are too small to count.
-template <int LEFT_TERMS, int RIGHT_TERMS>
-__forceinline__ void multiply_terms(float* sums, const Left (&left)[2], auto right) {
-  const Right high = right(HIGH);
-  multiply(sums, left[HIGH], high);
-  if (LEFT_TERMS > 1) multiply(sums, left[LOW], high);
-  if (RIGHT_TERMS > 1) multiply(sums, left[HIGH], right(LOW));
+// acc += a * b(term), for operands of one or two terms, as in 3xTF32. The product of two low terms is too
+// small to count.
+template <int A_TERMS, int B_TERMS>
+__forceinline__ void mma_terms(float* acc, const FragmentA (&a)[2], auto b) {
+  const FragmentB high = b(HIGH);
+  mma(acc, a[HIGH], high);
+  if (A_TERMS > 1) mma(acc, a[LOW], high);
+  if (B_TERMS > 1) mma(acc, a[HIGH], b(LOW));
 }
 
 template <class R>
 struct Chunks {
-  static constexpr int TOKENS = R::STATE <= 128 ? 32 : 16, TOKEN_CORES = TOKENS / CORE;
-  static constexpr int STATE_CORES = round_up(R::STATE, MMA_DEPTH) / CORE;
+  static constexpr int TOKENS = CHUNK_TOKENS, TOKEN_TILES = TOKENS / CORE_MATRIX;
+  static constexpr int STATE_TILES = round_up(R::STATE, MMA_K) / CORE_MATRIX;
   static constexpr int CHANGE_TERMS = R::RULE == DELTA ? 2 : 1;
-  // Keys have length one. Their products with queries this long stay clear of f16's subnormals.
+  // Keys have length one. Their products with queries of this length stay clear of f16's subnormals.
   static constexpr float QUERY_LENGTH = 1024;
 
-  // A row for each token. Of every 16 elements, lane t of a quad has 4t and 4t + 1 in one core and the next
-  // two in another, so that its part of a key or a state is one load.
+  // A chunk's keys or queries as core matrices, with a row for each token. Of every 16 elements, lane t of a
+  // quad has 4t and 4t + 1 in one core matrix and the next two in another, so that its part of a key or a
+  // state is one 16-byte load.
   struct alignas(16) Vectors {
-    u32 cores[2][TOKEN_CORES][STATE_CORES][CREW];  // by Term
+    u32 core_matrices[2][TOKEN_TILES][STATE_TILES][CREW];  // [term] [8 tokens] [8 elements] [lane]
 
-    const u8* core(Term term, int tokens, int elements) const {
-      return reinterpret_cast<const u8*>(cores[term][tokens][elements]);
+    const u8* address(Term term, int tokens, int elements) const {
+      return reinterpret_cast<const u8*>(core_matrices[term][tokens][elements]);
     }
 
-    // For 8 tokens' dot products over 16 elements.
-    auto of_tokens(int tokens, int step) const {
-      return [=, this](Term term) { return Right::load(core(term, tokens, 2 * step), CORE_BYTES); };
-    }
-
-    // For 8 elements' sums over 16 tokens.
-    auto of_elements(int elements, int step) const {
+    // Operand B with 8 tokens as its columns, for a k_step of 16 elements.
+    auto by_token(int tokens, int k_step) const {
       return [=, this](Term term) {
-        return Right::load<CoreRows::ACROSS>(core(term, 2 * step, elements), STATE_CORES * CORE_BYTES);
+        return FragmentB::load(address(term, tokens, 2 * k_step), CORE_MATRIX_BYTES);
+      };
+    }
+
+    // Operand B with 8 elements as its columns, for a k_step of 16 tokens.
+    auto by_element(int elements, int k_step) const {
+      return [=, this](Term term) {
+        return FragmentB::load<Major::MN_MAJOR>(address(term, 2 * k_step, elements),
+                                                STATE_TILES * CORE_MATRIX_BYTES);
       };
     }
   };
 
-  // What each token takes from itself and from those before it. A row is one source's.
+  // A causal matrix: what each target token takes from each source token up to itself. A row is one source's.
   struct Triangle {
-    Words<4> rows[CHANGE_TERMS][TOKEN_CORES][TOKEN_CORES][CORE];  // [term] [sources] [takers] [source]
+    // [term] [8 sources] [8 targets] [source]
+    Words<4> rows[CHANGE_TERMS][TOKEN_TILES][TOKEN_TILES][CORE_MATRIX];
 
-    // For 8 takers' sums over 16 sources.
-    auto of_takers(int takers, int step) const {
+    // Operand B with 8 targets as its columns, for a k_step of 16 sources.
+    auto by_target(int targets, int k_step) const {
       return [=, this](Term term) {
-        const u8* first = reinterpret_cast<const u8*>(rows[term][2 * step][takers]);
-        return Right::load<CoreRows::ACROSS>(first, TOKEN_CORES * CORE_BYTES);
+        const u8* first = reinterpret_cast<const u8*>(rows[term][2 * k_step][targets]);
+        return FragmentB::load<Major::MN_MAJOR>(first, TOKEN_TILES * CORE_MATRIX_BYTES);
       };
     }
   };
@@ -83,11 +92,14 @@ struct Chunks {
     Vectors keys, queries;
   };
 
-  enum { READING, SOLVING };
+  // The indices of a head's triangles: the masked scores L * Q K', and the delta rule's T.
+  enum { SCORES, UT_TRANSFORM };
 
   struct Head {
     Triangle triangles[R::RULE == DELTA ? 2 : 1];
-    float strengths[TOKENS], gains[TOKENS], from_start[TOKENS], to_end[TOKENS];
+    float strengths[TOKENS];  // the writing strengths, dt or sigmoid(beta), times the keys' lengths
+    float query_scales[TOKENS];
+    float decay_from_start[TOKENS], decay_to_end[TOKENS];
   };
 
   struct Chunk {

@@ -1,36 +1,37 @@
-// The causal convolution, which treats each channel alone.
+// The depthwise causal conv1d before a scan.
 //
 // Maths:  out[t] = activation(bias + weights . (x[t - TAPS + 1], ..., x[t]))
-// Layout: a slot has TAPS rows, and position p goes into row p % TAPS. That is one row more than the past
-//         needs, so a single token overwrites nothing that it reads, and many blocks may read one channel.
-// Split:  a thread for each channel in each stretch of TOKENS. A span's first stretch moves the state on.
+// Layout: a slot is a circular buffer of TAPS rows, and position p goes into row p % TAPS. That is one row
+//         more than the history needs, so a single token overwrites nothing that it reads, and many blocks
+//         may read one channel.
+// Grid:   a thread for each channel in each TokenBlock. A span's first token block updates the state.
 // Limit:  memory bandwidth.
 #pragma once
 
-#include "activation.cuh"
 #include "arch/sync.cuh"
+#include "common/activation.cuh"
 #include "recurrent/spans.cuh"
 
-struct Filters {
+struct ConvFilters {
   const float* weights;  // [channel] [tap]
   const float* biases;
   float* states;  // [slot] [row] [channel]
 };
 
-// One channel's filter, and the inputs under it.
+// One channel's filter and its sliding window of inputs, in registers.
 template <int TAPS>
-class Window {
+class ConvWindow {
  public:
-  Window() = default;
+  ConvWindow() = default;
 
-  // At the start of a span. Reads nothing that this step writes.
-  Window(const Filters& filters, int width, int channel, const Span& span)
+  // Loads the window at a span's start. It reads nothing that this step writes, so it may precede `pdl_wait`.
+  ConvWindow(const ConvFilters& filters, int width, int channel, const Span& span)
       : bias_(__ldg(filters.biases + channel)) {
 #pragma unroll
     for (int i = 0; i < TAPS; ++i) {
       const int position = span.position - TAPS + i;
       weights_[i] = __ldg(filters.weights + i64(channel) * TAPS + i);
-      inputs_[i] = i > 0 && position >= 0 ? cell(filters, width, channel, span.from, position) : 0;
+      inputs_[i] = i > 0 && position >= 0 ? state_at(filters, width, channel, span.from_slot, position) : 0;
     }
   }
 
@@ -46,65 +47,67 @@ class Window {
     return sum;
   }
 
-  // At the end of a span.
-  void keep(const Filters& filters, int width, int channel, const Span& span) const {
+  // Stores the window at the end of a span. If the slot stays the same, it already holds the older inputs.
+  void store(const ConvFilters& filters, int width, int channel, const Span& span) const {
 #pragma unroll
     for (int i = 1; i < TAPS; ++i) {
       const int position = span.position + span.tokens - TAPS + i;
-      const int first_to_write = span.from == span.to ? span.position : 0;
-      if (span.to != NO_SLOT && position >= first_to_write) {
-        cell(filters, width, channel, span.to, position) = inputs_[i];
+      const int first_to_write = span.from_slot == span.to_slot ? span.position : 0;
+      if (span.to_slot != NO_SLOT && position >= first_to_write) {
+        state_at(filters, width, channel, span.to_slot, position) = inputs_[i];
       }
     }
   }
 
  private:
-  static float& cell(const Filters& filters, int width, int channel, int slot, u32 position) {
+  static float& state_at(const ConvFilters& filters, int width, int channel, int slot, u32 position) {
     return filters.states[(i64(slot) * TAPS + position % TAPS) * width + channel];
   }
 
   float weights_[TAPS], bias_;
-  float inputs_[TAPS];  // the oldest first
+  float inputs_[TAPS];  // the window, the oldest input first
 };
 
 template <int TAPS, int WIDTH, int TOKENS, class Activation>
 struct Conv {
-  Filters filters;
+  ConvFilters filters;
   const float* x;
   float* out;
   ListedSpans spans;
 
   void run() const {
-    constexpr int BLOCKS = divide_up(WIDTH, THREADS);
-    start_next_kernel();
-    const auto stretch = Stretch<TOKENS>::numbered(blockIdx.x / BLOCKS, spans);
+    constexpr int BLOCKS = ceil_div(WIDTH, THREADS);
+    pdl_launch_dependents();
+    const auto token_block = TokenBlock<TOKENS>::numbered(blockIdx.x / BLOCKS, spans);
     const int channel = blockIdx.x % BLOCKS * THREADS + threadIdx.x;
-    if (stretch.tokens() <= 0 || channel >= WIDTH) return wait_for_earlier_kernels();
-    // Later stretches find their past among the span's rows, and leave the slot alone.
+    if (token_block.tokens() <= 0 || channel >= WIDTH) return pdl_wait();
+    // A later token block finds its history among the span's rows, and never reads the slot.
     static_assert(TOKENS == 1 || TAPS <= TOKENS + 1);
-    const Window<TAPS> start(filters, WIDTH, channel, stretch.offset == 0 ? stretch.span : Span{});
-    wait_for_earlier_kernels();
+    const ConvWindow<TAPS> start(filters, WIDTH, channel,
+                                 token_block.offset == 0 ? token_block.span : Span{});
+    pdl_wait();
 
-    const i64 first = stretch.first_token() * WIDTH + channel;
+    const i64 first = token_block.first_token() * WIDTH + channel;
     const float* from = x + first;
     float* to = out + first;
     float inputs[TOKENS];
 #pragma unroll
-    for (int i = 0; i < TOKENS; ++i) inputs[i] = TOKENS == 1 || i < stretch.tokens() ? from[i * WIDTH] : 0;
-    Window<TAPS> window = slid(start, stretch.span, stretch.offset, channel);
+    for (int i = 0; i < TOKENS; ++i)
+      inputs[i] = TOKENS == 1 || i < token_block.tokens() ? from[i * WIDTH] : 0;
+    ConvWindow<TAPS> window = slide(start, token_block.span, token_block.offset, channel);
 #pragma unroll
     for (int i = 0; i < TOKENS; ++i) {
       window.push(inputs[i]);
-      if (TOKENS == 1 || i < stretch.tokens()) to[i * WIDTH] = activate<Activation>(window.sum());
+      if (TOKENS == 1 || i < token_block.tokens()) to[i * WIDTH] = activate<Activation>(window.sum());
     }
-    if (stretch.offset > 0) return;
-    if (TOKENS > 1) window = slid(start, stretch.span, stretch.span.tokens, channel);
-    window.keep(filters, WIDTH, channel, stretch.span);
+    if (token_block.offset > 0) return;
+    if (TOKENS > 1) window = slide(start, token_block.span, token_block.span.tokens, channel);
+    window.store(filters, WIDTH, channel, token_block.span);
   }
 
  private:
-  // The window once so many of the span's tokens have passed.
-  Window<TAPS> slid(Window<TAPS> window, const Span& span, int tokens, int channel) const {
+  // Slides the window from the span's start past its first `tokens` tokens.
+  ConvWindow<TAPS> slide(ConvWindow<TAPS> window, const Span& span, int tokens, int channel) const {
 #pragma unroll
     for (int back = TAPS - 1; back > 0; --back) {
       if (back <= tokens) window.push(x[i64(span.first_token + tokens - back) * WIDTH + channel]);

@@ -1,53 +1,56 @@
-// An RMS norm of each group of SIZE columns, and perhaps the gate after it.
+// An RMS norm of each group of SIZE columns, with an optional gate after it (a gated RMS norm).
 //
-// Maths:  out = x * gain / sqrt(mean(x^2) + epsilon), times the SiLU of the gate if there is one.
-// Layout: rows of f32, one after another.
-// Split:  a warp for each short group, and a block for each long one.
+// Maths:  out = x * weight / sqrt(mean(x^2) + epsilon), times the SiLU of the gate if there is one.
+// Layout: contiguous rows of f32.
+// Grid:   a warp for each short group, and a block for each long one.
 // Limit:  memory bandwidth.
 #pragma once
 
-#include "activation.cuh"
 #include "arch/sync.cuh"
-#include "reduce.cuh"
+#include "common/activation.cuh"
+#include "common/reduce.cuh"
 
 template <int SIZE>
 struct GroupNorm {
   float* out;
   const float* x;
-  const float* gates;  // or null
-  const float* gains;
-  i64 all_groups;  // of all rows
-  int row_groups;
+  const float* gates;  // null without a gate
+  const float* weights;
+  i64 all_groups;  // the groups in all rows together
+  int row_groups;  // the groups in one row
   float epsilon;
 
-  static constexpr int TEAM = SIZE <= THREADS ? LANES : THREADS, EACH = divide_up(SIZE, TEAM);
+  static constexpr int GROUP_THREADS = SIZE <= THREADS ? LANES : THREADS;
+  static constexpr int PER_THREAD = ceil_div(SIZE, GROUP_THREADS);
 
   void run() const {
-    start_next_kernel();
-    const i64 group = i64(blockIdx.x) * (THREADS / TEAM) + threadIdx.x / TEAM;
-    const int first = threadIdx.x % TEAM;
+    pdl_launch_dependents();
+    const i64 group = i64(blockIdx.x) * (THREADS / GROUP_THREADS) + threadIdx.x / GROUP_THREADS;
+    const int first = threadIdx.x % GROUP_THREADS;
     const auto exists = [&](int i) {
-      return group < all_groups && (SIZE % TEAM == 0 || first + i * TEAM < SIZE);
+      return group < all_groups && (SIZE % GROUP_THREADS == 0 || first + i * GROUP_THREADS < SIZE);
     };
-    float values[EACH], factors[EACH], squares = 0;
+    float values[PER_THREAD], factors[PER_THREAD];
+    float sum_of_squares = 0;
 #pragma unroll
-    for (int i = 0; i < EACH; ++i)
-      factors[i] = exists(i) ? __ldg(gains + group % row_groups * SIZE + first + i * TEAM) : 0;
-    wait_for_earlier_kernels();
+    for (int i = 0; i < PER_THREAD; ++i)
+      factors[i] = exists(i) ? __ldg(weights + group % row_groups * SIZE + first + i * GROUP_THREADS) : 0;
+    pdl_wait();
 
     const i64 start = group * SIZE + first;
 #pragma unroll
-    for (int i = 0; i < EACH; ++i) values[i] = exists(i) ? x[start + i * TEAM] : 0;
+    for (int i = 0; i < PER_THREAD; ++i) values[i] = exists(i) ? x[start + i * GROUP_THREADS] : 0;
 #pragma unroll
-    for (int i = 0; i < EACH && gates; ++i)
-      factors[i] *= activate<Silu>(exists(i) ? gates[start + i * TEAM] : 0);
+    for (int i = 0; i < PER_THREAD && gates; ++i)
+      factors[i] *= activate<Silu>(exists(i) ? gates[start + i * GROUP_THREADS] : 0);
 #pragma unroll
-    for (int i = 0; i < EACH; ++i) squares += values[i] * values[i];
-    squares = TEAM == LANES ? reduce_lanes(squares, Plus{}) : reduce_block(squares, Plus{});
-    const float factor = rsqrtf(squares / SIZE + epsilon);
+    for (int i = 0; i < PER_THREAD; ++i) sum_of_squares += values[i] * values[i];
+    sum_of_squares =
+        GROUP_THREADS == LANES ? reduce_lanes(sum_of_squares, Plus{}) : reduce_block(sum_of_squares, Plus{});
+    const float inv_rms = rsqrtf(sum_of_squares / SIZE + epsilon);
 #pragma unroll
-    for (int i = 0; i < EACH; ++i) {
-      if (exists(i)) out[start + i * TEAM] = values[i] * factor * factors[i];
+    for (int i = 0; i < PER_THREAD; ++i) {
+      if (exists(i)) out[start + i * GROUP_THREADS] = values[i] * inv_rms * factors[i];
     }
   }
 };

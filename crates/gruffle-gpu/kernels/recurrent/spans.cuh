@@ -1,19 +1,17 @@
-// Which tokens belong to which sequence, and where that keeps its state.
+// A recurrent layer's ragged batch: which tokens belong to which sequence, and which slots hold its state.
 #pragma once
 
 #include "arch/prelude.cuh"
 
-// A span starts from it at position 0, and ends in it if it only pads the step to the size of a graph.
-constexpr int NO_SLOT = -1;
-
-// Consecutive tokens of one sequence. It reads the state in one slot, and leaves the next in that or another.
+// Consecutive tokens of one sequence. A span reads the state in one slot, and writes that slot or another.
 struct Span {
   int first_token, tokens;
-  int position;
-  int from, to;
+  int position;  // the first token's position in its sequence
+  int from_slot,
+      to_slot;  // the slots to read and to write; NO_SLOT reads as zeros, and a padding span writes none
 };
 
-// In the step's description.
+// Spans that are listed in the step's description.
 struct ListedSpans {
   const Span* list;
   i64 count;
@@ -21,9 +19,9 @@ struct ListedSpans {
   Span operator[](int index) const { return list[index]; }
 };
 
-// In the kernel's arguments, for a caller whose sequence i has slot i.
+// Spans that are passed in the kernel's arguments, for a library caller whose sequence i has slot i.
 struct GivenSpans {
-  int starts[33];
+  int starts[MAX_GIVEN_SPANS + 1];
   int count;
 
   Span operator[](int index) const {
@@ -31,24 +29,26 @@ struct GivenSpans {
   }
 };
 
-// Spans are cut into stretches of TOKENS. Their numbers need no table, at the price of a gap after some
-// spans.
+// Up to TOKENS consecutive tokens of a span. Token blocks are numbered by a formula, so they need no table,
+// at the price of an unused number after some spans.
 template <int TOKENS>
-struct Stretch {
+struct TokenBlock {
   Span span;
-  int offset;  // in the span, or beyond its end for a gap
+  int offset;  // the offset in the span; at or beyond its end for an unused number
 
+  // The number of the first token block of `span`, which is the step's span `index`.
   static int first_of(const Span& span, int index) { return span.first_token / TOKENS + index; }
 
-  static Stretch numbered(int number, const auto& spans) {
+  // Finds token block `number` by a binary search of the spans.
+  static TokenBlock numbered(int number, const auto& spans) {
     if (TOKENS == 1) return {spans[number], 0};
     int index = 0;
     for (int end = spans.count; index + 1 < end;) {
       const int middle = (index + end) / 2;
       (first_of(spans[middle], middle) <= number ? index : end) = middle;
     }
-    const int place = number - first_of(spans[index], index);
-    return {spans[index], place < 0 ? spans[index].tokens : place * TOKENS};
+    const int in_span = number - first_of(spans[index], index);
+    return {spans[index], in_span < 0 ? spans[index].tokens : in_span * TOKENS};
   }
 
   int tokens() const { return least(TOKENS, span.tokens - offset); }

@@ -1,15 +1,15 @@
 // Weights as a GGUF file holds them.
 //
-// A format is the struct of its block, with
-//   WEIGHTS   how many a block holds
-//   Slab      the layout in which the matmuls read it
-// and either `value()` for a float, or `code(i)` and `group(i)` for weight i of a quantized block. A format
-// with a grid has `index(i)` and `sign(i)` in place of `code(i)`.
+// A format is the struct of its quantization block, with:
+//   WEIGHTS  The number of weights in a block.
+//   Slab     The resident layout, in which the GEMMs and GEMVs read the format.
+// A float format also has `value()`, and a quantized one has `code(i)` and `group(i)` for weight i of the
+// block. A format with a grid has `index(i)` and `sign(i)` in place of `code(i)`.
 #pragma once
 
 #include "arch/prelude.cuh"
 
-// What a run of 16 or 32 weights shares. A weight is d * scale * (code - zero) - dmin * min.
+// The scales that a group of 16 or 32 weights shares. A weight is d * scale * (code - zero) - dmin * min.
 struct Group {
   float d = 0;
   int scale = 1;
@@ -17,12 +17,13 @@ struct Group {
   int min = 1;
 };
 
-// Number i of those that take BITS bits each. The lowest bits of RUN bytes in a row hold RUN numbers, their
-// next bits the RUN numbers after those, and so on until these bytes are full.
-template <int BITS, int RUN>
+// Returns field i of an array of BITS-bit fields. The lowest bits of STRIDE consecutive bytes hold STRIDE
+// fields, their next bits hold the next STRIDE fields, and so on until those bytes are full.
+template <int BITS, int STRIDE>
 inline int field(const u8* bytes, u32 i) {
   constexpr int LAYERS = 8 / BITS;
-  return bytes[i / (RUN * LAYERS) * RUN + i % RUN] >> (i / RUN % LAYERS * BITS) & ((1 << BITS) - 1);
+  return bytes[i / (STRIDE * LAYERS) * STRIDE + i % STRIDE] >> (i / STRIDE % LAYERS * BITS) &
+         ((1 << BITS) - 1);
 }
 
 // The scales and mins of Q4_K and Q5_K. The last four groups' top bits fill the bytes of the first four.
@@ -36,10 +37,10 @@ struct SixBitGroups {
   }
 };
 
-// One of eight signs, of which the lowest bits hold seven. The eighth makes their count even.
+// Returns sign i of eight. The lowest bits hold seven, and the eighth gives the signs even parity.
 inline int even_sign(u32 bits, u32 i) { return (i < 7 ? bits >> i : __popc(bits & 127)) & 1; }
 
-// What IQ2_XXS and IQ3_XXS hold for 32 weights: four times seven signs, and an odd scale.
+// The word that IQ2_XXS and IQ3_XXS hold for 32 weights: four times seven signs, and an odd scale.
 struct SignsAndScale {
   u16 halves[2];
 
@@ -55,7 +56,7 @@ struct FileRow {
   FileRow(const void* matrix, i64 row, int columns)
       : blocks(static_cast<const Format*>(matrix) + row * (columns / Format::WEIGHTS)), columns(columns) {}
 
-  // Past the row's end, these give zeros.
+  // The accessors return zeros past the row's end, which pads the row to whole K blocks.
   int code(u32 column) const { return column < columns ? block(column).code(column % Format::WEIGHTS) : 0; }
   int index(u32 column) const { return column < columns ? block(column).index(column % Format::WEIGHTS) : 0; }
   int sign(u32 column) const { return column < columns ? block(column).sign(column % Format::WEIGHTS) : 0; }

@@ -1,31 +1,33 @@
-// The ways in which a slab holds a lane's 32 codes of one row, where those are indices into a codebook.
+// The layouts of a lane's 32 codes of one row in an IndexedSlab, where codes are indices into a codebook. A
+// quartet is 4 consecutive weights, and an octet is 8.
 //
-// The host defines a Book for each format (src/kernel/codebook.rs), with
-//   LEVELS          8 or 16
-//   LOW, HIGH       the first eight levels and the others, as signed bytes that count in UNIT
-// and, if it has a grid,
-//   WIDTH           codes in an entry
-//   INDEX_BITS      of an entry
-//   entry(index)    its codes, a nibble each
+// The host generates a Book for each format, named like IQ4_NL_BOOK, with:
+//   LEVELS        The number of levels: 8 or 16.
+//   LOW, HIGH     The first eight levels and the others, as int8 multiples of UNIT.
+// A Book with a grid (a vector quantizer's table) also has:
+//   WIDTH         The number of codes in a grid entry.
+//   INDEX_BITS    The width of an index into the grid.
+//   entry(index)  An entry's codes, a nibble each.
 //
-// Each way has
-//   BITS    that it takes
-//   code    of a weight in the file
-//   put     which writes the lane's part of the chunk that begins at a column
-//   octets  which gives the codes back, a nibble each, in the order of the lane's quads
+// Each layout has:
+//   BITS    The number of bits that it takes.
+//   code    Returns the code of a weight in the file.
+//   put     Packs the lane's part of the K block that begins at `first_column`.
+//   octets  Unpacks the codes, a nibble each, in the order of the lane's quartets.
 #pragma once
 
-#include "reduce.cuh"
+#include "common/reduce.cuh"
 #include "weights/slab.cuh"
 
-constexpr int LANE_QUADS = LANE_COLUMNS / 4, LANE_OCTETS = LANE_COLUMNS / 8;
+constexpr int LANE_QUARTETS = LANE_COLUMNS / 4, LANE_OCTETS = LANE_COLUMNS / 8;
 
-// Where in a chunk a lane's quad begins: as in HalfCodes, or as in ByteCodes.
-inline int quad_start(int quad) {
-  return TIER == WGMMA ? LANE_COLUMNS * quad_lane() + 4 * quad : 16 * quad + 4 * quad_lane();
+// Returns the column of a K block at which one of this lane's quartets begins. The order is that of F16Codes
+// or of Int8Codes, as the tier needs.
+inline int quartet_start(int quartet) {
+  return F16_ACTIVATIONS ? LANE_COLUMNS * quad_lane() + 4 * quartet : 16 * quartet + 4 * quad_lane();
 }
 
-// The codes themselves. The format has `code(i)`.
+// Holds each code as a nibble. The format must have `code(i)`.
 template <class Codebook>
 struct NibbleCodes {
   using Book = Codebook;
@@ -33,10 +35,10 @@ struct NibbleCodes {
 
   static u32 code(const auto& row, int column) { return row.code(column); }
 
-  static void put(auto& bits, int at, const auto& row, int chunk_start) {
+  static void put(auto& bits, int at, const auto& row, int first_column) {
 #pragma unroll
     for (int i = 0; i < LANE_COLUMNS; ++i)
-      bits.put(at + 4 * i, 4, row.code(chunk_start + quad_start(i / 4) + i % 4));
+      bits.put(at + 4 * i, 4, row.code(first_column + quartet_start(i / 4) + i % 4));
   }
 
   static Words<LANE_OCTETS> octets(const auto& bits, int at) {
@@ -44,13 +46,15 @@ struct NibbleCodes {
   }
 };
 
-// Which weights have a sign bit, by how many that makes for 32.
+// Which weights have a sign bit. Each value is the number of sign bits for 32 weights.
 enum class Signs { EACH = 32, ALL_BUT_THE_EIGHTH = 28, ONE_FOR_8 = 4, ONE_FOR_32 = 1 };
 
-// Indices into a grid, which stays in the L1 cache, and signs. The format has `index(i)` and `sign(i)`.
+// Holds signs, and indices into a grid, which stays in the L1 cache. The format must have `index(i)` and
+// `sign(i)`.
 //
-// A lane holds whole octets. Where two neighbours each need a half of those, they hold them in turn and trade
-// the halves. Bit 4i + o of a lane's signs is that of weight i in its octet o.
+// A lane holds whole octets. On the int8 tiers two neighbouring lanes each need half of an octet, so they
+// hold the octets in turn and exchange halves by a shuffle. Bit 4i + o of a lane's signs is the sign of
+// weight i in its octet o.
 template <class Codebook, Signs SIGNS>
 struct GridCodes {
   using Book = Codebook;
@@ -60,19 +64,19 @@ struct GridCodes {
     return (Book::entry(row.index(column)) >> column % Book::WIDTH * 4 & 15) | row.sign(column) << SIGN_BIT;
   }
 
-  static void put(auto& bits, int at, const auto& row, int chunk_start) {
+  static void put(auto& bits, int at, const auto& row, int first_column) {
     u32 signs = 0;
     for (int i = 0; i < int(SIGNS); ++i)
-      signs |= u32(row.sign(chunk_start + octet_start(i % 4) + i / 4)) << i;
-    // On every tier this one is of the lane's own run, like its scale.
-    if constexpr (SIGNS == Signs::ONE_FOR_32) signs = row.sign(chunk_start + LANE_COLUMNS * quad_lane());
+      signs |= u32(row.sign(first_column + octet_start(i % 4) + i / 4)) << i;
+    // On every tier, a sign for 32 weights belongs to columns 32t to 32t + 31, like the lane's scale.
+    if constexpr (SIGNS == Signs::ONE_FOR_32) signs = row.sign(first_column + LANE_COLUMNS * quad_lane());
     bits.put(at, int(SIGNS), signs);
 #pragma unroll
     for (int i = 0; i < LANE_COLUMNS; i += Book::WIDTH)
-      bits.put(index_at(at, i), Book::INDEX_BITS, row.index(chunk_start + octet_start(i / 8) + i % 8));
+      bits.put(index_at(at, i), Book::INDEX_BITS, row.index(first_column + octet_start(i / 8) + i % 8));
   }
 
-  // By a whole warp.
+  // A whole warp must call this, because it may shuffle.
   static Words<LANE_OCTETS> octets(const auto& bits, int at) {
     const auto entry = [&](int weight) {
       return Book::entry(bits.get(index_at(at, weight), Book::INDEX_BITS));
@@ -84,17 +88,19 @@ struct GridCodes {
       u32 codes = Book::WIDTH == 8 ? entry(8 * i) : entry(8 * i) + (entry(8 * i + 4) << 16);
       codes |= (i < SIGN_BIT ? signs << (SIGN_BIT - i) : signs >> (i - SIGN_BIT)) & NIBBLES << SIGN_BIT;
       octets.at[i] =
-          TRADES ? __byte_perm(codes, exchange(codes, 1), quad_lane() % 2 ? 0x3276 : 0x5410) : codes;
+          EXCHANGES ? __byte_perm(codes, shuffle_xor(codes, 1), quad_lane() % 2 ? 0x3276 : 0x5410) : codes;
     }
     return octets;
   }
 
  private:
-  static constexpr bool TRADES = TIER != WGMMA;
-  static constexpr int SIGN_BIT = Book::LEVELS == 8 ? 2 : 3;  // of a code
+  static constexpr bool EXCHANGES = !F16_ACTIVATIONS;
+  static constexpr int SIGN_BIT = Book::LEVELS == 8 ? 2 : 3;  // the sign's position within a code
   static constexpr u32 NIBBLES = 0x11111111;
 
-  static int octet_start(int octet) { return quad_start(2 * octet + (TRADES ? quad_lane() % 2 : 0)) & -8; }
+  static int octet_start(int octet) {
+    return quartet_start(2 * octet + (EXCHANGES ? quad_lane() % 2 : 0)) & -8;
+  }
 
   static constexpr int index_at(int at, int weight) {
     return at + int(SIGNS) + weight / Book::WIDTH * Book::INDEX_BITS;
@@ -106,7 +112,7 @@ struct GridCodes {
       parities ^= parities << 8;
       return held | ((parities ^ parities << 4) & 0xf0000000);
     } else if constexpr (SIGNS == Signs::ONE_FOR_32) {
-      return (TRADES ? reduce_lanes<4>(held << quad_lane(), Plus{}) : held * 15) * NIBBLES;
+      return (EXCHANGES ? reduce_lanes<4>(held << quad_lane(), Plus{}) : held * 15) * NIBBLES;
     } else {
       return SIGNS == Signs::EACH ? held : held * NIBBLES;
     }

@@ -1,14 +1,14 @@
-// The ways in which a slab of weights/indexed_slab.cuh holds a group's scale. Each has
-//   GROUP   how many weights share it
-//   BITS    that it takes
-//   HAS_D   whether it stands under a d of f16, which the four lanes of a row share
-//   pack    which takes a group, with d scaled to fit f16
-//   unpack  which gives the scale back: times d, if there is none apart
+// The layouts of a group's scale in an IndexedSlab. Each layout has:
+//   GROUP   The number of weights that share the scale.
+//   BITS    The number of bits that the scale takes.
+//   HAS_D   Whether the scale is multiplied by a super-block's f16 d, which the four lanes of a row share.
+//   pack    Takes a group, with d scaled to fit f16.
+//   unpack  Returns the scale. Without HAS_D, the scale includes d.
 #pragma once
 
 #include "weights/file.cuh"
 
-// An integer: FIRST + DISTANCE * bits.
+// An integer scale, whose value is FIRST + DISTANCE * bits.
 template <int WEIGHTS, int WIDTH, int FIRST, int DISTANCE>
 struct IntegerScale {
   static constexpr int GROUP = WEIGHTS, BITS = WIDTH;
@@ -21,7 +21,7 @@ struct IntegerScale {
 template <int WEIGHTS, int WIDTH>
 using OddScale = IntegerScale<WEIGHTS, WIDTH, 1, 2>;
 
-// The bits of an f16 from bit LOWEST on. The others are zero.
+// An f16 scale, of which WIDTH bits from bit LOWEST on are stored. Its other bits are zero.
 template <int WEIGHTS, int WIDTH, int LOWEST>
 struct HalfScale {
   static constexpr int GROUP = WEIGHTS, BITS = WIDTH;
@@ -31,7 +31,7 @@ struct HalfScale {
   static float unpack(u32 bits) { return widen_f16(bits << LOWEST); }
 };
 
-// The exponent of an f32.
+// A power-of-two scale (E8M0), stored as the exponent of an f32.
 struct PowerScale {
   static constexpr int GROUP = 32, BITS = 8;
   static constexpr bool HAS_D = false;

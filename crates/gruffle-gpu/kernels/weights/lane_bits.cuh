@@ -1,45 +1,46 @@
-// A string of bits for each lane of a crew, which takes no more than its whole bytes.
+// A bit string for each lane of a crew, padded only to whole bytes.
 //
-// The strings are cut into pieces of 16 bytes, and what is left into 8, 4, 2 and 1. The lanes' pieces are
-// interleaved, so loads are whole lines, and have no bank conflicts.
+// Each string is cut into pieces of 16 bytes, and its remainder into pieces of 8, 4, 2 and 1. The lanes'
+// pieces are interleaved, so loads are coalesced and free of bank conflicts.
 #pragma once
 
-#include "arch/cores.cuh"
+#include "arch/fragment.cuh"
 
 template <int BITS>
 class LaneBits {
  public:
-  static constexpr int LANE_BYTES = divide_up(BITS, 8), BYTES = CREW * LANE_BYTES;
+  static constexpr int LANE_BYTES = ceil_div(BITS, 8), BYTES = CREW * LANE_BYTES;
 
-  // Computes nothing, so that a kernel can load ahead without waiting.
+  // Only loads, and computes nothing, so that a kernel can prefetch without stalling.
   static LaneBits load(const u8* bytes) {
     LaneBits bits;
 #pragma unroll
-    for (int at = 0; at < start(8); at += 16) bits.take<4>(bytes, at);
-    if constexpr (LANE_BYTES & 8) bits.take<2>(bytes, start(8));
-    if constexpr (LANE_BYTES & 4) bits.take<1>(bytes, start(4));
-    if constexpr (LANE_BYTES & 2) bits.words_[WHOLE] = item<u16>(bytes + CREW * start(2), crew_lane());
+    for (int at = 0; at < start(8); at += 16) bits.load_piece<4>(bytes, at);
+    if constexpr (LANE_BYTES & 8) bits.load_piece<2>(bytes, start(8));
+    if constexpr (LANE_BYTES & 4) bits.load_piece<1>(bytes, start(4));
+    if constexpr (LANE_BYTES & 2) bits.words_[WHOLE_WORDS] = item<u16>(bytes + CREW * start(2), crew_lane());
     if constexpr (LANE_BYTES & 1) bits.last_byte_ = item<u8>(bytes + CREW * start(1), crew_lane());
     return bits;
   }
 
   void store(u8* bytes) const {
 #pragma unroll
-    for (int at = 0; at < start(8); at += 16) give<4>(bytes, at);
-    if constexpr (LANE_BYTES & 8) give<2>(bytes, start(8));
-    if constexpr (LANE_BYTES & 4) give<1>(bytes, start(4));
-    if constexpr (LANE_BYTES & 2) item<u16>(bytes + CREW * start(2), crew_lane()) = word(WHOLE);
+    for (int at = 0; at < start(8); at += 16) store_piece<4>(bytes, at);
+    if constexpr (LANE_BYTES & 8) store_piece<2>(bytes, start(8));
+    if constexpr (LANE_BYTES & 4) store_piece<1>(bytes, start(4));
+    if constexpr (LANE_BYTES & 2) item<u16>(bytes + CREW * start(2), crew_lane()) = word(WHOLE_WORDS);
     if constexpr (LANE_BYTES & 1) item<u8>(bytes + CREW * start(1), crew_lane()) = get(8 * start(1), 8);
   }
 
-  // Registers have no indices, so places must be known at compile time.
+  // Returns `count` bits from bit `at` on. Registers cannot be indexed, so `at` must be known at compile
+  // time.
   u32 get(int at, int count) const {
     u32 bits = word(at / 32) >> at % 32;
     if (at % 32 + count > 32) bits |= word(at / 32 + 1) << (32 - at % 32);
     return bits & ~0u >> (32 - count);
   }
 
-  // Into bits that are zero.
+  // Writes `count` bits from bit `at` on, where the string must still be zero.
   void put(int at, int count, u32 bits) {
     bits &= ~0u >> (32 - count);
     words_[at / 32] |= bits << at % 32;
@@ -47,29 +48,30 @@ class LaneBits {
   }
 
  private:
-  static constexpr int WHOLE = LANE_BYTES / 4;
+  static constexpr int WHOLE_WORDS = LANE_BYTES / 4;
 
-  // The first byte of the piece of this size, below 16.
+  // Returns the first byte of the piece of `size` bytes, which is 8, 4, 2 or 1.
   static constexpr int start(int size) { return LANE_BYTES & -2 * size; }
 
   u32 word(int index) const {
-    return index < WHOLE ? words_[index] : words_[WHOLE] | last_byte_ << start(1) % 4 * 8;
+    return index < WHOLE_WORDS ? words_[index] : words_[WHOLE_WORDS] | last_byte_ << start(1) % 4 * 8;
   }
 
   template <int N>
-  void take(const u8* bytes, int at) {
+  void load_piece(const u8* bytes, int at) {
     const auto piece = item<Words<N>>(bytes + CREW * at, crew_lane());
 #pragma unroll
     for (int i = 0; i < N; ++i) words_[at / 4 + i] = piece.at[i];
   }
 
   template <int N>
-  void give(u8* bytes, int at) const {
+  void store_piece(u8* bytes, int at) const {
     Words<N> piece;
 #pragma unroll
     for (int i = 0; i < N; ++i) piece.at[i] = words_[at / 4 + i];
     item<Words<N>>(bytes + CREW * at, crew_lane()) = piece;
   }
 
-  u32 words_[WHOLE + 1] = {}, last_byte_ = 0;
+  u32 words_[WHOLE_WORDS + 1] = {};
+  u32 last_byte_ = 0;
 };

@@ -1,29 +1,29 @@
-// A resident matrix: up to three runs of strips, each in its own format, as queries, keys and values may be.
+// A resident matrix: up to MAX_SECTIONS sections of strips, each in its own format, as a fused QKV needs.
 #pragma once
 
 #include "weights/slab.cuh"
 
 struct Matrix {
   const u8* slabs;
-  const float* row_scales;  // what undoes the scaling of each row
-  int run_ends[3];          // in strips
-  int chunks;               // slabs in a strip
+  const float* row_scales;         // the factor that undoes each row's power-of-two scaling
+  int section_ends[MAX_SECTIONS];  // the end of each section, in strips
+  int k_blocks;                    // the number of slabs in a strip
 
-  // Calls `use<Slab>(first slab)` for a strip.
+  // Dispatches on a strip's format: calls `use<Slab>(slabs)` with the address of the strip's first slab.
   template <class Format, class... Later>
-  __forceinline__ void with_strip(int strip, auto use, int run = 0, i64 skipped_bytes = 0) const {
+  __forceinline__ void with_strip(int strip, auto use, int section = 0, i64 skipped_bytes = 0) const {
     using Slab = typename Format::Slab;
-    const int start = run ? run_ends[run - 1] : 0;
-    const i64 strip_bytes = chunks * Slab::BYTES;
+    const int start = section ? section_ends[section - 1] : 0;
+    const i64 strip_bytes = k_blocks * Slab::BYTES;
     if constexpr (sizeof...(Later) > 0) {
-      if (strip >= run_ends[run]) {
-        return with_strip<Later...>(strip, use, run + 1,
-                                    skipped_bytes + (run_ends[run] - start) * strip_bytes);
+      if (strip >= section_ends[section]) {
+        return with_strip<Later...>(strip, use, section + 1,
+                                    skipped_bytes + (section_ends[section] - start) * strip_bytes);
       }
     }
     use.template operator()<Slab>(slabs + skipped_bytes + (strip - start) * strip_bytes);
   }
 
-  // Of an even row and the next.
+  // Returns the scales of an even row and the next.
   float2 scales(int row) const { return __ldg(reinterpret_cast<const float2*>(row_scales + row)); }
 };

@@ -11,9 +11,9 @@ use std::sync::Once;
 use sha2::digest::Output;
 use sha2::{Digest, Sha256};
 
-use super::Unit;
+use super::toolchain::Unit;
 
-/// Another layout of entries takes another folder.
+/// The folder's name has the version of the entries' format.
 const FOLDER: &str = "kernels-v1";
 
 /// A hash of all that decides an image.

@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 use libloading::Library;
 
 use super::program::{Api, Program, RawProgram, Status};
-use super::{Compiled, Toolchain, Unit, Version};
-use crate::device::Gfx;
-use crate::loader::{Declaration, functions, rocm};
+use super::toolchain::{Compiled, Toolchain, Unit, Version};
+use crate::loader::functions::{Declaration, functions};
+use crate::loader::rocm;
+use crate::target::Gfx;
 
-/// These stand around each source. hipRTC always includes a header of its own, with a `half` and much else,
+/// `BEFORE` and `AFTER` stand around each source. hipRTC always includes a header of its own, with a `half` and much else,
 /// which a namespace lets the kernels hide; `::name` still finds theirs. The pragma does what
 /// `-default-device` does for NVRTC.
 const BEFORE: &str = "#pragma clang force_cuda_host_device begin
@@ -64,7 +65,7 @@ impl Hiprtc {
     }
 }
 
-/// This also proves that compiling works.
+/// Compiles the probe to learn hipRTC's release, which also proves that compiling works.
 fn release(api: &Api) -> Result<Version, String> {
     let unit = Unit { source: RELEASE_PROBE, ..Unit::EMPTY };
     let log = Program::compile(api, &unit, &["--offload-arch=gfx906".into()])?.log()?;
@@ -89,7 +90,7 @@ impl Toolchain for Hiprtc {
         &self.path
     }
 
-    /// A unit's registers are NVIDIA's. Here the limit follows from the size of the kernel's blocks.
+    /// The unit's limit on registers is for NVIDIA. On AMD the limit follows from the size of the kernel's blocks.
     fn options(&self, unit: &Unit, line_info: bool) -> Vec<String> {
         let mut options = vec![format!("--offload-arch={}", unit.arch)];
         options.extend(["-std=c++20", "-O3", "-Rpass-analysis=kernel-resource-usage"].map(String::from));

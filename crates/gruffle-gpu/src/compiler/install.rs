@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use super::nvrtc::Nvrtc;
-use super::{Needs, SETTING, search};
+use super::search::{self, SETTING};
+use super::toolchain::Needs;
 
-/// Release 12, since it serves every GPU and every driver that gruffle does.
+/// Release 12 serves every GPU and every driver that gruffle does.
 const PACKAGE: &str = "nvidia-cuda-nvrtc-cu12";
 const RELEASE: &str = "12.9.86";
 const STAGING_PREFIX: &str = "partial-";

@@ -9,6 +9,7 @@ mod install;
 mod nvrtc;
 mod program;
 mod search;
+mod toolchain;
 
 use std::fmt;
 use std::path::Path;
@@ -17,92 +18,16 @@ use gruffle_core::{Error, Result, cache_dir};
 
 use cache::{Cache, Key};
 use hiprtc::Hiprtc;
+use search::SETTING;
+use toolchain::Toolchain;
+pub use toolchain::{Compile, Compiled, Needs, Unit, Version};
 
 use crate::loader;
-
-/// The setting that names NVRTC, or its folder.
-const SETTING: &str = "GRUFFLE_NVRTC";
-
-/// One source file to compile.
-#[derive(Clone, Copy, Debug)]
-pub struct Unit<'a> {
-    /// What messages and profilers call it.
-    pub name: &'a str,
-    /// CUDA C++20, in which functions are `__device__` unless they say otherwise.
-    pub source: &'a str,
-    /// All that it may include: the name as written in `#include`, and the text.
-    pub headers: &'a [(&'a str, &'a str)],
-    /// The real architecture to compile for, such as `sm_90a` or `gfx942`.
-    pub arch: &'a str,
-    /// The most that a thread may use.
-    pub registers: usize,
-}
-
-impl Unit<'_> {
-    const EMPTY: Self = Self { name: "empty", source: "", headers: &[], arch: "", registers: 0 };
-}
-
-/// Code for one architecture.
-#[derive(Clone, Debug)]
-pub struct Compiled {
-    /// What the driver loads: a cubin, a code object, or PTX for a GPU that is newer than the compiler.
-    pub image: Vec<u8>,
-    /// Warnings, and the assembler's report on each kernel: registers, spills and C75xx notes.
-    pub log: String,
-}
-
-/// What an NVRTC must suit, as far as that is known. One that does not is passed over.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Needs {
-    /// The driver's CUDA version, as `cuDriverGetVersion` gives it: 12080 for 12.8.
-    pub driver: Option<u32>,
-    /// The GPU's compute capability: 86 for 8.6.
-    pub arch: Option<u32>,
-}
-
-/// A compiler's release.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Version {
-    /// The 12 of 12.9.86.
-    pub major: u32,
-    /// The 9 of 12.9.86.
-    pub minor: u32,
-    /// The 86 of 12.9.86.
-    pub patch: u32,
-}
-
-impl fmt::Display for Version {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}.{}", self.major, self.minor, self.patch)
-    }
-}
-
-/// Turns kernels into what a driver loads. Any number of threads may ask at once.
-pub trait Compile: Send + Sync {
-    /// Which compiler it is, for people.
-    fn describe(&self) -> String;
-
-    /// The unit's image, from a cache if one has it. An error holds the compiler's messages.
-    fn image(&self, unit: &Unit) -> Result<Vec<u8>>;
-}
-
-/// A vendor's compiler.
-trait Toolchain: Send + Sync {
-    fn name(&self) -> &'static str;
-    fn version(&self) -> Version;
-    fn path(&self) -> &Path;
-    /// The virtual architecture that it compiles for in place of a real one that it does not know.
-    fn stand_in(&self, _arch: &str) -> Option<String> {
-        None
-    }
-    fn options(&self, unit: &Unit, line_info: bool) -> Vec<String>;
-    fn compile(&self, unit: &Unit, options: &[String]) -> std::result::Result<Compiled, String>;
-}
 
 /// A loaded compiler and its cache. Any number of threads may compile at once.
 pub struct Compiler {
     toolchain: Box<dyn Toolchain>,
-    /// The virtual architecture that the GPU it was found for gets, if any.
+    /// The virtual architecture that stands in for the GPU, if that is newer than the compiler.
     stand_in: Option<String>,
     cache: Cache,
     line_info: bool,
@@ -114,7 +39,7 @@ impl Compiler {
         Self::discover(needs)?.map_err(|absence| Error::Device(format!("{absence}; {}", install::advice())))
     }
 
-    /// As [`find`](Self::find), but if no NVRTC suits, installs one into gruffle's cache with the user's pip.
+    /// Finds NVRTC, and if none suits, installs one into gruffle's cache with the user's pip.
     pub fn find_or_install(needs: Needs) -> Result<Self> {
         Self::discover(needs)?.or_else(|absence| {
             install::install(needs).map(|nvrtc| Self::new(nvrtc, needs)).map_err(|why| {
@@ -128,7 +53,7 @@ impl Compiler {
         Ok(Self::new(Hiprtc::find().map_err(Error::Device)?, Needs::default()))
     }
 
-    /// The outer error is one that installing a compiler would not mend.
+    /// Searches for NVRTC. The outer error is one that installing a compiler would not mend.
     fn discover(needs: Needs) -> Result<std::result::Result<Self, search::Absence>> {
         if let Some(driver) =
             needs.driver.filter(|driver| nvrtc::MAJORS.iter().all(|&major| driver / 1000 < major))
@@ -142,7 +67,7 @@ impl Compiler {
         let found = match loader::setting(SETTING) {
             Some(path) => Ok(search::named(&path, needs)
                 .map_err(|why| Error::Device(format!("{SETTING} is set, but {why}")))?),
-            None => search::everywhere(needs),
+            None => search::everywhere(install::folder().as_deref(), needs),
         };
         Ok(found.map(|nvrtc| Self::new(nvrtc, needs)))
     }
@@ -162,12 +87,12 @@ impl Compiler {
         format!("{} ({}){}", self.release(), self.path().display(), ptx.unwrap_or_default())
     }
 
-    /// The release.
+    /// The compiler's release.
     pub fn version(&self) -> Version {
         self.toolchain.version()
     }
 
-    /// Its library. A bare file name is one that the system's loader found.
+    /// The compiler's shared library. A bare file name is one that the system's loader found.
     pub fn path(&self) -> &Path {
         self.toolchain.path()
     }

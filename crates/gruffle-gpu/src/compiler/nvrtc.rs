@@ -6,12 +6,13 @@ use std::path::{Path, PathBuf};
 use libloading::Library;
 
 use super::program::{Api, Output, Program, RawProgram, Status};
-use super::{Compiled, Needs, Toolchain, Unit, Version};
-use crate::loader::{self, functions};
+use super::toolchain::{Compiled, Needs, Toolchain, Unit, Version};
+use crate::loader;
+use crate::loader::functions::functions;
 
 /// The releases that gruffle can use, best first.
 pub const MAJORS: [u32; 2] = [13, 12];
-/// The first that has all the instructions that the kernels use.
+/// The first release that has all the instructions that the kernels use.
 const OLDEST: (u32, u32) = (12, 1);
 
 /// What the library of a release is called.
@@ -45,7 +46,7 @@ pub struct Nvrtc {
     api: Api,
     extras: Extras,
     version: Version,
-    /// Those that it makes machine code for: 90 stands for `sm_90` and `sm_90a`.
+    /// The architectures that it makes machine code for: 90 stands for `sm_90` and `sm_90a`.
     archs: Vec<u32>,
     path: PathBuf,
 }
@@ -86,7 +87,7 @@ impl Nvrtc {
         Ok(nvrtc)
     }
 
-    /// No call gives it, but it is in the banner of PTX. This also proves that compiling works.
+    /// No call gives the patch level, but it is in the banner of PTX. This also proves that compiling works.
     fn patch_level(&self) -> Result<u32, String> {
         let Version { major, minor, .. } = self.version;
         Program::compile(&self.api, &Unit::EMPTY, &[])?

@@ -3,8 +3,8 @@
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ptr;
 
-use super::Unit;
-use crate::loader::functions;
+use super::toolchain::Unit;
+use crate::loader::functions::functions;
 
 pub type Status = c_int;
 pub type RawProgram = *mut c_void;
@@ -45,7 +45,7 @@ pub struct Program<'a> {
 }
 
 impl<'a> Program<'a> {
-    /// The error is the compiler's messages.
+    /// Compiles a unit. An error holds the compiler's messages.
     pub fn compile(api: &'a Api, unit: &Unit, options: &[String]) -> Result<Self, String> {
         let (name, source) = (c_string(unit.name)?, c_string(unit.source)?);
         let names = StringArray::new(unit.headers.iter().map(|&(name, _)| name))?;

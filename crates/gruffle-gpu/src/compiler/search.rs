@@ -4,8 +4,11 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use super::nvrtc::{MAJORS, Nvrtc, file_name};
-use super::{Needs, install};
+use super::toolchain::Needs;
 use crate::loader::{Machine, children, first_usable, library_folders};
+
+/// The setting that names NVRTC, or its folder.
+pub const SETTING: &str = "GRUFFLE_NVRTC";
 
 /// Where NVIDIA's wheels for CUDA 13 and 12 put the library, below `site-packages`.
 const WHEEL_FOLDERS: [&str; 2] = if cfg!(windows) {
@@ -48,9 +51,9 @@ pub fn named(path: &Path, needs: Needs) -> Result<Nvrtc, String> {
     })
 }
 
-/// The first usable library in any of the usual places.
-pub fn everywhere(needs: Needs) -> Result<Nvrtc, Absence> {
-    first_suitable(candidates(&Machine::this(), install::folder().as_deref()), needs)
+/// The first usable library in any of the usual places, or else in the folder where gruffle `installed` one.
+pub fn everywhere(installed: Option<&Path>, needs: Needs) -> Result<Nvrtc, Absence> {
+    first_suitable(candidates(&Machine::this(), installed), needs)
 }
 
 fn first_suitable(candidates: Vec<PathBuf>, needs: Needs) -> Result<Nvrtc, Absence> {

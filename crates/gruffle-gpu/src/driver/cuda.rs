@@ -8,13 +8,13 @@ use std::sync::{LazyLock, OnceLock};
 use cudarc::driver::sys::{self, CUdevice_attribute::*, CUfunction_attribute::*, CUresult};
 use gruffle_core::{Error, Result};
 
-use super::{Address, Driver, Grid, Handle, Memory, Object};
-use crate::device::{Chip, Properties};
+use super::api::{Address, Driver, Grid, Handle, Memory, Object};
+use crate::target::{Chip, Properties};
 
 /// A function that cudarc declares. Its `CUresult` is an enum without the codes of newer drivers, so calling it
 /// through cudarc would be undefined behaviour whenever one of those came back.
 trait Declared {
-    /// The same function, with an integer for its status.
+    /// The function's type with an integer for its status.
     type Raw: Copy;
 }
 
@@ -57,7 +57,7 @@ macro_rules! call {
     };
 }
 
-/// The same for a call that writes its result through its first argument.
+/// Calls a function of the driver that writes its result through its first argument, and gives that result.
 macro_rules! get {
     ($name:ident($($argument:expr),* $(,)?)) => {{
         let mut result = MaybeUninit::uninit();
@@ -96,7 +96,7 @@ pub fn version() -> Result<u32> {
     STARTED.clone().map_err(Error::Device)
 }
 
-/// Every device, by ordinal.
+/// The properties of each of NVIDIA's devices, by ordinal.
 pub fn properties() -> Result<Vec<Properties>> {
     version()?;
     // SAFETY: the driver has started, and the name's buffer is as long as is claimed.
@@ -113,7 +113,7 @@ pub fn properties() -> Result<Vec<Properties>> {
                         + attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
                 ),
                 memory: get!(cuDeviceTotalMem_v2(device))?,
-                multiprocessors: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize,
+                sm_count: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize,
             })
         };
         (0..get!(cuDeviceGetCount())?).map(describe).collect()
@@ -198,7 +198,7 @@ impl Driver for Cuda {
             let function = get!(cuModuleGetFunction(module.0.cast(), name.as_ptr()))?;
             let set = |attribute, value| call!(cuFuncSetAttribute(function, attribute, value));
             set(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes.cast_signed())?;
-            // Kernels can share a multiprocessor only if they divide its L1 cache alike.
+            // Kernels can share an SM only if they divide its L1 cache alike.
             set(CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, 100)?;
             Ok(Handle(function.cast()))
         })
@@ -245,6 +245,7 @@ impl Driver for Cuda {
     }
 
     unsafe fn launch(&self, stream: Handle, function: Handle, grid: Grid, arguments: &[u8]) -> Result<()> {
+        // This attribute is what turns PDL on.
         let mut attribute = sys::CUlaunchAttribute {
             id: sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
             pad: [0; 4],
@@ -260,7 +261,7 @@ impl Driver for Cuda {
             sharedMemBytes: grid.shared_bytes,
             hStream: stream.0.cast(),
             attrs: &mut attribute,
-            numAttrs: grid.early.into(),
+            numAttrs: grid.pdl.into(),
         };
         // The driver only reads the parameter.
         let mut parameter = arguments.as_ptr().cast_mut().cast();

@@ -1,11 +1,12 @@
-//! Giving the device work, and waiting for it.
+//! Streams, and what is queued on them: kernels, copies, events and graphs.
 
 use std::ffi::{CString, c_void};
 use std::sync::Arc;
 
 use gruffle_core::Result;
 
-use super::{Address, Buffer, Context, Grid, Handle, Object, release};
+use super::api::{Address, Context, Grid, Handle, Object, release};
+use super::buffer::Buffer;
 
 /// A handle that is destroyed when dropped.
 struct Owned {
@@ -45,7 +46,8 @@ impl Function {
         shared_bytes: usize,
     ) -> Result<Self> {
         let name = CString::new(name).expect("a kernel's name is an identifier");
-        let (threads, shared_bytes) = (threads as u32, shared_bytes as u32);
+        let threads = threads as u32;
+        let shared_bytes = shared_bytes as u32;
         // SAFETY: the image is whole.
         let module = Owned::new(context, Object::Module, unsafe { context.load_module(image)? });
         // SAFETY: the module is alive.
@@ -90,18 +92,12 @@ impl Stream {
         unsafe { self.context.download(self.raw, from, bytes) }
     }
 
-    /// With `early`, the kernel may start once the one before has allowed it, and waits for that one itself.
+    /// Queues a kernel. With `pdl` it may start while the one before it runs.
     ///
     /// # Safety
     /// `arguments` are the kernel's one parameter, and what they point to is valid until it has run.
-    pub unsafe fn launch(
-        &self,
-        function: &Function,
-        blocks: u32,
-        arguments: &[u8],
-        early: bool,
-    ) -> Result<()> {
-        let grid = Grid { blocks, threads: function.threads, shared_bytes: function.shared_bytes, early };
+    pub unsafe fn launch(&self, function: &Function, blocks: u32, arguments: &[u8], pdl: bool) -> Result<()> {
+        let grid = Grid { blocks, threads: function.threads, shared_bytes: function.shared_bytes, pdl };
         // SAFETY: the caller's promise.
         unsafe { self.context.launch(self.raw, function.raw, grid, arguments) }
     }
@@ -111,7 +107,7 @@ impl Stream {
         // SAFETY: the handle is alive.
         unsafe { self.context.begin_capture(self.raw)? };
         let queued = work();
-        // SAFETY: as above. The capture must end even if the work failed.
+        // SAFETY: the handle is alive. The capture must end even if the work failed.
         let ended = unsafe { self.context.end_capture(self.raw) };
         queued.and(ended.map(|raw| Graph(Owned::new(&self.context, Object::Graph, raw))))
     }

@@ -6,7 +6,7 @@ use gruffle_core::formats::{Codebook, codebook};
 /// Defines `<format>_BOOK`, if the format has a codebook.
 pub fn definition(format: TensorType) -> Option<String> {
     let Codebook { levels, width, grid } = codebook(format)?;
-    // Levels that fill their bytes make products that are large beside the kernels' rounding errors.
+    // Levels are shifted up to fill their bytes, so that their products are large beside the kernels' rounding errors.
     let largest = levels.iter().map(|level| level.unsigned_abs()).max()?;
     let shift = largest.leading_zeros() - 1;
     let eight = |first: usize| {

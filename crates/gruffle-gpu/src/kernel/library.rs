@@ -1,26 +1,18 @@
-//! Kernels that are compiled and loaded, and launching them.
+//! A device's compiled kernels, and launching them.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::thread;
 
 use gruffle_core::{Error, Result};
 
-use super::Kernel;
+use super::instance::{Kernel, Launch};
+use super::source::KernelSource;
 use crate::compiler::Compile;
 use crate::driver::{Context, Function, Stream};
-use crate::sources::Source;
 use crate::target::Target;
+use crate::threads;
 
-/// A kernel with its arguments.
-#[derive(Clone, Debug)]
-pub struct Launch {
-    pub kernel: Kernel,
-    pub blocks: usize,
-    pub arguments: Vec<u8>,
-}
-
-/// Stays empty after a failure, which may be a passing lack of memory.
+/// A kernel's loaded function. It stays empty after a failure, which may be a passing lack of memory.
 type Entry = Mutex<Option<Arc<Function>>>;
 
 /// A device's kernels. Each is compiled once, however many threads ask for it.
@@ -36,44 +28,47 @@ impl Library {
         Self { context, compiler, target, entries: Mutex::default() }
     }
 
-    /// Makes kernels ready, on all cores.
-    pub fn prepare(&self, kernels: &HashSet<Kernel>) -> Result<()> {
-        let queue = Mutex::new(kernels.iter());
-        let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
-        let work = || std::iter::from_fn(next).try_for_each(|kernel| self.function(kernel).map(drop));
-        crate::on_threads(thread::available_parallelism().map_or(1, usize::from).min(kernels.len()), work)
+    /// Compiles and loads the kernels of these launches, on all of the host's cores.
+    pub fn prepare(&self, launches: &[Launch]) -> Result<()> {
+        let distinct: HashMap<_, _> = launches.iter().map(|launch| (&launch.kernel, launch)).collect();
+        let workers = 0..threads::available().min(distinct.len());
+        threads::for_each(workers, distinct.into_values(), |_, launch| self.function(launch).map(drop))
     }
 
-    /// Queues launches. Where the target allows, each but the first may start before the one ahead of it has ended.
+    /// Queues launches. On a target with PDL, each but the first may start while the one before it runs.
     ///
     /// # Safety
-    /// Each launch's arguments suit its kernel, and what they point to is valid until it has run.
+    /// What the launches' arguments point to suits their kernels, and is valid until they have run.
     pub unsafe fn run(&self, stream: &Stream, launches: &[Launch]) -> Result<()> {
-        for (index, Launch { kernel, blocks, arguments }) in launches.iter().enumerate() {
-            let blocks = i32::try_from(*blocks).map_err(|_| {
-                Error::Unsupported(format!("a step needs {blocks} blocks, more than a GPU can launch"))
+        for (index, launch) in launches.iter().enumerate() {
+            let blocks = i32::try_from(launch.blocks).map_err(|_| {
+                Error::Unsupported(format!(
+                    "a step needs {} blocks, more than a GPU can launch",
+                    launch.blocks
+                ))
             })?;
-            let early = index > 0 && self.target.launches_early();
-            // SAFETY: the caller's promise.
-            unsafe { stream.launch(&*self.function(kernel)?, blocks.cast_unsigned(), arguments, early)? };
+            let pdl = index > 0 && self.target.has.pdl;
+            let function = self.function(launch)?;
+            // SAFETY: the caller's promise, and compiling has checked the layout of the arguments.
+            unsafe { stream.launch(&function, blocks.cast_unsigned(), &launch.arguments.to_bytes(), pdl)? };
         }
         Ok(())
     }
 
-    fn function(&self, kernel: &Kernel) -> Result<Arc<Function>> {
+    fn function(&self, launch: &Launch) -> Result<Arc<Function>> {
         let mut entries = self.entries.lock().unwrap_or_else(PoisonError::into_inner);
-        let entry = entries.entry(kernel.clone()).or_default().clone();
+        let entry = entries.entry(launch.kernel.clone()).or_default().clone();
         drop(entries);
         let mut loaded = entry.lock().unwrap_or_else(PoisonError::into_inner);
         match &*loaded {
             Some(function) => Ok(function.clone()),
-            None => Ok(loaded.insert(Arc::new(self.load(kernel)?)).clone()),
+            None => Ok(loaded.insert(Arc::new(self.load(launch)?)).clone()),
         }
     }
 
-    fn load(&self, kernel: &Kernel) -> Result<Function> {
-        let (source, geometry) = (Source::new(kernel, &self.target, ""), kernel.geometry(&self.target));
+    fn load(&self, launch: &Launch) -> Result<Function> {
+        let source = KernelSource::of(launch, &self.target);
         let image = self.compiler.image(&source.unit())?;
-        Function::load(&self.context, &image, &source.name, geometry.threads, geometry.shared_bytes)
+        Function::load(&self.context, &image, &source.name, source.threads, source.shared_bytes)
     }
 }

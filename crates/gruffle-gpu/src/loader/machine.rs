@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 const LIBRARY_FOLDERS: &[&str] =
     if cfg!(windows) { &["bin", "bin/x64", "Library/bin"] } else { &["lib64", "lib"] };
 
-/// All that a search depends on.
+/// All that a search for a library depends on, so that tests can stand in for it.
 pub struct Machine<'a> {
     pub var: &'a dyn Fn(&str) -> Option<OsString>,
     pub root: PathBuf,
@@ -73,26 +73,6 @@ impl Machine<'_> {
 pub fn setting(name: &str) -> Option<PathBuf> {
     let path = PathBuf::from(std::env::var_os(name).filter(|value| !value.is_empty())?);
     Some(std::path::absolute(&path).unwrap_or(path))
-}
-
-/// What `open` makes of the first library that it accepts, or else why each that is there was rejected.
-pub fn first_usable<T>(
-    candidates: Vec<PathBuf>,
-    open: impl Fn(&Path, &'static libloading::Library) -> Result<T, String>,
-) -> Result<T, Vec<String>> {
-    let mut rejected = Vec::new();
-    for candidate in candidates {
-        let why = match super::load(&candidate).map(|library| open(&candidate, library)) {
-            Ok(Ok(opened)) => return Ok(opened),
-            // A bare name is only a guess, and most machines do not have it.
-            Err(_) if candidate.is_relative() => continue,
-            Ok(Err(why)) | Err(why) => why,
-        };
-        if !rejected.contains(&why) {
-            rejected.push(why);
-        }
-    }
-    Err(rejected)
 }
 
 /// The folders of libraries below a prefix.

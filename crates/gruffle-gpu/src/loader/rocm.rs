@@ -4,16 +4,17 @@ use std::path::{Path, PathBuf};
 
 use libloading::Library;
 
-use super::{Machine, children, first_usable, library_folders, setting};
+use super::library::first_usable;
+use super::machine::{Machine, children, library_folders, setting};
 
 /// The setting that names ROCm's root, or the folder of its libraries.
 const SETTING: &str = "GRUFFLE_ROCM";
-/// The first release that gruffle can use.
+/// The first release of ROCm that gruffle can use.
 pub const OLDEST: (u32, u32) = (6, 3);
 /// The releases in the libraries' names. The last is looked for only to say that it is too old.
 const MAJORS: [u32; 3] = [7, 6, 5];
 
-/// What `open` makes of the first `lib{stem}.so.N` that it accepts. It gets each with its path.
+/// What `open` makes of the first `lib{stem}.so.N` that it accepts.
 pub fn find<T>(stem: &str, open: impl Fn(&Path, &'static Library) -> Result<T, String>) -> Result<T, String> {
     let named = setting(SETTING);
     let candidates = match &named {

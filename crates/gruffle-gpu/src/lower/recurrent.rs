@@ -1,65 +1,95 @@
-//! The stages that carry a state from step to step.
+//! Lowers convolutions, scans and the group norm.
 
 use gruffle_core::{Activation, Op, Value};
 
-use super::Lowering;
-use crate::kernel::args;
-use crate::plan::Recur;
-use crate::recurrent::{self, Conv, Recurrence, Spans};
+use super::context::Lowering;
+use crate::heuristics::recurrent::ScanShape;
+use crate::kernel::recurrent::{ConvFilters, GroupNorm, Recurrence};
+use crate::launch::recurrent::{self, Convolution, Spans};
+use crate::plan::{FusedScan, Norm};
 
-impl Lowering<'_> {
-    /// A convolution by itself.
-    pub(super) fn convolve(&mut self, out: Value) {
-        let conv = self.conv(out);
-        self.extend(self.spans().map(|spans| conv.launch(&spans)));
-    }
+/// Lowers a convolution that no scan has absorbed.
+pub fn conv(step: &mut Lowering, out: Value) {
+    let convolution = convolution(step, out);
+    step.extend([decode_spans(step), prefill_spans(step)].map(|spans| convolution.launch(&spans)));
+}
 
-    pub(super) fn recur(&mut self, Recur { layer, unconvolved, gate, out }: Recur) {
-        let (layout, [keys, queries, x]) = (self.layout, layer.vectors.map(|value| self.at(value)));
-        let buffers = args::Recurrence {
-            x,
-            keys,
-            queries,
-            dt: self.at(layer.dt),
-            beta: layer.beta.map_or(0, |beta| self.at(beta)),
-            gates: gate.map_or(0, |gate| self.at(gate)),
-            out: self.at(out),
-            rates: layout.floats[&layer.rates],
-            dt_biases: layout.floats[&layer.dt_biases],
-            skips: layer.skips.map_or(0, |skips| layout.floats[&skips]),
-            states: layout.states[layer.state.0],
-        };
-        let convs = unconvolved.map(|_| layer.vectors.map(|value| self.conv(value)));
-        let (shape, [single, long]) = (Recurrence { gated: gate.is_some(), ..layer.shape }, self.spans());
-        self.extend([recurrent::step(shape, buffers, convs.as_ref(), &single)]);
-        self.extend(convs.iter().flatten().map(|conv| conv.launch(&long)));
-        self.extend(recurrent::scan(shape, buffers, layout.chunks, &long, &layout.target));
-    }
+/// Decode is one kernel. In a prefill the convolutions run by themselves, before the scan.
+pub fn scan(step: &mut Lowering, FusedScan { scan, unconvolved, gate, out }: FusedScan) {
+    let layout = step.layout;
+    let [keys, queries, x] = scan.vectors.map(|value| step.address(value));
+    let recurrence = Recurrence {
+        x,
+        keys,
+        queries,
+        dt: step.address(scan.dt),
+        beta: step.address(scan.beta),
+        gates: step.address(gate),
+        out: step.address(out),
+        rates: layout.weights.small(scan.rates),
+        dt_biases: layout.weights.small(scan.dt_biases),
+        skips: layout.weights.small(scan.skips),
+        states: layout.states[scan.state.0],
+    };
+    let shape = ScanShape { gated: gate.is_some(), ..scan.shape };
+    let convolutions = unconvolved.map(|_| scan.vectors.map(|value| convolution(step, value)));
+    step.push(recurrent::decode_scan(shape, recurrence, convolutions.as_ref(), &decode_spans(step)));
 
-    /// Those of one token, and the others.
-    fn spans(&self) -> [Spans; 2] {
-        let (list, lengths) = (self.shape.spans(), self.shape.lengths);
-        let after = list + lengths.single * size_of::<args::Span>();
-        [(list, lengths.single, 1), (after, lengths.long, lengths.longest)]
-            .map(|(at, count, longest)| Spans::listed(self.in_step(at), count, longest, self.shape.tokens))
-    }
+    let spans = prefill_spans(step);
+    step.extend(convolutions.iter().flatten().map(|convolution| convolution.launch(&spans)));
+    step.extend(recurrent::prefill_scan(shape, recurrence, layout.scan_chunks, &spans, &layout.target));
+}
 
-    fn conv(&self, out: Value) -> Conv {
-        let (program, layout) = (&self.plan.program, self.layout);
-        let Op::Conv { x, weight, bias, silu, state } = program.op(out) else {
-            unreachable!("the plan's choice")
-        };
-        Conv {
-            taps: program.weight(weight).columns(),
-            width: program.width(out),
-            activation: if silu { Activation::Silu } else { Activation::Identity },
-            filters: args::Filters {
-                weights: layout.floats[&weight],
-                biases: layout.floats[&bias],
-                states: layout.states[state.0],
-            },
-            x: self.at(x),
-            out: self.at(out),
-        }
+pub fn group_norm(
+    step: &mut Lowering,
+    x: Value,
+    Norm { weight, epsilon }: Norm,
+    gate: Option<Value>,
+    out: Value,
+) {
+    let tensor = step.plan.program.weight(weight);
+    let arguments = GroupNorm {
+        out: step.address(out),
+        x: step.address(x),
+        gates: step.address(gate),
+        weights: step.layout.weights.small(weight),
+        all_groups: (step.rows(out) * tensor.rows()) as i64,
+        row_groups: tensor.rows() as i32,
+        epsilon,
+    };
+    step.push(recurrent::group_norm(tensor.columns(), arguments, &step.layout.target));
+}
+
+fn decode_spans(step: &Lowering) -> Spans {
+    let shape = step.shape;
+    Spans::listed(step.in_step(shape.decode_spans()), shape.spans.decode, 1, shape.rows.tokens)
+}
+
+fn prefill_spans(step: &Lowering) -> Spans {
+    let shape = step.shape;
+    Spans::listed(
+        step.in_step(shape.prefill_spans()),
+        shape.spans.prefill,
+        shape.spans.longest,
+        shape.rows.tokens,
+    )
+}
+
+fn convolution(step: &Lowering, out: Value) -> Convolution {
+    let program = &step.plan.program;
+    let Op::Conv { x, weight, bias, silu, state } = program.op(out) else {
+        unreachable!("the plan found a convolution")
+    };
+    Convolution {
+        taps: program.weight(weight).columns(),
+        width: program.width(out),
+        activation: if silu { Activation::Silu } else { Activation::Identity },
+        filters: ConvFilters {
+            weights: step.layout.weights.small(weight),
+            biases: step.layout.weights.small(bias),
+            states: step.layout.states[state.0],
+        },
+        x: step.address(x),
+        out: step.address(out),
     }
 }

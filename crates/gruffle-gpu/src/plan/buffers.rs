@@ -1,56 +1,56 @@
-//! Gives each value of f32 a buffer, which a later value of the same shape takes over.
+//! Liveness: gives each value of f32 a buffer, which a later value of the same shape takes over.
 
 use std::collections::HashMap;
 
 use gruffle_core::{Program, Rows, Value};
 
-use super::{Sink, Stage};
+use super::node::{Epilogue, Node};
 
-/// Which buffer holds what.
+/// Which buffer holds each value.
 pub struct Buffers {
-    /// The rows and the width of each.
+    /// The rows and the width of each buffer.
     pub shapes: Vec<(Rows, usize)>,
     of_value: HashMap<Value, usize>,
     last_reader: HashMap<Value, usize>,
 }
 
 impl Buffers {
-    pub(super) fn assign(program: &Program, stages: &[Stage]) -> Self {
-        let reads = stages
-            .iter()
-            .enumerate()
-            .flat_map(|(index, stage)| stage.reads().into_iter().map(move |x| (x, index)));
-        let mut buffers = Self { shapes: Vec::new(), of_value: HashMap::new(), last_reader: reads.collect() };
-        // The last stage that needs what each buffer holds.
-        let mut needed_until: Vec<usize> = Vec::new();
-        let writes =
-            |(index, stage): (usize, &Stage)| stage.writes().into_iter().map(move |out| (index, out));
-        for (index, out) in stages.iter().enumerate().flat_map(writes) {
-            let shape = (program.rows(out), program.width(out));
-            let free = (0..needed_until.len())
-                .find(|&other| needed_until[other] < index && buffers.shapes[other] == shape);
-            let buffer = match (&stages[index], free) {
-                (Stage::Project { sink: Sink::Add { sum, .. }, .. }, _) => buffers.of(*sum),
-                (_, Some(free)) => free,
-                (_, None) => {
-                    buffers.shapes.push(shape);
-                    needed_until.push(0);
-                    needed_until.len() - 1
-                }
-            };
-            needed_until[buffer] = buffers.last_reader.get(&out).copied().unwrap_or(index);
-            buffers.of_value.insert(out, buffer);
+    pub(super) fn assign(program: &Program, nodes: &[Node]) -> Self {
+        let mut buffers = Self { shapes: Vec::new(), of_value: HashMap::new(), last_reader: HashMap::new() };
+        for (index, node) in nodes.iter().enumerate() {
+            buffers.last_reader.extend(node.reads().into_iter().map(|value| (value, index)));
+        }
+        // For each buffer, this is the last node that needs what it holds.
+        let mut live_until: Vec<usize> = Vec::new();
+        for (index, node) in nodes.iter().enumerate() {
+            for out in node.writes() {
+                let shape = (program.rows(out), program.width(out));
+                let is_free = |&buffer: &usize| live_until[buffer] < index && buffers.shapes[buffer] == shape;
+                let buffer = match (node, (0..live_until.len()).find(is_free)) {
+                    (Node::Matmul { epilogue: Epilogue::Add { residual, .. }, .. }, _) => {
+                        buffers.of(*residual)
+                    }
+                    (_, Some(free)) => free,
+                    (_, None) => {
+                        buffers.shapes.push(shape);
+                        live_until.push(0);
+                        live_until.len() - 1
+                    }
+                };
+                live_until[buffer] = buffers.last_reader.get(&out).copied().unwrap_or(index);
+                buffers.of_value.insert(out, buffer);
+            }
         }
         buffers
     }
 
-    /// An index into [`Self::shapes`].
+    /// The value's buffer, as an index into [`Self::shapes`].
     pub fn of(&self, value: Value) -> usize {
         self.of_value[&value]
     }
 
-    /// Whether no stage after this one reads the value.
-    pub fn ends_at(&self, value: Value, stage: usize) -> bool {
-        self.last_reader[&value] == stage
+    /// Whether this node is the last that reads the value.
+    pub fn dies_at(&self, value: Value, node: usize) -> bool {
+        self.last_reader[&value] == node
     }
 }

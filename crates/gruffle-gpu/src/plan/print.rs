@@ -1,110 +1,108 @@
-//! A plan as text: a line for each stage, with values named by their buffers.
+//! A plan as text: a line for each node, with values named by their buffers.
 
 use std::fmt;
 
 use gruffle_core::{Value, WeightId};
 
-use super::{HeadSource, Mixing, Plan, Recur, Sink, Source, Stage, Work};
+use super::fusion_plan::FusionPlan;
+use super::node::{Epilogue, FusedHead, FusedScan, MoeNode, MoeWork, Node, Prologue};
 
-impl fmt::Display for Plan {
+impl fmt::Display for FusionPlan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let buffer = |value: Value| format!("b{}", self.buffers.of(value));
-        let name = |weight: WeightId| self.program.weight(weight).name.as_str();
-        let list = |values: &[Value]| values.iter().copied().map(buffer).collect::<Vec<_>>().join(", ");
+        self.nodes.iter().try_for_each(|&node| writeln!(f, "{}", self.line(node)))
+    }
+}
+
+impl FusionPlan {
+    fn line(&self, node: Node) -> String {
+        let buffer = |value| self.buffer(value);
         let gating =
             |gate: Option<Value>| gate.map(|gate| format!(" * Silu({})", buffer(gate))).unwrap_or_default();
-        let input = |source| match source {
-            Source::Rows { x, norm: None } => buffer(x),
-            Source::Rows { x, norm: Some(_) } => format!("RmsNorm({})", buffer(x)),
-            Source::Packed(_) => "packed".into(),
-        };
-        for stage in &self.stages {
-            match *stage {
-                Stage::Alone { op, out } => {
-                    let inputs = list(&op.inputs());
-                    let text = format!("{op:?}");
-                    writeln!(f, "{} = {}({inputs})", buffer(out), text.split(' ').next().unwrap_or(&text))?;
-                }
-                Stage::Store { queries, cached, cache } => {
-                    let head = |HeadSource { x, bias, norm, rope }| {
-                        let steps = [bias.map(|_| "Bias"), norm.map(|_| "GroupNorm"), rope.map(|_| "Rope")];
-                        steps.into_iter().flatten().fold(buffer(x), |inner, step| format!("{step}({inner})"))
-                    };
-                    let heads: Vec<_> =
-                        [queries].into_iter().chain(cached.into_iter().flatten()).map(head).collect();
-                    writeln!(f, "cache {} = {}", cache.0, heads.join(", "))?;
-                }
-                Stage::Mix(Mixing { route, work, .. }) => match work {
-                    Work::Sort => writeln!(f, "Sort({})", buffer(route))?,
-                    Work::Project { source, sink: Sink::Glu { gate, up, .. } } => {
-                        writeln!(f, "packed = Glu([{}, {}] * {})", name(gate), name(up), input(source))?;
-                    }
-                    Work::Project { source, sink: Sink::Rows { weight, .. } } => {
-                        writeln!(f, "sorted = {} * {}", name(weight), input(source))?;
-                    }
-                    Work::Project { .. } => unreachable!("experts have no other sink"),
-                    Work::Unsort { out, .. } => writeln!(f, "{} = Unsort(sorted)", buffer(out))?,
-                    Work::Combine { parts, residual, out, .. } => {
-                        let sum = residual.map(|x| format!("{} + ", buffer(x))).unwrap_or_default();
-                        writeln!(
-                            f,
-                            "{} = {sum}Combine({})",
-                            buffer(out),
-                            parts.map_or("sorted".into(), buffer)
-                        )?;
-                    }
-                },
-                Stage::Recur(Recur { layer, unconvolved, gate, out }) => {
-                    let vectors = unconvolved
-                        .map_or_else(|| list(&layer.vectors), |raw| format!("Conv({})", list(&raw)));
-                    let scalars = list(&Vec::from_iter([layer.dt].into_iter().chain(layer.beta)));
-                    writeln!(
-                        f,
-                        "{} = {:?}({vectors}, {scalars}){}",
-                        buffer(out),
-                        layer.shape.rule,
-                        gating(gate)
-                    )?;
-                }
-                Stage::GroupNorm { x, gate, out, .. } => {
-                    writeln!(f, "{} = GroupNorm({}){}", buffer(out), buffer(x), gating(gate))?
-                }
-                Stage::Attend { cache, out, packed } => {
-                    writeln!(
-                        f,
-                        "{} = Attend(cache {})",
-                        if packed { "packed".into() } else { buffer(out) },
-                        cache.0
-                    )?;
-                }
-                Stage::Project { source, sink } => {
-                    let x = input(source);
-                    match sink {
-                        Sink::Rows { weight, out } => {
-                            writeln!(f, "{} = {} * {x}", buffer(out), name(weight))?
-                        }
-                        Sink::Parts(parts) => {
-                            let names: Vec<_> = parts.weights(&self.program).into_iter().map(name).collect();
-                            writeln!(f, "{} = [{}] * {x}", list(&parts.values()), names.join(", "))?
-                        }
-                        Sink::Add { weight, out, .. } => {
-                            writeln!(f, "{} += {} * {x}", buffer(out), name(weight))?
-                        }
-                        Sink::Glu { gate, up, .. } => {
-                            writeln!(f, "packed = Glu([{}, {}] * {x})", name(gate), name(up))?
-                        }
-                        Sink::Attention { weights, cache, .. } => {
-                            writeln!(
-                                f,
-                                "cache {} = Rope([{}] * {x})",
-                                cache.0,
-                                weights.map(name).join(", ")
-                            )?;
-                        }
-                    }
-                }
+        match node {
+            Node::Unfused { op, out } => {
+                let text = format!("{op:?}");
+                let name = text.split(' ').next().unwrap_or(&text);
+                format!("{} = {name}({})", buffer(out), self.buffer_list(op.inputs()))
+            }
+            Node::Matmul { prologue, epilogue } => self.matmul_line(prologue, epilogue),
+            Node::Scan(FusedScan { scan, unconvolved, gate, out }) => {
+                let vectors = match unconvolved {
+                    Some(inputs) => format!("Conv({})", self.buffer_list(inputs)),
+                    None => self.buffer_list(scan.vectors),
+                };
+                let scalars = self.buffer_list([scan.dt].into_iter().chain(scan.beta));
+                format!("{} = {:?}({vectors}, {scalars}){}", buffer(out), scan.shape.rule, gating(gate))
+            }
+            Node::GroupNorm { x, gate, out, .. } => {
+                format!("{} = GroupNorm({}){}", buffer(out), buffer(x), gating(gate))
+            }
+            Node::Moe(node) => self.moe_line(node),
+            Node::StoreHeads { queries, keys_and_values, cache } => {
+                let head = |FusedHead { x, bias, norm, rope }| {
+                    let ops = [bias.map(|_| "Bias"), norm.map(|_| "GroupNorm"), rope.map(|_| "Rope")];
+                    ops.into_iter().flatten().fold(buffer(x), |inner, op| format!("{op}({inner})"))
+                };
+                let heads = [queries].into_iter().chain(keys_and_values.into_iter().flatten());
+                format!("cache {} = {}", cache.0, Vec::from_iter(heads.map(head)).join(", "))
+            }
+            Node::Attention { cache, out, fused } => {
+                format!("{} = Attend(cache {})", if fused { "fused".into() } else { buffer(out) }, cache.0)
             }
         }
-        Ok(())
+    }
+
+    fn matmul_line(&self, prologue: Prologue, epilogue: Epilogue) -> String {
+        let x = self.input(prologue);
+        match epilogue {
+            Epilogue::Rows { weight, out } => {
+                format!("{} = {} * {x}", self.buffer(out), self.names([weight]))
+            }
+            Epilogue::Parts(parts) => {
+                format!("{} = [{}] * {x}", self.buffer_list(parts.values()), self.names(parts.weights()))
+            }
+            Epilogue::Add { weight, out, .. } => {
+                format!("{} += {} * {x}", self.buffer(out), self.names([weight]))
+            }
+            Epilogue::Glu { gate, up, .. } => format!("fused = Glu([{}] * {x})", self.names([gate, up])),
+            Epilogue::Attention { weights, cache, .. } => {
+                format!("cache {} = Rope([{}] * {x})", cache.0, self.names(weights))
+            }
+        }
+    }
+
+    fn moe_line(&self, MoeNode { route, work, .. }: MoeNode) -> String {
+        match work {
+            MoeWork::Sort => format!("Sort({})", self.buffer(route)),
+            MoeWork::GroupedGemm { prologue, epilogue: Epilogue::Rows { weight, .. } } => {
+                format!("sorted = {} * {}", self.names([weight]), self.input(prologue))
+            }
+            MoeWork::GroupedGemm { prologue, epilogue } => self.matmul_line(prologue, epilogue),
+            MoeWork::Unsort { out, .. } => format!("{} = Unsort(sorted)", self.buffer(out)),
+            MoeWork::Combine { unsorted, residual, out, .. } => {
+                let residual = residual.map(|x| format!("{} + ", self.buffer(x))).unwrap_or_default();
+                let input = unsorted.map_or("sorted".into(), |x| self.buffer(x));
+                format!("{} = {residual}Combine({input})", self.buffer(out))
+            }
+        }
+    }
+
+    fn input(&self, prologue: Prologue) -> String {
+        match prologue {
+            Prologue::Rows { x, norm: None } => self.buffer(x),
+            Prologue::Rows { x, norm: Some(_) } => format!("RmsNorm({})", self.buffer(x)),
+            Prologue::Fused(_) => "fused".into(),
+        }
+    }
+
+    fn buffer(&self, value: Value) -> String {
+        format!("b{}", self.buffers.of(value))
+    }
+
+    fn buffer_list(&self, values: impl IntoIterator<Item = Value>) -> String {
+        Vec::from_iter(values.into_iter().map(|value| self.buffer(value))).join(", ")
+    }
+
+    fn names(&self, weights: impl IntoIterator<Item = WeightId>) -> String {
+        Vec::from_iter(weights.into_iter().map(|weight| self.program.weight(weight).name.as_str())).join(", ")
     }
 }

@@ -1,11 +1,12 @@
 use gruffle_core::TensorType::{F32, Q4_0, Q8_0};
+use gruffle_core::split::Partition;
 use gruffle_core::{
-    Attention, Delta, DeltaInputs, DeltaWeights, Pairing, ProgramBuilder, Rope, Scan, ScanInputs,
-    ScanWeights, Tensor, TensorType,
+    Activation, Attention, Delta, DeltaInputs, DeltaWeights, Pairing, ProgramBuilder, Rope, Scan, ScanInputs,
+    ScanWeights, Tensor, TensorType, Value,
 };
 use insta::assert_snapshot;
 
-use super::*;
+use super::FusionPlan;
 
 const WIDTH: usize = 64;
 
@@ -27,7 +28,7 @@ fn plan(fusion: bool, body: impl FnOnce(&mut ProgramBuilder, Value) -> Value) ->
     let x = b.embed(&square("table", F32));
     let x = body(&mut b, x);
     let logits = b.select_outputs(x);
-    Plan::new(&Partition::whole(&b.finish(logits)), fusion).to_string()
+    FusionPlan::new(&Partition::whole(&b.finish(logits)), fusion).to_string()
 }
 
 fn layer(b: &mut ProgramBuilder, x: Value) -> Value {
@@ -52,20 +53,20 @@ fn layer(b: &mut ProgramBuilder, x: Value) -> Value {
 }
 
 #[test]
-fn a_llama_layer_is_five_stages() {
+fn a_llama_layer_is_five_nodes() {
     assert_snapshot!(plan(true, layer), @r"
     b0 = Embed()
     cache 0 = Rope([q, k, v] * RmsNorm(b0))
-    packed = Attend(cache 0)
-    b0 += output * packed
-    packed = Glu([gate, up] * RmsNorm(b0))
-    b0 += down * packed
+    fused = Attend(cache 0)
+    b0 += output * fused
+    fused = Glu([gate, up] * RmsNorm(b0))
+    b0 += down * fused
     b1 = SelectOutputs(b0)
     ");
 }
 
 #[test]
-fn without_fusion_each_op_is_a_stage() {
+fn without_fusion_each_op_is_a_node() {
     assert_snapshot!(plan(false, layer), @r"
     b0 = Embed()
     b1 = RmsNorm(b0)
@@ -100,7 +101,7 @@ fn conv(b: &mut ProgramBuilder, x: Value) -> Value {
     b.conv(x, &floats("taps", &[4, WIDTH]), &floats("bias", &[WIDTH]))
 }
 
-/// With so many rates for each channel, and a gate.
+/// A gated scan with so many rates of decay for each channel.
 fn gated_scan(b: &mut ProgramBuilder, inputs: ScanInputs, rates: usize, gate: Value) -> Value {
     let (a, d) = (floats("a", &[rates, WIDTH]), floats("d", &[WIDTH]));
     let shape = Scan { heads: WIDTH, head_size: 1, state_size: WIDTH, groups: 1 };
@@ -119,7 +120,7 @@ fn recurrent(mixer: fn(&mut ProgramBuilder, Value) -> Value) -> String {
 }
 
 #[test]
-fn a_mamba_layer_is_six_stages() {
+fn a_mamba_layer_is_six_nodes() {
     let text = recurrent(|p, input| {
         let [x, gate] = project(p, input, ["x", "gate"]);
         let x = conv(p, x);
@@ -140,7 +141,7 @@ fn a_mamba_layer_is_six_stages() {
 }
 
 #[test]
-fn a_mamba2_layer_is_three_stages() {
+fn a_mamba2_layer_is_three_nodes() {
     let text = recurrent(|p, input| {
         let [gate, x, b, c, dt] = project(p, input, ["gate", "x", "b", "c", "dt"]);
         let [x, b, c] = [x, b, c].map(|x| conv(p, x));
@@ -157,7 +158,7 @@ fn a_mamba2_layer_is_three_stages() {
 }
 
 #[test]
-fn a_delta_layer_is_four_stages() {
+fn a_delta_layer_is_four_nodes() {
     let text = recurrent(|b, input| {
         let [q, k, v, gate, dt, beta] = project(b, input, ["q", "k", "v", "gate", "dt", "beta"]);
         let ([q, k, v], a) = ([q, k, v].map(|x| conv(b, x)), floats("a", &[WIDTH]));
@@ -177,7 +178,7 @@ fn a_delta_layer_is_four_stages() {
 }
 
 #[test]
-fn joined_projections_are_sorted_by_format_and_floats_stay_apart() {
+fn joined_matmuls_are_sorted_by_format_and_floats_stay_apart() {
     let text = plan(true, |b, x| {
         let kinds = [("a", Q4_0), ("b", F32), ("c", Q8_0), ("d", Q4_0), ("e", F32)];
         let parts = kinds.map(|(name, kind)| b.matmul(x, &square(name, kind))).map(|part| b.scale(part, 2.0));
@@ -196,7 +197,7 @@ fn a_gate_and_an_up_of_two_formats_stay_apart() {
 }
 
 #[test]
-fn a_sum_is_not_changed_in_place_while_it_is_read() {
+fn a_residual_is_not_changed_in_place_while_it_is_read() {
     let by_its_own_matmul = plan(true, |b, x| {
         let normed = norm(b, x);
         let update = b.matmul(normed, &square("w", Q4_0));
@@ -214,11 +215,11 @@ fn a_sum_is_not_changed_in_place_while_it_is_read() {
 }
 
 #[test]
-fn one_packed_value_never_overwrites_another() {
+fn one_fused_value_never_overwrites_another() {
     let text = plan(true, |b, x| {
         let products = [(); 2].map(|()| gated(b, x, Q4_0));
         let [first, second] = products.map(|product| b.matmul(product, &square("down", Q4_0)));
         b.add(first, second)
     });
-    assert_eq!(text.matches("packed = ").count(), 1, "{text}");
+    assert_eq!(text.matches("fused = ").count(), 1, "{text}");
 }

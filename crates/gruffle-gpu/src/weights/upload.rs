@@ -3,37 +3,40 @@
 //! Several threads each gather a piece into pinned memory, in its resident order, send it and have the device
 //! repack it. So reading the file, the bus and the repacking overlap.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::thread;
-
 use gruffle_core::{Error, Result, Tensor};
 
-use super::{Matrix, Order, STRIP, resident_format};
-use crate::driver::{Address, Buffer, Pinned, Stream};
-use crate::kernel::args::{Survey, pack};
-use crate::kernel::{Kernel, Launch, Library};
+use super::matrix::{ResidentMatrix, resident_format};
+use super::section::Section;
+use crate::driver::{Address, Allocations, Allocator, Fill, Pinned, Purpose, Stream};
+use crate::kernel::weights::{Repack, RepackKernel, WeightStats};
+use crate::kernel::{Launch, Library};
+use crate::target::constants::STRIP;
+use crate::threads;
 
 const PIECE_BYTES: usize = 8 << 20;
-/// More would only queue for the bus.
-const MOST_THREADS: usize = 8;
+/// More threads would only queue for the bus.
+const MAX_THREADS: usize = 8;
 
-/// Something to put where room has been made for it.
+/// Weights to put where room has been made for them.
+#[derive(Clone, Copy)]
 pub enum Upload<'a> {
-    /// Bytes as the file has them.
+    /// A tensor that stays as the file has it.
     Raw(&'a Tensor, Address),
-    Matrix(&'a [Order], &'a mut Matrix),
+    Matrix(&'a ResidentMatrix),
 }
 
+/// What one thread sends at a time.
 enum Piece<'a> {
     Raw {
         bytes: &'a [u8],
         to: Address,
     },
+    /// The arguments lack only the address that the rows are sent to.
     Strips {
-        run: &'a Order,
+        section: &'a Section,
         first_row: usize,
         strips: usize,
-        repack: Box<dyn Fn(Address) -> Launch + Sync + 'a>,
+        arguments: Repack,
     },
 }
 
@@ -41,117 +44,137 @@ impl Piece<'_> {
     fn bytes(&self) -> usize {
         match self {
             Self::Raw { bytes, .. } => bytes.len(),
-            Self::Strips { run, strips, .. } => strips * STRIP * run.tensor().row_bytes(),
+            Self::Strips { section, strips, .. } => strips * STRIP * section.tensor().row_bytes(),
         }
     }
 }
 
-/// Returns when all is on the device. A matrix that holds NaN or infinity is an error.
-pub fn upload(library: &Library, uploads: &mut [Upload]) -> Result<()> {
-    send_all(library, &cut(uploads)?)?;
-    let stream = Stream::new(&library.context)?;
-    for upload in uploads {
-        let Upload::Matrix(runs, matrix) = upload else { continue };
-        let mut survey = Survey::default();
-        stream.download(matrix.survey, bytemuck::bytes_of_mut(&mut survey))?;
-        if let Some(row) = (survey.bad_row_end as usize).checked_sub(1) {
-            let run = matrix.starts.partition_point(|&start| start <= row) - 1;
-            let (tensor, _) = runs[run].source(row - matrix.starts[run]).expect("padding is finite");
-            return Err(Error::NonFiniteWeight(tensor.name.clone()));
-        }
-        matrix.pair_bound = survey.longest[0].sqrt() * survey.longest[1].sqrt();
-    }
-    Ok(())
+/// The memory that one thread's pieces pass through.
+pub struct Staging {
+    host: Pinned,
+    device: Address,
 }
 
-fn cut<'a>(uploads: &'a [Upload]) -> Result<Vec<Piece<'a>>> {
-    let mut pieces = Vec::new();
-    for upload in uploads {
-        match upload {
-            Upload::Raw(tensor, address) => {
-                let parts = tensor.data.chunks(PIECE_BYTES).zip((*address..).step_by(PIECE_BYTES));
-                pieces.extend(parts.map(|(bytes, to)| Piece::Raw { bytes, to }));
+/// Uploads, cut into pieces.
+pub struct Uploader<'a> {
+    matrices: Vec<&'a ResidentMatrix>,
+    pieces: Vec<Piece<'a>>,
+}
+
+impl<'a> Uploader<'a> {
+    pub fn new(uploads: impl IntoIterator<Item = Upload<'a>>) -> Result<Self> {
+        let mut uploader = Self { matrices: Vec::new(), pieces: Vec::new() };
+        for upload in uploads {
+            match upload {
+                Upload::Raw(tensor, address) => {
+                    let parts = tensor.data.chunks(PIECE_BYTES).zip((address..).step_by(PIECE_BYTES));
+                    uploader.pieces.extend(parts.map(|(bytes, to)| Piece::Raw { bytes, to }));
+                }
+                Upload::Matrix(matrix) => uploader.add_matrix(matrix)?,
             }
-            Upload::Matrix(runs, matrix) => cut_matrix(runs, matrix, &mut pieces)?,
         }
+        Ok(uploader)
     }
-    Ok(pieces)
-}
 
-fn cut_matrix<'a>(runs: &'a [Order], matrix: &'a Matrix, pieces: &mut Vec<Piece<'a>>) -> Result<()> {
-    let mut next_slab = matrix.home;
-    for (run, start) in runs.iter().zip(&matrix.starts) {
-        let (tensor, all_strips) = (run.tensor(), run.padded_rows() / STRIP);
-        let most_strips = (PIECE_BYTES / (STRIP * tensor.row_bytes())).max(1);
-        for first in (0..all_strips).step_by(most_strips) {
-            let (strips, first_row, slabs) = (most_strips.min(all_strips - first), first * STRIP, next_slab);
-            let numbers = [matrix.columns as i32, (start + first_row) as i32];
-            let repack = Box::new(move |rows: Address| Launch {
-                kernel: Kernel::Repack(tensor.kind),
-                blocks: strips,
-                arguments: pack![
-                    rows,
+    fn add_matrix(&mut self, matrix: &'a ResidentMatrix) -> Result<()> {
+        self.matrices.push(matrix);
+        let mut slabs = matrix.storage;
+        for (section, start) in matrix.sections.iter().zip(&matrix.section_starts) {
+            let (_, slab_bytes) = resident_format(section.tensor())?;
+            let all_strips = section.padded_rows() / STRIP;
+            let piece_strips = (PIECE_BYTES / (STRIP * section.tensor().row_bytes())).max(1);
+            for first in (0..all_strips).step_by(piece_strips) {
+                let strips = piece_strips.min(all_strips - first);
+                let arguments = Repack {
+                    rows: 0,
                     slabs,
-                    matrix.args.row_scales,
-                    matrix.survey,
-                    matrix.column_tops,
-                    numbers
-                ],
-            });
-            pieces.push(Piece::Strips { run, first_row, strips, repack });
-            next_slab += (strips * matrix.chunks() * resident_format(tensor)?.1) as Address;
-        }
-    }
-    Ok(())
-}
-
-fn most_threads(bytes: usize) -> usize {
-    bytes.div_ceil(4 * PIECE_BYTES).min(MOST_THREADS)
-}
-
-/// The device memory that uploading so many bytes takes for a while.
-pub fn staging_bytes(bytes: usize) -> usize {
-    most_threads(bytes) * PIECE_BYTES
-}
-
-fn send_all(library: &Library, pieces: &[Piece]) -> Result<()> {
-    let largest = pieces.iter().map(Piece::bytes).max().unwrap_or(0);
-    let most = most_threads(pieces.iter().map(Piece::bytes).sum());
-    let threads = thread::available_parallelism().map_or(1, usize::from).min(most);
-    let next = AtomicUsize::new(0);
-    crate::on_threads(threads, || {
-        let mut pinned = Pinned::new(&library.context, "uploading weights", largest)?;
-        let staged = Buffer::new(&library.context, "uploading weights", largest)?;
-        let stream = Stream::new(&library.context)?;
-        while let Some(piece) = pieces.get(next.fetch_add(1, Ordering::Relaxed)) {
-            let gathered = &mut pinned.bytes()[..piece.bytes()];
-            match piece {
-                Piece::Raw { bytes, to } => {
-                    gathered.copy_from_slice(bytes);
-                    // SAFETY: the tensor has room there, and the wait below comes before the next gathering.
-                    unsafe { stream.upload(*to, gathered)? };
-                }
-                Piece::Strips { run, first_row, repack, .. } => {
-                    gather(run, *first_row, gathered);
-                    // SAFETY: as above; the staging buffer holds the largest piece, and the matrix these strips.
-                    unsafe {
-                        stream.upload(staged.address(), gathered)?;
-                        library.run(&stream, &[repack(staged.address())])?;
-                    }
-                }
+                    row_scales: matrix.args.row_scales,
+                    stats: matrix.stats,
+                    column_absmax: matrix.column_absmax,
+                    columns: matrix.columns as i32,
+                    first_row: (start + first * STRIP) as i32,
+                };
+                self.pieces.push(Piece::Strips { section, first_row: first * STRIP, strips, arguments });
+                slabs += (strips * matrix.k_blocks() * slab_bytes) as Address;
             }
-            stream.wait()?;
         }
         Ok(())
-    })
+    }
+
+    /// Allocates what [`Self::run`] needs while it runs, for each of its threads.
+    pub fn allocate_staging(&self, allocator: &mut dyn Allocator) -> Result<Vec<Staging>> {
+        const WHAT: &str = "uploading weights";
+        let largest = self.pieces.iter().map(Piece::bytes).max().unwrap_or(0);
+        let all: usize = self.pieces.iter().map(Piece::bytes).sum();
+        let count = all.div_ceil(4 * PIECE_BYTES).min(MAX_THREADS).min(threads::available());
+        let staging = |_| {
+            let host = Pinned::allocate(allocator, WHAT, largest)?;
+            Ok(Staging {
+                host,
+                device: allocator.allocate(Purpose::Workspace(WHAT), largest, Fill::Uninitialised)?,
+            })
+        };
+        (0..count).map(staging).collect()
+    }
+
+    /// Returns when all is on the device. A matrix that holds NaN or infinity is an error.
+    pub fn run(&self, library: &Library) -> Result<()> {
+        let context = &library.context;
+        let (_allocations, stagings) =
+            Allocations::make(context, |allocator| self.allocate_staging(allocator))?;
+        let workers = stagings.into_iter().map(|staging| Ok((Stream::new(context)?, staging)));
+        threads::for_each(
+            workers.collect::<Result<Vec<_>>>()?,
+            self.pieces.iter(),
+            |(stream, staging), piece| send(piece, staging, stream, library),
+        )?;
+        let stream = Stream::new(context)?;
+        self.matrices.iter().try_for_each(|matrix| read_stats(matrix, &stream))
+    }
 }
 
-/// In every format, a row of zero bytes is a row of zeros.
-fn gather(run: &Order, first_row: usize, bytes: &mut [u8]) {
-    for (bytes, row) in bytes.chunks_exact_mut(run.tensor().row_bytes()).zip(first_row..) {
-        match run.source(row) {
+fn send(piece: &Piece, staging: &Staging, stream: &Stream, library: &Library) -> Result<()> {
+    // SAFETY: this thread alone has the staging memory, and has waited for the last piece that went through it.
+    let gathered = &mut unsafe { staging.host.as_slice::<u8>() }[..piece.bytes()];
+    match *piece {
+        Piece::Raw { bytes, to } => {
+            gathered.copy_from_slice(bytes);
+            // SAFETY: the tensor has room there.
+            unsafe { stream.upload(to, gathered)? };
+        }
+        Piece::Strips { section, first_row, strips, arguments } => {
+            gather(section, first_row, gathered);
+            let kernel = RepackKernel(section.tensor().kind);
+            let repack = Launch::new(kernel, strips, Repack { rows: staging.device, ..arguments });
+            // SAFETY: the staging memory has room for the largest piece, and the matrix for these strips.
+            unsafe {
+                stream.upload(staging.device, gathered)?;
+                library.run(stream, &[repack])?;
+            }
+        }
+    }
+    stream.wait()
+}
+
+/// Copies resident rows out of the file. In every format a row of zero bytes is a row of zeros, which pads.
+fn gather(section: &Section, first_row: usize, bytes: &mut [u8]) {
+    for (bytes, row) in bytes.chunks_exact_mut(section.tensor().row_bytes()).zip(first_row..) {
+        match section.source(row) {
             Some((tensor, row)) => bytes.copy_from_slice(tensor.row(row)),
             None => bytes.fill(0),
         }
     }
+}
+
+fn read_stats(matrix: &ResidentMatrix, stream: &Stream) -> Result<()> {
+    let mut stats = WeightStats::default();
+    stream.download(matrix.stats, bytemuck::bytes_of_mut(&mut stats))?;
+    if let Some(row) = (stats.bad_row_end as usize).checked_sub(1) {
+        let index = matrix.section_starts.partition_point(|&start| start <= row) - 1;
+        let source = matrix.sections[index].source(row - matrix.section_starts[index]);
+        return Err(Error::NonFiniteWeight(source.expect("padding is finite").0.name.clone()));
+    }
+    let [even, odd] = stats.max_squared_norms;
+    matrix.row_norm_product.get_or_init(|| even.sqrt() * odd.sqrt());
+    Ok(())
 }

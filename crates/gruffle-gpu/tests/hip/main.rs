@@ -12,8 +12,9 @@ use std::sync::LazyLock;
 use common::Resource;
 use gruffle_core::TensorType::F16;
 use gruffle_core::formats::random_tensor;
-use gruffle_gpu::driver::hip;
-use gruffle_gpu::{Matmul, Platform};
+use gruffle_gpu::Platform;
+use gruffle_gpu::offline::hip_header_assertions;
+use gruffle_gpu::standalone::Matmul;
 use libtest_mimic::{Failed, Trial};
 use tempfile::tempdir;
 
@@ -63,7 +64,8 @@ fn main() -> ExitCode {
 }
 
 fn headers_agree(rocm: &Rocm) -> Outcome {
-    let (folder, assertions) = (tempdir()?, hip::assertions());
+    let folder = tempdir()?;
+    let assertions = hip_header_assertions();
     rocm.compile(&assertions, folder.path(), &["-fsyntax-only"])?;
     for (right, wrong) in [
         ("c_int, usize, hipStream_t>", "usize, c_int, hipStream_t>"),
@@ -111,7 +113,7 @@ fn mock_is_content(rocm: &Rocm) -> Outcome {
     let (old, output) = (said("60241134"), said("60342134"));
     assert!(old.contains("is of ROCm 6.2, and gruffle needs 6.3 or later"), "{old}");
     for part in [
-        r#"Amd { arch: "gfx90a", lanes: 64 }, memory: 1073741824, multiprocessors: 104"#,
+        r#"Amd { arch: "gfx90a", lanes: 64 }, memory: 1073741824, sm_count: 104"#,
         "AMD Radeon RX 5700 cannot be used: gfx1010",
         // No kernel has run.
         "hip:1 (AMD Instinct MI210, dp4a) failed its self-test",

@@ -3,7 +3,8 @@
 use cudarc::driver::{CudaContext, CudaSlice, DevicePtr};
 use gruffle_core::ScanWeights;
 use gruffle_core::bench::ScanSample;
-use gruffle_gpu::{Gpu, Scan, ScanBuffers};
+use gruffle_gpu::Gpu;
+use gruffle_gpu::standalone::{Scan, ScanBuffers};
 use libtest_mimic::Failed;
 
 const GUARD: usize = 1024;

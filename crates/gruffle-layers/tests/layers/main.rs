@@ -29,7 +29,7 @@ const LAYERS: &[(&str, &[&[&str]])] = &[
     (
         "gruffle-gpu",
         &[
-            &["target"],
+            &["target", "threads"],
             &["loader"],
             &["driver", "compiler"],
             &["heuristics"],
@@ -41,7 +41,7 @@ const LAYERS: &[(&str, &[&[&str]])] = &[
             &["lower"],
             &["runtime"],
             &["device"],
-            &["standalone"],
+            &["standalone", "offline"],
         ],
     ),
 ];

@@ -84,7 +84,7 @@ impl Gpu {
     ///
     /// The columns must be a multiple of 4. Weights that hold NaN or infinity are an error.
     pub fn matmul(&self, weights: &Weights, most_tokens: usize) -> Result<Matmul> {
-        Ok(Matmul(gruffle_gpu::Matmul::new(&self.0, &weights.0, most_tokens)?))
+        Ok(Matmul(gruffle_gpu::standalone::Matmul::new(&self.0, &weights.0, most_tokens)?))
     }
 }
 
@@ -95,7 +95,7 @@ impl fmt::Debug for Gpu {
 }
 
 /// A matrix on a GPU, ready to multiply.
-pub struct Matmul(gruffle_gpu::Matmul);
+pub struct Matmul(gruffle_gpu::standalone::Matmul);
 
 impl Matmul {
     /// Queues `output[token][row] = weights[row] . input[token]` on a stream, and returns at once.

@@ -101,12 +101,12 @@ impl Gpu {
     pub fn scan(&self, weights: &ScanWeights, most_tokens: usize) -> Result<Scan> {
         let gruffle_core::ScanWeights { a, dt_bias, d } = &weights.numbers;
         let numbers = gruffle_core::ScanWeights::<&[f32]> { a, dt_bias, d };
-        Ok(Scan(gruffle_gpu::Scan::new(&self.0, weights.shape.sizes, numbers, most_tokens)?))
+        Ok(Scan(gruffle_gpu::standalone::Scan::new(&self.0, weights.shape.sizes, numbers, most_tokens)?))
     }
 }
 
 /// A selective scan on a GPU, ready to run.
-pub struct Scan(gruffle_gpu::Scan);
+pub struct Scan(gruffle_gpu::standalone::Scan);
 
 impl Scan {
     /// Queues the scan on a stream, and returns at once. Each token takes each channel's state `h` one step on:
@@ -133,7 +133,7 @@ impl Scan {
         stream: *mut c_void,
     ) -> Result<()> {
         let ScanBuffers { x, dt, b, c, states, output } = buffers;
-        let buffers = gruffle_gpu::ScanBuffers { inputs: [x, dt, b, c], states, output };
+        let buffers = gruffle_gpu::standalone::ScanBuffers { inputs: [x, dt, b, c], states, output };
         // SAFETY: the caller's promises.
         Ok(unsafe { self.0.launch(buffers, lengths, stream) }?)
     }

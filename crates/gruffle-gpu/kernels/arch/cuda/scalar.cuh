@@ -1,4 +1,4 @@
-// One thread's instructions.
+// Single-thread instructions on NVIDIA's GPUs.
 #pragma once
 
 #include "arch/types.cuh"
@@ -9,7 +9,7 @@ inline float widen_f16(u16 bits) {
   return wide;
 }
 
-// To the nearest, with the first in the low bits.
+// Rounds two floats to the nearest f16, with the first in the low bits.
 inline u32 round_f16x2(float first, float second) {
   u32 pair;
   if constexpr (TIER >= MMA) {
@@ -32,23 +32,23 @@ inline float fast_reciprocal(float x) {
   return x;
 }
 
-// sum + the dot product of four signed bytes with four others.
-inline int dot4(u32 a, u32 b, int sum) {
-  asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
-  return sum;
+// Returns acc plus the dot product of two vectors of four int8 (dp4a).
+inline int dot4(u32 a, u32 b, int acc) {
+  asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(acc) : "r"(a), "r"(b));
+  return acc;
 }
 
-// Asks that a word be computed here: not later, which keeps its inputs in registers, and what follows from it
-// not earlier. NVIDIA's compiler needs no asking.
+// A scheduling barrier for one value. Computing the value later would keep its inputs in registers, and what
+// depends on it must not move earlier. NVIDIA's compiler needs no such barrier.
 inline void settle(auto&) {}
 
-// __byte_perm for selectors that are all below 8, which saves it the mask.
+// Permutes bytes as __byte_perm does, but saves its mask. Every selector must be below 8.
 inline u32 pick_bytes(u32 low, u32 high, u32 selectors) {
   asm("prmt.b32 %0, %1, %2, %0;" : "+r"(selectors) : "r"(low), "r"(high));
   return selectors;
 }
 
-// SHARED_BYTES of it.
+// Returns the block's dynamic shared memory, which has SHARED_BYTES bytes.
 inline u8* shared_memory() {
   extern __shared__ __align__(128) u8 bytes[];
   return bytes;
@@ -56,7 +56,10 @@ inline u8* shared_memory() {
 
 inline u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
 
-// Makes the function that the host launches. Its one parameter stays in constant memory.
+// NVRTC has no header with offsetof.
+#define OFFSET_OF(Type, member) __INTADDR__(&((Type*)0)->member)
+
+// Defines the entry point that the host launches. Its one parameter stays in constant memory.
 #if __CUDA_ARCH__ >= 700
 #define ENTRY(name, Type) \
   extern "C" __global__ void name(const __grid_constant__ Type kernel) { kernel.run(); }

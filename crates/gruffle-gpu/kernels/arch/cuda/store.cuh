@@ -1,5 +1,5 @@
-// Stores to global memory under a predicate. Given an `if`, the compiler branches around each store of an
-// unrolled epilogue, and can no longer overlap the arithmetic before them.
+// Predicated stores to global memory. Given an `if`, the compiler branches around each store of an unrolled
+// epilogue, and can no longer overlap the arithmetic before the stores.
 #pragma once
 
 #include "arch/types.cuh"
@@ -21,14 +21,16 @@ inline void store_if(bool condition, float2* to, float2 x) {
   PREDICATED("st.global.v2.f32 [%1], {%2, %3}", "f"(x.x), "f"(x.y));
 }
 
-// These add in the L2 cache, so that the thread never waits for the old value. It is the only writer.
+// Adds in the L2 cache (`red`), so that the thread never waits for the old value. The thread must be the only
+// writer.
 inline void add_if(bool condition, float* to, float x) { PREDICATED("red.global.add.f32 [%1], %2", "f"(x)); }
 
 inline void add_if(bool condition, float2* to, float2 x) {
   if constexpr (TIER == WGMMA) {
     PREDICATED("red.global.add.v2.f32 [%1], {%2, %3}", "f"(x.x), "f"(x.y));
   } else {
-    add_if(condition, &to->x, x.x), add_if(condition, &to->y, x.y);
+    add_if(condition, &to->x, x.x);
+    add_if(condition, &to->y, x.y);
   }
 }
 

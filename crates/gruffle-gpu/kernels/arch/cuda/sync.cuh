@@ -1,20 +1,22 @@
-// Ordering between blocks and between kernels. Kernels overlap on the wgmma tier alone.
+// Programmatic dependent launch (PDL), which lets consecutive kernels overlap, and ordering between blocks.
 #pragma once
 
 #include "arch/types.cuh"
 
-// Lets the next kernel start, to fetch what this one does not write.
-inline void start_next_kernel() {
-  if constexpr (TIER == WGMMA) asm volatile("griddepcontrol.launch_dependents;");
+// Lets the next kernel start early (PDL), so that it can prefetch what this kernel does not write.
+inline void pdl_launch_dependents() {
+  if constexpr (HAS_PDL) asm volatile("griddepcontrol.launch_dependents;");
 }
 
-// Until this returns, earlier kernels may still be running: write nothing, and read only weights, the step's
-// description and what earlier steps cached. Every kernel must call it, so that waiting is transitive.
-inline void wait_for_earlier_kernels() {
-  if constexpr (TIER == WGMMA) asm volatile("griddepcontrol.wait;" ::: "memory");
+// Waits for the kernels before this one (PDL). Until then a kernel must write nothing, and read only weights,
+// the step's description and what earlier steps cached. Every kernel that is launched with PDL must call
+// this, so that waiting is transitive.
+inline void pdl_wait() {
+  if constexpr (HAS_PDL) asm volatile("griddepcontrol.wait;" ::: "memory");
 }
 
-// Counts up, from `last` to zero, and returns the count before. It releases and acquires, for the device.
+// Increments a counter, which wraps from `last` to zero, and returns its old value. The increment has
+// acquire-release semantics at device scope.
 inline u32 count_arrival(u32* counter, u32 last) {
   u32 before;
   if constexpr (TIER == DP4A) {

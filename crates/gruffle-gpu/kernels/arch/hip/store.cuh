@@ -1,4 +1,4 @@
-// Stores to global memory under a predicate, which here is the mask of active lanes.
+// Predicated stores to global memory. On AMD's GPUs the predicate is the mask of active lanes.
 #pragma once
 
 #include "arch/types.cuh"
@@ -8,7 +8,7 @@ inline void store_if(bool condition, T* to, T x) {
   if (condition) *to = x;
 }
 
-// The thread is the only writer, and AMD's atomic adds of floats are slow or missing.
+// A plain add suffices, as the thread is the only writer. AMD's atomic float adds are slow or missing.
 inline void add_if(bool condition, float* to, float x) {
   if (condition) *to += x;
 }

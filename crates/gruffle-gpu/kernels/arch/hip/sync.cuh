@@ -1,10 +1,10 @@
-// Ordering between blocks and between kernels. Kernels never overlap.
+// Ordering between blocks on AMD's GPUs. They have no PDL, so kernels never overlap.
 #pragma once
 
 #include "arch/types.cuh"
 
-inline void start_next_kernel() {}
-inline void wait_for_earlier_kernels() {}
+inline void pdl_launch_dependents() {}
+inline void pdl_wait() {}
 
 inline u32 count_arrival(u32* counter, u32 last) {
   return __builtin_amdgcn_atomic_inc32(counter, last, __ATOMIC_ACQ_REL, "agent");

@@ -1,28 +1,28 @@
-// What the lanes of a wave do together. All of them make each call.
+// Warp-wide primitives on AMD's GPUs, where a warp is a wavefront. Every lane must make each call.
 #pragma once
 
 #include "arch/types.cuh"
 
-// The host has LANES from the device, and the compiler its default from the architecture.
+// The host reads LANES from the device. It must match the compiler's default for the architecture.
 #ifdef __GFX9__
 static_assert(LANES == 64);
 #else
 static_assert(LANES == 32);
 #endif
 
-// A wave runs in lockstep, so this only keeps the compiler from moving accesses to memory across it.
+// A wavefront runs in lockstep, so this only keeps the compiler from moving accesses to memory across it.
 inline void sync_warp() {
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
   __builtin_amdgcn_wave_barrier();
   __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront");
 }
 
-__forceinline__ void by_one_lane(auto work) {
+__forceinline__ void elect_one(auto work) {
   if (threadIdx.x % LANES == 0) work();
   sync_warp();
 }
 
-// The value of any lane of the wave, a word at a time.
+// Returns the value of any lane of the wavefront, moving it a word at a time.
 template <class T>
 inline T permute(T value, int lane) {
   auto words = __builtin_bit_cast(Words<sizeof(T) / 4>, value);
@@ -31,13 +31,13 @@ inline T permute(T value, int lane) {
 }
 
 template <class T>
-inline T exchange(T value, int mask) {
+inline T shuffle_xor(T value, int mask) {
   return permute(value, threadIdx.x % LANES ^ mask);
 }
 
 template <int WIDTH = LANES, class T>
-inline T from_lane(T value, int index) {
+inline T shuffle(T value, int index) {
   return permute(value, threadIdx.x % LANES / WIDTH * WIDTH + (index & (WIDTH - 1)));
 }
 
-inline bool in_any_lane(bool condition) { return __any(condition); }
+inline bool warp_any(bool condition) { return __any(condition); }

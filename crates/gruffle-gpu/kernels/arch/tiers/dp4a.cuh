@@ -1,104 +1,108 @@
-// Without tensor cores, a lane gathers the whole of its two rows and two columns, and makes their four dot
-// products itself. Callers use each operand several times, which pays for the gathering. See arch/cores.cuh.
+// The tier without tensor cores, which emulates the MMAs of arch/fragment.cuh with dp4a and f32 FMAs.
+//
+// A lane gathers the whole of its two rows of A and two columns of B, and computes their four dot products
+// itself. Callers use each operand several times, which pays for the gathering.
 #pragma once
 
-#include "arch/cores.cuh"
+#include "arch/fragment.cuh"
 #include "arch/tiers/register_copy.cuh"
 #include "arch/tiers/scalar_floats.cuh"
 
-struct Left {
-  Words<4> rows[2][2];  // [core] [row]
+struct FragmentA {
+  Words<4> rows[2][2];  // [k_half] [row]
 
-  explicit Left(const Fragment& fragment) {
+  explicit FragmentA(const Fragment& fragment) {
 #pragma unroll
-    for (int i = 0; i < 16; ++i)
-      rows[i / 8][i / 4 % 2].at[i % 4] = from_lane<4>(fragment.cores[i / 4], i % 4);
+    for (int i = 0; i < 16; ++i) rows[i / 8][i / 4 % 2].at[i % 4] = shuffle<4>(fragment.cores[i / 4], i % 4);
   }
 };
 
-struct Right {
-  Words<4> columns[2][2];  // [core] [column]
+struct FragmentB {
+  Words<4> columns[2][2];  // [k_half] [column]
 
-  template <CoreRows ROWS = CoreRows::ALONG>
-  static Right load(const u8* first, int along) {
-    Right right;
+  template <Major MAJOR = Major::K_MAJOR>
+  static FragmentB load(const u8* first, int k_stride) {
+    FragmentB b;
 #pragma unroll
-    for (int core = 0; core < 2; ++core) {
-      Words<4>* own = right.columns[core];
-      const u8* bytes = first + core * along;
-      if constexpr (ROWS == CoreRows::ALONG) {
-        own[0] = item<Words<4>>(bytes, 2 * quad_lane()), own[1] = item<Words<4>>(bytes, 2 * quad_lane() + 1);
+    for (int k_half = 0; k_half < 2; ++k_half) {
+      Words<4>* columns = b.columns[k_half];
+      const u8* bytes = first + k_half * k_stride;
+      if constexpr (MAJOR == Major::K_MAJOR) {
+        columns[0] = item<Words<4>>(bytes, 2 * quad_lane());
+        columns[1] = item<Words<4>>(bytes, 2 * quad_lane() + 1);
       } else {
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
-          const u32 even = item<u32>(bytes, 8 * i + quad_lane()),
-                    odd = item<u32>(bytes, 8 * i + 4 + quad_lane());
-          own[0].at[i] = __byte_perm(even, odd, 0x5410), own[1].at[i] = __byte_perm(even, odd, 0x7632);
+          const u32 even = item<u32>(bytes, 8 * i + quad_lane());
+          const u32 odd = item<u32>(bytes, 8 * i + 4 + quad_lane());
+          columns[0].at[i] = __byte_perm(even, odd, 0x5410);
+          columns[1].at[i] = __byte_perm(even, odd, 0x7632);
         }
       }
     }
-    return right;
+    return b;
   }
 };
 
-// The word with element k of a row or a column of 16-bit elements.
+// Returns the word that holds element k of a row or a column of 16-bit elements.
 inline u32 word_at(const Words<4> (&lines)[2][2], int line, int k) {
-  return lines[k / CORE][line].at[k / 2 % 4];
+  return lines[k / CORE_MATRIX][line].at[k / 2 % 4];
 }
 
-// It goes straight from bytes to f32.
-template <CoreRows ROWS>
-class CodedRight {
+// Dequantizes from bytes straight to f32, without passing through f16.
+template <Major MAJOR>
+class Q8FragmentB {
  public:
-  CodedRight(const u8* first, int along, const u8* scales)
-      : cells_(Right::load<ROWS>(first, along)), scales_(scales), along_(along) {}
+  Q8FragmentB(const u8* first, int k_stride, const u8* scales)
+      : codes_(FragmentB::load<MAJOR>(first, k_stride)), scales_(scales), k_stride_(k_stride) {}
 
   auto operator[](int byte) const {
     return [=, this](int column, int k) {
-      // In the second byte of 32,768, a byte adds itself. Converting an integer is four times as slow.
+      // This is the magic-number conversion: with a byte as its second byte, the f32 32,768 becomes 32,768 +
+      // byte. An int-to-float instruction is four times as slow.
       const u32 selectors = 0x3040 | (k % 2 * 2 + byte) << 4;
-      const float raised =
-          __uint_as_float(__byte_perm(0x47000000, word_at(cells_.columns, column, k), selectors));
-      return (raised - (32768 + 128)) * scale(column, k);
+      const float biased =
+          __uint_as_float(__byte_perm(0x47000000, word_at(codes_.columns, column, k), selectors));
+      return (biased - (32768 + 128)) * scale(column, k);
     };
   }
 
  private:
   float scale(int column, int k) const {
-    if constexpr (ROWS == CoreRows::ALONG) return item<half2>(scales_, quad_lane())[column];
-    return half2{item<Words<4>>(scales_ + k / CORE * along_, 0).at[k / 2 % 4]}[k % 2];
+    if constexpr (MAJOR == Major::K_MAJOR) return item<half2>(scales_, quad_lane())[column];
+    return half2{item<Words<4>>(scales_ + k / CORE_MATRIX * k_stride_, 0).at[k / 2 % 4]}[k % 2];
   }
 
-  Right cells_;
+  FragmentB codes_;
   const u8* scales_;
-  int along_;
+  int k_stride_;
 };
 
-// In f32, since Pascal's f16 arithmetic is very slow. `right(column, k)` is an element of the right operand.
-inline void multiply(float* sums, const Left& a, auto right) {
+// Computes the f16 MMA in f32, as Pascal's f16 arithmetic is very slow. `b(column, k)` is an element of B.
+inline void mma(float* acc, const FragmentA& a, auto b) {
 #pragma unroll
-  for (int k = 0; k < MMA_DEPTH; ++k) {
+  for (int k = 0; k < MMA_K; ++k) {
 #pragma unroll
-    for (int i = 0; i < 4; ++i) sums[i] += half2{word_at(a.rows, i / 2, k)}[k % 2] * right(i % 2, k);
+    for (int i = 0; i < 4; ++i) acc[i] += half2{word_at(a.rows, i / 2, k)}[k % 2] * b(i % 2, k);
   }
 #pragma unroll
-  for (int i = 0; i < 4; ++i) settle(sums[i]);
+  for (int i = 0; i < 4; ++i) settle(acc[i]);
 }
 
-inline void multiply(float* sums, const Left& a, const Right& b) {
-  multiply(sums, a, [&](int column, int k) { return half2{word_at(b.columns, column, k)}[k % 2]; });
+inline void mma(float* acc, const FragmentA& a, const FragmentB& b) {
+  mma(acc, a, [&](int column, int k) { return half2{word_at(b.columns, column, k)}[k % 2]; });
 }
 
-inline void multiply(int* sums, const Left& a, const Right& b, int core) {
+inline void mma(int* acc, const FragmentA& a, const FragmentB& b, int k_half) {
 #pragma unroll
   for (int k = 0; k < 4; ++k) {
 #pragma unroll
     for (int i = 0; i < 4; ++i)
-      sums[i] = dot4(a.rows[core][i / 2].at[k], b.columns[core][i % 2].at[k], sums[i]);
+      acc[i] = dot4(a.rows[k_half][i / 2].at[k], b.columns[k_half][i % 2].at[k], acc[i]);
   }
 }
 
-inline void multiply(int* sums, const Left& a, const Right& b) {
-  multiply(sums, a, b, 0);
-  multiply(sums, a, b, 1);
+inline void mma(int* acc, const FragmentA& a, const FragmentB& b) {
+  mma(acc, a, b, 0);
+  mma(acc, a, b, 1);
 }

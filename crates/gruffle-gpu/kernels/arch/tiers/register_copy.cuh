@@ -1,34 +1,34 @@
-// Copies through registers, which hold the bytes while the thread does other work.
+// AsyncCopy for the tiers without cp.async. Registers hold the bytes while the thread does other work.
 #pragma once
 
 #include "arch/prelude.cuh"
 
 template <int BYTES, int COPIERS>
-class Copy {
+class AsyncCopy {
  public:
-  Copy() = default;
+  AsyncCopy() = default;
 
-  Copy(u8* to, const u8* from, int bytes = BYTES) : to_(to + first()), bytes_(bytes - first()) {
+  AsyncCopy(u8* to, const u8* from, int bytes = BYTES) : to_(to + first()), bytes_(bytes - first()) {
 #pragma unroll
-    for (int i = 0; i < EACH; ++i) {
+    for (int i = 0; i < LOADS; ++i) {
       held_[i] = exists(i) ? item<Words<4>>(from + first(), i * COPIERS) : Words<4>{};
     }
   }
 
   void finish() const {
 #pragma unroll
-    for (int i = 0; i < EACH; ++i) {
+    for (int i = 0; i < LOADS; ++i) {
       if (exists(i)) item<Words<4>>(to_, i * COPIERS) = held_[i];
     }
   }
 
  private:
-  static constexpr int EACH = divide_up(BYTES, 16 * COPIERS);
+  static constexpr int LOADS = ceil_div(BYTES, 16 * COPIERS);
 
   static int first() { return threadIdx.x % COPIERS * 16; }
   bool exists(int i) const { return i * COPIERS * 16 < bytes_; }
 
-  Words<4> held_[EACH];
+  Words<4> held_[LOADS];
   u8* to_;
   int bytes_;
 };

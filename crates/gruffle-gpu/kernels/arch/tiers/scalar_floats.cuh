@@ -1,26 +1,30 @@
-// Products of f32, a multiply-add at a time. See arch/cores.cuh.
+// The f32 MMA of arch/fragment.cuh as scalar FMAs, for the tiers without tf32.
 #pragma once
 
-#include "arch/cores.cuh"
+#include "arch/fragment.cuh"
 
-struct FloatLeft {
+struct FloatFragmentA {
   float rows[2][4];
 
-  FloatLeft(float upper, float lower) {
+  FloatFragmentA(float upper, float lower) {
 #pragma unroll
-    for (int k = 0; k < 4; ++k) rows[0][k] = from_lane<4>(upper, k), rows[1][k] = from_lane<4>(lower, k);
+    for (int k = 0; k < 4; ++k) {
+      rows[0][k] = shuffle<4>(upper, k);
+      rows[1][k] = shuffle<4>(lower, k);
+    }
   }
 };
 
-inline void multiply(float* sums, const FloatLeft& a, const float (&b)[4][CORE]) {
+inline void mma(float* acc, const FloatFragmentA& a, const float (&b)[4][CORE_MATRIX]) {
 #pragma unroll
   for (int k = 0; k < 4; ++k) {
     const float2 columns = reinterpret_cast<const float2*>(b[k])[quad_lane()];
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
-      sums[2 * row] += a.rows[row][k] * columns.x, sums[2 * row + 1] += a.rows[row][k] * columns.y;
+      acc[2 * row] += a.rows[row][k] * columns.x;
+      acc[2 * row + 1] += a.rows[row][k] * columns.y;
     }
   }
 #pragma unroll
-  for (int i = 0; i < 4; ++i) settle(sums[i]);
+  for (int i = 0; i < 4; ++i) settle(acc[i]);
 }

@@ -1,7 +1,6 @@
 //! AMD's HIP runtime, which is loaded at run time. This has not run on hardware.
 
-mod api;
-mod assertions;
+pub mod ffi;
 
 use std::ffi::{CStr, c_int, c_void};
 use std::mem::MaybeUninit;
@@ -12,13 +11,11 @@ use std::sync::LazyLock;
 use gruffle_core::{Error, Result};
 use libloading::Library;
 
-pub use assertions::assertions;
-
-use super::{Address, Driver, Grid, Handle, Memory, Object};
-use crate::device::{Chip, Properties};
+use super::api::{Address, Driver, Grid, Handle, Memory, Object};
 use crate::loader::rocm;
+use crate::target::{Chip, Properties};
 
-use api::*;
+use ffi::*;
 
 /// Calls the runtime. A failure becomes an error that names the call.
 macro_rules! call {
@@ -27,7 +24,7 @@ macro_rules! call {
     };
 }
 
-/// The same for a call that writes its result through its first argument.
+/// Calls a function of the runtime that writes its result through its first argument, and gives that result.
 macro_rules! get {
     ($api:ident.$name:ident($($argument:expr),* $(,)?)) => {{
         let mut result = MaybeUninit::zeroed();
@@ -67,8 +64,8 @@ impl Api {
     }
 }
 
-/// Every device, by ordinal.
-pub(crate) fn properties() -> Result<Vec<Properties>> {
+/// The properties of each of AMD's devices, by ordinal.
+pub fn properties() -> Result<Vec<Properties>> {
     let api = Api::get()?;
     let text =
         |bytes: &[u8]| CStr::from_bytes_until_nul(bytes).unwrap_or_default().to_string_lossy().into_owned();
@@ -81,7 +78,7 @@ pub(crate) fn properties() -> Result<Vec<Properties>> {
             name: text(&raw.name),
             chip: Chip::Amd { arch, lanes: raw.warpSize as usize },
             memory: raw.totalGlobalMem,
-            multiprocessors: raw.multiProcessorCount as usize,
+            sm_count: raw.multiProcessorCount as usize,
         })
     };
     let mut count = 0;
@@ -92,8 +89,8 @@ pub(crate) fn properties() -> Result<Vec<Properties>> {
     }
 }
 
-/// One device.
-pub(crate) struct Hip {
+/// One of AMD's devices.
+pub struct Hip {
     api: &'static Api,
     ordinal: c_int,
     name: String,
@@ -114,7 +111,8 @@ impl Hip {
                 return work(api);
             }
             call!(api.SetDevice(self.ordinal))?;
-            let (result, restored) = (work(api), call!(api.SetDevice(before)));
+            let result = work(api);
+            let restored = call!(api.SetDevice(before));
             result.and_then(|value| restored.map(|()| value))
         }
     }
@@ -140,7 +138,8 @@ impl Driver for Hip {
 
     fn allocate(&self, memory: Memory, bytes: usize) -> Result<Option<Address>> {
         // Unless host memory is coherent, the device may cache it from one step to the next.
-        let (mut start, pinned) = (null_mut(), hipHostMallocMapped | hipHostMallocCoherent);
+        let pinned = hipHostMallocMapped | hipHostMallocCoherent;
+        let mut start = null_mut();
         self.with(|api| {
             let (call, status) = match memory {
                 Memory::Device => ("Malloc", unsafe { (api.Malloc)(&mut start, bytes) }),
@@ -204,7 +203,7 @@ impl Driver for Hip {
         })
     }
 
-    /// No kernel starts early.
+    /// HIP has no PDL.
     unsafe fn launch(&self, stream: Handle, function: Handle, grid: Grid, arguments: &[u8]) -> Result<()> {
         let Grid { blocks, threads, shared_bytes: shared, .. } = grid;
         // The runtime only reads the parameter.

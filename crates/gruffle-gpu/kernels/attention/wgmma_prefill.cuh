@@ -1,0 +1,154 @@
+// FlashAttention prefill on wgmma, with GQA packing and FlashAttention-3's warp-specialized ping-pong.
+//
+// Maths:  causal softmax(scale * Q K') V, by an online softmax over tiles of keys.
+// Layout: attention/cache.cuh in; the next projection's operand, or rows of f32, out.
+// Grid:   a block for each task of 128 rows and each KV head, the longest task first. By warp specialization,
+//         a producer warpgroup loads K and V tiles by TMA into an mbarrier pipeline. Two consumer warpgroups
+//         have 64 rows each and ping-pong on the tensor cores, so one's softmax overlaps the other's MMAs.
+// Limit:  the tensor cores; for heads of 64, the exponentials.
+#pragma once
+
+#include "arch/wgmma.cuh"
+#include "attention/prefill_kv_loader.cuh"
+#include "attention/task.cuh"
+#include "common/ring.cuh"
+
+template <class Cache>
+struct WgmmaPrefillAttention {
+  AttentionParams params;
+
+  void run() const {
+    pdl_launch_dependents();
+    Ring<> ring(shared_memory() + RING_START, STAGES, TILE_BYTES);
+    const int warp = warp_index();
+    if (warp == 0) ring.initialize(CONSUMER_WARPS * LANES);
+    __syncthreads();
+    const AttentionTask task = params.task(blockIdx.x / params.qkv.kv_heads);
+    const int kv_head = blockIdx.x % params.qkv.kv_heads;
+    pdl_wait();
+    if (warp < CONSUMER_WARPS) {
+      setmaxnreg_inc();
+      attend(ring, task, kv_head, warp);
+    } else {
+      setmaxnreg_dec();
+      KvLoader(params, task, kv_head, shared_memory() + QUERY_BYTES).run(ring, warp == CONSUMER_WARPS);
+    }
+  }
+
+ private:
+  static constexpr int HEAD = Cache::HEAD;
+  static constexpr int CONSUMER_WARPS = PREFILL_ROWS / 16;
+  static constexpr int PAGES = HEAD <= 128 ? 2 : 1, KEYS = PAGES * PAGE_TOKENS;  // the size of a tile
+  static constexpr int ROW_BYTES = HEAD * sizeof(half), ROW_GROUP_BYTES = CORE_MATRIX * ROW_BYTES;
+  static constexpr int QUERY_BYTES = CONSUMER_WARPS * 16 * ROW_BYTES, TILE_BYTES = KEYS * ROW_BYTES;
+
+  // The ids of named barriers. The first two names stand for two ids each, one for each consumer warpgroup.
+  static constexpr int QUERIES_LOADED = 1, PING_PONG = 3, PRODUCER_SYNC = 5;
+
+  using KvLoader = PrefillKvLoader<Cache, PAGES, PRODUCER_SYNC>;
+  static constexpr int RING_START = QUERY_BYTES + KvLoader::RAW_BYTES;
+  static constexpr int STAGES = least(8, Ring<>::stages_in(SHARED_BYTES - RING_START, TILE_BYTES));
+  static_assert(THREADS == 3 * WARPGROUP && STAGES >= 4 && Cache::SLICES == 1);
+
+  __forceinline__ void attend(Ring<>& ring, const AttentionTask& task, int kv_head, int warp) const {
+    const int warpgroup = warp / 4;
+    const int first_row = 16 * warp;
+    load_queries(task, kv_head, first_row);
+    sync_threads(QUERIES_LOADED + warpgroup, WARPGROUP);
+    const SmemDescriptor queries(shared_memory() + warpgroup * QUERY_BYTES / 2, CORE_MATRIX_BYTES,
+                                 ROW_GROUP_BYTES);
+    const auto row = [&](int row_half) {
+      return params.row(task, kv_head, first_row + row_half * CORE_MATRIX + fragment_row());
+    };
+    const int positions[2] = {row(0).position, row(1).position};
+    // Every row of the warp sees the keys in this range, so a tile within it needs no mask.
+    const int unmasked_begin = params.row(task, kv_head, first_row + 15).position + 1 - int(params.window);
+    const int unmasked_end = params.row(task, kv_head, first_row).position + 1;
+
+    OnlineSoftmax<HEAD> softmax;
+    float scores[KEYS / 2];
+    Fragment probs[KEYS / MMA_K];
+    const auto run_softmax = [&](int first_key) {
+      if (first_key < unmasked_begin || first_key + KEYS > unmasked_end)
+        softmax.mask(scores, first_key, positions, params.window);
+      softmax.update(scores, params.scale, probs);
+      pin(probs);
+      pin(softmax.acc);
+    };
+    // Waits for this warpgroup's turn, issues its wgmmas, and passes the turn on before waiting for them.
+    const auto ping_pong = [&](auto issue) {
+      sync_threads(PING_PONG + warpgroup, 2 * WARPGROUP);
+      wgmma_fence();
+      issue();
+      wgmma_commit();
+      arrive_threads(PING_PONG + 1 - warpgroup, 2 * WARPGROUP);
+      wgmma_wait<0>();
+      pin(scores);
+      pin(softmax.acc);
+    };
+
+    // Warpgroup 0 gets the first turn.
+    if (warpgroup == 1) arrive_threads(PING_PONG, 2 * WARPGROUP);
+    Ring<>::ConsumerStage keys = ring.wait_full();
+    Ring<>::ConsumerStage values;
+    ping_pong([&] { mma_qk(scores, queries, keys.bytes()); });
+    keys.release();
+    int first_key = task.first_page * PAGE_TOKENS;
+    // Each turn issues one tile's P V together with the next tile's Q K'.
+    for (; first_key + KEYS < task.end_page * PAGE_TOKENS; first_key += KEYS) {
+      run_softmax(first_key);
+      values = ring.wait_full();
+      keys = ring.wait_full();
+      ping_pong([&] {
+        mma_pv(softmax.acc, probs, values.bytes());
+        mma_qk(scores, queries, keys.bytes());
+      });
+      values.release();
+      keys.release();
+    }
+    run_softmax(first_key);
+    values = ring.wait_full();
+    ping_pong([&] { mma_pv(softmax.acc, probs, values.bytes()); });
+
+    params.store_rows<Cache::HEAD_SIZE>(task, kv_head, first_row, softmax);
+    // Warpgroup 1 has passed on one last turn, whose barrier must complete.
+    if (warpgroup == 0) sync_threads(PING_PONG, 2 * WARPGROUP);
+  }
+
+  // Copies a warp's 16 queries to shared memory as core matrices, where wgmma reads them as operand A.
+  __forceinline__ void load_queries(const AttentionTask& task, int kv_head, int first_row) const {
+    const int matrix_row = lane_index() % CORE_MATRIX;
+#pragma unroll
+    for (int row_half = 0; row_half < 2; ++row_half) {
+      const auto row = params.row(task, kv_head, first_row + row_half * CORE_MATRIX + matrix_row);
+      const auto* from = reinterpret_cast<const Words<4>*>(params.qkv.query<HEAD>(row.token, row.head));
+      auto* to =
+          reinterpret_cast<Words<4>*>(shared_memory() + (first_row + row_half * CORE_MATRIX) * ROW_BYTES);
+#pragma unroll
+      for (int first = 0; first < HEAD / CORE_MATRIX; first += LANES / CORE_MATRIX) {
+        const int core_matrix = first + lane_index() / CORE_MATRIX;
+        if (core_matrix < HEAD / CORE_MATRIX) to[core_matrix * CORE_MATRIX + matrix_row] = from[core_matrix];
+      }
+    }
+    fence_proxy_async();
+  }
+
+  // S = Q K', for one tile of keys.
+  static __forceinline__ void mma_qk(float* scores, SmemDescriptor queries, const u8* tile) {
+    const SmemDescriptor keys(tile, CORE_MATRIX_BYTES, ROW_GROUP_BYTES);
+#pragma unroll
+    for (int k_step = 0; k_step < HEAD / MMA_K; ++k_step) {
+      wgmma<KEYS>(scores, queries + 2 * CORE_MATRIX_BYTES * k_step, keys + 2 * CORE_MATRIX_BYTES * k_step,
+                  k_step > 0);
+    }
+  }
+
+  // O += P V, for one tile of values.
+  static __forceinline__ void mma_pv(float* acc, const Fragment* probs, const u8* tile) {
+    const SmemDescriptor values(tile, ROW_GROUP_BYTES, CORE_MATRIX_BYTES);
+#pragma unroll
+    for (int k_step = 0; k_step < KEYS / MMA_K; ++k_step) {
+      wgmma<HEAD, Major::MN_MAJOR>(acc, probs[k_step], values + 2 * ROW_GROUP_BYTES * k_step, true);
+    }
+  }
+};

@@ -1,0 +1,53 @@
+// Activation functions, and the GLUs that they gate. Most are written as x * multiplier(x). A multiplier is
+// at most one, which the fused GLU's bound on its products relies on: see matmul/headroom.cuh.
+#pragma once
+
+#include "arch/prelude.cuh"
+
+inline float sigmoid(float x) { return fast_reciprocal(1.0f + fast_exp2(-LOG2_E * x)); }
+
+struct Silu {
+  static float multiplier(float x) { return sigmoid(x); }
+};
+
+// This is GELU's tanh approximation, in which (1 + tanh(y)) / 2 equals sigmoid(2y).
+struct Gelu {
+  static float multiplier(float x) { return sigmoid(1.59576912f * x * (1 + 0.044715f * x * x)); }
+};
+
+struct Relu {
+  static float multiplier(float x) { return x > 0; }
+};
+
+struct Identity {
+  static float multiplier(float) { return 1; }
+};
+
+template <class Activation>
+inline float activate(float x) {
+  return x * Activation::multiplier(x);
+}
+
+// The sigmoid is not x times a bounded multiplier, so it is never fused into a GEMM.
+struct Sigmoid;
+
+template <>
+inline float activate<Sigmoid>(float x) {
+  return sigmoid(x);
+}
+
+template <class Activation>
+inline float gated(float gate, float up) {
+  return activate<Activation>(gate) * up;
+}
+
+// This is the clamped SwiGLU of gpt-oss. It adds one to `up`, so it is never fused into a GEMM. The clamps
+// are comparisons, because fminf and fmaxf would hide a NaN.
+struct ClampedSilu;
+
+template <>
+inline float gated<ClampedSilu>(float gate, float up) {
+  constexpr float LIMIT = 7;
+  const float clamped = gate > LIMIT ? LIMIT : gate;
+  return clamped * sigmoid(1.702f * clamped) * ((up > LIMIT ? LIMIT : up < -LIMIT ? -LIMIT : up) + 1);
+}

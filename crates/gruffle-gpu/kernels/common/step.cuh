@@ -1,0 +1,34 @@
+// The description of a step, which the host uploads before the step's first kernel starts.
+#pragma once
+
+#include "arch/prelude.cuh"
+
+// A step's error flags, which lie in host memory. The sampled tokens follow them.
+struct StepResults {
+  u32 attention_range;
+  u32 non_finite_logits;
+
+  u32* tokens() { return reinterpret_cast<u32*>(this + 1); }
+};
+
+// A list inside the step's description. A CUDA graph's arguments are fixed, so kernels find whatever varies
+// between steps through such references.
+struct ListRef {
+  int offset, count;
+};
+
+// The start of the step's description.
+struct StepHeader {
+  StepResults* results;
+  ListRef samples;
+
+  template <class T>
+  const T* at(int offset) const {
+    return reinterpret_cast<const T*>(reinterpret_cast<const u8*>(this) + offset);
+  }
+};
+
+// A token's position in its sequence, and its row in the paged KV cache.
+struct alignas(8) TokenLocation {
+  int position, cache_row;
+};

@@ -1,0 +1,124 @@
+// Converts rows of f32 to a GEMM's f16 activations, with a fused RMS norm.
+//
+// Maths:  y = x * norm_weight. Each token's y is scaled by a power of two, so that its L2 norm is below 2^15.
+//         No value then overflows f16, and matmul/headroom.cuh can bound its products with the weights.
+// Layout: matmul/prologue.cuh in, matmul/f16_activations.cuh out.
+// Grid:   a block for each TOKENS tokens. A thread takes four columns from each quarter of a K block, which
+//         make one row of each of two core matrices. Such a row is half a 32-byte sector, so long steps take
+//         tokens in pairs, in neighbouring lanes.
+// Limit:  memory bandwidth for many tokens, and latency for few.
+#pragma once
+
+#include "arch/sync.cuh"
+#include "common/reduce.cuh"
+#include "common/scaling.cuh"
+#include "matmul/f16_activations.cuh"
+#include "matmul/headroom.cuh"
+#include "matmul/prologue.cuh"
+
+template <int TOKENS>
+struct NormToF16 {
+  NormPrologue prologue;
+  RowGather gather;
+  F16Activations activations;
+  Headroom headroom;
+  i64 tokens;
+
+  void run() const {
+    pdl_launch_dependents();
+    const u32 thread = threadIdx.x / TOKENS;
+    const int first = thread / 8 * BLOCK_K + thread % 8 * 4;
+    const int end = round_up(prologue.columns, BLOCK_K);
+    // Most rows take one pass of the block, so the first pass stays in registers. Its factors are weights,
+    // which may be loaded before the PDL wait.
+    const Factors first_factors = factors(first);
+    pdl_wait();
+
+    const int row = gather[min(token(), int(tokens) - 1)];
+    RowStats stats = {};
+    const Columns16 first_y = load_y(row, first, first_factors, stats);
+    for (int column = first + PASS; column < end; column += PASS) load_y(row, column, factors(column), stats);
+    stats = reduce_block<TOKENS>(stats, Plus{});
+
+    // The squares of very large or very small numbers leave f32's range. A looser bound then serves.
+    const bool squares_fit = stats.y_squares > 0x1p-100f && is_finite(stats.y_squares);
+    const Scaling scaling = Scaling::to_fit(squares_fit ? sqrtf(stats.y_squares) : stats.y_l2_bound);
+    if (first < end) store(first, first_y, scaling.apply);
+    for (int column = first + PASS; column < end; column += PASS) {
+      RowStats unused = {};
+      store(column, load_y(row, column, factors(column), unused), scaling.apply);
+    }
+    if (thread == 0) {
+      const float scale = scaling.undo * prologue.norm_factor(stats.x_squares);
+      activations.scales[token()] = scale;
+      if (headroom.column_absmax)
+        headroom.set(token(), squares_fit ? stats.dot_bound * scaling.apply : FLOAT_MAX, scale);
+    }
+  }
+
+ private:
+  static constexpr int PASS = THREADS / TOKENS * 16;  // the columns that the block covers at once
+
+  static int token() { return blockIdx.x * TOKENS + threadIdx.x % TOKENS; }
+
+  struct Columns16 {
+    float4 quarters[4];
+  };
+
+  struct Factors {
+    Columns16 norm_weights, column_absmax;
+  };
+
+  struct RowStats {
+    float x_squares, y_squares;
+    float y_l2_bound;  // an upper bound on y's L2 norm that needs no squares
+    float dot_bound;   // see matmul/headroom.cuh
+
+    RowStats operator+(RowStats b) const {
+      return {x_squares + b.x_squares, y_squares + b.y_squares, y_l2_bound + b.y_l2_bound,
+              dot_bound + b.dot_bound};
+    }
+
+    friend RowStats shuffle_xor(RowStats a, int mask) {
+      return {::shuffle_xor(a.x_squares, mask), ::shuffle_xor(a.y_squares, mask),
+              ::shuffle_xor(a.y_l2_bound, mask), ::shuffle_xor(a.dot_bound, mask)};
+    }
+  };
+
+  Factors factors(int column) const {
+    Factors factors;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      factors.norm_weights.quarters[i] = prologue.norm_weights_at(column + 32 * i);
+      factors.column_absmax.quarters[i] = headroom.column_absmax_at(column + 32 * i, prologue.columns);
+    }
+    return factors;
+  }
+
+  // Loads this thread's columns of one pass, returns their y, and adds them to `stats`.
+  Columns16 load_y(int row, int column, const Factors& factors, RowStats& stats) const {
+    Columns16 values;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const float4 x = prologue.values(row, column + 32 * i);
+      const float4 y = factors.norm_weights.quarters[i] * x;
+      values.quarters[i] = y;
+      const float4 terms = factors.column_absmax.quarters[i] * y;
+      const float dot_bound = fabsf(terms.x) + fabsf(terms.y) + fabsf(terms.z) + fabsf(terms.w);
+      stats = stats + RowStats{sum_of_squares(x), sum_of_squares(y), 2 * absmax(y), dot_bound};
+    }
+    return values;
+  }
+
+  void store(int column, const Columns16& values, float factor) const {
+    Words<4> rows[2];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const float4 y = values.quarters[i];
+      rows[0].at[i] = half2::round(y.x * factor, y.y * factor).bits;
+      rows[1].at[i] = half2::round(y.z * factor, y.w * factor).bits;
+    }
+    *activations.at<Words<4>>(token(), F16Activations::permuted_index(column)) = rows[0];
+    *activations.at<Words<4>>(token(), F16Activations::permuted_index(column + 2)) = rows[1];
+  }
+};

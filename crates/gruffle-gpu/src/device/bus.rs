@@ -1,0 +1,48 @@
+//! How fast the host can send to a device.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use gruffle_core::Result;
+
+use crate::driver::{Allocations, Context, Fill, Pinned, Purpose, Stream};
+
+/// What sixteen lanes of PCIe 4.0 deliver in a second. Each generation, and each doubling of lanes, doubles it.
+const PCIE_4: f64 = 25e9;
+const PROBE_BYTES: usize = 8 << 20;
+const PROBES: usize = 4;
+
+/// Measures the bytes that the bus carries in a second. The rate is rounded to a kind of link, so that every start finds the same.
+pub fn rate(context: &Arc<Context>) -> Result<f64> {
+    const WHAT: &str = "timing the bus";
+    let (_allocations, (from, to)) = Allocations::make(context, |allocator| {
+        let from = Pinned::allocate(allocator, WHAT, PROBE_BYTES)?;
+        Ok((from, allocator.allocate(Purpose::Workspace(WHAT), PROBE_BYTES, Fill::Uninitialised)?))
+    })?;
+    let stream = Stream::new(context)?;
+    let mut best = 0_f64;
+    for _ in 0..PROBES {
+        let start = Instant::now();
+        // SAFETY: both ends have that size, and outlive the stream.
+        unsafe { stream.upload(to, from.as_slice())? };
+        stream.wait()?;
+        best = best.max(PROBE_BYTES as f64 / start.elapsed().as_secs_f64());
+    }
+    Ok(nearest_link(best))
+}
+
+/// Rounds a rate to a kind of link. It leans upwards, since a link is more often slower than its nominal rate.
+fn nearest_link(rate: f64) -> f64 {
+    PCIE_4 * ((rate / PCIE_4).log2() - 0.3).ceil().exp2()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_rates_that_a_link_shows_all_give_its_own() {
+        assert_eq!([36e9, 50.6e9, 57e9].map(nearest_link), [50e9; 3]);
+        assert_eq!([9e9, 13.2e9].map(nearest_link), [12.5e9; 2]);
+    }
+}

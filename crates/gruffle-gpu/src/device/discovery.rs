@@ -1,0 +1,77 @@
+//! Lists the machine's GPUs, and opens them.
+
+use gruffle_core::{Error, Result};
+
+use super::gpu::Gpu;
+use crate::compiler::{Compiler, Needs};
+use crate::driver::cuda::{self, Cuda};
+use crate::driver::hip::{self, Hip};
+use crate::target::{Chip, Platform, Properties, Tier};
+
+/// What is said wherever an AMD GPU is offered.
+pub const AMD_CAVEAT: &str =
+    "gruffle's AMD support has not run on hardware: check it with `gruffle ops test`";
+
+impl Platform {
+    /// The platforms, in the order of preference.
+    pub const ALL: [Self; 2] = [Self::Cuda, Self::Hip];
+
+    /// The platform's GPUs. If there is none, the error says why.
+    pub fn devices(self) -> Result<Vec<DeviceInfo>> {
+        let (all, driver) = match self {
+            Self::Cuda => (cuda::properties()?, "the NVIDIA driver"),
+            Self::Hip => (hip::properties()?, "AMD's driver"),
+        };
+        if all.is_empty() {
+            return Err(Error::Device(format!("{driver} lists no GPU")));
+        }
+        let numbered = all.into_iter().enumerate();
+        Ok(numbered.map(|(ordinal, properties)| DeviceInfo { platform: self, ordinal, properties }).collect())
+    }
+
+    /// The GPU with this ordinal.
+    pub fn device(self, ordinal: usize) -> Result<DeviceInfo> {
+        let all = self.devices()?;
+        let last = all.len() - 1;
+        let missing =
+            || Error::Device(format!("there is no {self}:{ordinal}: the last GPU is {self}:{last}"));
+        all.into_iter().nth(ordinal).ok_or_else(missing)
+    }
+}
+
+/// A GPU that its driver knows.
+#[derive(Clone, Debug)]
+pub struct DeviceInfo {
+    /// The `cuda` of `cuda:N`.
+    pub platform: Platform,
+    /// The N of `cuda:N`.
+    pub ordinal: usize,
+    /// What the driver says of the GPU.
+    pub properties: Properties,
+}
+
+impl DeviceInfo {
+    /// Opens the GPU on its best tier or on a forced one, with a compiler that suits it. NVRTC is installed if need be.
+    pub fn open(&self, forced: Option<Tier>) -> Result<Gpu> {
+        let Self { platform, ordinal, properties: Properties { name, chip, .. } } = self;
+        let target = self.properties.target(forced)?;
+        let description = format!("{platform}:{ordinal} ({name}, {})", target.tier);
+        Ok(match *chip {
+            Chip::Nvidia(arch) => {
+                let compiler =
+                    Compiler::find_or_install(Needs { driver: Some(cuda::version()?), arch: Some(arch) })?;
+                Gpu::new(description, Cuda::open(*ordinal, name)?, compiler, target)
+            }
+            Chip::Amd { .. } => {
+                Gpu::new(description, Hip::open(*ordinal, name)?, Compiler::find_hiprtc()?, target)
+            }
+        })
+    }
+}
+
+impl Gpu {
+    /// Opens `cuda:ordinal` on its best tier. [`DeviceInfo::open`] opens any GPU, on any tier.
+    pub fn open(ordinal: usize) -> Result<Self> {
+        Platform::Cuda.device(ordinal)?.open(None)
+    }
+}

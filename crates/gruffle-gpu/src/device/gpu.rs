@@ -1,0 +1,99 @@
+//! An open GPU, as a back end.
+
+use std::sync::Arc;
+
+use gruffle_core::split::{Partition, PartitionBackend, Runner, Usage};
+use gruffle_core::{Backend, Executable, Limits, Precision, Program, Result};
+
+use super::{bus, self_test};
+use crate::compiler::Compile;
+use crate::driver::Driver;
+use crate::kernel::Library;
+use crate::memory::{driver_bytes, usage};
+use crate::runtime::{GpuExecutable, GpuRunner};
+use crate::target::Target;
+
+/// An open GPU. Clones share its compiled kernels.
+#[derive(Clone)]
+pub struct Gpu {
+    description: String,
+    pub(crate) library: Arc<Library>,
+    target: Target,
+    fusion: bool,
+}
+
+impl Gpu {
+    /// The device behind any driver. The compiler makes what that driver loads, and `target` describes the device.
+    pub fn new(
+        description: String,
+        driver: impl Driver + 'static,
+        compiler: impl Compile + 'static,
+        target: Target,
+    ) -> Self {
+        let library = Arc::new(Library::new(Arc::new(driver), Box::new(compiler), target));
+        Self { description, library, target, fusion: true }
+    }
+
+    /// Sets whether ops are fused. Without fusion, each op is a kernel of its own.
+    pub fn with_fusion(self, fusion: bool) -> Self {
+        Self { fusion, ..self }
+    }
+
+    /// Cuts work up as for a device with so many SMs. Any number gives right results.
+    pub fn with_sm_count(self, sm_count: usize) -> Self {
+        Self { target: Target { sm_count: sm_count.max(1), ..self.target }, ..self }
+    }
+
+    /// What the GPU's kernels are compiled for.
+    pub fn target(&self) -> Target {
+        self.target
+    }
+
+    /// The compiler in use.
+    pub fn compiler(&self) -> &dyn Compile {
+        &*self.library.compiler
+    }
+
+    /// The bytes that a [`Usage`] may come to: those that are free, and the part that the driver has already taken.
+    pub fn capacity(&self) -> Result<usize> {
+        Ok(self.library.context.free_memory()? + driver_bytes(&self.target))
+    }
+
+    /// The bytes that the host can send to the GPU in a second.
+    pub fn bus_rate(&self) -> Result<f64> {
+        bus::rate(&self.library.context)
+    }
+
+    /// Compiles and launches a GEMM, a GEMV and both attention kernels, and compares them with the reference.
+    pub fn self_test(&self) -> Result<()> {
+        self_test::run(self)
+    }
+
+    fn executable(&self, partition: &Partition, limits: Limits) -> Result<GpuExecutable> {
+        GpuExecutable::load(&self.library, &self.target, partition, limits, self.fusion)
+    }
+}
+
+impl Backend for Gpu {
+    fn describe(&self) -> String {
+        self.description.clone()
+    }
+
+    fn precision(&self) -> Precision {
+        if self.target.has.f16_activations { Precision::F16 } else { Precision::Int8 }
+    }
+
+    fn load(&self, program: &Program, limits: Limits) -> Result<Box<dyn Executable>> {
+        Ok(Box::new(self.executable(&Partition::whole(program), limits)?))
+    }
+}
+
+impl PartitionBackend for Gpu {
+    fn usage(&self, partition: &Partition, limits: Limits) -> Result<Usage> {
+        usage(partition, &limits, self.fusion, &self.target)
+    }
+
+    fn load_partition(&self, partition: &Partition, limits: Limits) -> Result<Box<dyn Runner>> {
+        Ok(Box::new(GpuRunner::new(self.executable(partition, limits)?)))
+    }
+}

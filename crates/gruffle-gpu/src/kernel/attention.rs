@@ -1,0 +1,122 @@
+//! The kernels of `kernels/attention/`: FlashAttention for prefill and for decode, and the store into the KV cache.
+
+use std::fmt;
+
+use gruffle_core::{Attention, CacheType, CacheTypes};
+
+use super::matmul::Activations;
+use super::spec::Spec;
+use super::step::{Rope, TokenLocation};
+use crate::driver::Address;
+use crate::heuristics::attention::AttentionTask;
+use crate::target::Target;
+use crate::target::constants::{HEAD_PADDING, HEAD_SLICE, Q8_GROUP};
+use crate::target::twin::{records, twins};
+
+/// The bytes that split-KV keeps for four elements of a row's partial result.
+pub const SPLIT_KV_PARTIAL_BYTES: usize = 32;
+/// The most warps in a block of the decode kernel.
+pub const MAX_DECODE_WARPS: usize = 4;
+/// The threads in a block of [`AttentionKernel::StoreHeads`].
+pub const STORE_THREADS: usize = Spec::THREADS;
+
+records! {
+    /// Where a layer's queries and its KV cache are.
+    struct QkvStorage { step: Address, locations: Address, queries: Address, cache: Address, heads: i32, kv_heads: i32 }
+    /// Queries, keys or values as rows of f32, with the bias, norm and RoPE to apply to each head.
+    struct HeadSource { x: Address, biases: Address, norm_weights: Address, rope: Rope, epsilon: f32, neox: i32 }
+    /// What the prefill and decode kernels both take.
+    struct AttentionParams {
+        qkv: QkvStorage, tasks: Address, f16_out: Activations, f32_out: Address, sinks: Address, scale: f32,
+        gqa_group: i32, window: i32, slices: i32,
+    }
+}
+
+twins! {
+    /// The matmul epilogue that does the work of [`StoreHeads`].
+    struct ToAttention { qkv: QkvStorage, rope: Rope, key_start: i32, value_start: i32 }
+    struct StoreHeads {
+        qkv: QkvStorage, queries: HeadSource, keys: HeadSource, values: HeadSource, all_heads: i32, tokens: i32,
+    }
+    /// The twin of both prefill kernels.
+    struct PrefillAttention { params: AttentionParams }
+    struct DecodeAttention { params: AttentionParams, partials: Address, arrivals: Address }
+}
+
+/// What the attention kernels are specialised on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct KvLayout {
+    head_size: usize,
+    types: CacheTypes,
+}
+
+impl KvLayout {
+    pub fn of(&Attention { head_size, types, .. }: &Attention) -> Self {
+        Self { head_size, types }
+    }
+
+    /// The shared memory for the f16 keys of 16 positions and one slice of their values.
+    fn decode_stage_bytes(self) -> usize {
+        let slices = self.head_size.div_ceil(HEAD_SLICE);
+        (slices + 1) * 16 * (self.head_size / slices).next_multiple_of(HEAD_PADDING) * size_of::<u16>()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum AttentionKernel {
+    StoreHeads(KvLayout),
+    Prefill(KvLayout),
+    Decode(KvLayout),
+}
+
+impl AttentionKernel {
+    pub fn spec(self, target: &Target) -> Spec {
+        match self {
+            Self::StoreHeads(cache) => Spec::new(format!("StoreHeads<{cache}>"), &["attention/store"])
+                .registers((cache.head_size / 2).clamp(64, 255))
+                .expect("sizeof(Q8Block)", CacheType::Q8_0.bytes(8 * Q8_GROUP)),
+            Self::Prefill(cache) if target.has.wgmma && cache.head_size <= HEAD_SLICE => {
+                Spec::new(format!("WgmmaPrefillAttention<{cache}>"), &["attention/wgmma_prefill"])
+                    .block(12)
+                    .registers(168)
+                    .shared_bytes(target.shared_bytes)
+            }
+            Self::Prefill(cache) => Spec::new(format!("PrefillAttention<{cache}>"), &["attention/prefill"])
+                .registers(255)
+                .shared_bytes(target.shared_bytes),
+            Self::Decode(cache) => Self::decode_spec(cache, target)
+                .expect("sizeof(SplitKvPartial)", SPLIT_KV_PARTIAL_BYTES)
+                .expect_record::<AttentionTask>("AttentionTask")
+                .expect_record::<TokenLocation>("TokenLocation"),
+        }
+    }
+
+    fn decode_spec(cache: KvLayout, target: &Target) -> Spec {
+        if target.has.tma {
+            let headers = &["attention/decode", "attention/tma_kv_loader"];
+            return Spec::new(format!("DecodeAttention<{cache}, TmaKvLoader>"), headers)
+                .block(MAX_DECODE_WARPS)
+                .registers(if cache.head_size <= 128 { 152 } else { 255 })
+                .shared_bytes(target.shared_bytes_each(2));
+        }
+        // Each crew needs at least one pipeline stage of its own.
+        let fits = |crews: &usize| crews * cache.decode_stage_bytes() < target.shared_bytes;
+        let headers = &["attention/decode", "attention/copy_kv_loader"];
+        let spec = Spec::new(format!("DecodeAttention<{cache}, CopyKvLoader>"), headers)
+            .block([MAX_DECODE_WARPS, 2].into_iter().find(fits).unwrap_or(1))
+            .registers(255)
+            .shared_bytes(target.shared_bytes);
+        match cache.types {
+            CacheTypes::F16 => spec.expect("Kernel::Stage::BYTES", cache.decode_stage_bytes()),
+            _ => spec,
+        }
+    }
+}
+
+/// Writes the type in C++.
+impl fmt::Display for KvLayout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { head_size, types: CacheTypes { keys, values } } = self;
+        write!(f, "KvLayout<{head_size}, KvType::{keys:?}, KvType::{values:?}>")
+    }
+}

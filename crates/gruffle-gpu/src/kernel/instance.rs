@@ -1,0 +1,56 @@
+//! Instances of kernels, and launches of them.
+
+use super::attention::AttentionKernel;
+use super::elementwise::ElementwiseKernel;
+use super::matmul::MatmulKernel;
+use super::moe::MoeKernel;
+use super::recurrent::RecurrentKernel;
+use super::sample::SampleKernel;
+use super::spec::Spec;
+use super::weights::RepackKernel;
+use crate::target::Target;
+use crate::target::twin::{AnyTwin, Twin};
+
+macro_rules! families {
+    ($($family:ident($kind:ty)),* $(,)?) => {
+        /// One instance of a kernel template, which is compiled by itself.
+        #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+        pub enum Kernel { $($family($kind)),* }
+
+        impl Kernel {
+            pub fn spec(&self, target: &Target) -> Spec {
+                match self { $(Self::$family(kernel) => kernel.spec(target)),* }
+            }
+        }
+
+        $(impl From<$kind> for Kernel {
+            fn from(kernel: $kind) -> Self {
+                Self::$family(kernel)
+            }
+        })*
+    };
+}
+
+families! {
+    Attention(AttentionKernel),
+    Elementwise(ElementwiseKernel),
+    Matmul(MatmulKernel),
+    Moe(MoeKernel),
+    Recurrent(RecurrentKernel),
+    Repack(RepackKernel),
+    Sample(SampleKernel),
+}
+
+/// A kernel with its grid and its arguments.
+pub struct Launch {
+    pub kernel: Kernel,
+    pub blocks: usize,
+    /// The twin of the kernel's struct. The kernel compiles only if the two agree.
+    pub arguments: AnyTwin,
+}
+
+impl Launch {
+    pub fn new(kernel: impl Into<Kernel>, blocks: usize, arguments: impl Twin + 'static) -> Self {
+        Self { kernel: kernel.into(), blocks, arguments: Box::new(arguments) }
+    }
+}

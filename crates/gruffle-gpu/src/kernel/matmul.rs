@@ -1,0 +1,192 @@
+//! The kernels of `kernels/matmul/`: a GEMM and a GEMV for wgmma and for int8, and those that make their activations.
+
+use std::fmt;
+
+use gruffle_core::{Activation, TensorType};
+
+use super::spec::Spec;
+use super::weights::Matrix;
+use crate::driver::Address;
+use crate::heuristics::matmul::{Int8GemvConfig, STAGE_BARRIER_BYTES, Tile, WgmmaGemvConfig, slab_bytes};
+use crate::target::Target;
+use crate::target::constants::{BLOCK_K, MAX_PARTS, STRIP};
+use crate::target::twin::{AnyTwin, records, twins};
+
+/// The bytes that eight tokens take in one K block of int8 activations, with their scales and sums.
+pub const INT8_TILE_BYTES: usize = 1408;
+
+/// The column that f16 activations hold at an index. Each K block is permuted to the order of a slab's fragments.
+pub fn f16_column_at(index: usize) -> usize {
+    index / BLOCK_K * BLOCK_K + index % 8 / 2 * 32 + index % BLOCK_K / 8 * 2 + index % 2
+}
+
+records! {
+    /// Rows of f32, with the RMS norm to apply to them.
+    struct NormPrologue { rows: Address, norm_weights: Address, columns: i32, epsilon: f32 }
+    /// The input row for each token of a grouped GEMM. It is null if each token has its own row.
+    struct RowGather { rows: Address }
+    /// A GEMM's activations: the twin of `F16Activations` and of `Int8Activations`.
+    struct Activations { bytes: Address, scales: Address, k_block_bytes: i64 }
+    /// Rows of f32 that an epilogue writes: the twin of `ToRows` and of `ToGatedRows`.
+    struct ToRows { rows: Address, width: i64 }
+}
+
+twins! {
+    /// What it takes to scale a GLU's products into the range of f16.
+    #[derive(Clone, Copy, Default)]
+    struct Headroom { column_absmax: Address, inv_scales: Address, scales: Address, row_norm_product: f32 }
+    struct TileScheduler {
+        partials: Address, arrivals: Address, row_tiles: i32, token_tiles: i32, raster_group: i32, whole_tiles: i32,
+        split_k: i32, k_blocks: i32, tokens: i64,
+    }
+    struct ToParts { parts: [ToRows; MAX_PARTS], starts: [i32; MAX_PARTS] }
+    struct ToGlu { f16_out: Activations, f32_out: Address, width: i64, inv_scales: Address }
+
+    struct NormToF16 {
+        prologue: NormPrologue, gather: RowGather, activations: Activations, headroom: Headroom, tokens: i64,
+    }
+    struct NormToInt8 { prologue: NormPrologue, gather: RowGather, activations: Activations }
+    struct WgmmaGemm { matrix: Matrix, activations: Activations, scheduler: AnyTwin, epilogue: AnyTwin }
+    struct WgmmaGemv { matrix: Matrix, prologue: NormPrologue, strips: i32, stages: i32, epilogue: AnyTwin }
+    struct Int8Gemm {
+        matrix: Matrix, f16_activations: Activations, int8_activations: Activations, scheduler: AnyTwin,
+        epilogue: AnyTwin,
+    }
+    struct Int8Gemv { matrix: Matrix, prologue: NormPrologue, strips: i32, split_k: i32, epilogue: AnyTwin }
+}
+
+/// The epilogue that a matmul kernel is instantiated with: see `kernels/matmul/epilogues.cuh`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum EpilogueType {
+    /// Writes rows of f32, or adds to them.
+    Rows { add: bool, even_width: bool },
+    /// Writes the rows of each joined matrix apart.
+    Parts { even_widths: bool },
+    /// Applies a GLU, and writes the next GEMM's f16 activations.
+    Glu(Activation),
+    /// Applies a GLU, and writes rows of f32.
+    GatedRows(Activation),
+    /// Applies RoPE, and stores queries, keys and values.
+    Attention { padded_head: usize },
+}
+
+/// The tile scheduler that a GEMM is instantiated with. The variants are spelled as the types in C++.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum SchedulerType {
+    TileScheduler,
+    /// This one makes it a grouped GEMM.
+    MoeTileScheduler,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum MatmulKernel {
+    NormToF16 {
+        block_tokens: usize,
+    },
+    NormToInt8,
+    WgmmaGemm {
+        tile: Tile,
+        co_resident: bool,
+        scheduler: SchedulerType,
+        epilogue: EpilogueType,
+        formats: Vec<TensorType>,
+    },
+    WgmmaGemv {
+        config: WgmmaGemvConfig,
+        norm: bool,
+        epilogue: EpilogueType,
+        formats: Vec<TensorType>,
+    },
+    Int8Gemm {
+        tile: Tile,
+        scheduler: SchedulerType,
+        epilogue: EpilogueType,
+        formats: Vec<TensorType>,
+    },
+    Int8Gemv {
+        epilogue: EpilogueType,
+        formats: Vec<TensorType>,
+    },
+}
+
+impl MatmulKernel {
+    /// The limits on registers let two kernels that follow each other in decode share an SM, as PDL needs.
+    pub fn spec(&self, target: &Target) -> Spec {
+        match *self {
+            Self::NormToF16 { block_tokens } => {
+                let spec = Spec::new(format!("NormToF16<{block_tokens}>"), &["matmul/norm_to_f16"])
+                    .block(8 * block_tokens)
+                    .registers(if target.has.wgmma { 64 } else { 96 });
+                (0..2 * BLOCK_K).fold(spec, |spec, index| {
+                    spec.expect(format_args!("F16Activations::column_at({index})"), f16_column_at(index))
+                })
+            }
+            Self::NormToInt8 => Spec::new("NormToInt8", &["matmul/int8/norm_to_int8"])
+                .expect("sizeof(Int8Tile)", INT8_TILE_BYTES),
+            Self::WgmmaGemm { tile, co_resident, scheduler, epilogue, ref formats } => {
+                let Tile { rows, tokens } = tile;
+                // Two producer warps would do, but the widest tile needs the registers of a whole warpgroup.
+                let producers = if tokens > 128 { 4 } else { 2 };
+                let registers = match (co_resident, rows) {
+                    (true, _) => 72,
+                    (false, 129..) => 96,
+                    (false, _) => 168,
+                };
+                let largest_slab = formats.iter().copied().filter_map(slab_bytes).fold(0, usize::max);
+                let name =
+                    format!("WgmmaGemm<{rows}, {tokens}, {epilogue}, {scheduler:?}, {}>", list(formats));
+                Spec::new(name, &["matmul/wgmma/gemm", "moe/scheduler"])
+                    .formats(formats)
+                    .block(rows / STRIP + producers)
+                    .registers(registers)
+                    .shared_bytes(target.shared_bytes_each(if co_resident { 2 } else { 1 }))
+                    .expect("Kernel::STAGE_BYTES", tile.stage_bytes(largest_slab))
+                    .expect("sizeof(Ring<2>::Barriers)", STAGE_BARRIER_BYTES)
+            }
+            Self::WgmmaGemv { config, norm, epilogue, ref formats } => {
+                Spec::new(format!("WgmmaGemv<{norm}, {epilogue}, {}>", list(formats)), &["matmul/wgmma/gemv"])
+                    .formats(formats)
+                    .block(config.warps + 1)
+                    .registers(if config.warps > 8 { 56 } else { 96 })
+                    .shared_bytes(target.shared_bytes_each(config.blocks_per_sm))
+                    .expect("sizeof(Kernel::XBlock)", WgmmaGemvConfig::X_BLOCK_BYTES)
+                    .expect("sizeof(Kernel::SplitKPartials)", config.partials_bytes(target))
+            }
+            Self::Int8Gemm { tile: Tile { rows, tokens }, scheduler, epilogue, ref formats } => {
+                let name =
+                    format!("Int8Gemm<{rows}, {tokens}, {epilogue}, {scheduler:?}, {}>", list(formats));
+                Spec::new(name, &["matmul/int8/gemm", "moe/scheduler"])
+                    .formats(formats)
+                    .block(rows / STRIP / 2)
+                    .registers(255)
+                    .shared_bytes(2 * tokens * BLOCK_K * size_of::<u16>())
+            }
+            Self::Int8Gemv { epilogue, ref formats } => {
+                Spec::new(format!("Int8Gemv<{epilogue}, {}>", list(formats)), &["matmul/int8/gemv"])
+                    .formats(formats)
+                    .block(16)
+                    .registers(128)
+                    .shared_bytes(Int8GemvConfig::shared_bytes(target))
+                    .expect("sizeof(Kernel::XBlock)", Int8GemvConfig::X_BLOCK_BYTES)
+                    .expect("sizeof(Kernel::SplitKPartials)", Int8GemvConfig::PARTIALS_BYTES)
+            }
+        }
+    }
+}
+
+fn list(formats: &[TensorType]) -> String {
+    Vec::from_iter(formats.iter().map(|format| format.name())).join(", ")
+}
+
+/// Writes the type in C++.
+impl fmt::Display for EpilogueType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Rows { add, even_width } => write!(f, "ToRows<{add}, {even_width}>"),
+            Self::Parts { even_widths } => write!(f, "ToParts<{even_widths}>"),
+            Self::Glu(activation) => write!(f, "ToGlu<{activation:?}>"),
+            Self::GatedRows(activation) => write!(f, "ToGatedRows<{activation:?}>"),
+            Self::Attention { padded_head } => write!(f, "ToAttention<{padded_head}>"),
+        }
+    }
+}

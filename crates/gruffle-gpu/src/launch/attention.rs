@@ -1,0 +1,155 @@
+//! The scratch memory that attention layers share, and their launches.
+
+use std::f32::consts::LOG2_E;
+
+use gruffle_core::{Attention, Limits, PAGE_TOKENS, Result};
+
+use super::matmul::FusedActivations;
+use crate::driver::{Address, Allocator, Fill, Purpose};
+use crate::heuristics::attention::{AttentionShape, padded_head, sliced};
+use crate::kernel::Launch;
+use crate::kernel::attention::{
+    AttentionKernel, AttentionParams, DecodeAttention, HeadSource, KvLayout, MAX_DECODE_WARPS,
+    PrefillAttention, QkvStorage, SPLIT_KV_PARTIAL_BYTES, STORE_THREADS, StoreHeads,
+};
+use crate::kernel::matmul::Activations;
+use crate::target::Target;
+use crate::target::constants::DECODE_ROWS;
+
+/// The bytes of a layer's KV cache: see `kernels/attention/cache.cuh`.
+pub fn kv_cache_bytes(layer: &Attention, limits: &Limits) -> usize {
+    limits.pages_of(layer) * PAGE_TOKENS * layer.kv_heads * layer.types.bytes(padded_head(layer))
+}
+
+/// Where one layer finds its KV cache and its part of the step's description.
+#[derive(Clone, Copy, Debug)]
+pub struct AttentionLayer {
+    pub shape: Attention,
+    pub cache: Address,
+    pub step: Address,
+    /// The location of each of the step's tokens in this kind of cache.
+    pub locations: Address,
+}
+
+/// A step's work for the two attention kernels.
+#[derive(Clone, Copy, Debug)]
+pub struct AttentionWork {
+    /// The address of the list of prefill tasks.
+    pub prefill_list: Address,
+    pub prefill_tasks: usize,
+    /// The address of the list of decode tasks, if there may be any. A graph does not fix their number.
+    pub decode_list: Option<Address>,
+}
+
+/// Room for queries, for split-KV's partial results, and for a result that goes straight into a matmul.
+#[derive(Clone, Copy, Debug)]
+pub struct AttentionWorkspace {
+    target: Target,
+    pub fused_out: FusedActivations,
+    queries: Address,
+    split_kv_partials: Address,
+    split_kv_arrivals: Address,
+}
+
+impl AttentionWorkspace {
+    pub fn allocate(
+        layers: &[Attention],
+        tokens: usize,
+        target: &Target,
+        allocator: &mut dyn Allocator,
+    ) -> Result<Self> {
+        const SPLIT_KV: Purpose = Purpose::Workspace("partial attention");
+        let largest = |size: &dyn Fn(&Attention) -> usize| layers.iter().map(size).max().unwrap_or(0);
+        let partials =
+            |layer: &Attention| AttentionShape::of(layer).max_splits(target) * sliced(layer).kv_heads;
+        let partial_bytes = largest(&|layer| {
+            partials(layer) * DECODE_ROWS * padded_head(&sliced(layer)) / 4 * SPLIT_KV_PARTIAL_BYTES
+        });
+        let arrival_bytes = largest(&partials) * MAX_DECODE_WARPS * size_of::<u32>();
+        let out_width = largest(&|layer| layer.heads * layer.head_size);
+        let query_width = largest(&|layer| layer.heads * padded_head(layer));
+        Ok(Self {
+            target: *target,
+            fused_out: FusedActivations::for_attention(target, tokens, out_width, allocator)?,
+            queries: allocator.scratch::<u16>(Purpose::Workspace("queries"), tokens * query_width)?,
+            split_kv_partials: allocator.allocate(SPLIT_KV, partial_bytes, Fill::Nan)?,
+            split_kv_arrivals: allocator.allocate(SPLIT_KV, arrival_bytes, Fill::Zeros)?,
+        })
+    }
+
+    /// Where a layer's queries, keys and values are stored.
+    pub fn qkv(&self, layer: &AttentionLayer) -> QkvStorage {
+        let Attention { heads, kv_heads, .. } = sliced(&layer.shape);
+        QkvStorage {
+            step: layer.step,
+            locations: layer.locations,
+            queries: self.queries,
+            cache: layer.cache,
+            heads: heads as i32,
+            kv_heads: kv_heads as i32,
+        }
+    }
+
+    /// Stores the queries, and the keys and values unless an earlier layer has stored them.
+    pub fn store(
+        &self,
+        layer: &AttentionLayer,
+        queries: HeadSource,
+        keys_and_values: Option<[HeadSource; 2]>,
+        tokens: usize,
+    ) -> Launch {
+        let all_heads =
+            layer.shape.heads + if keys_and_values.is_some() { 2 * layer.shape.kv_heads } else { 0 };
+        let [keys, values] = keys_and_values.unwrap_or_default();
+        Launch::new(
+            AttentionKernel::StoreHeads(KvLayout::of(&layer.shape)),
+            (tokens * all_heads).div_ceil(STORE_THREADS / self.target.lanes),
+            StoreHeads {
+                qkv: self.qkv(layer),
+                queries,
+                keys,
+                values,
+                all_heads: all_heads as i32,
+                tokens: tokens as i32,
+            },
+        )
+    }
+
+    /// Attends, into rows of f32 at `out`, or else into [`Self::fused_out`]. `sinks` may be null.
+    pub fn attend(
+        &self,
+        layer: &AttentionLayer,
+        work: AttentionWork,
+        sinks: Address,
+        out: Option<Address>,
+        tokens: usize,
+    ) -> Vec<Launch> {
+        let Attention { scale, types, head_size, kv_heads, .. } = layer.shape;
+        let shape = AttentionShape::of(&layer.shape);
+        let format = KvLayout::of(&layer.shape);
+        let params = |tasks| AttentionParams {
+            qkv: self.qkv(layer),
+            tasks,
+            f16_out: if out.is_some() { Activations::default() } else { self.fused_out.f16(tokens) },
+            f32_out: out.unwrap_or(self.fused_out.f32_rows()),
+            sinks,
+            // The softmax works in powers of two, and a Hadamard transform of queries and keys shrinks their products.
+            scale: scale * LOG2_E * types.hadamard_size(head_size) as f32,
+            gqa_group: shape.gqa_group as i32,
+            window: shape.window as i32,
+            slices: (shape.kv_heads / kv_heads) as i32,
+        };
+        let prefill = PrefillAttention { params: params(work.prefill_list) };
+        let mut launches =
+            vec![Launch::new(AttentionKernel::Prefill(format), work.prefill_tasks * shape.kv_heads, prefill)];
+        if let Some(list) = work.decode_list {
+            let decode = DecodeAttention {
+                params: params(list),
+                partials: self.split_kv_partials,
+                arrivals: self.split_kv_arrivals,
+            };
+            launches.push(Launch::new(AttentionKernel::Decode(format), self.target.sm_count, decode));
+        }
+        launches
+    }
+}

@@ -1,0 +1,9 @@
+//! Turns addresses and sizes into launches. Each family has a file, named as in `kernels/`, with its workspace.
+//!
+//! Nothing here knows of a program or a plan, so the standalone ops use the same launchers as a model does.
+
+pub mod attention;
+pub mod elementwise;
+pub mod matmul;
+pub mod moe;
+pub mod recurrent;

@@ -1,0 +1,229 @@
+//! The addresses of all that a plan needs. Each family sizes its own workspace, which all of its nodes share.
+
+use gruffle_core::{Limits, Op, Result, RowCounts};
+
+use super::resident::ResidentWeights;
+use super::staging::{StepBuffers, TransferBuffers};
+use crate::driver::{Address, Allocator, Fill, Purpose};
+use crate::heuristics::attention::{self, AttentionShape};
+use crate::heuristics::moe::{self, MoeTiling};
+use crate::heuristics::recurrent::check_conv;
+use crate::launch::attention::{AttentionWorkspace, kv_cache_bytes};
+use crate::launch::matmul::{ActivationWidths, FusedActivations, MatmulWorkspace};
+use crate::launch::moe::{MoeSizes, MoeWorkspace};
+use crate::launch::recurrent::Convolution;
+use crate::plan::{Epilogue, FusedScan, FusionPlan, MoeNode, Node, Prologue};
+use crate::step;
+use crate::target::Target;
+
+pub struct Layout {
+    pub target: Target,
+    pub weights: ResidentWeights,
+    /// The address of each of the plan's buffers.
+    pub buffers: Vec<Address>,
+    /// The KV cache of each attention layer.
+    pub kv_caches: Vec<Address>,
+    /// All slots of each recurrent op.
+    pub states: Vec<Address>,
+    /// The distinct shapes of the attention layers. A step describes its attention once for each.
+    pub attention_shapes: Vec<AttentionShape>,
+    pub step: StepBuffers,
+    pub transfers: TransferBuffers,
+
+    pub matmul: MatmulWorkspace,
+    /// Where a dense GLU leaves its result for the next matmul.
+    pub glu_out: FusedActivations,
+    pub attention: AttentionWorkspace,
+    /// This is none if the plan has no experts.
+    pub moe: Option<MoeWorkspace>,
+    /// The workspace of the chunked scans.
+    pub scan_chunks: Address,
+}
+
+impl Layout {
+    pub fn new(
+        plan: &FusionPlan,
+        limits: &Limits,
+        target: &Target,
+        allocator: &mut dyn Allocator,
+    ) -> Result<Self> {
+        check_supported(plan)?;
+        let layers = plan.program.caches();
+        let mut attention_shapes = Vec::new();
+        for shape in layers.iter().map(AttentionShape::of) {
+            if !attention_shapes.contains(&shape) {
+                attention_shapes.push(shape);
+            }
+        }
+        let weights = ResidentWeights::allocate(plan, target, allocator)?;
+        let (activation_widths, glu_width) = dense_widths(plan, &weights, target);
+        let moe_sizes = moe_sizes(plan, &weights, limits, target);
+        let buffer_floats =
+            plan.buffers.shapes.iter().map(|&(rows, width)| RowCounts::max(limits).of(rows) * width);
+        Ok(Self {
+            target: *target,
+            weights,
+            buffers: buffer_floats
+                .map(|floats| allocator.scratch::<f32>(Purpose::ACTIVATIONS, floats))
+                .collect::<Result<_>>()?,
+            step: StepBuffers::allocate(
+                step::capacity(limits, &attention_shapes, target),
+                limits,
+                allocator,
+            )?,
+            attention_shapes,
+            transfers: TransferBuffers::allocate(plan, limits, allocator)?,
+            matmul: MatmulWorkspace::allocate(target, limits.tokens, activation_widths, allocator)?,
+            glu_out: FusedActivations::for_glu(target, limits.tokens, glu_width, allocator)?,
+            attention: AttentionWorkspace::allocate(layers, limits.tokens, target, allocator)?,
+            moe: moe_sizes.map(|sizes| MoeWorkspace::allocate(sizes, target, allocator)).transpose()?,
+            scan_chunks: allocator.scratch::<u8>(Purpose::ACTIVATIONS, scan_bytes(plan, limits, target))?,
+            states: slot_bytes(plan)
+                .into_iter()
+                .map(|bytes| allocator.scratch::<u8>(Purpose::RecurrentState, bytes * limits.slots))
+                .collect::<Result<_>>()?,
+            // Attention multiplies masked positions by zero, so a cache must never hold NaN.
+            kv_caches: layers
+                .iter()
+                .map(|layer| allocator.allocate(Purpose::KvCache, kv_cache_bytes(layer, limits), Fill::Zeros))
+                .collect::<Result<_>>()?,
+        })
+    }
+}
+
+fn scans(plan: &FusionPlan) -> impl Iterator<Item = &FusedScan> {
+    plan.nodes.iter().filter_map(|node| if let Node::Scan(scan) = node { Some(scan) } else { None })
+}
+
+/// Refuses shapes that are beyond the kernels, before anything is allocated.
+fn check_supported(plan: &FusionPlan) -> Result<()> {
+    plan.program.caches().iter().try_for_each(attention::check)?;
+    scans(plan).try_for_each(|fused| fused.scan.shape.check())?;
+    plan.program.ops().try_for_each(|(_, op)| match op {
+        Op::Route { experts, .. } => moe::check(experts),
+        Op::Conv { weight, .. } => check_conv(plan.program.weight(weight).columns()),
+        _ => Ok(()),
+    })
+}
+
+/// The widest activations of the matmuls without experts, and the widest result of their GLUs.
+fn dense_widths(plan: &FusionPlan, weights: &ResidentWeights, target: &Target) -> (ActivationWidths, usize) {
+    let mut widths = ActivationWidths::default();
+    let mut glu_width = 0;
+    for (&index, matrix) in &weights.matrices {
+        let Node::Matmul { prologue, epilogue } = plan.nodes[index] else { continue };
+        widths.include(matrix, matches!(prologue, Prologue::Fused(_)), target);
+        if let Epilogue::Glu { out, .. } = epilogue {
+            glu_width = plan.program.width(out).max(glu_width);
+        }
+    }
+    (widths, glu_width)
+}
+
+fn moe_sizes(
+    plan: &FusionPlan,
+    weights: &ResidentWeights,
+    limits: &Limits,
+    target: &Target,
+) -> Option<MoeSizes> {
+    let mut all: Option<MoeSizes> = None;
+    for (index, node) in plan.nodes.iter().enumerate() {
+        let Node::Moe(MoeNode { experts, .. }) = *node else { continue };
+        let sizes = all.get_or_insert_default();
+        sizes.padded_rows = MoeTiling::new(limits.tokens, experts, target).padded_rows.max(sizes.padded_rows);
+        sizes.top_k = experts.chosen.max(sizes.top_k);
+        let Some((prologue, epilogue)) = node.matmul() else { continue };
+        sizes.activations.include(&weights.matrices[&index], matches!(prologue, Prologue::Fused(_)), target);
+        let expert_width = |out| plan.program.width(out) / experts.chosen;
+        match epilogue {
+            Epilogue::Glu { out, .. } => sizes.glu_width = expert_width(out).max(sizes.glu_width),
+            Epilogue::Rows { out, .. } => sizes.output_width = expert_width(out).max(sizes.output_width),
+            _ => unreachable!("a grouped GEMM has no other epilogue"),
+        }
+    }
+    all
+}
+
+fn scan_bytes(plan: &FusionPlan, limits: &Limits, target: &Target) -> usize {
+    // Only spans of several tokens are cut into chunks.
+    let spans = limits.sequences.min(limits.tokens / 2);
+    scans(plan).map(|fused| fused.scan.shape.workspace_bytes(limits.tokens, spans, target)).max().unwrap_or(0)
+}
+
+/// The bytes that each recurrent op keeps for one sequence.
+fn slot_bytes(FusionPlan { program, .. }: &FusionPlan) -> Vec<usize> {
+    let mut bytes: Vec<_> = program.states().iter().map(|floats| floats * size_of::<f32>()).collect();
+    for (value, op) in program.ops() {
+        if let Op::Conv { weight, state, .. } = op {
+            bytes[state.0] = Convolution::state_bytes(program.weight(weight).columns(), program.width(value));
+        }
+    }
+    bytes
+}
+
+#[cfg(test)]
+mod tests {
+    use gruffle_core::TensorType::F32;
+    use gruffle_core::split::Partition;
+    use gruffle_core::{
+        Attention, CacheTypes, PAGE_TOKENS, ProgramBuilder, Scan, ScanInputs, ScanWeights, Tensor,
+    };
+
+    use super::*;
+    use crate::memory::DryRun;
+    use crate::target::H100;
+
+    fn bytes(plan: &FusionPlan, context: usize, slots: usize) -> usize {
+        let pages = context / PAGE_TOKENS;
+        let limits = Limits {
+            tokens: 64,
+            sequences: 2,
+            outputs: 2,
+            context,
+            pages,
+            window_pages: 0,
+            slots,
+            adjustments: 0,
+        };
+        let mut dry_run = DryRun::default();
+        Layout::new(plan, &limits, &H100, &mut dry_run).unwrap();
+        dry_run.usage.total()
+    }
+
+    #[test]
+    fn a_q8_0_cache_takes_17_bytes_for_every_32_of_f16_and_nothing_else_grows() {
+        let mut b = ProgramBuilder::default();
+        let x = b.embed(&Tensor::new("x", &[128, 1], F32, vec![0; 512]));
+        let y = b.attention(x, x, x, Attention::new(2, 2, 64));
+        let logits = b.select_outputs(y);
+        let program = b.finish(logits);
+        let [f16, q8_0] = [CacheTypes::F16, CacheTypes::Q8_0].map(|types| {
+            let plan =
+                FusionPlan::new(&Partition::whole(&program.clone().with_cache_types(types).unwrap()), true);
+            bytes(&plan, 10 * PAGE_TOKENS, 0)
+        });
+        assert_eq!(f16 - q8_0, 10 * (32 - 17) * 1024);
+    }
+
+    #[test]
+    fn the_memory_of_a_program_without_attention_does_not_depend_on_the_context() {
+        let zeros = |columns, rows| {
+            Tensor::new(format!("{columns} x {rows}"), &[columns, rows], F32, vec![0; 4 * columns * rows])
+        };
+        let row = zeros(8, 1);
+        let mut b = ProgramBuilder::default();
+        let x = b.embed(&row);
+        let x = b.conv(x, &zeros(4, 8), &row);
+        let shape = Scan { heads: 8, head_size: 1, state_size: 8, groups: 1 };
+        let y = b.scan(
+            ScanInputs { x, dt: x, b: x, c: x },
+            ScanWeights { a: &row, dt_bias: &row, d: &row },
+            shape,
+        );
+        let logits = b.select_outputs(y);
+        let plan = FusionPlan::new(&Partition::whole(&b.finish(logits)), true);
+        let bytes = |context, slots| bytes(&plan, context, slots);
+        assert_eq!(bytes(1 << 20, 2), bytes(64, 2));
+        assert_eq!(bytes(64, 3) - bytes(64, 2), (4 * 8 + 8 * 8) * size_of::<f32>());
+    }
+}

@@ -1,0 +1,33 @@
+//! The kernels that a program needs on some target.
+
+use std::collections::BTreeMap;
+
+use gruffle_core::split::Partition;
+use gruffle_core::{Limits, Program, Result, TensorType};
+
+use crate::kernel::weights::{Repack, RepackKernel};
+use crate::kernel::{KernelSource, Launch};
+use crate::lower::covering_launches;
+use crate::memory::{DryRun, Layout};
+use crate::plan::FusionPlan;
+use crate::target::Target;
+
+/// The kernels of all steps within the limits.
+pub fn kernels_of(
+    program: &Program,
+    limits: &Limits,
+    fusion: bool,
+    target: &Target,
+) -> Result<Vec<KernelSource>> {
+    let plan = FusionPlan::new(&Partition::whole(program), fusion);
+    let layout = Layout::new(&plan, limits, target, &mut DryRun::default())?;
+    let launches = covering_launches(&plan, &layout, limits)?;
+    let distinct: BTreeMap<_, _> =
+        launches.iter().map(|launch| (format!("{:?}", launch.kernel), launch)).collect();
+    Ok(distinct.into_values().map(|launch| KernelSource::of(launch, target)).collect())
+}
+
+/// The kernel that repacks a format.
+pub fn repack_kernel(format: TensorType, target: &Target) -> KernelSource {
+    KernelSource::of(&Launch::new(RepackKernel(format), 1, Repack::default()), target)
+}

@@ -1,0 +1,9 @@
+//! Sources that tests compile on a machine with no GPU.
+
+mod hip_headers;
+mod kernels;
+
+pub use hip_headers::hip_header_assertions;
+pub use kernels::{kernels_of, repack_kernel};
+
+pub use crate::kernel::KernelSource;

@@ -1,0 +1,65 @@
+//! The rules by which RoPE and the store into the KV cache join the QKV matmul, or else make one kernel with each
+//! head's bias and norm.
+
+use gruffle_core::{Attention, CacheId, CacheTypes, Op, Value};
+
+use super::matmul::{normed_rows, siblings};
+use super::node::{Epilogue, FusedHead, Node, Norm};
+use super::walk::Walk;
+use crate::target::constants::HEAD_SLICE;
+
+/// The node that stores the heads of this op and the node that attends, if the op is attention.
+pub fn fuse(walk: &Walk, out: Value, op: Op) -> Option<Vec<Node>> {
+    let (q, keys_and_values, cache) = match op {
+        Op::Attention { q, k, v, cache, .. } => (q, Some([k, v]), cache),
+        Op::SharedAttention { q, cache } => (q, None, cache),
+        _ => return None,
+    };
+    let head = |x| fused_head(walk, x, cache);
+    let store =
+        keys_and_values.and_then(|[k, v]| qkv_matmul(walk, [q, k, v], cache)).unwrap_or(Node::StoreHeads {
+            queries: head(q),
+            keys_and_values: keys_and_values.map(|both| both.map(head)),
+            cache,
+        });
+    Some(vec![store, Node::Attention { cache, out, fused: walk.is_fused(out) }])
+}
+
+/// One matmul for queries, keys and values, whose epilogue applies RoPE and stores them.
+fn qkv_matmul(walk: &Walk, [q, k, v]: [Value; 3], cache: CacheId) -> Option<Node> {
+    let Op::Rope { x: q, rope } = walk.absorbable(q)? else { return None };
+    let Op::Rope { x: k, rope: of_keys } = walk.absorbable(k)? else { return None };
+    let (x, weights) = siblings(walk, [q, k, v])?;
+    let Attention { head_size, types, .. } = walk.program.caches()[cache.0];
+    let has_whole_heads = walk.program.ropes()[rope.0].head_size == head_size && head_size <= HEAD_SLICE;
+    // The epilogue may reorder the elements of the keys, which another layer's queries would not know.
+    let is_shared = walk
+        .program
+        .ops()
+        .any(|(_, op)| matches!(op, Op::SharedAttention { cache: its, .. } if its == cache));
+    // A Q8_0 cache needs a whole head at once, and no thread of a matmul has one.
+    let fits = rope == of_keys && has_whole_heads && !is_shared && types == CacheTypes::F16;
+    fits.then(|| Node::Matmul {
+        prologue: normed_rows(walk, x),
+        epilogue: Epilogue::Attention { weights, rope, cache },
+    })
+}
+
+fn fused_head(walk: &Walk, x: Value, cache: CacheId) -> FusedHead {
+    let head_size = walk.program.caches()[cache.0].head_size;
+    let mut head = FusedHead { x, bias: None, norm: None, rope: None };
+    if let Some(Op::Rope { x, rope }) = walk.absorbable(head.x)
+        && walk.program.ropes()[rope.0].head_size == head_size
+    {
+        head = FusedHead { x, rope: Some(rope), ..head };
+    }
+    if let Some(Op::GroupNorm { x, gain, epsilon }) = walk.absorbable(head.x)
+        && walk.program.weight(gain).columns() == head_size
+    {
+        head = FusedHead { x, norm: Some(Norm { weight: gain, epsilon }), ..head };
+    }
+    if let Some(Op::Bias { x, bias }) = walk.absorbable(head.x) {
+        head = FusedHead { x, bias: Some(bias), ..head };
+    }
+    head
+}

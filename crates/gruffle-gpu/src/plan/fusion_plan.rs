@@ -1,0 +1,45 @@
+//! All that the back end decides from a program alone.
+
+use gruffle_core::split::{OffloadMode, Partition};
+use gruffle_core::{Op, Program};
+
+use super::buffers::Buffers;
+use super::node::Node;
+use super::segments::PlannedSegment;
+use super::{fuse, segments};
+
+/// A partition's nodes in the order in which they run, with their buffers.
+pub struct FusionPlan {
+    pub program: Program,
+    pub nodes: Vec<Node>,
+    pub buffers: Buffers,
+    /// The segments of each offload mode.
+    segments: [Vec<PlannedSegment>; 2],
+}
+
+impl FusionPlan {
+    /// Without `fusion`, each op is a node of its own.
+    pub fn new(partition: &Partition, fusion: bool) -> Self {
+        let (nodes, segments) = segments::arrange(partition, fuse::nodes(partition, fusion), fusion);
+        let buffers = Buffers::assign(&partition.program, &nodes);
+        Self { program: partition.program.clone(), nodes, buffers, segments }
+    }
+
+    pub fn segments(&self, mode: OffloadMode) -> &[PlannedSegment] {
+        &self.segments[mode as usize]
+    }
+
+    pub fn all_segments(&self) -> impl Iterator<Item = &PlannedSegment> {
+        self.segments.iter().flatten()
+    }
+
+    /// Whether a node runs here only in steps that stream weights, so that its matrix lives in host memory.
+    pub fn is_streamed(&self, node: usize) -> bool {
+        !self.segments(OffloadMode::OnHost).iter().any(|segment| segment.nodes.contains(&node))
+    }
+
+    /// Whether this partition computes the logits, and so samples.
+    pub fn has_logits(&self) -> bool {
+        self.program.op(self.program.result()) != Op::Elsewhere
+    }
+}

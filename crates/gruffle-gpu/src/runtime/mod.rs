@@ -1,0 +1,8 @@
+//! Runs steps: CUDA graphs for decode, the queue of steps in flight, and one device's part of a split.
+
+mod executable;
+mod runner;
+mod weight_streamer;
+
+pub use executable::GpuExecutable;
+pub use runner::GpuRunner;

@@ -1,0 +1,86 @@
+//! One matrix, to multiply with the caller's own buffers.
+
+use std::ffi::c_void;
+use std::sync::Arc;
+
+use gruffle_core::{Result, Tensor};
+
+use super::checks::{MAX_TOKENS, check_addresses, check_tokens};
+use crate::device::Gpu;
+use crate::driver::{Address, Allocations, Memory, Stream};
+use crate::heuristics::matmul::token_counts_covering;
+use crate::kernel::{Launch, Library};
+use crate::launch::matmul::{ActivationWidths, MatmulInput, MatmulOutput, MatmulWorkspace};
+use crate::weights::{ResidentMatrix, RowOrder, Upload, Uploader};
+
+/// A resident matrix, with the kernels and the workspace to multiply by it.
+pub struct Matmul {
+    matrix: ResidentMatrix,
+    workspace: MatmulWorkspace,
+    max_tokens: usize,
+    allocations: Allocations,
+    library: Arc<Library>,
+}
+
+impl Matmul {
+    /// Uploads and repacks the weights, and compiles for calls of up to `max_tokens`.
+    pub fn new(gpu: &Gpu, weights: &Tensor, max_tokens: usize) -> Result<Self> {
+        check_tokens(max_tokens, MAX_TOKENS)?;
+        let target = gpu.target();
+        let (allocations, (mut matrix, workspace)) = Allocations::make(&gpu.library.context, |allocator| {
+            let sections = vec![RowOrder::AsStored(weights.clone()).into()];
+            let matrix = ResidentMatrix::allocate(sections, Memory::Device, allocator)?;
+            let mut widths = ActivationWidths::default();
+            widths.include(&matrix, false, &target);
+            Ok((matrix, MatmulWorkspace::allocate(&target, max_tokens, widths, allocator)?))
+        })?;
+        Uploader::new([Upload::Matrix(&matrix)])?.run(&gpu.library)?;
+        // The sections would keep the caller's weights alive in host memory.
+        matrix.sections.clear();
+
+        let matmul = Self { matrix, workspace, max_tokens, allocations, library: gpu.library.clone() };
+        let mut launches = Vec::new();
+        for tokens in token_counts_covering(max_tokens).filter(|&tokens| tokens > 0) {
+            launches.extend(matmul.launches(0, 0, tokens)?);
+        }
+        gpu.library.prepare(&launches)?;
+        Ok(matmul)
+    }
+
+    /// Queues `output[token][row] = weights[row] . input[token]` on a stream.
+    ///
+    /// # Safety
+    /// The stream is null or belongs to the device's primary context. Both buffers are f32 on the device, of
+    /// the right size, and valid until the work is done. No earlier call is still running on another stream.
+    pub unsafe fn launch(
+        &mut self,
+        input: Address,
+        output: Address,
+        tokens: usize,
+        stream: *mut c_void,
+    ) -> Result<()> {
+        check_tokens(tokens, self.max_tokens)?;
+        if tokens == 0 {
+            return Ok(());
+        }
+        check_addresses("the input and the output", &[input, output])?;
+        let launches = self.launches(input, output, tokens)?;
+        // SAFETY: the caller's promises.
+        unsafe { self.library.run(&Stream::borrowed(&self.library.context, stream), &launches) }
+    }
+
+    /// The bytes that are allocated on the device.
+    pub fn memory(&self) -> usize {
+        self.allocations.device_bytes()
+    }
+
+    fn launches(&self, input: Address, output: Address, tokens: usize) -> Result<Vec<Launch>> {
+        let input = MatmulInput::Rows { rows: input, norm_weights: 0, epsilon: 0.0 };
+        self.workspace.matmul(
+            &self.matrix,
+            input,
+            MatmulOutput::rows(output, self.matrix.rows, false),
+            tokens,
+        )
+    }
+}

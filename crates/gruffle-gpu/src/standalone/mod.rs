@@ -1,0 +1,8 @@
+//! The matmul and the selective scan by themselves, on a caller's own buffers and streams.
+
+mod checks;
+mod matmul;
+mod scan;
+
+pub use matmul::Matmul;
+pub use scan::{Scan, ScanBuffers};

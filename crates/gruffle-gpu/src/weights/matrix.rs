@@ -1,0 +1,125 @@
+//! The room that a repacked matrix takes: see `kernels/weights/slab.cuh`.
+
+use std::sync::OnceLock;
+
+use gruffle_core::{Error, Result, Tensor, TensorType};
+
+use super::section::{RowOrder, Section};
+use crate::driver::{Address, Allocator, Fill, Memory, Purpose};
+use crate::heuristics::matmul::slab_bytes;
+use crate::kernel::weights::{Matrix, WeightStats};
+use crate::target::constants::{BLOCK_K, MAX_SECTIONS, STRIP};
+
+/// One or more tensors with the same columns, repacked into one matrix of slabs.
+#[derive(Debug)]
+pub struct ResidentMatrix {
+    pub sections: Vec<Section>,
+    /// The first row of each section.
+    pub section_starts: Vec<usize>,
+    /// The format that the kernels read each section in, with equal neighbours taken as one.
+    pub formats: Vec<TensorType>,
+    /// The size of a slab in the largest format.
+    pub slab_bytes: usize,
+    /// The rows up to the last that is not padding.
+    pub rows: usize,
+    pub columns: usize,
+    /// What the kernels are given. For a streamed matrix, its slabs are where it arrives on the device.
+    pub args: Matrix,
+    /// Where the slabs are kept, which is pinned host memory for a streamed matrix.
+    pub storage: Address,
+    /// The size of all slabs.
+    pub bytes: usize,
+    /// The absmax of each column, which repacking measures for a GLU that writes f16. It is null otherwise.
+    pub column_absmax: Address,
+    pub(super) stats: Address,
+    pub(super) row_norm_product: OnceLock<f32>,
+}
+
+impl ResidentMatrix {
+    /// Makes room for up to [`MAX_SECTIONS`] formats, with the slabs in `memory`.
+    pub fn allocate(sections: Vec<Section>, memory: Memory, allocator: &mut dyn Allocator) -> Result<Self> {
+        let first = sections[0].tensor();
+        let columns = first.columns();
+        if !columns.is_multiple_of(4) {
+            let why =
+                format!("tensor {} has rows of {columns}, and the GPU needs a multiple of 4", first.name);
+            return Err(Error::Unsupported(why));
+        }
+        let k_blocks = columns.div_ceil(BLOCK_K);
+        let mut formats = Vec::new();
+        let mut section_starts = Vec::new();
+        let mut section_ends = [0; MAX_SECTIONS];
+        let (mut rows, mut padded_rows) = (0, 0);
+        let (mut bytes, mut largest_slab) = (0, 0);
+        for section in &sections {
+            let (format, slab) = resident_format(section.tensor())?;
+            section_starts.push(padded_rows);
+            rows = padded_rows + section.rows();
+            padded_rows += section.padded_rows();
+            bytes += section.padded_rows() / STRIP * k_blocks * slab;
+            largest_slab = slab.max(largest_slab);
+            if formats.last() != Some(&format) {
+                formats.push(format);
+            }
+            section_ends[formats.len() - 1] = (padded_rows / STRIP) as i32;
+        }
+
+        let on_device = Purpose::Weights(&first.name);
+        let of_slabs =
+            if memory == Memory::Device { on_device } else { Purpose::StreamedWeights(&first.name) };
+        let slabs = allocator.allocate(of_slabs, bytes, Fill::Uninitialised)?;
+        let row_scales =
+            allocator.allocate(on_device, padded_rows * size_of::<f32>(), Fill::Uninitialised)?;
+        let column_absmax = match sections[0].order {
+            RowOrder::Gated { f16_out: true, .. } => {
+                allocator.allocate(on_device, columns * size_of::<f32>(), Fill::Zeros)?
+            }
+            _ => 0,
+        };
+        Ok(Self {
+            stats: allocator.allocate(on_device, size_of::<WeightStats>(), Fill::Zeros)?,
+            sections,
+            section_starts,
+            formats,
+            slab_bytes: largest_slab,
+            rows,
+            columns,
+            args: Matrix { slabs, row_scales, section_ends, k_blocks: k_blocks as i32 },
+            storage: slabs,
+            bytes,
+            column_absmax,
+            row_norm_product: OnceLock::new(),
+        })
+    }
+
+    pub fn k_blocks(&self) -> usize {
+        self.args.k_blocks as usize
+    }
+
+    /// The first row of each tensor that was joined.
+    pub fn part_starts(&self) -> impl Iterator<Item = usize> {
+        let sections = self.sections.iter().zip(&self.section_starts);
+        sections.flat_map(|(section, start)| section.joined_rows().map(move |(_, rows)| start + rows.start))
+    }
+
+    /// The norm of the longest gate row times that of the longest up row. It is one until the upload has measured it.
+    pub fn row_norm_product(&self) -> f32 {
+        self.row_norm_product.get().copied().unwrap_or(1.0)
+    }
+
+    pub fn has_floats(&self) -> bool {
+        self.formats.contains(&TensorType::F16)
+    }
+
+    pub fn has_quantized(&self) -> bool {
+        self.formats.iter().any(|&format| format != TensorType::F16)
+    }
+}
+
+/// The format that the matmuls read a tensor's slabs in, and the size of a slab. All floats are held as f16.
+pub fn resident_format(tensor: &Tensor) -> Result<(TensorType, usize)> {
+    let format = if tensor.kind.block_weights() == 1 { TensorType::F16 } else { tensor.kind };
+    slab_bytes(tensor.kind).map(|bytes| (format, bytes)).ok_or_else(|| {
+        Error::Unsupported(format!("tensor {} is in {}, which the GPU cannot read", tensor.name, tensor.kind))
+    })
+}
