@@ -55,6 +55,11 @@ fn main() -> ExitCode {
         "hiprtc_compiles_and_refuses",
         hiprtc_compiles_and_refuses,
     ));
+    #[cfg(unix)]
+    trials.push(Trial::test(
+        "installing_runs_nothing_from_the_current_folder",
+        installing_runs_nothing_from_the_current_folder,
+    ));
     trials.extend(trials![Trial::test: a_wrong_setting_is_an_error]);
     common::run(trials)
 }
@@ -268,5 +273,28 @@ fn two_processes_install_once(compiler: &Compiler) -> Outcome {
     assert_eq!(outputs.concat().matches("installing nvidia-cuda-nvrtc-cu12").count(), 1);
     assert_eq!(fs::read_to_string(&calls)?, "\n");
     assert_has(&said(&mut child("find", home.path())), " made ");
+    Ok(())
+}
+
+/// The Python here imports `pip` from its working folder, as `python -m` does, and otherwise fails.
+#[cfg(unix)]
+fn installing_runs_nothing_from_the_current_folder() -> Outcome {
+    use std::os::unix::fs::PermissionsExt;
+
+    let [home, bin, current] = [tempdir()?, tempdir()?, tempdir()?];
+    let script = |path: PathBuf, body: String| {
+        fs::write(&path, format!("#!/bin/sh\n{body}\n"))?;
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o755))
+    };
+    let [asked, ran] = ["asked", "ran"].map(|name| home.path().join(name));
+    script(bin.path().join("python3"), format!(": > {asked:?}; [ -e pip.py ] && . ./pip.py; exit 1"))?;
+    for name in ["pip.py", "pip"] {
+        script(current.path().join(name), format!(": > {ran:?}"))?;
+    }
+    // No NVRTC compiles for this architecture, so one that the system has does not spare the install.
+    let mut installer = child("install", home.path());
+    installer.env(ARCH, "10").env("PATH", format!("{}:.", bin.path().display())).current_dir(&current);
+    assert_has(&said(&mut installer), "there is no pip on PATH");
+    assert!(asked.exists() && !ran.exists());
     Ok(())
 }

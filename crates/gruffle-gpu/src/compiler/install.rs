@@ -40,13 +40,13 @@ pub fn install(needs: Needs) -> Result<Nvrtc, String> {
     if let Ok(nvrtc) = search::named(&folder, needs) {
         return Ok(nvrtc);
     }
-    let pip = find_pip().ok_or("there is no pip on PATH")?;
+    remove_leftovers(parent, &folder);
+    let staging = tempfile::Builder::new().prefix(STAGING_PREFIX).tempdir_in(parent).map_err(unwritable)?;
+    let pip = find_pip(staging.path()).ok_or("there is no pip on PATH")?;
     tracing::info!(
         "the GPU needs NVIDIA's run-time compiler: installing {PACKAGE} {RELEASE} (90 MB) with pip into {}",
         folder.display()
     );
-    remove_leftovers(parent, &folder);
-    let staging = tempfile::Builder::new().prefix(STAGING_PREFIX).tempdir_in(parent).map_err(unwritable)?;
     let target = staging.path().join("wheel");
     run_pip(pip, &target)?;
     fs::rename(&target, &folder).map_err(unwritable)?;
@@ -62,10 +62,12 @@ fn remove_leftovers(parent: &Path, folder: &Path) {
     }
 }
 
-fn find_pip() -> Option<Command> {
+/// Pip is run in `empty_folder`, since Python imports from its working folder and `PATH` may name that too. So no
+/// code runs from wherever the user happens to be.
+fn find_pip(empty_folder: &Path) -> Option<Command> {
     let command = |(program, arguments): (&str, &[&str])| {
         let mut command = Command::new(program);
-        command.args(arguments).stdin(Stdio::null());
+        command.args(arguments).current_dir(empty_folder).stdin(Stdio::null());
         command
     };
     let works = |&pip: &_| command(pip).arg("--version").output().is_ok_and(|output| output.status.success());
