@@ -144,7 +144,7 @@ struct ApplyRope {
       const int distance = is_rotated * (NEOX ? rope.pairs : 1);
       const float* first = x + row * rows.width + column - is_second * distance;
       const Rotation rotation = rope.rotation(NEOX ? element - is_second * distance : element / 2);
-      const float2 rotated = rotation.at(locations[row].position).rotate({first[0], first[distance]});
+      const float2 rotated = rotation.at(locations[row].rope_position).rotate({first[0], first[distance]});
       return is_second ? rotated.y : rotated.x;
     });
   }

@@ -14,7 +14,7 @@ use crate::kernel::recurrent::Span as ScanSpan;
 use crate::kernel::sample::{LogitAdjustment, SampleParams};
 use crate::kernel::step::{ListRef, StepHeader, TokenLocation};
 use crate::target::Target;
-use crate::target::constants::{NO_ROW, NO_SLOT, TOKEN_PADDING};
+use crate::target::constants::{LONG_ROPE_BIT, NO_ROW, NO_SLOT, TOKEN_PADDING};
 
 const LIST_ALIGNMENT: usize = 16;
 
@@ -169,12 +169,14 @@ pub fn describe(
 
 fn locations(batch: &Batch, paging: Paging, tokens: usize) -> Vec<TokenLocation> {
     let location = |(span, position): (&Span, usize)| TokenLocation {
-        position: position as i32,
+        rope_position: position as u32 | if span.long_rope { LONG_ROPE_BIT.cast_unsigned() } else { 0 },
         cache_row: span.cache_row(paging, position) as i32,
     };
     let mut locations: Vec<_> = batch.positions().map(location).collect();
-    locations
-        .resize(tokens.next_multiple_of(TOKEN_PADDING), TokenLocation { position: 0, cache_row: NO_ROW });
+    locations.resize(
+        tokens.next_multiple_of(TOKEN_PADDING),
+        TokenLocation { rope_position: 0, cache_row: NO_ROW },
+    );
     locations
 }
 

@@ -72,7 +72,7 @@ struct QkvStorage {
 
   TokenLocation location(int token) const {
     const int2 both = __ldg(reinterpret_cast<const int2*>(locations) + token);
-    return {both.x, both.y};
+    return {u32(both.x), both.y};
   }
 
   template <int HEAD>

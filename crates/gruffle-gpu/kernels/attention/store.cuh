@@ -68,8 +68,9 @@ struct StoreHeads {
       const bool is_second = source.neox ? own >= pairs : own % 2;
       const int partner = is_rotated ? own + (is_second ? -1 : 1) * (source.neox ? pairs : 1) : own;
       const Angle angle =
-          is_rotated ? source.rope.rotation(source.neox ? min(own, partner) : own / 2).at(location.position)
-                     : Angle{1, 0};
+          is_rotated
+              ? source.rope.rotation(source.neox ? min(own, partner) : own / 2).at(location.rope_position)
+              : Angle{1, 0};
 #pragma unroll
       for (int j = 0; j < 2; ++j) {
         const int column = columns[i][j] = start + (j ? partner : own);

@@ -14,11 +14,13 @@ struct Angle {
 
 // The RoPE parameters of one pair of a head's elements.
 struct Rotation {
-  u64 frequency;  // in units of 2^-64 revolutions for each position
+  u64 frequency, long_frequency;  // in units of 2^-64 revolutions for each position
   float magnitude;
 
-  Angle at(int position) const {
-    const u32 fraction = frequency * u32(position) >> 32;
+  // Sequences of both of LongRoPE's kinds share a step, so each token picks its frequency.
+  Angle at(u32 rope_position) const {
+    const u64 own_frequency = rope_position & LONG_ROPE_BIT ? long_frequency : frequency;
+    const u32 fraction = own_frequency * (rope_position & ~u32(LONG_ROPE_BIT)) >> 32;
     const float radians = (__uint_as_float(0x3f800000 | fraction >> 9) - 1.0f) * 6.28318531f;
     return {magnitude * __cosf(radians), magnitude * __sinf(radians)};
   }
@@ -26,11 +28,13 @@ struct Rotation {
 
 struct Rope {
   const u64* frequencies;
+  const u64* long_frequencies;  // the same table, unless the model has LongRoPE
   int pairs;
   float magnitude;
 
   // Pairs from `pairs` on are not rotated, as partial RoPE requires.
   Rotation rotation(int pair) const {
-    return pair < pairs ? Rotation{__ldg(frequencies + pair), magnitude} : Rotation{0, 1.0f};
+    return pair < pairs ? Rotation{__ldg(frequencies + pair), __ldg(long_frequencies + pair), magnitude}
+                        : Rotation{0, 0, 1.0f};
   }
 };

@@ -30,5 +30,6 @@ struct StepHeader {
 
 // A token's position in its sequence, and its row in the paged KV cache.
 struct alignas(8) TokenLocation {
-  int position, cache_row;
+  u32 rope_position;  // with LONG_ROPE_BIT set if the sequence takes LongRoPE's long frequencies
+  int cache_row;
 };

@@ -158,7 +158,7 @@ struct ToAttention {
     const Target target = locate(row, 0);
     const TokenLocation location = qkv.location(0);
     const QkvStorage::Cell cell = target.column.cell(target.exists, 0, location);
-    const Angle angle = target.rotation.at(location.position);
+    const Angle angle = target.rotation.at(location.rope_position);
     return [=, this](float2 acc) {
       if (!cell.store(Words<1>{rotate_to_f16(angle, acc)})) qkv.fault() = 1;
     };
@@ -173,8 +173,8 @@ struct ToAttention {
     return [=, this](const Patch& patch) {
       const TokenLocation even = qkv.location(token + patch.offset);
       const TokenLocation odd = qkv.location(token + patch.offset + 1);
-      const u32 first = rotate_to_f16(target.rotation.at(even.position), patch.scaled(0));
-      const u32 second = rotate_to_f16(target.rotation.at(odd.position), patch.scaled(1));
+      const u32 first = rotate_to_f16(target.rotation.at(even.rope_position), patch.scaled(0));
+      const u32 second = rotate_to_f16(target.rotation.at(odd.rope_position), patch.scaled(1));
       const u32 exchanged = shuffle_xor(parity ? first : second, 4);
       const Words<2> four = {parity ? exchanged : first, parity ? second : exchanged};
       const QkvStorage::Cell cell =

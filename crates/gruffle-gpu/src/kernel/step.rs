@@ -11,7 +11,7 @@ records! {
     /// The faults that a step reports, in pinned memory. The sampled tokens follow them.
     struct StepResults { attention_range: u32, non_finite_logits: u32 }
     /// Where a token stands in its sequence and in the KV cache.
-    struct TokenLocation { position: i32, cache_row: i32 }
+    struct TokenLocation { rope_position: u32, cache_row: i32 }
     /// A table of RoPE frequencies on the device.
-    struct Rope { frequencies: Address, pairs: i32, magnitude: f32 }
+    struct Rope { frequencies: Address, long_frequencies: Address, pairs: i32, magnitude: f32 }
 }

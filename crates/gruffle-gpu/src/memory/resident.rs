@@ -142,9 +142,20 @@ fn dequantize(tensor: &Tensor) -> Result<Vec<f32>> {
 /// Frequencies go to the device as fixed-point turns: see `kernels/common/rope.cuh`.
 fn rope_table(rope: &gruffle_core::Rope, allocator: &mut dyn Allocator) -> Result<Rope> {
     let fixed_point = |radians: &f64| ((radians / TAU).rem_euclid(1.0) * 2_f64.powi(64)) as u64;
-    let frequencies: Vec<u64> = rope.frequencies.iter().map(fixed_point).collect();
+    let mut table = |radians: &[f64]| {
+        allocator.copy_of(
+            Purpose::Workspace("RoPE's frequencies"),
+            &Vec::from_iter(radians.iter().map(fixed_point)),
+        )
+    };
+    let frequencies = table(&rope.frequencies)?;
+    let long_frequencies = match &rope.long {
+        Some(long) => table(&long.frequencies)?,
+        None => frequencies,
+    };
     Ok(Rope {
-        frequencies: allocator.copy_of(Purpose::Workspace("RoPE's frequencies"), &frequencies)?,
+        frequencies,
+        long_frequencies,
         pairs: rope.frequencies.len() as i32,
         magnitude: rope.magnitude,
     })

@@ -47,6 +47,9 @@ shared_constants! {
     /// The elements that share a scale in a Q8_0 KV cache.
     Q8_GROUP: usize = kv::GROUP;
 
+    /// Marks the position of a token whose sequence takes LongRoPE's long frequencies.
+    LONG_ROPE_BIT: i32 = i32::MIN;
+
     /// The tokens in the grouped GEMM's narrowest tile.
     MOE_MIN_TILE_TOKENS: usize = 8;
     /// The columns that one block of an elementwise kernel writes.
