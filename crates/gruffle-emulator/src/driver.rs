@@ -13,9 +13,10 @@ use gruffle_gpu::driver::{Address, Driver, Grid, Handle, Memory, Object};
 
 use crate::launch::{Launch, Workspace};
 use crate::ledger::Ledger;
+use crate::lock::lock;
 use crate::memory::{Heap, Region};
 use crate::module::Module;
-use crate::{lock, signals};
+use crate::signals;
 
 const MOST_THREADS: u32 = 1024;
 /// What it claims to have. Its memory is really the host's.

@@ -9,7 +9,7 @@ use gruffle_gpu::driver::Grid;
 
 use crate::block::{self, Failure};
 use crate::fiber::{Fault, Fiber, Place, Stack, Thread};
-use crate::lock;
+use crate::lock::lock;
 use crate::memory::{GARBAGE, Heap, Region};
 use crate::module::Module;
 

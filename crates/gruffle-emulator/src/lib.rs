@@ -25,12 +25,12 @@ mod fiber;
 mod instructions;
 mod launch;
 mod ledger;
+mod lock;
 mod memory;
 mod module;
 mod signals;
 
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use gruffle_core::Result;
 use gruffle_gpu::{Gpu, Target};
@@ -43,9 +43,4 @@ pub use ledger::Ledger;
 pub fn open(target: Target, cache: &Path) -> Result<Gpu> {
     let description = format!("the emulator ({}, {} lanes)", target.tier, target.lanes);
     Ok(Gpu::new(description, Emulator::new(target), HostCompiler::find(cache)?, target))
-}
-
-/// One test's panic must not fail the others.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
