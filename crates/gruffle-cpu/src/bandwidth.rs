@@ -39,7 +39,8 @@ pub fn time_read<S: Simd>(simd: S, pool: &mut Pool, bytes: usize) -> Result<Dura
 /// Cuts the lines into equal streams, and reads these side by side. Returns the bits that any line has.
 fn read<S: Simd>(simd: S, lines: &[ByteLine], streams: usize, distance: Option<usize>) -> ByteLine {
     vectorised!(simd, {
-        let (length, mut bits) = (lines.len() / streams, simd.load_bytes(&lines[0]));
+        let length = lines.len() / streams;
+        let mut bits = simd.load_bytes(&lines[0]);
         for index in (0..length).step_by(4) {
             for stream in 0..streams {
                 for line in &lines[stream * length + index..][..4] {

@@ -24,7 +24,8 @@ pub fn identical(first: &[Outputs], again: &[Outputs]) -> Result<(), String> {
 /// Holds the whole, each row and each element to the tolerance, so that many right values hide no wrong one.
 pub fn close(actual: &[Outputs], expected: &[Outputs], width: usize, tolerance: f64) -> Outcome {
     let all = || expected.iter().flat_map(|step| &step.logits);
-    let (count, total_energy) = (all().count(), energy(all()));
+    let count = all().count();
+    let total_energy = energy(all());
     let mut total_error = 0.0;
     for (step, (actual, expected)) in actual.iter().zip(expected).enumerate() {
         same_tokens(actual, expected).map_err(|fault| format!("step {step}: {fault}"))?;
@@ -91,7 +92,8 @@ pub fn distribution(tokens: impl Iterator<Item = u32>, probabilities: &[f64]) ->
     }
     let draws: f64 = counts.iter().sum();
     // The statistic follows its law only if each bin expects several draws, so rare tokens share one.
-    let (mut bins, mut rare) = (Vec::new(), (0.0, 0.0));
+    let mut bins = Vec::new();
+    let mut rare = (0.0, 0.0);
     for (count, expected) in counts.into_iter().zip(probabilities.iter().map(|p| p * draws)) {
         match expected >= 10.0 {
             true => bins.push((count, expected)),

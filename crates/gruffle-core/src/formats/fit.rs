@@ -68,7 +68,8 @@ impl<'a, B: Block> Group<'a, B> {
     /// Weighs each error by the size of its weight. Plain least squares clips large weights, which costs a model
     /// more than it gains.
     pub fn new(weights: &'a [f32]) -> Self {
-        let (importance, constant) = ([0.0; MAX_GROUP], Sums::default());
+        let importance = [0.0; MAX_GROUP];
+        let constant = Sums::default();
         let mut group = Self { weights, importance, constant, format: PhantomData };
         let [squares] = group.sum(|x, _| [x * x]);
         let typical = (squares / B::GROUP as f32).sqrt();

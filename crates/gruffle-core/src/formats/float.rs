@@ -47,7 +47,8 @@ fn narrow_halves<H: bytemuck::Pod>(
 where
     [H]: HalfFloatSliceExt,
 {
-    let (mut buffer, mut finite) = ([H::zeroed(); CHUNK], true);
+    let mut buffer = [H::zeroed(); CHUNK];
+    let mut finite = true;
     for (bytes, weights) in bytes.chunks_mut(2 * CHUNK).zip(weights.chunks(CHUNK)) {
         let halves = &mut buffer[..weights.len()];
         halves.convert_from_f32_slice(weights);

@@ -46,7 +46,9 @@ pub fn matmul<'a>(
     let choices = inputs.zip(routes.chunks(2 * chosen));
     let choices = choices.flat_map(|(x, route)| x.chunks(weight.columns()).cycle().zip(&route[..chosen]));
     let products = Vec::from_iter(choices).into_par_iter().flat_map_iter(|(x, &expert)| {
-        let (x, first, bias) = (widen(x), expert as usize * rows, &bias);
+        let x = widen(x);
+        let first = expert as usize * rows;
+        let bias = &bias;
         (first..first + rows).map(move |row| (dot(&x, &widen(&weight_row(weight, row))) + bias[row]) as f32)
     });
     products.collect()

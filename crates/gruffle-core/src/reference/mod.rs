@@ -71,7 +71,8 @@ impl Forward for Interpreter {
                 Op::Glu { gate, up, activation } => ops::glu(get(gate), get(up), activation),
                 Op::Rope { x, rope } => ops::rope(get(x), width, &program.ropes()[rope.0], batch),
                 Op::Attention { q, k, v, sinks, cache } => {
-                    let (shape, cache) = (program.caches()[cache.0], &mut self.caches[cache.0]);
+                    let shape = program.caches()[cache.0];
+                    let cache = &mut self.caches[cache.0];
                     ops::store([get(k), get(v)], shape, cache, batch)?;
                     ops::attention(get(q), sinks.map(|id| program.weight(id)), shape, cache, batch)?
                 }
@@ -87,7 +88,8 @@ impl Forward for Interpreter {
                     recurrent::scan([x, dt, b, c].map(get), weights, shape, &mut self.states[state.0], batch)
                 }
                 Op::Delta { inputs: DeltaInputs { q, k, v, dt, beta }, weights, shape, state } => {
-                    let (inputs, states) = ([q, k, v, dt, beta].map(get), &mut self.states[state.0]);
+                    let inputs = [q, k, v, dt, beta].map(get);
+                    let states = &mut self.states[state.0];
                     let weights = [weights.a, weights.dt_bias].map(|id| program.weight(id));
                     recurrent::delta(inputs, weights, shape, states, batch)
                 }

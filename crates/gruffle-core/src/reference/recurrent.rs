@@ -42,7 +42,8 @@ pub fn scan(
     let rates = a.len() / heads;
     each_token(states, batch, |row, state| {
         let channels = state.chunks_mut(state_size).enumerate().map(|(channel, state)| {
-            let (head, x) = (channel / head_size, x[row * heads * head_size + channel]);
+            let head = channel / head_size;
+            let x = x[row * heads * head_size + channel];
             let group = (row * groups + head / (heads / groups)) * state_size;
             let step = softplus(dt[row * heads + head] + dt_bias[head]);
             let mut sum = d[head] * x;
@@ -70,7 +71,8 @@ pub fn delta(
     }
     each_token(states, batch, |row, state| {
         let channels = state.chunks_mut(key_size).enumerate().map(|(channel, h)| {
-            let (head, v) = (channel / value_size, v[row * heads * value_size + channel]);
+            let head = channel / value_size;
+            let v = v[row * heads * value_size + channel];
             let [q, k] = [&q, &k].map(|x| &x[(row * key_heads + head % key_heads) * key_size..][..key_size]);
             let decay = (a[head] * softplus(dt[row * heads + head] + dt_bias[head])).exp();
             h.iter_mut().for_each(|h| *h *= decay);

@@ -78,7 +78,8 @@ impl<'a> Panels<'a> {
             }
             Self::Codes(columns, scales) => vectorised!(simd, {
                 for (group, scales) in scales.iter().enumerate() {
-                    let (start, scales) = (group * GROUP, simd.widen_f16(&scales[panel]));
+                    let start = group * GROUP;
+                    let scales = simd.widen_f16(&scales[panel]);
                     spare.fill([0.0; LANES]);
                     add_products(
                         simd,

@@ -88,7 +88,8 @@ impl<'a> Softmax<'a> {
                 }
             }
         }
-        let (top, mut total) = (self.top(row), self.totals[row]);
+        let top = self.top(row);
+        let mut total = self.totals[row];
         for score in &mut *scores {
             *score = exp(*score - top);
         }
@@ -104,7 +105,8 @@ impl<'a> Softmax<'a> {
 impl Task<'_> {
     pub fn run<S: Simd>(&mut self, simd: S, q: Matrix, cache: &Cache) {
         let shape = cache.shape;
-        let (size, group) = (shape.head_size, shape.heads / shape.kv_heads);
+        let size = shape.head_size;
+        let group = shape.heads / shape.kv_heads;
         let rows = self.positions.len() * group;
         let hadamard_size = shape.types.hadamard_size(size);
         let mut queries = Vec::with_capacity(rows * size);

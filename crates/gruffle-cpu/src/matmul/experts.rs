@@ -30,7 +30,8 @@ impl Scratch {
         let mut max_sizes = [0; 3];
         for (value, op) in program.ops() {
             let Op::ExpertMatmul { weight, experts: Experts { count, chosen }, .. } = op else { continue };
-            let (assignments, columns) = (limits.tokens * chosen, program.weight(weight).columns());
+            let assignments = limits.tokens * chosen;
+            let columns = program.weight(weight).columns();
             let rounded = (assignments + count * TILE) * (columns / BLOCK_K);
             let sizes =
                 [assignments * lines(columns), rounded, assignments * lines(program.width(value) / chosen)];
@@ -94,7 +95,8 @@ fn multiply_lone<'a, S: Simd>(
 ) {
     let (&Bank { columns, rows, .. }, chosen) = (&products[0].0, route.width / 2);
     let quantized = products.iter().any(|(bank, _)| (bank.matrix)(0).is_quantized());
-    let (inputs, k_blocks) = (x.width / columns, if quantized { columns / BLOCK_K } else { 0 });
+    let inputs = x.width / columns;
+    let k_blocks = if quantized { columns / BLOCK_K } else { 0 };
     let rounded = &mut scratch.rounded[..inputs * k_blocks];
     round(simd, x, rounded);
 
@@ -129,7 +131,8 @@ fn multiply_sorted<'a, S: Simd>(
     sorted.sort_by_key(|&assignment| expert(assignment));
 
     each_row(pool, &mut scratch.inputs[..sorted.len() * lines(columns)], columns, |place, row| {
-        let (token, start) = (sorted[place] / chosen, sorted[place] % chosen * columns % x.width);
+        let token = sorted[place] / chosen;
+        let start = sorted[place] % chosen * columns % x.width;
         row[..columns].copy_from_slice(&x.row(token)[start..][..columns]);
         row[columns..].fill(0.0);
     });
@@ -137,7 +140,8 @@ fn multiply_sorted<'a, S: Simd>(
     let (mut inputs, mut rounded, mut results) =
         (&*scratch.inputs, &mut *scratch.rounded, &mut *scratch.results);
     let groups = sorted.chunk_by(|&a, &b| expert(a) == expert(b)).map(|assignments| {
-        let (weight, count) = (matrix(expert(assignments[0])), assignments.len());
+        let weight = matrix(expert(assignments[0]));
+        let count = assignments.len();
         let k_blocks = if weight.is_quantized() { columns / BLOCK_K } else { 0 };
         let tiled = if count == 1 { 1 } else { count.next_multiple_of(TILE) };
         let x = Matrix { lines: inputs.split_off(..count * lines(columns))?, width: columns };
@@ -156,7 +160,8 @@ fn multiply_sorted<'a, S: Simd>(
     }
     compute(simd, pool, &parts);
 
-    let (results, mut places) = (Matrix { lines: &scratch.results, width: rows }, vec![0; sorted.len()]);
+    let results = Matrix { lines: &scratch.results, width: rows };
+    let mut places = vec![0; sorted.len()];
     sorted.iter().enumerate().for_each(|(place, &assignment)| places[assignment] = place);
     each_row(pool, result, chosen * rows, |token, row| {
         row[chosen * rows..].fill(0.0);

@@ -67,7 +67,8 @@ fn add_tile<S: Simd, F: Float, const T: usize>(
     stride: usize,
     results: &mut [Line],
 ) {
-    let (mut rows, mut sums) = ([x; T], [simd.splat(0.0); T]);
+    let mut rows = [x; T];
+    let mut sums = [simd.splat(0.0); T];
     for row in 0..T {
         (rows[row], sums[row]) = (&x[row * stride..][..panel.len()], simd.load(&results[row]));
     }

@@ -80,7 +80,8 @@ impl<S: Simd> Format<S> {
         stage: &mut Stage,
         results: &mut [[Line; T]],
     ) {
-        let (simd, k_blocks) = (self.simd, x.len() / results.len());
+        let simd = self.simd;
+        let k_blocks = x.len() / results.len();
         results.fill([[0.0; LANES]; T]);
         for (first, bundles) in (0..).step_by(STAGE).zip(panel.chunks(self.panel_bytes(MAX_WEIGHTS))) {
             (self.unpack)(simd, bundles, stage);
@@ -133,7 +134,8 @@ impl<B: Indexed> Bundle<B> {
 
     #[inline(always)]
     fn spread(block: &B, lane: usize, bundle: &mut [u8]) {
-        let (bundle, lane) = (&mut bundle[..Self::BYTES], lane % LANES);
+        let bundle = &mut bundle[..Self::BYTES];
+        let lane = lane % LANES;
         if B::HAS_D {
             bundle[2 * lane..][..2].copy_from_slice(&block.d().to_ne_bytes());
         }

@@ -99,7 +99,8 @@ pub fn compute<S: Simd>(simd: S, pool: &mut Pool, parts: &[Part]) {
     pool.runs(count, min_run..=max_run, |mut run| {
         while !run.is_empty() {
             let part = &parts[parts.partition_point(|part| part.start <= run.start) - 1];
-            let (index, all_panels) = (run.start - part.start, part.first.weight.count);
+            let index = run.start - part.start;
+            let all_panels = part.first.weight.count;
             let (token, panel) = (index / all_panels * TOKEN_BLOCK, index % all_panels);
             let panels = panel..all_panels.min(panel + run.len());
             run.start += panels.len();

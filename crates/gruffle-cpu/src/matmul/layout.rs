@@ -54,7 +54,8 @@ impl<'a, S: Simd, B: Block> Bundle<'a, S, B> {
     pub fn write(block: &B, lane: usize, bundle: &mut [u8]) {
         const { assert!(!Self::SIGNED || B::ZERO == 128) };
         const { assert!(*B::MINS.end() < 128 && (!B::HAS_MINS || B::ZERO == 0)) };
-        let (parts, bundle) = (block.unpack(), &mut bundle[..Self::BYTES]);
+        let parts = block.unpack();
+        let bundle = &mut bundle[..Self::BYTES];
         bundle[2 * lane..][..2].copy_from_slice(&parts.d.to_ne_bytes());
         if B::HAS_MINS {
             bundle[HALVES + 2 * lane..][..2].copy_from_slice(&parts.dmin.to_ne_bytes());
@@ -101,8 +102,10 @@ impl<'a, S: Simd, B: Block> Bundle<'a, S, B> {
     /// An address in each cache line of one k-block's part of the bundle, for prefetching.
     #[inline(always)]
     pub fn lines_of(&self, k_block: usize) -> impl Iterator<Item = *const u8> {
-        let (start, share) = (self.bytes.as_ptr(), Self::BYTES / Self::K_BLOCKS);
-        (0..share.div_ceil(LINE)).map(move |line| start.wrapping_add(k_block * share + line * LINE))
+        let start = self.bytes.as_ptr();
+        let k_block_bytes = Self::BYTES / Self::K_BLOCKS;
+        (0..k_block_bytes.div_ceil(LINE))
+            .map(move |line| start.wrapping_add(k_block * k_block_bytes + line * LINE))
     }
 
     /// `factor` times a group's scales or mins.
@@ -133,7 +136,8 @@ impl<S: Simd, B: Block> PackedKBlock<'_, S, B> {
     /// bit below has taken one line.
     #[inline(always)]
     fn field(&self, quad: usize, bits: usize, lowest_bit: usize) -> S::Bytes {
-        let (simd, (line, shift)) = (self.bundle.simd, place(quad, bits));
+        let simd = self.bundle.simd;
+        let (line, shift) = place(quad, bits);
         simd.field(simd.load_bytes(&self.codes[lowest_bit + line]), bits, shift, lowest_bit)
     }
 }

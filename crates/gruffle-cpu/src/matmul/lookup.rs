@@ -31,7 +31,8 @@ fn widen_blocks<S: Simd, B: Block>(simd: S, panel: &[u8], lane: usize, row: &mut
             );
             let k_block = bundle.k_block(index % Bundle::<S, B>::K_BLOCKS);
             for quad in 0..QUADS {
-                let (codes, group) = (simd.store_bytes(k_block.codes(simd, quad)), 4 * quad / B::GROUP);
+                let codes = simd.store_bytes(k_block.codes(simd, quad));
+                let group = 4 * quad / B::GROUP;
                 let step = simd.store(k_block.step(simd, group))[lane];
                 let offset = simd.store(k_block.offset(simd, group))[lane];
                 for (number, &code) in numbers[4 * quad..][..4].iter_mut().zip(&codes[4 * lane..]) {

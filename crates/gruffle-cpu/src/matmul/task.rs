@@ -65,7 +65,8 @@ impl<S: Simd> Task<'_, S> {
     fn staged<B: Block>(&self, x: &[[Rounded; TILE]], k_blocks: usize) {
         let tiles = self.tokens.len().div_ceil(TILE);
         let x = &x[self.tokens.start / TILE * k_blocks..][..tiles * k_blocks];
-        let (mut stage, mut results) = (Zeroable::zeroed(), [[[0.0; LANES]; TILE]; TOKEN_BLOCK / TILE]);
+        let mut stage = Zeroable::zeroed();
+        let mut results = [[[0.0; LANES]; TILE]; TOKEN_BLOCK / TILE];
         for panel in self.panels.clone() {
             integer::staged::<S, B>(self.simd, self.weight.get(panel), x, &mut stage, &mut results[..tiles]);
             self.write(panel, self.tokens.start, results.as_flattened());
@@ -82,7 +83,8 @@ impl<S: Simd> Task<'_, S> {
     ) {
         let (tiles, k_blocks) = (self.tokens.len().div_ceil(T), x.width / BLOCK_K);
         let x = &cast_slice(rounded)[self.tokens.start / T * k_blocks..][..tiles * k_blocks];
-        let (mut stage, mut results) = (Zeroable::zeroed(), [[[0.0; LANES]; T]; TILES]);
+        let mut stage = Zeroable::zeroed();
+        let mut results = [[[0.0; LANES]; T]; TILES];
         for panel in self.panels.clone() {
             format.multiply(self.weight.get(panel), x, &mut stage, &mut results[..tiles]);
             self.write(panel, self.tokens.start, results.as_flattened());

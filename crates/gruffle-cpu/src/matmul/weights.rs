@@ -57,7 +57,8 @@ impl<'a> Panels<'a> {
 impl Weights {
     /// Where each weight goes, and the bytes of them all.
     fn places<S: Simd>(simd: S, program: &Program) -> (HashMap<WeightId, Place>, usize) {
-        let (mut places, mut end) = (HashMap::new(), 0_usize);
+        let mut places = HashMap::new();
+        let mut end = 0_usize;
         for (_, op) in program.ops() {
             let (weight, matrices) = match op {
                 Op::Matmul { weight, .. } => (weight, 1),
@@ -65,7 +66,8 @@ impl Weights {
                 _ => continue,
             };
             places.entry(weight).or_insert_with(|| {
-                let (tensor, start) = (program.weight(weight), end.next_multiple_of(size_of::<Line>()));
+                let tensor = program.weight(weight);
+                let start = end.next_multiple_of(size_of::<Line>());
                 end = start + matrices * lines(tensor.rows() / matrices) * panel_bytes(simd, tensor);
                 Place { bytes: start..end, matrices }
             });
@@ -108,7 +110,8 @@ impl Weights {
     }
 
     pub fn of_expert(&self, program: &Program, id: WeightId, expert: usize) -> Option<Panels<'_>> {
-        let (tensor, Place { bytes, matrices }) = (program.weight(id), self.places.get(&id)?);
+        let tensor = program.weight(id);
+        let Place { bytes, matrices } = self.places.get(&id)?;
         let size = bytes.len() / matrices;
         let bytes = &self.bytes[bytes.start + expert * size..][..size];
         Some(Panels { kind: tensor.kind, count: lines(tensor.rows() / matrices), bytes })

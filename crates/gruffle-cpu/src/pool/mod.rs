@@ -110,7 +110,8 @@ impl Pool {
 
     /// Calls `task` with each chunk of `items`, and the chunk's number.
     pub fn chunks<T: Send>(&mut self, items: &mut [T], size: usize, task: impl Fn(usize, &mut [T]) + Sync) {
-        let (count, items) = (items.len(), Disjoint::new(items));
+        let count = items.len();
+        let items = Disjoint::new(items);
         self.run(count.div_ceil(size), |index| {
             // SAFETY: chunks do not overlap, and each number comes once.
             task(index, unsafe { items.slice(index * size..count.min((index + 1) * size)) });

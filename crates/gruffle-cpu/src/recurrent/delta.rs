@@ -26,7 +26,8 @@ impl Recurrence {
         self.states.sweep(pool, batch, result, |row, line, state| {
             vectorised!(simd, {
                 let (start, end) = (line * LANES, v.width.min((line + 1) * LANES));
-                let (v, mut result) = (v.line(row, line), [0.0; LANES]);
+                let v = v.line(row, line);
+                let mut result = [0.0; LANES];
                 // A line that straddles heads takes a pass for each, in which the other lanes stand still.
                 for head in start / value_size..end.div_ceil(value_size) {
                     let lanes =
@@ -36,7 +37,8 @@ impl Recurrence {
                     let (q_factor, k_factor) = (scale * to_unit_length(q), to_unit_length(k));
                     let step = softplus(dt.row(row)[head] + dt_bias.of(line)[0][lanes.start]);
                     let decay = exp(a.of(line)[0][lanes.start] * step);
-                    let (strength, overlap) = (sigmoid(beta.row(row)[head]), dot(q, k));
+                    let strength = sigmoid(beta.row(row)[head]);
+                    let overlap = dot(q, k);
 
                     let [at_key, at_query] = recall(simd, state, k, q);
                     let (mut decays, mut changes) = ([1.0; LANES], [0.0; LANES]);

@@ -135,7 +135,8 @@ impl Recurrence {
         let [taps, bias] = &self.weights[..] else { unreachable!("a convolution has two weights") };
         self.states.sweep(pool, batch, result, |row, line, window| {
             vectorised!(simd, {
-                let (taps, mut newer) = (taps.of(line), x.line(row, line));
+                let taps = taps.of(line);
+                let mut newer = x.line(row, line);
                 let mut sum = simd.mul_add(
                     simd.load(&taps[window.len()]),
                     simd.load(&newer),

@@ -24,7 +24,8 @@ impl Recurrence {
         self.states.sweep(pool, batch, result, |row, line, state| {
             vectorised!(simd, {
                 let (start, end) = (line * LANES, x.width.min((line + 1) * LANES));
-                let (x, mut result) = (x.line(row, line), [0.0; LANES]);
+                let x = x.line(row, line);
+                let mut result = [0.0; LANES];
                 // A line that straddles groups takes a pass for each, in which the other lanes stand still.
                 for group in start / group_width..end.div_ceil(group_width) {
                     let channels = start.max(group * group_width)..end.min((group + 1) * group_width);
@@ -46,9 +47,12 @@ impl Recurrence {
 /// The time steps of some channels of one line, and zero in its other lanes.
 #[inline(always)]
 fn time_steps(dt: &[f32], bias: &Line, channels: Range<usize>, head_size: usize) -> Line {
-    let (mut steps, mut channel, mut head) = ([0.0; LANES], channels.start, channels.start / head_size);
+    let mut steps = [0.0; LANES];
+    let mut channel = channels.start;
+    let mut head = channels.start / head_size;
     while channel < channels.end {
-        let (lane, end) = (channel % LANES, channels.end.min((head + 1) * head_size));
+        let lane = channel % LANES;
+        let end = channels.end.min((head + 1) * head_size);
         steps[lane..][..end - channel].fill(softplus(dt[head] + bias[lane]));
         (channel, head) = (end, head + 1);
     }
@@ -65,7 +69,8 @@ fn advance<S: Simd>(
     [b, c]: [&[f32]; 2],
 ) -> S::Floats {
     let input = simd.mul(simd.load(&step), simd.load(&x));
-    let (mut decay, mut sums) = (simd.splat(1.0), simd.splat(0.0));
+    let mut decay = simd.splat(1.0);
+    let mut sums = simd.splat(0.0);
     for (index, ((h, &b), &c)) in state.iter_mut().zip(b).zip(c).enumerate() {
         // A head with a single rate keeps its first decay throughout.
         if let Some(rates) = rates.get(index) {

@@ -73,7 +73,8 @@ fn routes(cases: &mut Cases) {
         }
     }
     cases.add("route", "NaN among the logits", Expect::Refusal, |random| {
-        let (mut b, logits) = (ProgramBuilder::default(), poison(&random.blocks(F32, 1, 6, 1.0), 0));
+        let mut b = ProgramBuilder::default();
+        let logits = poison(&random.blocks(F32, 1, 6, 1.0), 0);
         let result = route(random, &mut b, &logits, 2);
         steps(random, program(b, result), &[3])
     });

@@ -271,7 +271,8 @@ fn head_steps(cases: &mut Cases) {
         [(64, 32, Halves), (100, 11, Halves), (128, 40, Adjacent), (256, 32, Halves), (512, 256, Halves)]
             .map(|(size, pairs, pairing)| (shape(4, 2, size), pairs, pairing));
     for (shape, pairs, pairing) in plain.into_iter().chain([(coded(shape(4, 2, 128)), 40, Halves)]) {
-        let (size, cache) = (shape.head_size, describe_cache(shape));
+        let size = shape.head_size;
+        let cache = describe_cache(shape);
         let description = format!("biases and norms, heads of {size}{cache}, {pairs} pairs {pairing:?}");
         cases.add("layer", description, of_cache(shape), move |random| {
             let mut b = ProgramBuilder::default();

@@ -53,7 +53,8 @@ fn extremes(cases: &mut Cases) {
     {
         let description = format!("{}, inputs from 1e-9 to 1e9", describe(decay, shape));
         cases.add("scan", description, Tolerance { matmuls: 0, other }, move |random| {
-            let (mut b, width) = (ProgramBuilder::default(), shape.heads * shape.head_size);
+            let mut b = ProgramBuilder::default();
+            let width = shape.heads * shape.head_size;
             let size = |index: usize| 10_f32.powi((index % width % 19) as i32 - 9);
             let values: Vec<_> =
                 random.gaussian(INPUTS * width, 1.0).iter().enumerate().map(|(i, x)| x * size(i)).collect();

@@ -21,8 +21,8 @@ pub fn benchmarks(tokens: usize) -> [Benchmark; 6] {
             weight_bytes(Q4_K, count.min(tokens * chosen) * HIDDEN * WIDTH) + floats(WIDTH + chosen * HIDDEN);
         let products =
             summed(op, description, tokens, bytes, [WIDTH, chosen * HIDDEN], move |random, b, x| {
-                let (route, weight) =
-                    (any_route(random, b, EXPERTS), random.weight(Q4_K, count * HIDDEN, WIDTH));
+                let route = any_route(random, b, EXPERTS);
+                let weight = random.weight(Q4_K, count * HIDDEN, WIDTH);
                 let bias = has_bias.then(|| random.blocks(F32, count, HIDDEN, 1.0));
                 Box::new(move |b: &mut ProgramBuilder, copy| {
                     b.expert_matmul(x, route, &renamed(&weight, copy), bias.as_ref())
@@ -50,7 +50,8 @@ pub fn benchmarks(tokens: usize) -> [Benchmark; 6] {
             floats(2 * chosen * HIDDEN),
             [chosen * HIDDEN; 2],
             move |random, b, x| {
-                let (route, factors) = (any_route(random, b, EXPERTS), random.gain(F32, count));
+                let route = any_route(random, b, EXPERTS);
+                let factors = random.gain(F32, count);
                 Box::new(move |b, _| b.expert_scale(x, route, &factors))
             },
         ),
@@ -90,7 +91,8 @@ pub fn layer(tokens: usize) -> Benchmark {
             let is_chosen = |at: usize| at % count / chosen == (at / count + copy * tokens) % teams;
             let logits = Vec::from_iter((0..INPUTS * count).map(|at| f32::from(is_chosen(at))));
             let logits = b.embed(&random.tensor(F32, count, &logits));
-            let (route, bank) = (route_logits(random, &mut b, logits, chosen), copy / copies_per_bank);
+            let route = route_logits(random, &mut b, logits, chosen);
+            let bank = copy / copies_per_bank;
             let normed = b.rms_norm(x, &random.gain(F32, WIDTH), 1e-5);
             let [gate, up] =
                 [0, 1].map(|half| b.expert_matmul(normed, route, &renamed(&widening, 2 * bank + half), None));

@@ -40,7 +40,8 @@ pub fn benchmarks(tokens: usize) -> Vec<Benchmark> {
 }
 
 fn elementwise(tokens: usize) -> [Benchmark; 7] {
-    let (wide, matrix) = (|| format!("width {WIDTH}"), tokens * WIDTH * size_of::<f32>());
+    let wide = || format!("width {WIDTH}");
+    let matrix = tokens * WIDTH * size_of::<f32>();
     [
         Benchmark::chain("embed", format!("{Q4_K}, {}, summed", wide()), tokens, 2 * matrix, |r, b, x, n| {
             (0..n).fold(x, |x, _| {
@@ -74,10 +75,8 @@ fn gates(tokens: usize) -> [Benchmark; 6] {
     use Activation::*;
     [(Silu, 1.2785), (Gelu, 1.1447), (Relu, 1.0), (Sigmoid, 9.0), (Identity, 1.0), (ClampedSilu, 0.5)].map(
         |(activation, gate)| {
-            let (description, bytes) = (
-                format!("{activation:?}, width {WIDTH}").to_lowercase(),
-                3 * tokens * WIDTH * size_of::<f32>(),
-            );
+            let description = format!("{activation:?}, width {WIDTH}").to_lowercase();
+            let bytes = 3 * tokens * WIDTH * size_of::<f32>();
             Benchmark::chain(
                 activation.unit_name(),
                 description,
@@ -204,8 +203,8 @@ fn attention_variants(tokens: usize) -> [Benchmark; 3] {
         |op,
          window: Option<usize>,
          link: fn(&mut Random, &mut ProgramBuilder, [Value; 4], Attention) -> Value| {
-            let (shape, depth) =
-                (Attention { window, ..shape(32, 8, 128) }, if window.is_some() { 8 * DEPTH } else { DEPTH });
+            let shape = Attention { window, ..shape(32, 8, 128) };
+            let depth = if window.is_some() { 8 * DEPTH } else { DEPTH };
             let build = Box::new(move |random: &mut Random, copies| {
                 let mut b = ProgramBuilder::default();
                 let [q, k, v] = shape.widths().map(|width| b.embed(&random.inputs(width, 1.0)));
@@ -243,7 +242,8 @@ fn sample(name: &str, draw: SampleParams) -> Benchmark {
         script.span(&mut Sequence::default(), 1, want).step();
         script.finish()
     });
-    let (description, bytes) = (format!("{VOCABULARY} logits, {name}"), VOCABULARY * size_of::<f32>());
+    let description = format!("{VOCABULARY} logits, {name}");
+    let bytes = VOCABULARY * size_of::<f32>();
     Benchmark { op: "sample", description, tokens: 1, bytes, flops: None, call: None, max_copies: 1, build }
 }
 

@@ -50,8 +50,8 @@ pub fn dequantize<B: Indexed>(blocks: &[B], weights: &mut [f32]) {
     for (block, weights) in blocks.iter().zip(weights.chunks_exact_mut(B::WEIGHTS)) {
         let d = block.d().to_f32();
         for (index, weights) in weights.as_chunks_mut::<8>().0.iter_mut().enumerate() {
-            let (step, octet) =
-                (d * B::SCALES[usize::from(block.scale(8 * index / B::GROUP))], block.octet(index));
+            let step = d * B::SCALES[usize::from(block.scale(8 * index / B::GROUP))];
+            let octet = block.octet(index);
             *weights = std::array::from_fn(|i| step * f32::from(B::CODEBOOK.levels[octet.code(i)]));
         }
     }
