@@ -3,8 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use gruffle::Model;
-use gruffle::convert::Output;
+use gruffle::unstable::AtomicFile;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,9 +20,9 @@ pub struct Args {
 
 pub fn run(Args { name, output, overwrite }: Args) -> Result<()> {
     ensure!(overwrite || !output.is_file(), "{} exists: add --overwrite to replace it", output.display());
-    let output = Output::create(&output, overwrite)?;
-    let model = Model::synthetic(&name)?;
-    gruffle_gguf::write(output.file(), model.metadata(), model.tensors())
+    let output = AtomicFile::create(&output, overwrite)?;
+    let model = gruffle::unstable::synthetic_model(&name)?;
+    gruffle_gguf::write(output.file(), model.metadata(), gruffle::unstable::tensors(&model))
         .map_err(|cause| output.error(cause))?;
     Ok(output.publish()?)
 }

@@ -36,7 +36,7 @@ pub enum Error {
     },
     /// A model cannot be converted.
     #[error(transparent)]
-    Convert(#[from] crate::convert::ConvertError),
+    Convert(#[from] gruffle_import::convert::ConvertError),
     /// A model could not be fetched from Hugging Face, and is not cached.
     #[error("{0}")]
     Download(String),

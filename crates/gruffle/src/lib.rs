@@ -24,7 +24,6 @@ pub mod gpu;
 mod grammar;
 pub mod hub;
 mod model;
-mod models;
 mod options;
 mod placement;
 mod scheduler;

@@ -1,6 +1,7 @@
 //! What the `gruffle` program and the tests need beyond the documented API. Any release may change all of it.
 
-use gruffle_core::Backend;
+use gruffle_core::{Backend, Program, Tensor};
+pub use gruffle_import::convert::AtomicFile;
 
 use crate::engine::Engine;
 use crate::error::Result;
@@ -30,4 +31,19 @@ pub fn with_fusion(options: Options, fusion: bool) -> Options {
 /// Caps the tokens of a step, whether they are given or are the device's default.
 pub fn with_step_cap(options: Options, step_cap: usize) -> Options {
     Options { step_cap, ..options }
+}
+
+/// A model with random weights, named by shape and type as in `llama3-8b:q4_k_m`.
+pub fn synthetic_model(name: &str) -> Result<Model> {
+    Model::synthetic(name)
+}
+
+/// The tensors of a model's file.
+pub fn tensors(model: &Model) -> &[Tensor] {
+    model.tensors()
+}
+
+/// A model's ops and weights, for its trained context.
+pub fn program(model: &Model) -> &Program {
+    model.program()
 }

@@ -10,13 +10,13 @@ use std::sync::LazyLock;
 
 use cudarc::driver::CudaContext;
 use gruffle::gpu::Gpu;
-use gruffle::{Device, Engine, Model, Options, Request, Sampling};
+use gruffle::{Device, Engine, Options, Request, Sampling};
 use libtest_mimic::{Arguments, Failed, Trial};
 
 fn engine(sequences: usize) -> gruffle::Result<Engine> {
     let options =
         Options::default().device(Device::Cuda(0)).sequences(sequences).context(1024).step_tokens(256);
-    Engine::new(&Model::synthetic("llama3-1b:q4_k_m")?, options.prefix_reuse(false))
+    Engine::new(&gruffle::unstable::synthetic_model("llama3-1b:q4_k_m")?, options.prefix_reuse(false))
 }
 
 fn request(seed: u64, tokens: usize) -> Request {

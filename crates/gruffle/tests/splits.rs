@@ -113,7 +113,7 @@ fn splits_agree(file: &Path, gpus: [&dyn PartitionBackend; 2], count: usize) -> 
     let alone = gpus.iter().map(|&gpu| Ok(error(&results(&model, gpu)?.0, &logits)));
     let allowed = 4.0 * alone.sum::<gruffle::Result<f32>>()?;
     assert!(allowed < 1e-3, "the back ends are {allowed:e} apart");
-    for placement in placements(model.program().layers()).into_iter().take(count) {
+    for placement in placements(gruffle::unstable::program(&model).layers()).into_iter().take(count) {
         let splitter = Splitter { placement, gpus };
         let (actual, drawn) = results(&model, &splitter)?;
         let error = error(&actual, &logits);
@@ -153,8 +153,10 @@ mod emulated {
     fn each_failed_allocation_is_named(file: &Path) -> Result<(), Failed> {
         let model = Model::open(file)?;
         for allocations in 0.. {
-            let (gpu, placement) =
-                (open(Tier::Dp4a, allocations)?, placements(model.program().layers()).remove(0));
+            let (gpu, placement) = (
+                open(Tier::Dp4a, allocations)?,
+                placements(gruffle::unstable::program(&model).layers()).remove(0),
+            );
             match results(&model, &Splitter { placement, gpus: [&gpu, &gpu] }) {
                 Err(gruffle::Error::OutOfMemory(why)) => assert!(why.contains(" has no room for "), "{why}"),
                 outcome => {
@@ -189,7 +191,7 @@ mod emulated {
     /// The peaks of loading and running are the dry run's to the byte: with streamed weights, and all on the GPU.
     fn the_plan_is_what_a_load_takes(file: &Path) -> Result<(), Failed> {
         let model = Model::open(file)?;
-        let streamed = placements(model.program().layers()).remove(0);
+        let streamed = placements(gruffle::unstable::program(&model).layers()).remove(0);
         let resident = Placement { offload: Offload::default(), streamed: 0, ..streamed.clone() };
         for placement in [streamed, resident] {
             let emulator = Emulator::new(target(Tier::Dp4a));

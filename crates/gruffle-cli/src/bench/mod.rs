@@ -45,7 +45,7 @@ pub fn run(args: Args) -> Result<()> {
     let tests = args.tests();
     ensure!(!tests.is_empty(), "there is nothing to measure: -p and -n are both 0");
     let model = match &args.synthetic {
-        Some(name) => Model::synthetic(name)?,
+        Some(name) => gruffle::unstable::synthetic_model(name)?,
         None => Model::open(args.source.path()?)?,
     };
     let mut engine = load(&model, &args.engine, &tests)?;

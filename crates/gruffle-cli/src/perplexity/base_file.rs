@@ -9,7 +9,7 @@ use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use gruffle::convert::Output;
+use gruffle::unstable::AtomicFile;
 use rayon::prelude::*;
 
 use super::chunks::Chunks;
@@ -23,7 +23,7 @@ fn row_bytes(vocabulary: usize) -> usize {
 }
 
 /// Writes a base file atomically, so that an interrupted run leaves no file that looks finished.
-pub struct BaseWriter(Output);
+pub struct BaseWriter(AtomicFile);
 
 impl BaseWriter {
     pub fn create(path: &Path, replace: bool) -> Result<Self> {
@@ -32,7 +32,7 @@ impl BaseWriter {
             "{} exists: add --kl-divergence to compare with it, or --overwrite to replace it",
             path.display()
         );
-        Ok(Self(Output::create(path, replace)?))
+        Ok(Self(AtomicFile::create(path, replace)?))
     }
 
     pub fn write_header(&mut self, chunks: &Chunks, vocabulary: usize) -> Result<()> {

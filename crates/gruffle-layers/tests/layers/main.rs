@@ -16,8 +16,8 @@ const LAYERS: &[(&str, &[&[&str]])] = &[
         "gruffle",
         &[
             &["error"],
-            &["tokenizer", "model"],
-            &["grammar"],
+            &["convert", "tokenizer", "model"],
+            &["grammar", "hub"],
             &["chat"],
             &["options"],
             &["scheduler"],

@@ -109,7 +109,7 @@ impl Forward for Puppet {
 
 /// The tiny synthetic model, with the markers in its vocabulary and a space that is spelled as itself.
 pub fn engine(template: &str, markers: Markers, options: Options) -> (Engine, Arc<Strings>) {
-    let tiny = Model::synthetic("tiny:q4_0").unwrap();
+    let tiny = gruffle::unstable::synthetic_model("tiny:q4_0").unwrap();
     let mut metadata = tiny.metadata().clone();
     let mut tokens: Vec<&str> = tiny.metadata().require("tokenizer.ggml.tokens").unwrap();
     let mut kinds: Vec<i32> = metadata.require("tokenizer.ggml.token_type").unwrap();
@@ -124,7 +124,7 @@ pub fn engine(template: &str, markers: Markers, options: Options) -> (Engine, Ar
     metadata.insert("tokenizer.ggml.token_type", kinds);
     metadata.insert("tokenizer.ggml.add_space_prefix", false);
     let file = tempfile::NamedTempFile::new().unwrap();
-    gruffle_gguf::write(file.as_file(), &metadata, tiny.program().weights()).unwrap();
+    gruffle_gguf::write(file.as_file(), &metadata, gruffle::unstable::program(&tiny).weights()).unwrap();
 
     let options = options.chat_template(ChatTemplate::new(template).unwrap());
     let puppet = Puppet(Arc::default());

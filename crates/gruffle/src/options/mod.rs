@@ -3,6 +3,7 @@
 mod builder;
 mod cache_type;
 mod device;
+mod recommended;
 mod sampling;
 
 pub use builder::Options;

@@ -7,7 +7,7 @@ use gruffle_gpu::{Target, Tier};
 use super::machine::{GpuBudget, HostMemory, Machine};
 use super::plan::MemoryPlan;
 use crate::error::Result;
-use crate::models::synthetic::hollow;
+use crate::model::synthetic::hollow;
 use crate::options::{Device, Options};
 
 const GIB: usize = 1 << 30;

@@ -1,0 +1,70 @@
+//! Gathers a GGUF file's keys and tensors while an architecture's function takes them from the checkpoint.
+
+use gruffle_core::formats::dequantize;
+use gruffle_gguf::{Metadata, Tensor, TensorType, Value};
+
+use super::checkpoint::Checkpoint;
+use crate::convert::encode::{RowOrder, Source};
+use crate::convert::error::Result;
+
+/// The model that an architecture's file describes.
+pub(super) struct Model {
+    pub architecture: &'static str,
+    pub checkpoint: Checkpoint,
+    /// False if only the metadata is wanted.
+    pub has_weights: bool,
+    pub metadata: Metadata,
+    pub tensors: Vec<Source>,
+}
+
+impl Model {
+    /// Sets one of the architecture's own keys.
+    pub fn set(&mut self, key: &str, value: impl Into<Value>) {
+        self.metadata.insert(format!("{}.{key}", self.architecture), value);
+    }
+
+    /// Takes the checkpoint's `{from}.weight` as `{to}.weight`. The shape has the row length first.
+    pub fn weight(&mut self, from: &str, to: &str, shape: &[usize], order: RowOrder) -> Result<()> {
+        let mut tensor = self.checkpoint.take(&format!("{from}.weight"), shape)?;
+        tensor.name = format!("{to}.weight");
+        self.tensors.push(Source { tensor, order });
+        Ok(())
+    }
+
+    /// Takes a small tensor through `map`. Both the name and the shape are the checkpoint's first, and then GGUF's.
+    pub fn mapped(
+        &mut self,
+        [from, to]: [&str; 2],
+        [saved, shape]: [&[usize]; 2],
+        map: impl Fn(f32) -> f32,
+    ) -> Result<()> {
+        let tensor = self.checkpoint.take(from, saved)?;
+        let mut values = vec![0.0; saved.iter().product()];
+        dequantize(tensor.kind, &tensor.data, &mut values);
+        self.computed(to, shape, &Vec::from_iter(values.into_iter().map(map)));
+        Ok(())
+    }
+
+    /// Takes the embedding table, then all that `between` takes, and then the output matrix unless it is the table.
+    pub fn embeddings(
+        &mut self,
+        table: &str,
+        shape: [usize; 2],
+        tied: bool,
+        between: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        if !self.has_weights {
+            return Ok(());
+        }
+        let is_shared = tied && self.checkpoint.discard_copy("lm_head.weight", &format!("{table}.weight"));
+        self.weight(table, "token_embd", &shape, RowOrder::Same)?;
+        between(self)?;
+        if is_shared { Ok(()) } else { self.weight("lm_head", "output", &shape, RowOrder::Same) }
+    }
+
+    /// Adds a tensor that the checkpoint only implies.
+    pub fn computed(&mut self, name: &str, shape: &[usize], values: &[f32]) {
+        let data = bytemuck::cast_slice(values).to_vec();
+        self.tensors.push(Tensor::new(name, shape, TensorType::F32, data).into());
+    }
+}

@@ -1,0 +1,120 @@
+//! Reads a folder as transformers saves it.
+//!
+//! An architecture is a function that names its settings and tensors, and a line in [`ARCHITECTURES`].
+
+mod builder;
+mod chat_template;
+mod checkpoint;
+mod decoder;
+mod generation;
+mod json;
+mod mamba;
+mod pre_tokenizer;
+mod rope;
+mod sentencepiece;
+mod special_tokens;
+mod vocabulary;
+
+use std::path::Path;
+
+use gruffle_gguf::Metadata;
+
+use self::builder::Model;
+pub use self::chat_template::TEMPLATE_FOLDER;
+use self::checkpoint::Checkpoint;
+use self::json::Json;
+use super::encode::Source;
+use super::error::{ConvertError, Result};
+
+/// Raise the revision when an import's metadata changes, so that cached conversions get the new one. Files without
+/// the key are of revision 1.
+const REVISION: u32 = 2;
+const REVISION_KEY: &str = "gruffle.import_revision";
+
+struct Architecture {
+    /// GGUF's name for it.
+    name: &'static str,
+    /// The values of `model_type` in `config.json` that mean it.
+    model_types: &'static [&'static str],
+    describe: fn(&Json, &mut Model) -> Result<()>,
+}
+
+const ARCHITECTURES: &[Architecture] = &[
+    Architecture { name: "llama", model_types: &["llama", "mistral"], describe: decoder::llama },
+    Architecture { name: "qwen2", model_types: &["qwen2"], describe: decoder::qwen2 },
+    Architecture { name: "qwen3", model_types: &["qwen3"], describe: decoder::qwen3 },
+    Architecture { name: "gemma3", model_types: &["gemma3_text"], describe: decoder::gemma3 },
+    Architecture { name: "mamba", model_types: &["mamba", "falcon_mamba"], describe: mamba::first },
+    Architecture { name: "mamba2", model_types: &["mamba2"], describe: mamba::second },
+];
+
+/// Refuses a model of a kind that cannot be imported, for which `config.json` alone need be in the folder.
+pub fn check_config(folder: &Path) -> Result<()> {
+    find_architecture(&read_config(folder)?).map(drop)
+}
+
+/// Whether a file's metadata is what this version's import would write.
+pub fn is_current(metadata: &Metadata) -> bool {
+    metadata.get::<u32>(REVISION_KEY).is_ok_and(|revision| revision >= Some(REVISION))
+}
+
+pub(super) fn import(folder: &Path) -> Result<(Metadata, Vec<Source>)> {
+    describe(folder, true)
+}
+
+/// The metadata of a folder's import, for which its weights need not be there.
+pub(super) fn import_metadata(folder: &Path) -> Result<Metadata> {
+    Ok(describe(folder, false)?.0)
+}
+
+fn describe(folder: &Path, has_weights: bool) -> Result<(Metadata, Vec<Source>)> {
+    let config = read_config(folder)?;
+    let architecture = find_architecture(&config)?;
+    let mut model = Model {
+        architecture: architecture.name,
+        checkpoint: if has_weights { Checkpoint::open(folder)? } else { Checkpoint::default() },
+        has_weights,
+        metadata: Metadata::new(),
+        tensors: Vec::new(),
+    };
+    model.metadata.insert("general.architecture", architecture.name);
+    model.metadata.insert("general.type", "model");
+    model.metadata.insert(REVISION_KEY, REVISION);
+    if let Some(name) = folder.canonicalize().ok().as_deref().and_then(Path::file_name) {
+        model.metadata.insert("general.name", name.to_string_lossy().as_ref());
+    }
+    (architecture.describe)(&config, &mut model)?;
+    model.checkpoint.finish()?;
+    vocabulary::import(folder, &config, &mut model.metadata)?;
+    generation::import(folder, &config, &mut model.metadata)?;
+    Ok((model.metadata, model.tensors))
+}
+
+fn read_config(folder: &Path) -> Result<Json> {
+    let config = Json::read(folder, "config.json")?;
+    if !config.exists() {
+        let what = match folder.join("adapter_config.json").exists() {
+            true => "holds a LoRA adapter: merge it into its base model first",
+            false => "has no config.json, so it is not a model as transformers saves it",
+        };
+        return Err(ConvertError::Source(format!("the folder {} {what}", folder.display())));
+    }
+    if config.value("quantization_config").is_some() {
+        let method = config.get("quantization_config.quant_method")?.unwrap_or("an unnamed method");
+        let reason =
+            format!("the weights are already quantized, by {method}: convert the original model instead");
+        return Err(ConvertError::Unsupported(reason));
+    }
+    Ok(config)
+}
+
+fn find_architecture(config: &Json) -> Result<&'static Architecture> {
+    let model_type: &str = config.require("model_type")?;
+    ARCHITECTURES.iter().find(|known| known.model_types.contains(&model_type)).ok_or_else(|| {
+        let known: Vec<_> = ARCHITECTURES.iter().flat_map(|known| known.model_types).copied().collect();
+        let known = known.join(", ");
+        ConvertError::Unsupported(format!(
+            "gruffle cannot import models of type {model_type}; it imports {known}"
+        ))
+    })
+}

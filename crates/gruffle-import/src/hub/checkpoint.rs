@@ -1,0 +1,76 @@
+//! The files of a safetensors repository that a conversion reads.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use super::error::{HubError, Result};
+use super::source::Source;
+use crate::convert::{TEMPLATE_FOLDER, check_config};
+
+const CONFIG: &str = "config.json";
+const INDEX: &str = "model.safetensors.index.json";
+const WEIGHTS: &str = "model.safetensors";
+
+/// All else that may describe the model, its vocabulary or its chat template.
+const COMPANIONS: [&str; 8] = [
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer.model",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.jinja",
+    "chat_template.json",
+];
+
+fn has(files: &[String], name: &str) -> bool {
+    files.iter().any(|file| file == name)
+}
+
+pub fn is_in(files: &[String]) -> bool {
+    has(files, CONFIG) && (has(files, WEIGHTS) || has(files, INDEX))
+}
+
+pub fn companions(files: &[String]) -> Vec<&str> {
+    let templates = files.iter().filter(|file| Path::new(file).parent() == Some(TEMPLATE_FOLDER.as_ref()));
+    COMPANIONS.into_iter().filter(|name| has(files, name)).chain(templates.map(String::as_str)).collect()
+}
+
+/// Downloads all that a conversion needs but the weights, and returns its folder.
+pub fn fetch_settings(source: &Source) -> Result<PathBuf> {
+    let Source { repo, listing, .. } = source;
+    if !is_in(&listing.files) {
+        return Err(HubError::Invalid(format!("{repo} has no {WEIGHTS} with a {CONFIG}")));
+    }
+    check_config(&source.fetch(&[CONFIG])?)?;
+    source.fetch(&companions(&listing.files))
+}
+
+/// Downloads what a conversion needs and returns its folder.
+///
+/// The weights come last, so that a snapshot with all its weights is whole.
+pub fn fetch(source: &Source) -> Result<PathBuf> {
+    let Source { repo, listing, .. } = source;
+    let folder = fetch_settings(source)?;
+    if has(&listing.files, WEIGHTS) {
+        return source.fetch(&[WEIGHTS]);
+    }
+    source.fetch(&[INDEX])?;
+    let shards =
+        shards(&folder.join(INDEX)).map_err(|why| HubError::Model(format!("{INDEX} of {repo}: {why}")))?;
+    match shards.iter().find(|shard| !has(&listing.files, shard)) {
+        Some(missing) => Err(HubError::Model(format!("{repo} lacks {missing:?}, which its {INDEX} names"))),
+        None => source.fetch(&shards.iter().map(String::as_str).collect::<Vec<_>>()),
+    }
+}
+
+fn shards(index: &Path) -> Result<BTreeSet<String>, Box<dyn std::error::Error>> {
+    #[derive(Deserialize)]
+    struct Index {
+        weight_map: BTreeMap<String, String>,
+    }
+    let index: Index = serde_json::from_str(std::fs::read_to_string(index)?.trim_start_matches('\u{feff}'))?;
+    Ok(index.weight_map.into_values().collect())
+}

@@ -1,0 +1,163 @@
+//! Fetches models from Hugging Face, into the cache that its own tools use.
+//!
+//! The client is gruffle's own, since `hf-hub` would bring tokio and some 270 more packages.
+
+mod checkpoint;
+mod choice;
+mod client;
+mod converted;
+mod download;
+mod error;
+mod names;
+mod progress;
+mod settings;
+mod side_files;
+mod source;
+mod store;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+use std::path::PathBuf;
+
+use choice::Miss;
+use client::{ATTEMPTS, Client};
+use converted::Conversions;
+pub use error::HubError;
+use error::Result;
+use names::Repo;
+pub use progress::{Progress, Stage};
+use settings::Settings;
+use source::Source;
+use store::Store;
+
+use crate::convert::Mix;
+
+const DEFAULT_CONVERSION: &str = "Q8_0";
+
+/// The implementation of `gruffle::hub::Hub`, whose documentation says what each method promises.
+pub struct Hub {
+    settings: Settings,
+    own_cache: Option<PathBuf>,
+    on_progress: Box<dyn Fn(Progress) + Send + Sync>,
+}
+
+impl Hub {
+    /// Reads the settings from the environment.
+    pub fn from_env() -> Result<Self> {
+        Ok(Self::new(Settings::from_env()?, gruffle_core::cache_dir()))
+    }
+
+    fn new(settings: Settings, own_cache: Option<PathBuf>) -> Self {
+        Self { settings, own_cache, on_progress: Box::new(|_| {}) }
+    }
+
+    /// Forbids the network, unless `offline` is false.
+    #[must_use]
+    pub fn offline(mut self, offline: bool) -> Self {
+        self.settings.offline |= offline;
+        self
+    }
+
+    /// Sets the callback for progress reports.
+    #[must_use]
+    pub fn on_progress(mut self, report: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+        self.on_progress = Box::new(report);
+        self
+    }
+
+    /// Downloads or converts the model `REPO[:TYPE]`, and returns the path of its first shard.
+    pub fn gguf(&self, model: &str) -> Result<PathBuf> {
+        let (repo, wanted) = Repo::parse_with_type(model)?;
+        let conversions = Conversions {
+            own_cache: self.own_cache.as_deref(),
+            on_progress: &*self.on_progress,
+            repo: &repo,
+        };
+        let mix = || wanted.unwrap_or(DEFAULT_CONVERSION).parse::<Mix>();
+        let take = |source: &Source| {
+            let files = &source.listing.files;
+            match choice::choose(files, repo.name(), wanted) {
+                Ok(shards) => Ok(source.fetch(&shards)?.join(shards[0])),
+                Err(Miss::NoGguf | Miss::Lacks(_)) if checkpoint::is_in(files) => {
+                    conversions.get(source, mix()?)
+                }
+                Err(Miss::NoGguf) if source.client.is_none() => {
+                    Err(HubError::Invalid(format!("{repo} has no weights")))
+                }
+                Err(Miss::NoGguf) => Err(HubError::Invalid(format!(
+                    "{repo} holds no model that gruffle reads: neither GGUF files nor safetensors with a config.json"
+                ))),
+                Err(Miss::Lacks(why) | Miss::Unusable(why)) => {
+                    Err(HubError::Invalid(format!("{repo} {why}")))
+                }
+            }
+        };
+        self.resolve(&repo, take, || conversions.latest(mix().ok()?))
+    }
+
+    /// Downloads a repository's checkpoint, and returns its folder.
+    pub fn safetensors(&self, repo: &str) -> Result<PathBuf> {
+        self.resolve(&Repo::parse(repo)?, checkpoint::fetch, || None)
+    }
+
+    /// Lets `take` work on the hub's current files, or failing those on each cached commit.
+    fn resolve(
+        &self,
+        repo: &Repo,
+        take: impl Fn(&Source) -> Result<PathBuf>,
+        last_resort: impl FnOnce() -> Option<PathBuf>,
+    ) -> Result<PathBuf> {
+        let store = Store::new(&self.settings.cache, repo);
+        let cached = store.listings();
+        let on_progress = &*self.on_progress;
+        let mut trouble = None;
+        if !self.settings.offline {
+            let client = Client::new(&self.settings, repo);
+            // Whoever has a copy should not sit through retries.
+            let listing = client.listing(if cached.is_empty() { ATTEMPTS } else { 1 });
+            let outcome = listing
+                .map_err(|failure| HubError::Download(format!("cannot get {repo}: {}", failure.into_cause())))
+                .and_then(|listing| {
+                    let source = Source { on_progress, repo, store: &store, client: Some(&client), listing };
+                    take(&source).inspect(|_| store.set_main(&source.listing.commit))
+                });
+            match outcome {
+                Err(HubError::Download(why)) => trouble = Some(why),
+                outcome => return outcome,
+            }
+        }
+
+        let mut first_error = None;
+        let mut outcomes = cached
+            .into_iter()
+            .map(|listing| take(&Source { on_progress, repo, store: &store, client: None, listing }));
+        let copy =
+            outcomes.find_map(|outcome| outcome.map_err(|error| _ = first_error.get_or_insert(error)).ok());
+        match (copy.or_else(last_resort), trouble) {
+            (Some(path), trouble) => {
+                if let Some(why) = trouble {
+                    let name = path.file_name().unwrap_or_default().display();
+                    tracing::warn!("{why}; using the cached copy, {name}");
+                }
+                Ok(path)
+            }
+            (None, Some(why)) => Err(HubError::Download(why)),
+            (None, None) => Err(HubError::Download(match first_error {
+                Some(error) => {
+                    format!("offline, and as cached, {error}; go online to download what is missing")
+                }
+                None => format!("offline, and {repo} is not in {}", self.settings.cache.display()),
+            })),
+        }
+    }
+}
+
+/// Leaves out the token.
+impl fmt::Debug for Hub {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Settings { endpoint, cache, offline, .. } = &self.settings;
+        (f.debug_struct("Hub").field("endpoint", endpoint).field("cache", cache).field("offline", offline))
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,151 @@
+//! The environment settings of Hugging Face's own clients.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use ureq::http::Uri;
+
+use super::error::{HubError, Result};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct Settings {
+    /// The hub's address, without a final slash.
+    pub endpoint: String,
+    pub token: Option<String>,
+    /// Hugging Face's cache.
+    pub cache: PathBuf,
+    pub offline: bool,
+    /// The longest silence while asking about a repository or a file.
+    pub metadata_timeout: Duration,
+    /// The longest silence in a download.
+    pub download_timeout: Duration,
+    /// The pause before the first retry. Each later one is twice the one before.
+    pub retry_pause: Duration,
+    pub proxy: Option<ureq::Proxy>,
+}
+
+impl Settings {
+    pub fn from_env() -> Result<Self> {
+        let settings = Self::read(|name| std::env::var_os(name), std::env::home_dir().as_deref())?;
+        Ok(Self { proxy: ureq::Proxy::try_from_env(), ..settings })
+    }
+
+    pub fn read(var: impl Fn(&str) -> Option<OsString>, home: Option<&Path>) -> Result<Self> {
+        let var = |name: &str| var(name).filter(|value| !value.is_empty());
+        let text = |name| var(name).and_then(|value| cleaned(&value.to_string_lossy()));
+        let flag =
+            |name| text(name).is_some_and(|on| ["1", "on", "yes", "true"].contains(&&*on.to_lowercase()));
+        let path = |name| {
+            let path = PathBuf::from(var(name)?);
+            Some(path.strip_prefix("~").ok().zip(home).map(|(rest, home)| home.join(rest)).unwrap_or(path))
+        };
+        let timeout = |name| text(name).map_or(Ok(DEFAULT_TIMEOUT), |value| seconds(name, &value));
+
+        let hf_home = path("HF_HOME").or_else(|| {
+            Some(path("XDG_CACHE_HOME").or(home.map(|home| home.join(".cache")))?.join("huggingface"))
+        });
+        let in_hf_home = |name| hf_home.as_ref().map(|hf_home| hf_home.join(name));
+        let cache = (path("HF_HUB_CACHE").or(path("HUGGINGFACE_HUB_CACHE")).or(in_hf_home("hub")))
+            .ok_or_else(|| {
+                HubError::Invalid("there is no home folder to download into: set HF_HOME".into())
+            })?;
+
+        let token = text("HF_TOKEN")
+            .or(text("HUGGING_FACE_HUB_TOKEN"))
+            .or_else(|| {
+                cleaned(&std::fs::read_to_string(path("HF_TOKEN_PATH").or(in_hf_home("token"))?).ok()?)
+            })
+            .filter(|_| !flag("HF_HUB_DISABLE_IMPLICIT_TOKEN"));
+        if token.as_ref().is_some_and(|token| !token.bytes().all(|byte| byte.is_ascii_graphic())) {
+            return Err(HubError::Invalid(
+                "the token in HF_TOKEN or Hugging Face's token file holds spaces or other odd characters"
+                    .into(),
+            ));
+        }
+
+        Ok(Self {
+            endpoint: endpoint(text("HF_ENDPOINT").as_deref().unwrap_or("https://huggingface.co"))?,
+            token,
+            cache,
+            offline: flag("HF_HUB_OFFLINE"),
+            metadata_timeout: timeout("HF_HUB_ETAG_TIMEOUT")?,
+            download_timeout: timeout("HF_HUB_DOWNLOAD_TIMEOUT")?,
+            retry_pause: Duration::from_millis(500),
+            proxy: None,
+        })
+    }
+}
+
+/// The text without what editors put around it, unless nothing is left.
+fn cleaned(text: &str) -> Option<String> {
+    Some(text.trim_start_matches('\u{feff}').trim().to_owned()).filter(|text| !text.is_empty())
+}
+
+fn seconds(name: &str, value: &str) -> Result<Duration> {
+    match value.parse::<f64>() {
+        // A century is for ever, and unlike larger values it can be added to a clock.
+        Ok(seconds) if seconds > 0.0 => Ok(Duration::from_secs_f64(seconds.min(3.2e9))),
+        _ => Err(HubError::Invalid(format!("{name} must be a positive number of seconds, not {value:?}"))),
+    }
+}
+
+fn endpoint(address: &str) -> Result<String> {
+    match address.parse::<Uri>() {
+        Ok(uri) if matches!(uri.scheme_str(), Some("http" | "https")) => {
+            Ok(address.trim_end_matches('/').into())
+        }
+        _ => Err(HubError::Invalid(format!("HF_ENDPOINT must be an http or https address, not {address:?}"))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(vars: &[(&str, &str)]) -> Result<Settings> {
+        let var = |name: &str| vars.iter().find(|(key, _)| *key == name).map(|(_, value)| value.into());
+        Settings::read(var, Some(Path::new("/nobody")))
+    }
+
+    #[test]
+    fn the_most_specific_cache_setting_wins() {
+        let vars = [("HF_HUB_CACHE", "/a"), ("HF_HOME", "~/b"), ("XDG_CACHE_HOME", "/c"), ("HF_HOME", "")];
+        let expected = ["/a", "/nobody/b/hub", "/c/huggingface/hub", "/nobody/.cache/huggingface/hub"];
+        for (first, expected) in expected.into_iter().enumerate() {
+            assert_eq!(read(&vars[first..]).unwrap().cache, Path::new(expected));
+        }
+    }
+
+    #[test]
+    fn the_token_comes_from_the_variable_or_the_file() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("token"), "\u{feff}from_file\r\n").unwrap();
+        let home = ("HF_HOME", folder.path().to_str().unwrap());
+        assert_eq!(read(&[home]).unwrap().token.unwrap(), "from_file");
+        assert_eq!(read(&[home, ("HF_TOKEN", "given\n")]).unwrap().token.unwrap(), "given");
+        assert_eq!(read(&[home, ("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")]).unwrap().token, None);
+    }
+
+    #[test]
+    fn flags_are_read_as_python_reads_them() {
+        for (value, expected) in [("1", true), ("True", true), ("ON", true), ("0", false), ("false", false)] {
+            assert_eq!(read(&[("HF_HUB_OFFLINE", value)]).unwrap().offline, expected);
+        }
+    }
+
+    #[test]
+    fn a_bad_value_is_named() {
+        let bad = [
+            ("HF_HUB_ETAG_TIMEOUT", "soon"),
+            ("HF_HUB_ETAG_TIMEOUT", "NaN"),
+            ("HF_HUB_DOWNLOAD_TIMEOUT", "0"),
+            ("HF_ENDPOINT", "localhost"),
+            ("HF_TOKEN", "two words"),
+        ];
+        for (name, value) in bad {
+            assert!(read(&[(name, value)]).err().unwrap().to_string().contains(name));
+        }
+    }
+}

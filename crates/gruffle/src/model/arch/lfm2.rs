@@ -1,0 +1,33 @@
+//! LFM2: layers of gated short convolutions, and attention in some.
+
+use gruffle_core::{Activation, Pairing, Value};
+
+use crate::error::Result;
+use crate::model::parts::{Net, constant};
+
+pub fn build(net: &mut Net) -> Result<Value> {
+    net.keys.refuse("attention.sliding_window", "a sliding window")?;
+    let rope = net.read_rope(Pairing::Halves)?;
+    let x = net.embed_tokens();
+    let x = net.stack(x, |net, x| {
+        let attends = net.keys.layer_has("attention.head_count_kv", net.layer())?;
+        let x = net.residual(x, "attn_norm", |net, x| match attends {
+            true => net.normed_attention(x, &rope, net.heads()?),
+            false => short_convolution(net, x),
+        })?;
+        let x = net.after_mixing(x);
+        net.residual(x, "ffn_norm", |net, x| net.feed_forward(x, Activation::Silu))
+    })?;
+    // Despite its name, this is the last norm.
+    net.logits(x, "token_embd_norm")
+}
+
+fn short_convolution(net: &mut Net, x: Value) -> Result<Value> {
+    let (width, taps) = (net.width, net.keys.size("shortconv.l_cache")?);
+    let [before, after, x] = net.joined(x, "shortconv.in_proj", [width; 3])?;
+    let gated = net.glu(before, x, Activation::Identity);
+    let kernel = net.weight("shortconv.conv", &[taps, width])?;
+    let mixed = net.linear_conv(gated, kernel, &constant(0.0, &[width]));
+    let gated = net.glu(after, mixed, Activation::Identity);
+    net.project(gated, "shortconv.out_proj")
+}

@@ -1,0 +1,36 @@
+//! Llama and the models that share its layers, such as Mistral, Mixtral and SmolLM.
+
+use gruffle_core::{Activation, Attention, Pairing, Value};
+
+use crate::error::Result;
+use crate::model::parts::Net;
+
+const FIRST_MISTRAL_WINDOW: usize = 4096;
+
+pub fn build(net: &mut Net) -> Result<Value> {
+    let rope = net.read_rope(Pairing::Adjacent)?;
+    let window = if is_first_mistral(net)? { Some(FIRST_MISTRAL_WINDOW) } else { net.window()? };
+    let x = net.embed_tokens();
+    let x = net.stack(x, |net, x| {
+        let x = net.residual(x, "attn_norm", |net, x| {
+            let window = net.layer_window(window)?;
+            net.plain_attention(x, &rope, Attention { window, ..net.heads()? })
+        })?;
+        let x = net.after_mixing(x);
+        net.residual(x, "ffn_norm", |net, x| net.feed_forward(x, Activation::Silu))
+    })?;
+    net.logits(x, "output_norm")
+}
+
+/// Published files of Mistral 7B v0.1 and its fine-tunes leave out their sliding window. No other model has this
+/// shape with this RoPE base: later Mistrals, which have no window, raised the base to a million.
+fn is_first_mistral(net: &Net) -> Result<bool> {
+    let keys = net.keys;
+    Ok((net.layers, net.width) == (32, 4096)
+        && keys.layer_size("feed_forward_length", 0)? == 14_336
+        && keys.heads(0)? == (32, 8)
+        && keys.optional_positive("rope.freq_base")? == Some(10_000.0)
+        && !net.has_experts()
+        && !keys.is_set("rope.scaling.factor")
+        && !keys.has("attention.sliding_window"))
+}

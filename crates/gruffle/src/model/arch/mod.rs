@@ -1,0 +1,82 @@
+//! Architectures. Each is one file that checks a model's keys and tensors and emits its [`Program`].
+
+mod dialects;
+mod gemma3;
+mod gemma4;
+mod gpt_oss;
+mod lfm2;
+mod llama;
+mod mamba;
+mod nemotron_h;
+mod phi3;
+mod qwen;
+mod qwen35;
+
+use gruffle_core::{Program, Tensor, Value};
+use gruffle_gguf::Metadata;
+
+use super::parts::{Keys, Net, Weights};
+use crate::error::{Error, Result};
+
+/// Adds an architecture's ops, and returns the logits.
+type Build = fn(&mut Net) -> Result<Value>;
+
+/// By the value of `general.architecture`.
+pub(super) const ARCHITECTURES: &[(&str, Build)] = &[
+    ("llama", llama::build),
+    ("gemma3", gemma3::build),
+    ("gemma4", gemma4::build),
+    ("gpt-oss", gpt_oss::build),
+    ("lfm2", lfm2::build),
+    ("mamba", mamba::build_first),
+    ("mamba2", mamba::build_second),
+    ("nemotron_h", nemotron_h::build),
+    ("nemotron_h_moe", nemotron_h::build),
+    ("phi3", phi3::build),
+    ("qwen2", qwen::build_second),
+    ("qwen3", qwen::build_third),
+    ("qwen3moe", qwen::build_third),
+    ("qwen35", qwen35::build),
+    ("qwen35moe", qwen35::build),
+];
+
+/// What a file describes.
+pub(super) struct Built {
+    pub program: Program,
+    pub trained_context: usize,
+
+    /// Whether another context might give another program.
+    pub depends_on_context: bool,
+}
+
+/// The program for sequences of at most `context` tokens, or else of as many as the model was trained for.
+pub(super) fn build(metadata: &Metadata, tensors: &[Tensor], context: Option<usize>) -> Result<Built> {
+    let architecture = metadata.require::<&str>("general.architecture")?;
+    refuse_companions(metadata, architecture)?;
+    let Some((_, build)) = ARCHITECTURES.iter().find(|(name, _)| *name == architecture) else {
+        let known = ARCHITECTURES.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
+        return Err(Error::Unsupported(format!(
+            "the architecture {architecture:?} is not supported; gruffle runs {known}"
+        )));
+    };
+    if tensors.is_empty() {
+        return Err(Error::Model("the file has no tensors: it holds only metadata or a vocabulary".into()));
+    }
+    let metadata = dialects::standard_keys(metadata, architecture, tensors)?;
+    let keys = Keys::new(&metadata, architecture);
+    let trained_context = keys.size("context_length")?;
+    let mut net = Net::new(keys, Weights::new(tensors), context.unwrap_or(trained_context))?;
+    let (logits, depends_on_context) = (build(&mut net)?, net.depends_on_context);
+    Ok(Built { program: net.finish(logits)?, trained_context, depends_on_context })
+}
+
+/// Files that are published beside a model, and often downloaded in its place.
+fn refuse_companions(metadata: &Metadata, architecture: &str) -> Result<()> {
+    let kind = match (metadata.get::<&str>("general.type")?, architecture) {
+        (Some("adapter"), _) => "a LoRA adapter",
+        (Some("mmproj" | "projector"), _) | (_, "clip") => "a multimodal projector (mmproj)",
+        (_, "controlvector") => "a control vector",
+        _ => return Ok(()),
+    };
+    Err(Error::Unsupported(format!("the file is {kind}, not a language model: give the model's own file")))
+}

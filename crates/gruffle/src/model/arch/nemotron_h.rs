@@ -1,0 +1,51 @@
+//! Nemotron-H: each layer is only one of Mamba-2, attention and a feed-forward, which may have experts.
+
+use gruffle_core::{Activation, Scoring, Value};
+
+use crate::error::Result;
+use crate::model::parts::Net;
+
+pub fn build(net: &mut Net) -> Result<Value> {
+    net.keys.refuse("attention.sliding_window", "a sliding window")?;
+    let x = net.embed_tokens();
+    let x = net.stack(x, |net, x| net.residual(x, "attn_norm", branch))?;
+    net.logits(x, "output_norm")
+}
+
+fn branch(net: &mut Net, x: Value) -> Result<Value> {
+    if net.keys.layer_has("feed_forward_length", net.layer())? {
+        feed_forward(net, x)
+    } else if net.keys.layer_has("attention.head_count_kv", net.layer())? {
+        attention(net, x)
+    } else {
+        net.mamba2(x)
+    }
+}
+
+/// Nothing turns: the recurrent layers give the order.
+fn attention(net: &mut Net, x: Value) -> Result<Value> {
+    let shape = net.heads()?;
+    let [q, k, v] = net.qkv(x, shape)?;
+    let attended = net.attention(q, k, v, shape);
+    net.project(attended, "attn_output")
+}
+
+fn feed_forward(net: &mut Net, x: Value) -> Result<Value> {
+    if !net.has_experts() {
+        return squared_unit(net, x, "", net.hidden()?);
+    }
+    net.keys.refuse("moe_latent_size", "a mixture of experts in a latent space")?;
+    let normalised = net.keys.get("expert_weights_norm")? == Some(true);
+    let route = net.router(x, if normalised { Scoring::NormalisedSigmoid } else { Scoring::Sigmoid })?;
+    let up = net.expert_linear(x, route, "ffn_up_exps", [net.width, net.expert_hidden()?])?;
+    let squared = net.glu(up, up, Activation::Relu);
+    let routed = net.project_experts(squared, route)?;
+    let shared = squared_unit(net, x, "_shexp", net.keys.size("expert_shared_feed_forward_length")?)?;
+    Ok(net.add(routed, shared))
+}
+
+fn squared_unit(net: &mut Net, x: Value, suffix: &str, hidden: usize) -> Result<Value> {
+    let up = net.linear(x, &format!("ffn_up{suffix}"), hidden)?;
+    let squared = net.glu(up, up, Activation::Relu);
+    net.project(squared, &format!("ffn_down{suffix}"))
+}

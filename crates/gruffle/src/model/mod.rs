@@ -1,0 +1,92 @@
+//! A model that is known to be whole, and is not yet on a device.
+
+mod arch;
+mod parts;
+pub(crate) mod synthetic;
+#[cfg(test)]
+mod tests;
+
+use std::borrow::Cow;
+use std::fmt;
+use std::path::Path;
+
+use gruffle_core::{Program, Tensor};
+use gruffle_gguf::{Gguf, Metadata};
+
+use self::arch::Built;
+use crate::error::Result;
+
+/// A checked model file. Opening one maps it and reads no weights; an [`Engine`](crate::Engine) runs it.
+pub struct Model {
+    name: String,
+    metadata: Metadata,
+    tensors: Vec<Tensor>,
+    built: Built,
+}
+
+impl Model {
+    /// Opens a GGUF file, or a set of shards by its first.
+    ///
+    /// If the files are written to before an engine has loaded them, the load fails. Later writes change nothing.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let (path, file) = (path.as_ref(), Gguf::open(&path)?);
+        Self::new(
+            file.metadata().clone(),
+            file.tensors(),
+            &path.file_name().unwrap_or_default().to_string_lossy(),
+        )
+    }
+
+    /// A model with random weights, named by shape and type as in `llama3-8b:q4_k_m`.
+    pub(crate) fn synthetic(name: &str) -> Result<Self> {
+        let (metadata, tensors) = synthetic::build(name)?;
+        Self::new(metadata, &tensors, name)
+    }
+
+    pub(crate) fn new(metadata: Metadata, tensors: &[Tensor], source: &str) -> Result<Self> {
+        let built = arch::build(&metadata, tensors, None)?;
+        // The name is only ever shown, so a missing or odd one is no reason to refuse the model.
+        let stated = metadata.get::<&str>("general.name").ok().flatten().filter(|name| !name.is_empty());
+        let name = stated.unwrap_or(source).replace(char::is_control, " ");
+        Ok(Self { name, metadata, tensors: tensors.to_vec(), built })
+    }
+
+    /// What the model calls itself, or else its file's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The longest sequence that the model was trained for, in tokens.
+    pub fn trained_context(&self) -> usize {
+        self.built.trained_context
+    }
+
+    /// The file's keys and values, such as `general.architecture`.
+    pub fn metadata(&self) -> &Metadata {
+        &self.metadata
+    }
+
+    /// The file's tensors. The program's weights are not those: some are parts of them, or only implied.
+    pub(crate) fn tensors(&self) -> &[Tensor] {
+        &self.tensors
+    }
+
+    /// The ops and the weights.
+    pub(crate) fn program(&self) -> &Program {
+        &self.built.program
+    }
+
+    /// The program for a context other than the trained one.
+    pub(crate) fn program_for(&self, context: usize) -> Result<Cow<'_, Program>> {
+        Ok(match self.built.depends_on_context {
+            true => Cow::Owned(arch::build(&self.metadata, &self.tensors, Some(context))?.program),
+            false => Cow::Borrowed(self.program()),
+        })
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Model").field("name", &self.name).finish_non_exhaustive()
+    }
+}

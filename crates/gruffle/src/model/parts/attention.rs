@@ -1,0 +1,74 @@
+//! The steps of an attention layer.
+
+use gruffle_core::{Attention, Rope, Value};
+
+use super::net::Net;
+use crate::error::Result;
+
+impl Net<'_> {
+    /// The current layer's heads. Scores have the file's scale, or else the usual one.
+    pub fn heads(&self) -> Result<Attention> {
+        let (heads, kv_heads) = self.keys.heads(self.layer())?;
+        let shape = Attention::new(heads, kv_heads, self.keys.head_size()?);
+        Ok(Attention { scale: self.score_scale(shape.scale)?, ..shape })
+    }
+
+    /// The factor on attention scores that the file states, or else `default`.
+    pub fn score_scale(&self, default: f32) -> Result<f32> {
+        Ok(self.keys.switch("attention.scale")?.map_or(default, |scale| scale as f32))
+    }
+
+    /// The file's sliding window, unless it holds the whole context.
+    pub fn window(&mut self) -> Result<Option<usize>> {
+        let window = self.keys.count("attention.sliding_window")?;
+        Ok((window > 0 && self.context_exceeds(window)).then_some(window))
+    }
+
+    /// Whether the current layer is one of those with a window. Unless the file says otherwise, all are but the
+    /// last of each `period`.
+    pub fn is_local(&self, period: usize) -> Result<bool> {
+        let (keys, pattern) = (self.keys, "attention.sliding_window_pattern");
+        if keys.is_array(pattern) {
+            return keys.of_layer(pattern, self.layer());
+        }
+        let period = keys.optional_size(pattern)?.unwrap_or(period);
+        Ok(keys.is_set("attention.sliding_window") && !(self.layer() + 1).is_multiple_of(period))
+    }
+
+    /// The current layer's window, for architectures in which every layer has `window` unless the file says which.
+    pub fn layer_window(&self, window: Option<usize>) -> Result<Option<usize>> {
+        let is_local = !self.keys.has("attention.sliding_window_pattern") || self.is_local(1)?;
+        Ok(window.filter(|_| is_local))
+    }
+
+    pub fn qkv(&mut self, x: Value, shape: Attention) -> Result<[Value; 3]> {
+        let [q, k, v] = shape.widths();
+        Ok([self.linear(x, "attn_q", q)?, self.linear(x, "attn_k", k)?, self.linear(x, "attn_v", v)?])
+    }
+
+    pub fn norm_qk(&mut self, [q, k, v]: [Value; 3], shape: Attention) -> Result<[Value; 3]> {
+        let size = shape.head_size;
+        Ok([self.head_norm(q, "attn_q_norm", size)?, self.head_norm(k, "attn_k_norm", size)?, v])
+    }
+
+    /// Turns the queries and keys, and attends.
+    pub fn attend(&mut self, [q, k, v]: [Value; 3], rope: &Rope, shape: Attention) -> Value {
+        let [q, k] = [q, k].map(|x| self.rope(x, rope));
+        self.attention(q, k, v, shape)
+    }
+
+    /// All steps, as in Llama.
+    pub fn plain_attention(&mut self, x: Value, rope: &Rope, shape: Attention) -> Result<Value> {
+        let qkv = self.qkv(x, shape)?;
+        let attended = self.attend(qkv, rope, shape);
+        self.project(attended, "attn_output")
+    }
+
+    /// All steps, with a norm of each head's query and key.
+    pub fn normed_attention(&mut self, x: Value, rope: &Rope, shape: Attention) -> Result<Value> {
+        let qkv = self.qkv(x, shape)?;
+        let qkv = self.norm_qk(qkv, shape)?;
+        let attended = self.attend(qkv, rope, shape);
+        self.project(attended, "attn_output")
+    }
+}

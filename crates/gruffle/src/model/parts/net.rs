@@ -1,0 +1,255 @@
+//! A program under construction, with the file that it is read from.
+
+use std::ops::{Deref, DerefMut};
+
+use gruffle_core::{Program, ProgramBuilder, Rows, Tensor, Value};
+
+use super::keys::Keys;
+use super::weights::{Weights, floats, repeat, split};
+use crate::error::{Error, Result};
+
+/// Adds to a [`ProgramBuilder`] the ops whose weights it finds by name.
+///
+/// Within [`Net::stack`], a name such as `attn_q` stands for the current layer's `blk.N.attn_q.weight`.
+pub struct Net<'a> {
+    pub keys: Keys<'a>,
+
+    pub width: usize,
+    pub layers: usize,
+    pub epsilon: f32,
+    /// Whether [`Net::context_exceeds`] was asked.
+    pub depends_on_context: bool,
+    context: usize,
+    weights: Weights<'a>,
+    builder: ProgramBuilder,
+    embeddings: &'a Tensor,
+    layer: Option<usize>,
+}
+
+impl<'a> Net<'a> {
+    pub fn new(keys: Keys<'a>, mut weights: Weights<'a>, context: usize) -> Result<Self> {
+        let (width, blocks) = (keys.size("embedding_length")?, keys.size("block_count")?);
+        // The last blocks may predict further tokens, for speculative decoding.
+        let spare = keys.count("nextn_predict_layers")?;
+        if spare >= blocks {
+            return Err(keys.wrong(
+                "nextn_predict_layers",
+                spare,
+                &format!("below the block_count, {blocks}"),
+            ));
+        }
+        let layers = blocks - spare;
+        weights.skip_layers(layers..blocks);
+        let epsilon = keys.positive("attention.layer_norm_rms_epsilon")? as f32;
+        let embeddings = weights.take("token_embd.weight", &[width, keys.vocabulary()?])?;
+        let builder = ProgramBuilder::default();
+        Ok(Self {
+            keys,
+            width,
+            layers,
+            epsilon,
+            depends_on_context: false,
+            context,
+            weights,
+            builder,
+            embeddings,
+            layer: None,
+        })
+    }
+
+    pub fn finish(self, logits: Value) -> Result<Program> {
+        self.weights.refuse_unused()?;
+        Ok(self.builder.finish(logits))
+    }
+
+    /// Whether a sequence may be longer than this.
+    pub fn context_exceeds(&mut self, tokens: usize) -> bool {
+        self.depends_on_context = true;
+        self.context > tokens
+    }
+
+    /// The number of the current layer.
+    pub fn layer(&self) -> usize {
+        self.layer.expect("only a layer asks for its number")
+    }
+
+    /// A tensor by its name with the suffix, such as `ssm_dt.bias`. Its shape gives the row length first.
+    pub fn tensor(&mut self, name: &str, shape: &[usize]) -> Result<&'a Tensor> {
+        self.weights.take(&self.whole_name(name), shape)
+    }
+
+    pub fn optional_tensor(&mut self, name: &str, shape: &[usize]) -> Result<Option<&'a Tensor>> {
+        self.weights.optional(&self.whole_name(name), shape)
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.has_tensor(&format!("{name}.weight"))
+    }
+
+    pub(super) fn has_tensor(&self, name: &str) -> bool {
+        self.weights.has(&self.whole_name(name))
+    }
+
+    /// Lets the file have a weight that nothing reads.
+    pub fn skip(&mut self, name: &str) {
+        for suffix in ["weight", "scale", "input_scale"] {
+            self.weights.skip(&self.whole_name(&format!("{name}.{suffix}")));
+        }
+    }
+
+    pub fn weight(&mut self, name: &str, shape: &[usize]) -> Result<&'a Tensor> {
+        self.tensor(&format!("{name}.weight"), shape)
+    }
+
+    pub fn embed_tokens(&mut self) -> Value {
+        self.builder.embed(self.embeddings)
+    }
+
+    pub fn times_root(&mut self, x: Value, size: usize) -> Value {
+        self.scale(x, (size as f32).sqrt())
+    }
+
+    pub fn over_root(&mut self, x: Value, size: usize) -> Value {
+        self.scale(x, (size as f32).sqrt().recip())
+    }
+
+    /// Takes the residual stream through `layer` once for each layer.
+    pub fn stack(
+        &mut self,
+        mut x: Value,
+        mut layer: impl FnMut(&mut Self, Value) -> Result<Value>,
+    ) -> Result<Value> {
+        for index in 0..self.layers {
+            self.layer = Some(index);
+            self.mark_layer();
+            x = layer(self, x)?;
+        }
+        self.mark_layer();
+        self.layer = None;
+        Ok(x)
+    }
+
+    /// Adds to the residual stream what `branch` makes of its norm.
+    pub fn residual(
+        &mut self,
+        x: Value,
+        norm: &str,
+        branch: impl FnOnce(&mut Self, Value) -> Result<Value>,
+    ) -> Result<Value> {
+        let normed = self.norm(x, norm)?;
+        let update = branch(self, normed)?;
+        Ok(self.add(x, update))
+    }
+
+    /// The same, with a norm after the branch too.
+    pub fn normed_residual(
+        &mut self,
+        x: Value,
+        [before, after]: [&str; 2],
+        branch: impl FnOnce(&mut Self, Value) -> Result<Value>,
+    ) -> Result<Value> {
+        self.residual(x, before, |net, x| {
+            let update = branch(net, x)?;
+            net.norm(update, after)
+        })
+    }
+
+    /// Says that the rest of this layer mixes no tokens. In the last layer it then runs on the output rows alone.
+    pub fn after_mixing(&mut self, x: Value) -> Value {
+        if self.layer() + 1 == self.layers { self.select_outputs(x) } else { x }
+    }
+
+    /// The last norm, the output matrix or else the embeddings, and the file's soft cap if it has one.
+    pub fn logits(&mut self, x: Value, norm: &str) -> Result<Value> {
+        let x = if self.program().rows(x) == Rows::Tokens { self.select_outputs(x) } else { x };
+        let normed = self.norm(x, norm)?;
+        let output = self.weights.optional("output.weight", &[self.width, self.embeddings.rows()])?;
+        let [logits] = self.products(normed, "output", [output.unwrap_or(self.embeddings).clone()])?;
+        let (logits, cap) =
+            (self.optional_bias(logits, "output")?, self.keys.switch("final_logit_softcapping")?);
+        Ok(cap.map_or(logits, |cap| self.soft_cap(logits, cap as f32)))
+    }
+
+    pub fn norm(&mut self, x: Value, name: &str) -> Result<Value> {
+        let gain = self.weight(name, &[self.width_of(x)])?;
+        Ok(self.builder.rms_norm(x, gain, self.epsilon))
+    }
+
+    /// Norms each head alone. All have the same gains.
+    pub fn head_norm(&mut self, x: Value, name: &str, head_size: usize) -> Result<Value> {
+        let gain = repeat(self.weight(name, &[head_size])?, self.width_of(x) / head_size);
+        Ok(self.builder.group_norm(x, &gain, self.epsilon))
+    }
+
+    /// A matrix of so many rows, and its bias if the file has one.
+    pub fn linear(&mut self, x: Value, name: &str, rows: usize) -> Result<Value> {
+        let weight = self.weight(name, &[self.width_of(x), rows])?;
+        let [product] = self.products(x, name, [weight.clone()])?;
+        self.optional_bias(product, name)
+    }
+
+    /// Back to the width of the residual stream.
+    pub fn project(&mut self, x: Value, name: &str) -> Result<Value> {
+        self.linear(x, name, self.width)
+    }
+
+    /// Several projections that the file stores as one matrix.
+    pub fn joined<const N: usize>(&mut self, x: Value, name: &str, rows: [usize; N]) -> Result<[Value; N]> {
+        let weight = self.weight(name, &[self.width_of(x), rows.iter().sum()])?;
+        self.products(x, name, split(weight, rows)?)
+    }
+
+    /// The products with the parts of the matrix that has this name, times its scale if the file has one.
+    pub fn products<const N: usize>(
+        &mut self,
+        x: Value,
+        name: &str,
+        parts: [Tensor; N],
+    ) -> Result<[Value; N]> {
+        let factor = self.scales(name, 1)?.map(|scale| floats(scale)[0]);
+        let products = parts.map(|part| self.matmul(x, &part));
+        Ok(products.map(|product| factor.map_or(product, |factor| self.scale(product, factor))))
+    }
+
+    /// NVFP4's blocks span too small a range, so its files have a factor for each of a tensor's matrices.
+    pub(super) fn scales(&mut self, name: &str, matrices: usize) -> Result<Option<&'a Tensor>> {
+        // This one only serves to round activations to four bits.
+        self.weights.skip(&self.whole_name(&format!("{name}.input_scale")));
+        let Some(scales) = self.optional_tensor(&format!("{name}.scale"), &[matrices])? else {
+            return Ok(None);
+        };
+        match floats(scales).into_iter().find(|factor| !factor.is_normal()) {
+            Some(factor) => {
+                Err(Error::Model(format!("tensor {} holds {factor}, which is no scale", scales.name)))
+            }
+            None => Ok(Some(scales)),
+        }
+    }
+
+    pub(super) fn width_of(&self, x: Value) -> usize {
+        self.program().width(x)
+    }
+
+    fn optional_bias(&mut self, x: Value, name: &str) -> Result<Value> {
+        let bias = self.optional_tensor(&format!("{name}.bias"), &[self.width_of(x)])?;
+        Ok(bias.map_or(x, |bias| self.bias(x, bias)))
+    }
+
+    fn whole_name(&self, name: &str) -> String {
+        self.layer.map_or_else(|| name.into(), |layer| format!("blk.{layer}.{name}"))
+    }
+}
+
+impl Deref for Net<'_> {
+    type Target = ProgramBuilder;
+
+    fn deref(&self) -> &ProgramBuilder {
+        &self.builder
+    }
+}
+
+impl DerefMut for Net<'_> {
+    fn deref_mut(&mut self) -> &mut ProgramBuilder {
+        &mut self.builder
+    }
+}

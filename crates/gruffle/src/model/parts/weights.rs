@@ -1,0 +1,125 @@
+//! A file's tensors, handed out once each with their shape and type checked.
+
+use std::array;
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use gruffle_core::{Tensor, TensorType, formats};
+
+use crate::error::{Error, Result};
+
+pub struct Weights<'a> {
+    unused: BTreeMap<&'a str, &'a Tensor>,
+}
+
+impl<'a> Weights<'a> {
+    pub fn new(tensors: &'a [Tensor]) -> Self {
+        Self { unused: tensors.iter().map(|tensor| (tensor.name.as_str(), tensor)).collect() }
+    }
+
+    /// The shape gives the row length first.
+    pub fn take(&mut self, name: &str, shape: &[usize]) -> Result<&'a Tensor> {
+        self.optional(name, shape)?.ok_or_else(|| Error::Model(format!("the model lacks the tensor {name}")))
+    }
+
+    pub fn optional(&mut self, name: &str, shape: &[usize]) -> Result<Option<&'a Tensor>> {
+        let Some(tensor) = self.unused.remove(name) else { return Ok(None) };
+        let Tensor { name, kind, shape: found, .. } = tensor;
+        if significant(found) != significant(shape) {
+            return Err(Error::Model(format!(
+                "tensor {name} has the shape {found:?}, but the model's keys call for {shape:?}"
+            )));
+        }
+        if !formats::SUPPORTED.contains(kind) {
+            let known = formats::SUPPORTED.iter().map(|kind| kind.name()).collect::<Vec<_>>().join(", ");
+            return Err(Error::Unsupported(format!(
+                "tensor {name} has the type {kind}, which is not supported; gruffle computes with {known}"
+            )));
+        }
+        Ok(Some(tensor))
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.unused.contains_key(name)
+    }
+
+    pub fn skip(&mut self, name: &str) {
+        self.unused.remove(name);
+    }
+
+    pub fn skip_layers(&mut self, layers: Range<usize>) {
+        let layer_of = |name: &str| name.strip_prefix("blk.")?.split_once('.')?.0.parse().ok();
+        self.unused.retain(|name, _| !layer_of(name).is_some_and(|layer| layers.contains(&layer)));
+    }
+
+    /// A tensor that nothing reads means that the model would compute something other than it should.
+    pub fn refuse_unused(self) -> Result<()> {
+        let Some(first) = self.unused.keys().next() else { return Ok(()) };
+        let others = match self.unused.len() - 1 {
+            0 => String::new(),
+            count => format!(" and {count} more"),
+        };
+        Err(Error::Model(format!(
+            "the file has the unused tensor {first}{others}: its block_count is wrong, or it is a variant of \
+             its architecture that gruffle lacks"
+        )))
+    }
+}
+
+/// Cuts a matrix into runs of so many rows, or a vector into runs of so many elements, without a copy.
+pub fn split<const N: usize>(tensor: &Tensor, sizes: [usize; N]) -> Result<[Tensor; N]> {
+    let Tensor { name, kind, data, .. } = tensor;
+    let is_vector = tensor.rows() != sizes.iter().sum::<usize>();
+    if is_vector && sizes.iter().any(|size| !size.is_multiple_of(kind.block_weights())) {
+        return Err(Error::Unsupported(format!(
+            "tensor {name} has the type {kind}, but must be stored as floats"
+        )));
+    }
+    let byte = |index: usize| match is_vector {
+        true => index / kind.block_weights() * kind.block_bytes(),
+        false => index * tensor.row_bytes(),
+    };
+    let mut end = 0;
+    Ok(sizes.map(|size| {
+        let start = end;
+        end += size;
+        let shape = if is_vector { vec![size] } else { vec![tensor.columns(), size] };
+        Tensor::new(format!("{name}[{start}..{end}]"), &shape, *kind, data.slice(byte(start)..byte(end)))
+    }))
+}
+
+/// Deals runs of `rows` out to several matrices in turn.
+pub fn split_interleaved<const N: usize>(tensor: &Tensor, rows: usize) -> [Tensor; N] {
+    array::from_fn(|part| {
+        let runs = Vec::from_iter(tensor.data.chunks(rows * tensor.row_bytes()).skip(part).step_by(N));
+        let shape = [tensor.columns(), tensor.rows() / N];
+        Tensor::new(format!("{}[{part} of {N}]", tensor.name), &shape, tensor.kind, runs.concat())
+    })
+}
+
+/// A matrix of which each row is this vector.
+pub fn repeat(vector: &Tensor, rows: usize) -> Tensor {
+    Tensor::new(
+        format!("{} x {rows}", vector.name),
+        &[vector.columns(), rows],
+        vector.kind,
+        vector.data.repeat(rows),
+    )
+}
+
+pub fn floats(tensor: &Tensor) -> Vec<f32> {
+    let mut numbers = vec![0.0; tensor.rows() * tensor.columns()];
+    formats::dequantize(tensor.kind, &tensor.data, &mut numbers);
+    numbers
+}
+
+/// A weight that the file only implies.
+pub fn constant(value: f32, shape: &[usize]) -> Tensor {
+    let data = value.to_le_bytes().repeat(shape.iter().product());
+    Tensor::new(format!("{value} x {shape:?}"), shape, TensorType::F32, data)
+}
+
+/// A shape without its trailing sizes of one, which writers keep or drop as they like.
+fn significant(shape: &[usize]) -> &[usize] {
+    &shape[..shape.iter().rposition(|&size| size != 1).map_or(0, |last| last + 1)]
+}

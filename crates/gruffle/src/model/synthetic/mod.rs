@@ -1,0 +1,202 @@
+//! Models with well-known shapes and random weights, for benchmarks that need no file.
+
+mod shapes;
+
+use std::collections::BTreeMap;
+
+use gruffle_core::formats::{self, random_tensor};
+use gruffle_core::{Tensor, TensorType};
+use gruffle_gguf::{Metadata, Value};
+
+use super::parts::constant;
+use crate::error::{Error, Result};
+use shapes::{Design, Fill, SHAPES};
+
+/// Keeps activations finite and far from zero: hardware runs faster on zeros than on real data.
+const WEIGHT_DEVIATION: f32 = 0.02;
+/// The matrices of one type are cut from a pool of this size, round and round, so that any model is made in a
+/// moment. It is beyond every processor's caches, so each weight is still read from memory.
+const POOL_BYTES: usize = 1 << 30;
+
+/// Which type each matrix has.
+#[derive(Clone, Copy)]
+enum Types {
+    /// One type, but for the output matrix, which has at least Q6_K.
+    Plain(TensorType),
+    /// Q4_K, with Q6_K in half of the value and down matrices too.
+    Q4KMedium,
+}
+
+impl Types {
+    fn of(self, role: &str, layer: usize, layers: usize) -> TensorType {
+        let edge = layers / 8;
+        let sensitive = layer < edge || layer >= 7 * layers / 8 || (layer - edge) % 3 == 2;
+        match (self, role) {
+            (Self::Plain(kind), _) if kind.block_bytes() >= kind.block_weights() => kind,
+            (_, "output") => TensorType::Q6_K,
+            (Self::Plain(kind), _) => kind,
+            (Self::Q4KMedium, "attn_v" | "ffn_down") if sensitive => TensorType::Q6_K,
+            (Self::Q4KMedium, _) => TensorType::Q4_K,
+        }
+    }
+}
+
+/// The model that a name such as `llama3-8b:q4_k_m` stands for.
+pub fn build(name: &str) -> Result<(Metadata, Vec<Tensor>)> {
+    build_with(name, |matrices| cut_from_pools(matrices, POOL_BYTES))
+}
+
+/// The same with matrices of zeros, whose pages cost nothing while they are not touched.
+#[cfg(test)]
+pub fn hollow(name: &str) -> super::Model {
+    let pool = Tensor::new("pool", &[1 << 30], TensorType::F16, vec![0; 1 << 31]).data;
+    let zeros = |(name, shape, kind): &Matrix| {
+        Tensor::new(name, shape, *kind, pool.slice(0..kind.bytes(shape).unwrap()))
+    };
+    let (metadata, tensors) = build_with(name, |matrices| matrices.iter().map(zeros).collect()).unwrap();
+    super::Model::new(metadata, &tensors, name).unwrap()
+}
+
+fn build_with(name: &str, fill: impl Fn(&[Matrix]) -> Vec<Tensor>) -> Result<(Metadata, Vec<Tensor>)> {
+    let (shape_name, types_name) = name.split_once(':').unwrap_or((name, "q4_k_m"));
+    let plain = formats::SUPPORTED.iter().map(|&kind| (kind.name(), Types::Plain(kind)));
+    let design = choose("shape", shape_name, SHAPES.to_vec())?();
+    let types = choose("type", types_name, plain.chain([("Q4_K_M", Types::Q4KMedium)]).collect())?;
+    let mut metadata = metadata(&design);
+    metadata.insert("general.name", format!("{shape_name} {types_name} (random weights)"));
+    Ok((metadata, fill(&matrices(&design, types)).into_iter().chain(constants(&design)).collect()))
+}
+
+fn choose<T: Copy>(what: &str, wanted: &str, choices: Vec<(&str, T)>) -> Result<T> {
+    let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted));
+    found.map(|&(_, choice)| choice).ok_or_else(|| {
+        let known = choices.iter().map(|(name, _)| name.to_lowercase()).collect::<Vec<_>>().join(", ");
+        Error::Unsupported(format!("there is no synthetic {what} {wanted:?}; choose from {known}"))
+    })
+}
+
+fn metadata(design: &Design) -> Metadata {
+    let mut metadata = byte_vocabulary(design.vocabulary);
+    metadata.insert("general.architecture", design.architecture);
+    for (key, value) in &design.keys {
+        metadata.insert(format!("{}.{key}", design.architecture), value.clone());
+    }
+    metadata
+}
+
+/// A SentencePiece vocabulary that spells text byte by byte, padded with words that no text is cut into.
+fn byte_vocabulary(size: usize) -> Metadata {
+    let [normal, unknown, control, byte] = [1, 2, 3, 6];
+    let special =
+        [("<unk>", unknown), ("<s>", control), ("</s>", control)].map(|(text, kind)| (text.into(), kind));
+    let bytes = (0..=u8::MAX).map(|value| (format!("<0x{value:02X}>"), byte));
+    let words = (0..).map(|number| (format!("\u{2581}w{number}"), normal));
+    let (tokens, kinds): (Vec<String>, Vec<i32>) =
+        special.into_iter().chain(bytes).chain(words).take(size).unzip();
+    let mut metadata = Metadata::new();
+    for (key, value) in [
+        ("model", Value::from("llama")),
+        ("tokens", tokens.into()),
+        ("token_type", kinds.into()),
+        ("scores", vec![0.0_f32; size].into()),
+        ("bos_token_id", 1_u32.into()),
+        ("eos_token_id", 2_u32.into()),
+    ] {
+        metadata.insert(format!("tokenizer.ggml.{key}"), value);
+    }
+    metadata
+}
+
+fn constants(design: &Design) -> impl Iterator<Item = Tensor> {
+    design.parts.iter().filter_map(|part| {
+        let Fill::Constant(value) = part.fill else { return None };
+        Some(Tensor::new(&part.name, &part.shape, TensorType::F32, constant(value, &part.shape).data))
+    })
+}
+
+/// A pool holds at least its largest matrix, and no more than all of them.
+fn cut_from_pools(matrices: &[Matrix], pool_bytes: usize) -> Vec<Tensor> {
+    let blocks = |(_, shape, kind): &Matrix| shape.iter().product::<usize>() / kind.block_weights();
+    let draw_pool = |kind: TensorType| {
+        let sizes = matrices.iter().filter(|matrix| matrix.2 == kind).map(blocks);
+        let count = sizes.clone().fold(pool_bytes / kind.block_bytes(), usize::max).min(sizes.sum());
+        random_tensor("pool", &[kind.block_weights(), count], kind, WEIGHT_DEVIATION, kind.id().into()).data
+    };
+    let mut pools = BTreeMap::new();
+    let cut = |matrix @ (name, shape, kind): &Matrix| {
+        let (pool, end) = pools.entry(*kind).or_insert_with(|| (draw_pool(*kind), 0));
+        let size = blocks(matrix) * kind.block_bytes();
+        *end = if *end + size <= pool.len() { *end + size } else { size };
+        Tensor::new(name, shape, *kind, pool.slice(*end - size..*end))
+    };
+    matrices.iter().map(cut).collect()
+}
+
+type Matrix = (String, Vec<usize>, TensorType);
+
+fn matrices(design: &Design, types: Types) -> Vec<Matrix> {
+    let matrices = design.parts.iter().filter_map(|part| {
+        let kind = match part.fill {
+            Fill::Mixed { role, layer } => types.of(role, layer, design.layers),
+            Fill::Random(kind) => kind,
+            Fill::Constant(_) => return None,
+        };
+        Some((part.name.clone(), part.shape.clone(), kind))
+    });
+    matrices.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn design(name: &str) -> Design {
+        choose("shape", name, SHAPES.to_vec()).unwrap()()
+    }
+
+    #[test]
+    fn the_models_have_the_real_ones_weights_and_types() {
+        for (name, expected) in [
+            ("llama3-8b", 8_030_261_248),
+            ("qwen3-30b-a3b", 30_532_122_624),
+            ("qwen35-9b", 8_953_803_264),
+            ("mamba-2.8b", 2_768_345_600),
+            ("mamba2-2.7b", 2_702_599_680),
+        ] {
+            let sizes = design(name).parts.into_iter().map(|part| part.shape.iter().product::<usize>());
+            assert_eq!(sizes.sum::<usize>(), expected, "{name}");
+        }
+        let matrices = matrices(&design("llama3-8b"), Types::Q4KMedium);
+        assert_eq!(matrices.iter().filter(|(.., kind)| *kind == TensorType::Q6_K).count(), 1 + 32);
+    }
+
+    #[test]
+    fn every_shape_makes_a_program() {
+        for (name, _) in SHAPES {
+            assert!(hollow(&format!("{name}:f16")).program().layers() > 0, "{name}");
+        }
+    }
+
+    #[test]
+    fn matrices_follow_one_another_round_their_pool() {
+        let matrices = [2, 3, 1, 2, 1].map(|rows| (String::new(), vec![32, rows], TensorType::Q8_0));
+        let offsets = |pool_rows: usize| {
+            let tensors = cut_from_pools(&matrices, pool_rows * 34);
+            let offset =
+                |tensor: &Tensor| (tensor.data.as_ptr().addr() - tensors[0].data.as_ptr().addr()) / 34;
+            tensors.iter().map(offset).collect::<Vec<_>>()
+        };
+        assert_eq!(
+            [offsets(100), offsets(6), offsets(0)],
+            [[0, 2, 5, 6, 8], [0, 2, 5, 0, 2], [0, 0, 0, 1, 0]]
+        );
+    }
+
+    #[test]
+    fn a_plain_type_leaves_the_output_at_least_six_bits() {
+        use TensorType::*;
+        let output = |kind| Types::Plain(kind).of("output", 0, 32);
+        assert_eq!([Q2_K, Q5_1, Q8_0, F16].map(output), [Q6_K, Q6_K, Q8_0, F16]);
+        assert_eq!(Types::Plain(Q3_K).of("ffn_down", 0, 32), Q3_K);
+    }
+}
