@@ -8,10 +8,10 @@ use std::ops::Range;
 use fastrand::Rng;
 
 use crate::fiber::{Fault, Fiber, Stop};
-use crate::instructions::{self, Instruction, Lanes, MOST_LANES};
+use crate::instructions::{self, Instruction, Lanes, MAX_LANES};
 use crate::memory::is_within;
 
-/// NVIDIA's warps, whose instructions wait for all lanes. AMD's 64 run under a mask, and so may diverge.
+/// The lanes in NVIDIA's warps, whose instructions wait for all lanes. AMD's 64 run under a mask, and so may diverge.
 const CONVERGENT_LANES: usize = 32;
 
 /// Why a block did not end.
@@ -24,13 +24,13 @@ struct Warp<'a, 'f> {
     index: usize,
     fibers: &'a mut [Fiber<'f>],
     /// What each lane waits at. One that may run, or has ended, waits at nothing.
-    waiting: [Option<Instruction>; MOST_LANES],
-    registers: [Option<&'a mut instructions::Registers>; MOST_LANES],
+    waiting: [Option<Instruction>; MAX_LANES],
+    registers: [Option<&'a mut instructions::Registers>; MAX_LANES],
     /// A bit for each lane that may run.
     ready: u64,
 }
 
-/// `shared` is all of the block's shared memory.
+/// Runs a block to its end. `shared` is all of the block's shared memory.
 pub fn run(
     fibers: &mut [Fiber],
     lanes: usize,
@@ -51,11 +51,11 @@ pub fn run(
 
 impl<'a, 'f> Warp<'a, 'f> {
     fn new((index, fibers): (usize, &'a mut [Fiber<'f>])) -> Self {
-        let ready = u64::MAX >> (MOST_LANES - fibers.len());
-        Self { index, fibers, waiting: [None; MOST_LANES], registers: [const { None }; MOST_LANES], ready }
+        let ready = u64::MAX >> (MAX_LANES - fibers.len());
+        Self { index, fibers, waiting: [None; MAX_LANES], registers: [const { None }; MAX_LANES], ready }
     }
 
-    /// Afterwards the lanes that are `ready` are those at the barrier.
+    /// Runs the warp until it ends or meets a barrier. Afterwards the lanes that are `ready` are those at the barrier.
     fn run_to_barrier(&mut self, shared: &[Range<usize>], rng: &mut Rng) -> Result<(), Failure> {
         let (warp, lanes) = (self.index, self.fibers.len());
         let failure = |what| Failure::Warp { warp, what };
@@ -63,7 +63,7 @@ impl<'a, 'f> Warp<'a, 'f> {
             self.run_ready_lanes(rng.bool())?;
             let waiting = &self.waiting[..lanes];
             let Some(&next) = waiting.iter().flatten().min() else { return Ok(()) };
-            let mut taking_part = [const { None }; MOST_LANES];
+            let mut taking_part = [const { None }; MAX_LANES];
             for (lane, at) in waiting.iter().enumerate() {
                 match *at {
                     Some(at) if at == next => self.ready |= 1 << lane,

@@ -14,7 +14,7 @@ macro_rules! embed {
     ($($name:literal),* $(,)?) => { &[$(($name, include_str!(concat!("../", $name)))),*] };
 }
 
-/// These take the place of a unit's own headers of the same names.
+/// The emulator's platform headers, which take the place of a unit's own headers of the same names.
 const STAND_IN: &[(&str, &str)] = embed![
     "platform/builtins.cuh",
     "platform/host.cuh",
@@ -96,7 +96,7 @@ impl Compile for HostCompiler {
     }
 }
 
-/// The source, and only the headers that it needs: a change to another one leaves its library valid.
+/// The files to compile: the source, and only the headers that it needs: a change to another one leaves its library valid.
 fn with_included<'a>(source: &'a str, headers: &BTreeMap<&'a str, &'a str>) -> BTreeMap<&'a str, &'a str> {
     let (mut files, mut unread) = (BTreeMap::new(), vec![("kernel.cpp", source)]);
     while let Some((name, text)) = unread.pop() {

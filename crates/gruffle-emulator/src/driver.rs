@@ -18,8 +18,8 @@ use crate::memory::{Heap, Region};
 use crate::module::Module;
 use crate::signals;
 
-const MOST_THREADS: u32 = 1024;
-/// What it claims to have. Its memory is really the host's.
+const MAX_THREADS: u32 = 1024;
+/// The free memory that the emulator claims to have. Its memory is really the host's.
 const FREE_BYTES: usize = 8 << 30;
 
 /// An emulated device.
@@ -38,7 +38,7 @@ pub struct Emulator {
 
 #[derive(Default)]
 struct Stream {
-    /// How many kernels it has run. This seeds the next one's order, so a failure comes back on every run.
+    /// How many kernels the stream has run. This seeds the next one's order, so a failure comes back on every run.
     launches: u64,
     captured: Option<Vec<Launch>>,
 }
@@ -85,7 +85,7 @@ impl Emulator {
         work(lock(&self.streams).entry(stream.0.addr()).or_default())
     }
 
-    /// Where a copy or a fill may go.
+    /// The pointer for a copy or a fill, if one allocation holds the whole range.
     fn checked(&self, address: Address, bytes: usize) -> Result<*mut u8> {
         match lock(&self.heap).holds(address as usize, bytes) {
             true => Ok(address as *mut u8),
@@ -111,14 +111,14 @@ impl Emulator {
     /// Why a real device would refuse the launch.
     fn objection(&self, Launch { module, grid, arguments }: &Launch) -> Option<String> {
         let Grid { blocks, threads, shared_bytes, pdl } = *grid;
-        let (shared, most_shared) = (module.static_bytes + shared_bytes as usize, self.target.shared_bytes);
+        let (shared, max_shared) = (module.static_bytes + shared_bytes as usize, self.target.shared_bytes);
         if blocks == 0
-            || !(1..=MOST_THREADS).contains(&threads)
+            || !(1..=MAX_THREADS).contains(&threads)
             || !(threads as usize).is_multiple_of(self.target.lanes)
         {
             Some(format!("it cannot run as {blocks} blocks of {threads} threads"))
-        } else if shared > most_shared {
-            Some(format!("it needs {shared} bytes of shared memory, and a block may have {most_shared}"))
+        } else if shared > max_shared {
+            Some(format!("it needs {shared} bytes of shared memory, and a block may have {max_shared}"))
         } else if arguments.len() != module.parameter_bytes {
             Some(format!("it takes {} bytes of arguments, not {}", module.parameter_bytes, arguments.len()))
         } else {

@@ -26,9 +26,9 @@ pub struct Place {
 /// Why a fiber stopped before its end.
 #[derive(Clone, Copy)]
 pub enum Stop {
-    /// It waits for the rest of its warp.
+    /// The thread waits for the rest of its warp.
     At(Instruction, *mut Registers),
-    /// It cannot go on.
+    /// The thread has faulted, and cannot go on.
     Faulted(*const Fault),
 }
 
@@ -49,7 +49,7 @@ pub struct Stack {
 impl Stack {
     const BYTES: usize = 256 << 10;
 
-    /// Neighbours start at different offsets, or all of a warp's frames would fall into the same sets of the cache.
+    /// Neighbouring stacks start at different offsets, or all of a warp's frames would fall into the same sets of the cache.
     pub fn new(thread: usize) -> Option<Self> {
         Some(Self { region: Region::reserve(Self::BYTES)?, stagger: thread % 64 * 320 })
     }
@@ -71,7 +71,7 @@ unsafe impl stack::Stack for Stack {
 }
 
 pub struct Fiber<'a> {
-    /// Dropping it would unwind a kernel's frames, which own nothing.
+    /// Dropping the coroutine would unwind a kernel's frames, which own nothing.
     coroutine: ManuallyDrop<Coroutine<(), Stop, (), &'a mut Stack>>,
     thread: &'a Thread,
 }
@@ -89,7 +89,7 @@ impl<'a> Fiber<'a> {
         Self { coroutine: ManuallyDrop::new(unsafe { Coroutine::with_stack_unchecked(stack, body) }), thread }
     }
 
-    /// Runs until it stops, or ends with `None`.
+    /// Runs the fiber until it stops, or ends with `None`.
     #[inline]
     pub fn resume(&mut self) -> Option<Stop> {
         RUNNING.set(self.thread);

@@ -44,8 +44,8 @@ pub struct Registers {
 pub type Lanes<'a> = [Option<&'a mut Registers>];
 
 /// The most lanes that a warp has.
-pub const MOST_LANES: usize = 64;
-/// A core is a matrix of 8 rows of 4 words, of which lane 4g + t holds word t of row g.
+pub const MAX_LANES: usize = 64;
+/// A core matrix has 8 rows of 4 words, of which lane 4g + t holds word t of row g.
 const CORE_ROWS: usize = 8;
 const ROW_WORDS: usize = 4;
 const CORE_LANES: usize = CORE_ROWS * ROW_WORDS;
@@ -61,7 +61,7 @@ pub unsafe fn execute(instruction: Instruction, lanes: &mut Lanes) -> Result<(),
         Instruction::SyncWarp | Instruction::SyncBlock => {}
         // SAFETY: the caller's promise.
         Instruction::LoadMatrices => unsafe { load_matrices(whole(lanes)?, false) },
-        // SAFETY: as above.
+        // SAFETY: the caller's promise.
         Instruction::LoadMatricesTransposed => unsafe { load_matrices(whole(lanes)?, true) },
         Instruction::MmaM16N8K8F16 => multiply::<f32, 8>(whole(lanes)?, 2, 1),
         Instruction::MmaM16N8K16F16 => multiply::<f32, 8>(whole(lanes)?, 2, 2),
@@ -81,14 +81,14 @@ pub fn give_count(count: u32, lanes: &mut Lanes) {
     lanes.iter_mut().flatten().for_each(|lane| lane.index = count);
 }
 
-/// What a lane that takes no part gives is undefined, so it gives garbage.
+/// A shuffle from a lane that takes no part is undefined, so here it gives garbage.
 fn shuffle(lanes: &mut Lanes) {
-    let mut offered = [u64::MAX; MOST_LANES];
+    let mut offered = [u64::MAX; MAX_LANES];
     for (value, lane) in offered.iter_mut().zip(&*lanes) {
         *value = lane.as_ref().map_or(*value, |lane| lane.wide);
     }
     for lane in lanes.iter_mut().flatten() {
-        lane.wide = offered[lane.index as usize % MOST_LANES];
+        lane.wide = offered[lane.index as usize % MAX_LANES];
     }
 }
 
@@ -115,7 +115,7 @@ unsafe fn load_matrices(mut warp: Warp, transposed: bool) {
     }
 }
 
-/// What a product is summed in, where a row of a core holds `DEPTH` factors.
+/// What a product is summed in, where a row of a core matrix holds `DEPTH` factors.
 trait Sum<const DEPTH: usize>: bytemuck::Pod + Add<Output = Self> + Mul<Output = Self> {
     fn widen(core: &[u32; CORE_LANES]) -> [[Self; DEPTH]; CORE_ROWS];
 }
@@ -140,8 +140,8 @@ impl Sum<16> for i32 {
     }
 }
 
-/// sums += a * b. The cores of `a` go down and then along, and those of `b` are cores of its transpose. Of each
-/// 8 x 8 part of the sums, lane 4g + t has columns 2t and 2t + 1 of row g.
+/// An MMA: acc += a * b. The core matrices of `a` go down and then along K, and `b` comes transposed. Of each
+/// 8 x 8 part of the accumulators, lane 4g + t has columns 2t and 2t + 1 of row g.
 fn multiply<S: Sum<DEPTH>, const DEPTH: usize>(mut warp: Warp, cores_tall: usize, cores_deep: usize) {
     for along in 0..cores_deep {
         let columns = S::widen(&from_fn(|lane| warp[lane].b[along]));

@@ -73,7 +73,7 @@ impl Launch {
         self.check_canaries(&lock(heap))
     }
 
-    /// Those of each allocation that an argument points into.
+    /// Checks the canaries of each allocation that an argument points into.
     fn check_canaries(&self, heap: &Heap) -> Result<(), String> {
         let pointers = self.arguments.as_chunks().0.iter().map(|&bytes| usize::from_ne_bytes(bytes));
         let trampled = |region: &Region| region.locate(region.trampled()?, "an allocation");

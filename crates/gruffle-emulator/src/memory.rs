@@ -21,7 +21,7 @@ pub struct Region {
 }
 
 impl Region {
-    /// `None` if the system has no room. The bytes start as zeros, and cost nothing until they are touched.
+    /// Maps a region, or gives `None` if the system has no room. The bytes start as zeros, and cost nothing until they are touched.
     pub fn reserve(bytes: usize) -> Option<Self> {
         let inside = bytes.checked_add(CANARY_BEFORE + VECTOR)?.checked_next_multiple_of(GUARD)?;
         let whole = inside.checked_add(2 * GUARD)?;
@@ -38,7 +38,7 @@ impl Region {
         (status == 0).then_some(region)
     }
 
-    /// The same, full of garbage.
+    /// A region that is full of garbage, or `None` if the system has no room.
     pub fn new(bytes: usize) -> Option<Self> {
         Self::reserve(bytes).inspect(Self::spoil)
     }
@@ -47,7 +47,7 @@ impl Region {
         self.usable.clone()
     }
 
-    /// With the guards.
+    /// The whole mapping, with the guards.
     pub fn mapping(&self) -> Range<usize> {
         self.mapping.clone()
     }

@@ -25,7 +25,7 @@ pub struct Module {
     pub name: String,
     pub entry: Entry,
     pub parameter_bytes: usize,
-    /// The size of its `__shared__` variables, which are its thread-local storage.
+    /// The size of the kernel's `__shared__` variables, which are its thread-local storage.
     pub static_bytes: usize,
     start_of_statics: extern "C" fn() -> usize,
     _library: Library,
