@@ -1,21 +1,15 @@
 //! A job's results so far, whichever protocol will carry them.
 
-use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use gruffle::{Finish, FinishReason, Logprobs, Tokenizer, Update};
+use gruffle::{Finish, FinishReason, Logprobs, Part, Tokenizer, ToolCall, Update};
 
-use crate::chat::{CallText, Parser, Part};
 use crate::error::{Result, demand};
 
 /// Seconds since 1970.
 pub fn now() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs())
-}
-
-pub fn random_id() -> String {
-    format!("{:016x}", RandomState::new().hash_one(()))
 }
 
 /// What every frame of an answer may need.
@@ -28,7 +22,8 @@ pub struct Head {
 
 impl Head {
     pub fn new(model: String, tokenizer: Arc<Tokenizer>) -> Self {
-        Self { id: random_id(), created: now(), model, tokenizer }
+        let id = format!("{:016x}", getrandom::u64().expect("the system has a random source"));
+        Self { id, created: now(), model, tokenizer }
     }
 }
 
@@ -36,9 +31,9 @@ impl Head {
 #[derive(Default)]
 pub struct Choice {
     pub parts: Vec<Part>,
-    /// Without the end token.
+    /// The generated tokens, without the end token.
     pub tokens: Vec<u32>,
-    /// One for each of those, if the job asked.
+    /// The log-probabilities of each token, if the job asked for them.
     pub logprobs: Vec<Logprobs>,
     pub prompt_logprobs: Vec<Logprobs>,
     pub finish: Option<Finish>,
@@ -53,16 +48,16 @@ impl Choice {
         self.parts.iter().map(|part| if let Part::Reasoning(text) = part { text } else { "" }).collect()
     }
 
-    pub fn calls(&self) -> impl Iterator<Item = &CallText> {
-        self.parts.iter().filter_map(|part| if let Part::Call(call) = part { Some(call) } else { None })
+    pub fn calls(&self) -> impl Iterator<Item = &ToolCall> {
+        self.parts.iter().filter_map(|part| if let Part::ToolCall(call) = part { Some(call) } else { None })
     }
 
-    /// Whether it asks the client to run tools. A call that lacks some of its arguments must not be run.
+    /// Whether the choice asks the client to run tools. A call that lacks some of its arguments must not be run.
     pub fn awaits_results(&self) -> bool {
-        self.calls().next().is_some() && self.calls().all(|call| call.is_whole)
+        self.calls().next().is_some() && self.calls().all(|call| call.is_complete)
     }
 
-    /// Whether a limit ended it, rather than the model or a stop string.
+    /// Whether a limit ended the choice, rather than the model or a stop string.
     pub fn was_cut_off(&self) -> bool {
         self.finish.is_some_and(|it| matches!(it.reason, FinishReason::MaxTokens | FinishReason::ContextFull))
     }
@@ -85,59 +80,39 @@ pub struct Usage {
     pub prompt: usize,
     pub cached: usize,
     pub generated: usize,
-    /// Those of the generated ones that were drawn while the model reasoned.
+    /// How many of the generated tokens were drawn while the model reasoned.
     pub reasoning: usize,
 }
 
 pub struct Answer {
     pub head: Head,
-    /// Those of the first prompt, then those of the next.
+    /// The choices of the first prompt, then the choices of the next.
     pub choices: Vec<Choice>,
     pub prompts: Vec<Vec<u32>>,
     pub until_first_token: Option<Duration>,
     pub started: Instant,
     per_prompt: usize,
     stops: Vec<String>,
-    parsers: Vec<Parser>,
-    reasoning_tokens: usize,
 }
 
 impl Answer {
-    pub fn new(
-        head: Head,
-        prompts: Vec<Vec<u32>>,
-        per_prompt: usize,
-        stops: Vec<String>,
-        parser: &Parser,
-    ) -> Self {
-        let parsers = vec![parser.clone(); prompts.len() * per_prompt];
-        let (choices, started) = (parsers.iter().map(|_| Choice::default()).collect(), Instant::now());
-        Self {
-            head,
-            choices,
-            prompts,
-            until_first_token: None,
-            started,
-            per_prompt,
-            stops,
-            parsers,
-            reasoning_tokens: 0,
-        }
+    pub fn new(head: Head, prompts: Vec<Vec<u32>>, per_prompt: usize, stops: Vec<String>) -> Self {
+        let choices = (0..prompts.len() * per_prompt).map(|_| Choice::default()).collect();
+        Self { head, choices, prompts, until_first_token: None, started: Instant::now(), per_prompt, stops }
     }
 
     /// Takes an update of one choice, and returns what it adds.
     pub fn push(&mut self, index: usize, update: Update) -> Result<Choice> {
-        let Update { token, text, logprobs, prompt_logprobs, finish, .. } = update;
+        let Update { token, parts, logprobs, prompt_logprobs, finish, .. } = update;
         let reason = finish.map(|finish| finish.reason);
         demand(
             reason != Some(FinishReason::DeadEnd),
             "the schema or grammar could not go on: it takes too much work, or the biases ban all that it allows",
         )?;
         self.until_first_token.get_or_insert_with(|| self.started.elapsed());
-        self.reasoning_tokens += usize::from(token.is_some() && self.parsers[index].is_reasoning());
         let token = token.filter(|&token| !self.head.tokenizer.is_end(token));
         let added = Choice {
-            parts: self.parsers[index].push(&text, finish.is_some()),
+            parts,
             tokens: Vec::from_iter(token),
             logprobs: Vec::from_iter(token.and(logprobs)),
             prompt_logprobs,
@@ -167,7 +142,7 @@ impl Answer {
             prompt: self.prompts.iter().map(Vec::len).sum(),
             cached: finishes().step_by(self.per_prompt).flatten().map(|it| it.reused_tokens).sum(),
             generated: finishes().flatten().map(|it| it.generated_tokens).sum(),
-            reasoning: self.reasoning_tokens,
+            reasoning: finishes().flatten().map(|it| it.reasoning_tokens).sum(),
         }
     }
 }

@@ -23,6 +23,11 @@ impl ApiError {
         Self::new(StatusCode::BAD_REQUEST, message)
     }
 
+    pub fn context_overflow(tokens: usize, context: usize) -> Self {
+        let message = format!("the prompt has {tokens} tokens, but the context holds {context}");
+        Self { code: Some("context_length_exceeded"), ..Self::invalid(message) }
+    }
+
     pub fn engine_stopped() -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "the engine has stopped")
     }
@@ -49,8 +54,7 @@ pub fn demand(condition: bool, message: impl Into<String>) -> Result<()> {
 /// An error from checking a request is the request's fault.
 impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
-        let code = matches!(error, Error::ContextOverflow { .. }).then_some("context_length_exceeded");
-        Self { code, ..Self::invalid(error.to_string()) }
+        Self::invalid(error.to_string())
     }
 }
 

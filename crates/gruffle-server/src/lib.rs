@@ -3,13 +3,14 @@
 //! This crate is internal: `gruffle serve` is its interface. A request takes this path:
 //!
 //! ```text
-//! guard -> api (a protocol's fields) -> Job -> chat (template, grammar) -> worker (the engine's thread)
-//!       <- api (a protocol's frames) <- Answer <- chat (reasoning, tool calls) <-
+//! guard -> api (a protocol's fields) -> Job -> service (prompt, grammar) -> worker (the engine's thread)
+//!       <- api (a protocol's frames) <- Answer <- updates <-
 //! ```
+//!
+//! It builds on the `gruffle` crate's documented API alone, so any other server can do what it does.
 
 mod answer;
 mod api;
-mod chat;
 mod error;
 mod guard;
 mod job;
@@ -32,7 +33,6 @@ use gruffle::Engine;
 use tokio::sync::oneshot;
 use tracing::info;
 
-pub use chat::Channels;
 use guard::Guard;
 use service::Service;
 pub use settings::{SamplingDefaults, Settings};
@@ -58,7 +58,7 @@ pub fn serve(engine: Engine, listener: TcpListener, settings: Settings) -> io::R
             worker.run()
         })?;
     runtime.block_on(listen(listener, Arc::new(service), guard, engine_stopped))?;
-    // This drops the last senders of orders, which ends the worker.
+    // This drops the last senders of submissions, which ends the worker.
     drop(runtime);
     let stopped = worker.join().map_err(|_| io::Error::other("the engine crashed"))?;
     stopped.map_err(io::Error::other)
@@ -70,7 +70,8 @@ async fn listen(
     guard: Guard,
     engine_stopped: oneshot::Receiver<()>,
 ) -> io::Result<()> {
-    let (address, mut signals) = (listener.local_addr()?, Signals::catch()?);
+    let address = listener.local_addr()?;
+    let mut signals = Signals::catch()?;
     listener.set_nonblocking(true)?;
     // A token must not wait for the next to fill its packet.
     let listener =

@@ -31,19 +31,19 @@ fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &
 
 impl Metrics {
     pub fn new() -> Self {
-        let (mut registry, first_token) =
-            (Registry::with_prefix("gruffle"), Histogram::new(exponential_buckets(0.005, 2.0, 15)));
+        let mut registry = Registry::with_prefix("gruffle");
+        let first_token = Histogram::new(exponential_buckets(0.005, 2.0, 15));
         let r = &mut registry;
         r.register("first_token_seconds", "Time from the queue to the first token", first_token.clone());
         Self {
             responses: add(r, "responses", "HTTP responses, by route and status"),
             cancelled: add(r, "cancelled_sequences", "Sequences whose client left"),
             prompt_tokens: add(r, "prompt_tokens", "Prompt tokens of finished sequences"),
-            cached_tokens: add(r, "cached_prompt_tokens", "Those of them that were found in the cache"),
+            cached_tokens: add(r, "cached_prompt_tokens", "Prompt tokens that were found in the cache"),
             generated_tokens: add(r, "generated_tokens", "Tokens drawn"),
             first_token,
             running: add(r, "running_sequences", "Sequences that are being computed"),
-            waiting: add(r, "waiting_sequences", "Sequences that wait for a slot or for the cache"),
+            waiting: add(r, "waiting_sequences", "Sequences that wait for their turn or for the cache"),
             held_pages: add(r, "held_cache_pages", "Pages of the KV cache that sequences hold"),
             pages: add(r, "cache_pages", "Pages of the KV cache"),
             registry,

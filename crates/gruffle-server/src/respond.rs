@@ -6,6 +6,7 @@ use std::sync::Arc;
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
+use serde::Serialize;
 use serde_json::Value as Json;
 
 use crate::answer::{Answer, Choice};
@@ -16,16 +17,16 @@ use crate::worker::Updates;
 
 /// A protocol's way of writing an answer.
 pub trait Wire: Send + 'static {
-    fn whole(&mut self, answer: &Answer) -> Json;
+    fn whole(&mut self, answer: &Answer) -> impl Serialize;
 
     fn start(&mut self, _answer: &Answer, _out: &mut Frames) {}
 
-    /// The answer holds `added` already.
+    /// Writes what one update adds to a choice. The answer already holds it.
     fn delta(&mut self, answer: &Answer, index: usize, added: &Choice, out: &mut Frames);
 
     fn end(&mut self, answer: &Answer, out: &mut Frames);
 
-    /// Comes before the event with the error.
+    /// Writes what precedes the event with the error.
     fn fail(&mut self, _answer: &Answer, _error: &ApiError, _out: &mut Frames) {}
 }
 
@@ -56,7 +57,8 @@ pub async fn respond(service: &Arc<Service>, job: Job, mut wire: impl Wire) -> R
     let mut opening = Frames::default();
     wire.start(&answer, &mut opening);
     let rest = stream::unfold(Some((answer, updates, wire)), |state| async {
-        let ((mut answer, mut updates, mut wire), mut out) = (state?, Frames::default());
+        let (mut answer, mut updates, mut wire) = state?;
+        let mut out = Frames::default();
         match advance(&mut answer, &mut updates).await {
             Ok((index, added)) => wire.delta(&answer, index, &added, &mut out),
             Err(error) => {

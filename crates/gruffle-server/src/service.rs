@@ -3,73 +3,81 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock, mpsc};
 
+use axum::extract::State;
 use axum::http::StatusCode;
-use gruffle::{EncodeOptions, Engine, Error, Grammar, GrammarCompiler, Request, Tokenizer};
+use gruffle::{
+    AnswerFormat, ChatFormat, EncodeOptions, Engine, Error, Grammar, GrammarCompiler, Request, Tokenizer,
+};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use crate::answer::{Answer, Head, now};
-use crate::chat::{Dialect, Parser};
 use crate::error::{ApiError, Result, demand};
-use crate::job::{Format, Input, Job, Prompt, PromptPart, ShownTokens};
+use crate::job::{Input, Job, Prompt, PromptPart, ShownTokens};
 use crate::metrics::Metrics;
 use crate::settings::Settings;
-use crate::worker::{Order, Updates, Worker};
+use crate::worker::{Submission, Updates, Worker};
 
 const MAX_SEQUENCES: usize = 64;
+
+/// The service as a handler's argument.
+pub type Shared = State<Arc<Service>>;
 
 pub struct Service {
     pub settings: Settings,
     pub tokenizer: Arc<Tokenizer>,
     pub metrics: Arc<Metrics>,
     pub context: usize,
-    pub slots: usize,
+    /// How many sequences the engine runs at once.
+    pub max_running: usize,
     pub started: u64,
-    /// Or why there can be no chats.
-    dialect: Result<Dialect>,
+    /// The model's chat format, or why there can be no chats.
+    chat_format: Result<Arc<ChatFormat>>,
+    /// The compiler for the grammars of raw prompts, which is made when the first needs it.
     grammars: OnceLock<Result<GrammarCompiler>>,
-    /// One for each sequence that is being prepared, waits or runs.
-    places: Arc<Semaphore>,
-    orders: mpsc::Sender<Order>,
+    /// A permit for each sequence that is being prepared, waits or runs.
+    permits: Arc<Semaphore>,
+    submissions: mpsc::Sender<Submission>,
 }
 
 impl Service {
     pub fn new(engine: Engine, settings: Settings) -> (Self, Worker) {
-        let (tokenizer, slots) = (Arc::clone(engine.tokenizer()), engine.occupancy().sequences);
-        let dialect = match engine.chat_template() {
-            Ok(template) => Ok(Dialect::new(template.clone(), Arc::clone(&tokenizer))),
-            Err(error) => {
-                Err(ApiError::invalid(format!("{error}: give the server one with --chat-template-file")))
-            }
-        };
-        let (metrics, (orders, inbox)) = (Arc::new(Metrics::new()), mpsc::channel());
+        let tokenizer = Arc::clone(engine.tokenizer());
+        let max_running = engine.occupancy().sequences;
+        let advise =
+            |error| ApiError::invalid(format!("{error}: give the server one with --chat-template-file"));
+        let chat_format = engine.chat_format().cloned().map_err(advise);
+        let metrics = Arc::new(Metrics::new());
+        let (submissions, inbox) = mpsc::channel();
         let service = Self {
-            places: Arc::new(Semaphore::new(slots + settings.queue)),
+            permits: Arc::new(Semaphore::new(max_running + settings.queue)),
             settings,
             tokenizer,
             metrics: Arc::clone(&metrics),
             context: engine.context(),
-            slots,
+            max_running,
             started: now(),
-            dialect,
+            chat_format,
             grammars: OnceLock::new(),
-            orders,
+            submissions,
         };
         (service, Worker::new(engine, inbox, metrics))
     }
 
-    pub fn dialect(&self) -> Result<&Dialect> {
-        self.dialect.as_ref().map_err(Clone::clone)
+    pub fn chat_format(&self) -> Result<&ChatFormat> {
+        self.chat_format.as_deref().map_err(Clone::clone)
     }
 
     /// Returns once the engine has accepted the job. Dropping the updates cancels it.
     pub async fn start(self: &Arc<Self>, job: Job) -> Result<(Answer, Updates)> {
         self.check(&job)?;
-        let (places, service) = (self.take_places(job.sequences())?, Arc::clone(self));
-        let (places, (requests, answer)) = off_thread(move || Ok((places, service.prepare(job)?))).await?;
-        let ((accepted, verdict), (sender, updates)) =
-            (oneshot::channel(), tokio::sync::mpsc::unbounded_channel());
-        let order = Order { requests, places, accepted, updates: sender };
-        self.orders.send(order).map_err(|_| ApiError::engine_stopped())?;
+        let permits = self.take_permits(job.sequences())?;
+        let service = Arc::clone(self);
+        // The permits go with the work, so that a client that leaves frees them only once the work has ended.
+        let (permits, (requests, answer)) = off_thread(move || Ok((permits, service.prepare(job)?))).await?;
+        let (accepted, verdict) = oneshot::channel();
+        let (sender, updates) = tokio::sync::mpsc::unbounded_channel();
+        let submission = Submission { requests, permits, accepted, updates: sender };
+        self.submissions.send(submission).map_err(|_| ApiError::engine_stopped())?;
         verdict.await.map_err(|_| ApiError::engine_stopped())??;
         Ok((answer, updates))
     }
@@ -79,26 +87,27 @@ impl Service {
         self: Arc<Self>,
         work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let place = self.take_places(1)?;
-        off_thread(move || work(&self).inspect(|_| drop(place))).await
+        let permit = self.take_permits(1)?;
+        off_thread(move || work(&self).inspect(|_| drop(permit))).await
     }
 
     /// Waits until every job has ended.
     pub async fn drain(&self) {
-        drop(self.places.acquire_many(self.capacity() as u32).await);
+        drop(self.permits.acquire_many(self.capacity() as u32).await);
     }
 
     fn capacity(&self) -> usize {
-        self.slots + self.settings.queue
+        self.max_running + self.settings.queue
     }
 
-    fn take_places(&self, count: usize) -> Result<OwnedSemaphorePermit> {
+    fn take_permits(&self, count: usize) -> Result<OwnedSemaphorePermit> {
         let full = |_| ApiError::new(StatusCode::TOO_MANY_REQUESTS, "the queue is full: try again shortly");
-        Arc::clone(&self.places).try_acquire_many_owned(count as u32).map_err(full)
+        Arc::clone(&self.permits).try_acquire_many_owned(count as u32).map_err(full)
     }
 
     fn check(&self, job: &Job) -> Result<()> {
-        let (count, most) = (job.sequences(), MAX_SEQUENCES.min(self.capacity()));
+        let count = job.sequences();
+        let most = MAX_SEQUENCES.min(self.capacity());
         demand(
             (1..=most).contains(&count),
             format!("n times the prompts is {count}, but must be from 1 to {most}"),
@@ -114,45 +123,68 @@ impl Service {
                 *job.sampling.bias.entry(token).or_default() += bias;
             }
         }
-        let (prompts, source, parser, mut spelled) = match &job.input {
+        let (prompts, bare_requests): (Vec<_>, Vec<_>) = self.prompts(&job)?.into_iter().unzip();
+        let shown_tokens = self.shown_tokens(&job.shown_tokens)?;
+        let mut requests = Vec::new();
+        for bare in bare_requests {
+            let request = self.configure(bare, &job).spell_out(shown_tokens.iter().copied());
+            for index in 0..job.answers {
+                let mut sampling = job.sampling.clone();
+                sampling.seed = sampling.seed.map(|seed| seed.wrapping_add(index as u64));
+                requests.push(request.clone().sampling(sampling));
+            }
+        }
+        let head = Head::new(self.settings.model.clone(), Arc::clone(&self.tokenizer));
+        Ok((requests, Answer::new(head, prompts, job.answers, job.stops)))
+    }
+
+    /// Each prompt's tokens, and a request for it with its grammar.
+    fn prompts(&self, job: &Job) -> Result<Vec<(Vec<u32>, Request)>> {
+        match &job.input {
             Input::Chat(chat) => {
-                let turn = self.dialect()?.turn(chat, &job.format)?;
-                (vec![turn.prompt], turn.grammar, turn.parser.stream_calls(job.stream), turn.markers)
+                let prepared = self.chat_format()?.prepare(chat)?;
+                self.check_length(prepared.tokens())?;
+                Ok(vec![(prepared.tokens().to_vec(), Request::prepared(prepared))])
             }
             Input::Prompts(prompts) => {
-                let source = match &job.format {
-                    Format::Text => None,
-                    Format::Schema(schema) => {
-                        Some(format!("start: {}", GrammarCompiler::json_expression(schema.clone())))
+                let grammar = self.compile(&job.format)?;
+                let with_request = |prompt| {
+                    let tokens = self.encode(prompt, job.adds_bos)?;
+                    self.check_length(&tokens)?;
+                    let mut request = Request::tokens(tokens.clone());
+                    if let Some(grammar) = &grammar {
+                        request = request.grammar(grammar.clone());
                     }
-                    Format::Grammar(source) => Some(source.clone()),
+                    Ok((tokens, request))
                 };
-                let prompts =
-                    prompts.iter().map(|prompt| self.encode(prompt, job.adds_bos)).collect::<Result<_>>()?;
-                (prompts, source, Parser::plain(), Vec::new())
+                prompts.iter().map(with_request).collect()
             }
-        };
-        spelled.extend(self.shown_tokens(&job.shown_tokens)?);
-        // The engine checks this too, but only once each answer has its copy of the prompt.
-        prompts.iter().try_for_each(|prompt| Error::unless_within(prompt.len(), self.context))?;
-        let grammar = source.map(|source| self.compile(&source)).transpose()?;
-        let request = |prompt: &Vec<u32>, index: usize| {
-            let mut sampling = job.sampling.clone();
-            sampling.seed = sampling.seed.map(|seed| seed.wrapping_add(index as u64));
-            let mut request = Request::tokens(prompt.clone()).sampling(sampling).spell_out(spelled.clone());
-            request = request.max_tokens(job.max_tokens.or(self.settings.max_tokens).unwrap_or(usize::MAX));
-            request = request.cache_salt(&job.cache_salt).prefix_reuse(job.reuses_prefix);
-            request = request.stop_tokens(job.stop_tokens.iter().copied());
-            request = job.stops.iter().fold(request, Request::stop);
-            request = grammar.clone().into_iter().fold(request, Request::grammar);
-            request =
-                job.logprobs.filter(|_| job.score_prompt).into_iter().fold(request, Request::prompt_logprobs);
-            job.logprobs.into_iter().fold(request, Request::logprobs)
-        };
-        let requests =
-            prompts.iter().flat_map(|prompt| (0..job.answers).map(|index| request(prompt, index))).collect();
-        let head = Head::new(self.settings.model.clone(), Arc::clone(&self.tokenizer));
-        Ok((requests, Answer::new(head, prompts, job.answers, job.stops, &parser)))
+        }
+    }
+
+    /// The engine checks a prompt's length too, but only once each answer has its copy of the prompt.
+    fn check_length(&self, tokens: &[u32]) -> Result<()> {
+        if tokens.len() > self.context {
+            return Err(ApiError::context_overflow(tokens.len(), self.context));
+        }
+        Ok(())
+    }
+
+    /// Gives a request the settings that all of a job's answers share.
+    fn configure(&self, request: Request, job: &Job) -> Request {
+        let mut request = request
+            .max_tokens(job.max_tokens.or(self.settings.max_tokens).unwrap_or(usize::MAX))
+            .cache_salt(&job.cache_salt)
+            .prefix_reuse(job.reuses_prefix)
+            .stop_tokens(job.stop_tokens.iter().copied());
+        for stop in &job.stops {
+            request = request.stop(stop);
+        }
+        match job.logprobs {
+            Some(top) if job.score_prompt => request.logprobs(top).prompt_logprobs(top),
+            Some(top) => request.logprobs(top),
+            None => request,
+        }
     }
 
     fn encode(&self, prompt: &Prompt, adds_bos: bool) -> Result<Vec<u32>> {
@@ -191,9 +223,12 @@ impl Service {
         Ok(tokens.into_iter().filter(|&token| self.tokenizer.piece(token).is_empty()).collect())
     }
 
-    fn compile(&self, source: &str) -> Result<Grammar> {
+    fn compile(&self, format: &AnswerFormat) -> Result<Option<Grammar>> {
+        if *format == AnswerFormat::Text {
+            return Ok(None);
+        }
         let compiler = self.grammars.get_or_init(|| Ok(GrammarCompiler::new(&self.tokenizer)?));
-        Ok(compiler.as_ref().map_err(Clone::clone)?.gbnf_or_lark(source)?)
+        Ok(compiler.as_ref().map_err(Clone::clone)?.answer_format(format)?)
     }
 }
 

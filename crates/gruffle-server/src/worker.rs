@@ -1,4 +1,4 @@
-//! The thread that owns the engine. Between two steps it takes new orders and drops abandoned ones.
+//! The thread that owns the engine. Between two steps it takes new submissions and drops abandoned ones.
 
 use std::collections::HashMap;
 use std::sync::{Arc, mpsc};
@@ -12,14 +12,14 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use crate::error::{ApiError, Result};
 use crate::metrics::Metrics;
 
-/// Each update comes with its request's index in the order. The engine never waits for a slow reader.
+/// Each update comes with its request's index in the submission. The engine never waits for a slow reader.
 pub type Updates = UnboundedReceiver<Result<(usize, Update)>>;
 
 /// Requests that are accepted or refused together.
-pub struct Order {
+pub struct Submission {
     pub requests: Vec<Request>,
-    /// One for each request.
-    pub places: OwnedSemaphorePermit,
+    /// A permit for each request.
+    pub permits: OwnedSemaphorePermit,
     pub accepted: oneshot::Sender<Result<()>>,
     pub updates: UnboundedSender<Result<(usize, Update)>>,
 }
@@ -28,33 +28,33 @@ pub struct Order {
 struct Client {
     index: usize,
     updates: UnboundedSender<Result<(usize, Update)>>,
-    /// Until the first token.
+    /// When the request was queued, until its first token comes.
     waiting_since: Option<Instant>,
-    _place: Option<OwnedSemaphorePermit>,
+    _permit: Option<OwnedSemaphorePermit>,
 }
 
 pub struct Worker {
     engine: Engine,
-    inbox: mpsc::Receiver<Order>,
+    inbox: mpsc::Receiver<Submission>,
     metrics: Arc<Metrics>,
     clients: HashMap<RequestId, Client>,
 }
 
 impl Worker {
-    pub fn new(engine: Engine, inbox: mpsc::Receiver<Order>, metrics: Arc<Metrics>) -> Self {
+    pub fn new(engine: Engine, inbox: mpsc::Receiver<Submission>, metrics: Arc<Metrics>) -> Self {
         metrics.show(engine.occupancy());
         Self { engine, inbox, metrics, clients: HashMap::new() }
     }
 
-    /// Returns when no order can come any more, or with the device's fault.
+    /// Returns when no submission can come any more, or with the device's fault.
     pub fn run(mut self) -> gruffle::Result<()> {
         loop {
             if self.engine.is_idle() {
-                let Ok(order) = self.inbox.recv() else { return Ok(()) };
-                self.accept(order);
+                let Ok(submission) = self.inbox.recv() else { return Ok(()) };
+                self.accept(submission);
             }
-            while let Ok(order) = self.inbox.try_recv() {
-                self.accept(order);
+            while let Ok(submission) = self.inbox.try_recv() {
+                self.accept(submission);
             }
             for (request, _) in self.clients.extract_if(|_, client| client.updates.is_closed()) {
                 self.engine.cancel(request);
@@ -69,19 +69,21 @@ impl Worker {
         }
     }
 
-    fn accept(&mut self, Order { requests, mut places, accepted, updates }: Order) {
+    fn accept(&mut self, Submission { requests, mut permits, accepted, updates }: Submission) {
         let mut ids = Vec::new();
         let verdict =
             requests.into_iter().try_for_each(|request| self.engine.submit(request).map(|id| ids.push(id)));
         for (index, id) in ids.into_iter().enumerate() {
             if verdict.is_ok() {
-                let (updates, waiting_since) = (updates.clone(), Some(Instant::now()));
-                self.clients.insert(id, Client { index, updates, waiting_since, _place: places.split(1) });
+                let waiting_since = Some(Instant::now());
+                let client =
+                    Client { index, updates: updates.clone(), waiting_since, _permit: permits.split(1) };
+                self.clients.insert(id, client);
             } else {
                 self.engine.cancel(id);
             }
         }
-        drop(places);
+        drop(permits);
         // A client that has left is noticed by its closed updates.
         let _ = accepted.send(verdict.map_err(ApiError::from));
     }
@@ -97,7 +99,7 @@ impl Worker {
         }
         self.metrics.count(&update, client.waiting_since.take());
         let (index, updates) = (client.index, client.updates.clone());
-        // The place is free before the client hears of the end, and so before it can ask again.
+        // The permit is free before the client hears of the end, and so before it can ask again.
         if update.finish.is_some() {
             self.clients.remove(&update.request);
         }

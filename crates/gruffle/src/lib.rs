@@ -31,12 +31,11 @@ mod tokenizer;
 #[doc(hidden)]
 pub mod unstable;
 
-#[doc(hidden)]
-pub use chat::Mark;
-pub use chat::{ChatError, ChatTemplate, Message, Role};
+pub use chat::{Chat, ChatError, ChatFormat, ChatTemplate, Ending, Message, Part, PreparedChat, Role};
+pub use chat::{Tool, ToolCall, ToolChoice};
 pub use engine::{Engine, Finish, FinishReason, Reply, Request, Update};
 pub use error::{Error, Result};
-pub use grammar::{Grammar, GrammarCompiler};
+pub use grammar::{AnswerFormat, Grammar, GrammarCompiler};
 pub use model::Model;
 pub use options::{CacheType, Device, Options, Sampling, Tier};
 pub use placement::{DevicePlan, MemoryPlan};

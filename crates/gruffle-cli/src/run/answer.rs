@@ -5,50 +5,44 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use gruffle::{Engine, Error, Finish, FinishReason, Request};
-use gruffle_server::Channels;
+use gruffle::{Engine, Error, Finish, FinishReason, Message, Request};
 use tracing::{Level, info, warn};
 
 use crate::common::terminal;
 
-#[derive(Default)]
 pub struct Answer {
-    /// What a chat keeps of it.
-    pub text: String,
+    /// What a chat keeps of the answer.
+    pub message: Message,
     /// None if the answer was interrupted.
     pub finish: Option<Finish>,
     until_first_token: Option<Duration>,
     until_last_token: Duration,
 }
 
-pub fn print(
-    engine: &mut Engine,
-    request: Request,
-    mut channels: Option<Channels>,
-    stop: &AtomicBool,
-) -> Result<Answer> {
+pub fn print(engine: &mut Engine, request: Request, stop: &AtomicBool) -> Result<Answer> {
     let start = Instant::now();
-    let request = channels.iter().fold(request, |request, channels| channels.prepare(request));
     let id = engine.submit(request).map_err(advise)?;
-    let (mut answer, mut out) = (Answer::default(), terminal::stdout());
+    let message = Message::assistant("");
+    let mut answer =
+        Answer { message, finish: None, until_first_token: None, until_last_token: Duration::ZERO };
+    let mut out = terminal::stdout();
+    let mut ends_line = false;
     // Stepping, unlike a `Reply`, also returns between the chunks of a long prompt.
     while !engine.is_idle() && !stop.load(Ordering::Relaxed) {
         for update in engine.step()? {
             answer.until_last_token = start.elapsed();
             answer.until_first_token.get_or_insert(answer.until_last_token);
-            let text = match &mut channels {
-                Some(channels) => channels.push(&update.text, update.finish.is_some()),
-                None => update.text,
-            };
-            out.write_all(text.as_bytes())?;
+            out.write_all(update.text.as_bytes())?;
             out.flush()?;
-            answer.text += &text;
+            if !update.text.is_empty() {
+                ends_line = update.text.ends_with('\n');
+            }
+            answer.message.extend(update.parts);
             answer.finish = update.finish;
         }
     }
     engine.cancel(id);
-    end_line(&answer.text)?;
-    answer.text = channels.map_or(answer.text, Channels::into_answer);
+    end_line(ends_line)?;
     let reason = answer.finish.map(|finish| finish.reason);
     ensure!(reason != Some(FinishReason::DeadEnd), "the schema or grammar takes too much work to go on");
     if reason == Some(FinishReason::ContextFull) {
@@ -69,10 +63,10 @@ fn advise(error: Error) -> anyhow::Error {
 }
 
 /// A pipe gets the generated text alone, but the log must not start in the middle of its last line.
-fn end_line(text: &str) -> io::Result<()> {
+fn end_line(is_ended: bool) -> io::Result<()> {
     if io::stdout().is_terminal() {
         writeln!(io::stdout())?;
-    } else if !text.ends_with('\n') && tracing::enabled!(Level::INFO) {
+    } else if !is_ended && tracing::enabled!(Level::INFO) {
         writeln!(io::stderr())?;
     }
     Ok(())
@@ -86,7 +80,8 @@ impl Answer {
     }
 
     pub fn timing(&self) -> Option<String> {
-        let (finish, prompt_time) = (self.finish?, self.until_first_token?);
+        let finish = self.finish?;
+        let prompt_time = self.until_first_token?;
         let rate = |tokens: usize, time: Duration| match tokens {
             0 => String::new(),
             _ => format!(" at {:.1} tokens/s", tokens as f64 / time.as_secs_f64()),

@@ -4,12 +4,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
 use gruffle::{Engine, Error, Message, Request};
-use gruffle_server::Channels;
 use rustyline::error::ReadlineError;
 use rustyline::{Behavior, Config, DefaultEditor};
 use tracing::{debug, error, info};
 
-use super::{Shape, answer};
+use super::answer;
+use super::shape::Shape;
 
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
@@ -40,15 +40,14 @@ pub fn run(engine: &mut Engine, mut messages: Vec<Message>, shape: &Shape) -> Re
     }
 }
 
-/// A turn that fails, or is stopped before any text, leaves the chat as it was.
+/// A turn that fails, or is stopped before any of its answer, leaves the chat as it was.
 fn take_turn(engine: &mut Engine, messages: &mut Vec<Message>, line: String, shape: &Shape) -> Result<()> {
     messages.push(Message::user(line));
     INTERRUPTED.store(false, Ordering::Relaxed);
-    let channels = Channels::of(engine);
-    match answer::print(engine, shape(Request::chat(messages.clone())), channels, &INTERRUPTED) {
-        Ok(answer) if answer.finish.is_some() || !answer.text.is_empty() => {
+    match answer::print(engine, shape(Request::chat(messages.clone())), &INTERRUPTED) {
+        Ok(answer) if answer.finish.is_some() || !answer.message.content.is_empty() => {
             answer.timing().inspect(|timing| debug!("{timing}"));
-            messages.push(Message::assistant(answer.text));
+            messages.push(answer.message);
             return Ok(());
         }
         Ok(_) => {}

@@ -10,13 +10,12 @@ use std::sync::atomic::AtomicBool;
 
 use anyhow::{Result, bail};
 use gruffle::{ChatTemplate, Engine, Error, Message, Model, Request};
-use gruffle_server::Channels;
 use tracing::info;
 
 use crate::common::engine::EngineFlags;
 use crate::common::source::SourceFlags;
 use prompt::PromptFlags;
-use shape::{Shape, ShapeFlags};
+use shape::ShapeFlags;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -56,16 +55,16 @@ pub fn run(args: Args) -> Result<()> {
     let mut messages = Vec::from_iter(args.prompt.system_prompt().map(Message::system));
     let is_chat = args.uses_template(&engine, documents.is_none())?;
     let prompt = documents.map(|documents| args.prompt.join(documents, is_chat));
-    let (request, channels) = match (is_chat, prompt) {
+    let request = match (is_chat, prompt) {
         (true, None) => return chat::run(&mut engine, messages, &shape),
         (true, Some(prompt)) => {
             messages.push(Message::user(prompt));
-            (Request::chat(messages), Channels::of(&engine))
+            Request::chat(messages)
         }
-        (false, prompt) => (Request::text(prompt.unwrap_or_default()), None),
+        (false, prompt) => Request::text(prompt.unwrap_or_default()),
     };
     // Outside a chat Ctrl-C ends the program, so nothing interrupts the answer.
-    answer::print(&mut engine, shape(request), channels, &AtomicBool::new(false))?.report();
+    answer::print(&mut engine, shape(request), &AtomicBool::new(false))?.report();
     Ok(())
 }
 

@@ -112,19 +112,12 @@ fn a_schema_or_a_grammar_decides_the_answer() {
 }
 
 #[test]
-fn a_turn_in_channels_reads_as_reasoning_and_an_answer() {
+fn a_system_prompt_reaches_a_template_that_has_no_such_role() {
     let folder = Folder::new();
-    let turn = "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>final<|message|>Yes.";
-    folder.write("lark", format!("start: {turn:?}"));
-    folder.write(
-        "channels.jinja",
-        "{% for m in messages if m.tool_calls %}to=functions.probe{% endfor %}{{ 1 }}",
-    );
-    let answer = |template| {
-        folder.stdout(&format!("run -m m.gguf -p a --grammar-file lark --chat-template-file {template}"))
-    };
-    assert_eq!(answer("channels.jinja"), "<think>\nHm.\n</think>\n\nYes.");
-    assert_eq!(answer("chat.jinja"), turn);
+    folder.write("users.jinja", "{% for m in messages if m.role == 'user' %}{{ m.content }}{% endfor %}");
+    let run = |flags: &str| folder.stdout(&format!("{GREEDY} -e --chat-template-file users.jinja {flags}"));
+    assert_eq!(run("-sys Rhyme. -p a"), run(r"-p Rhyme.\n\na"));
+    assert_ne!(run("-sys Rhyme. -p a"), run("-p a"));
 }
 
 #[test]

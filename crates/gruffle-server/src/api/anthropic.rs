@@ -2,36 +2,46 @@
 
 use axum::extract::State;
 use axum::response::Response;
-use gruffle::FinishReason;
-use serde::Deserialize;
-use serde_json::{Map, Value as Json, json};
+use gruffle::{Chat, FinishReason, Message, Part, Tool, ToolCall, ToolChoice};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Value as Json, json};
 
-use super::Shared;
 use super::blocks::{Blocks, Step};
 use super::body::Body;
+use super::chat::{Function, GivenRole};
 use super::fields::{self, Text};
 use super::sampling::Convention;
 use super::unsupported;
 use crate::answer::{Answer, Choice, Usage};
-use crate::chat::{Call, CallText, Chat, Message, Part, Role, Tool, ToolChoice};
 use crate::error::{ApiError, Result, demand};
-use crate::job::{Format, Input, Job};
+use crate::job::{Input, Job};
 use crate::respond::{Frames, Wire, respond};
-use crate::service::Service;
+use crate::service::{Service, Shared};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Fields {
     system: Option<Text>,
-    messages: Vec<GivenMessage>,
     tools: Vec<GivenTool>,
     tool_choice: Option<GivenChoice>,
 }
 
+/// A call's input is JSON within the body, and must not lose digits on its way to the prompt.
+#[derive(Deserialize)]
+struct RawFields {
+    messages: Option<Vec<GivenMessage>>,
+}
+
 #[derive(Deserialize)]
 struct GivenMessage {
-    role: Role,
-    content: Json,
+    role: GivenRole,
+    content: Box<RawValue>,
+}
+
+#[derive(Deserialize)]
+struct ToolInput {
+    input: Box<RawValue>,
 }
 
 #[derive(Deserialize)]
@@ -40,7 +50,7 @@ enum Block {
     Text { text: String },
     Thinking { thinking: String },
     RedactedThinking,
-    ToolUse { id: String, name: String, input: Map<String, Json> },
+    ToolUse { id: String, name: String },
     ToolResult { tool_use_id: String, content: Option<Text>, is_error: Option<bool> },
 }
 
@@ -54,20 +64,18 @@ struct GivenChoice {
 #[derive(Deserialize)]
 struct GivenTool {
     #[serde(flatten)]
-    tool: Tool,
+    function: Function,
     input_examples: Option<Vec<Json>>,
 }
 
 impl GivenTool {
     /// Templates have no place for examples, so they go into the description.
-    fn with_examples(mut self) -> Tool {
+    fn with_examples(self) -> Tool {
+        let mut tool = Tool::from(self.function);
         for example in self.input_examples.into_iter().flatten() {
-            fields::append(
-                self.tool.description.get_or_insert_default(),
-                &format!("Example input: {example}"),
-            );
+            fields::append(&mut tool.description, &format!("Example input: {example}"));
         }
-        self.tool
+        tool
     }
 }
 
@@ -78,7 +86,7 @@ pub async fn create(State(service): Shared, body: Body) -> Result<Response> {
 pub async fn count_tokens(State(service): Shared, body: Body) -> Result<axum::Json<Json>> {
     let count = move |service: &Service| {
         let Input::Chat(chat) = read(service, &body)?.input else { unreachable!("messages are a chat") };
-        Ok(service.dialect()?.turn(&chat, &Format::Text)?.prompt.len())
+        Ok(service.chat_format()?.encode(&chat)?.len())
     };
     Ok(axum::Json(json!({ "input_tokens": service.compute(count).await? })))
 }
@@ -88,25 +96,22 @@ fn read(service: &Service, body: &Body) -> Result<Job> {
     body.refuse_if_set(&["mcp_servers", "container", "output_config.task_budget"])?;
     unsupported::refuse_choices(body)?;
     let given: Fields = body.read()?;
-    demand(!given.messages.is_empty(), "messages must hold at least one message")?;
+    let given_messages = body.read_raw::<RawFields>()?.messages.unwrap_or_default();
+    demand(!given_messages.is_empty(), "messages must hold at least one message")?;
     let tools: Vec<_> = given.tools.into_iter().map(GivenTool::with_examples).collect();
-    if let Some(Tool { name, .. }) = tools.iter().find(|tool| tool.parameters.is_none()) {
+    if let Some(Tool { name, .. }) = tools.iter().find(|tool| tool.parameters.is_null()) {
         return Err(ApiError::invalid(format!(
             "the tool {name:?} has no input_schema, and server tools are not supported"
         )));
     }
-    let mut chat = Chat { tools, ..Chat::default() };
-    chat.messages.extend(given.system.map(|text| Message::new(Role::System, text.0)));
-    for (index, message) in given.messages.into_iter().enumerate() {
+    let mut chat = Chat::new(Vec::from_iter(given.system.map(|text| Message::system(text.0)))).tools(tools);
+    for (index, message) in given_messages.into_iter().enumerate() {
         let invalid = |error| ApiError::invalid(format!("messages[{index}].content: {error}"));
         add_message(&mut chat.messages, message).map_err(invalid)?;
     }
-    if let Some(last) = chat.messages.pop_if(|last| last.role == Role::Assistant && last.calls.is_empty()) {
-        chat.prefill = last.content;
-    }
     if let Some(GivenChoice { r#type, name, disable_parallel_tool_use }) = given.tool_choice {
-        chat.single_call = disable_parallel_tool_use == Some(true);
-        chat.choice = match (r#type.as_str(), name) {
+        chat.parallel_tool_calls = disable_parallel_tool_use != Some(true);
+        chat.tool_choice = match (r#type.as_str(), name) {
             ("auto", _) => ToolChoice::Auto,
             ("none", _) => ToolChoice::None,
             ("any", _) => ToolChoice::Required,
@@ -116,7 +121,7 @@ fn read(service: &Service, body: &Body) -> Result<Job> {
             }
         };
     }
-    fields::job(service, body, Input::Chat(chat), Convention::OpenAi)
+    fields::job(service, body, Input::Chat(chat.into()), Convention::OpenAi)
 }
 
 /// Each result of a tool becomes a message of its own, before the rest of the user's.
@@ -124,45 +129,63 @@ fn add_message(
     messages: &mut Vec<Message>,
     GivenMessage { role, content }: GivenMessage,
 ) -> serde_json::Result<()> {
-    let blocks = match content {
-        Json::String(text) => vec![Block::Text { text }],
-        blocks => serde_json::from_value(blocks)?,
-    };
-    let (mut message, mut texts, before) = (Message::new(role, ""), Vec::new(), messages.len());
-    for block in blocks {
-        match block {
+    if content.get().starts_with('"') {
+        messages.push(Message::new(role.into(), serde_json::from_str::<String>(content.get())?));
+        return Ok(());
+    }
+    let mut message = Message::new(role.into(), "");
+    let mut texts = Vec::new();
+    let mut has_results = false;
+    for block in serde_json::from_str::<Vec<&RawValue>>(content.get())? {
+        match serde_json::from_str(block.get())? {
             Block::Text { text } => texts.push(text),
-            Block::Thinking { thinking } => {
-                fields::append(message.reasoning.get_or_insert_default(), &thinking)
-            }
+            Block::Thinking { thinking } => fields::append(&mut message.reasoning, &thinking),
             Block::RedactedThinking => {}
-            Block::ToolUse { id, name, input } => {
-                message.calls.push(Call { id, name, arguments: input.into() })
+            Block::ToolUse { id, name } => {
+                let ToolInput { input } = serde_json::from_str(block.get())?;
+                message.tool_calls.push(ToolCall::new(id, name, input.get()));
             }
             Block::ToolResult { tool_use_id, content, is_error } => {
                 let label = if is_error == Some(true) { "Error: " } else { "" };
                 messages
-                    .push(Message::result(tool_use_id, format!("{label}{}", content.unwrap_or_default().0)));
+                    .push(Message::tool(tool_use_id, format!("{label}{}", content.unwrap_or_default().0)));
+                has_results = true;
             }
         }
     }
-    if !texts.is_empty() || messages.len() == before {
-        messages.push(Message { content: texts.join("\n"), ..message });
+    if !texts.is_empty() || !message.tool_calls.is_empty() || !has_results {
+        message.content = texts.join("\n");
+        messages.push(message);
     }
     Ok(())
 }
 
 struct Events(Blocks);
 
-fn block(part: &Part, with_content: bool) -> Json {
-    let shown = |text| if with_content { text } else { "" };
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum AnswerBlock<'a> {
+    Thinking { thinking: &'a str, signature: &'a str },
+    Text { text: &'a str },
+    ToolUse { id: &'a str, name: &'a str, input: &'a RawValue },
+}
+
+#[derive(Serialize)]
+struct AnswerMessage<'a> {
+    #[serde(flatten)]
+    head: Json,
+    content: Vec<AnswerBlock<'a>>,
+}
+
+/// A stream's block opens without its content. Outside a stream each call is whole.
+fn block(part: &Part, with_content: bool) -> AnswerBlock<'_> {
+    let text = if with_content { part.text() } else { "" };
     match part {
-        Part::Reasoning(text) => json!({ "type": "thinking", "thinking": shown(text), "signature": "" }),
-        Part::Text(text) => json!({ "type": "text", "text": shown(text) }),
-        Part::Call(CallText { id, name, arguments, .. }) => {
-            // A stream's block opens with no input, and outside a stream each call is whole.
-            let input: Map<_, _> = serde_json::from_str(shown(arguments)).unwrap_or_default();
-            json!({ "type": "tool_use", "id": id, "name": name, "input": input })
+        Part::Reasoning(_) => AnswerBlock::Thinking { thinking: text, signature: "" },
+        Part::Text(_) => AnswerBlock::Text { text },
+        Part::ToolCall(ToolCall { id, name, .. }) => {
+            let input = serde_json::from_str(if with_content { text } else { "{}" });
+            AnswerBlock::ToolUse { id, name, input: input.expect("a whole call's arguments are JSON") }
         }
     }
 }
@@ -177,25 +200,25 @@ fn stop_reason(choice: &Choice) -> Option<&'static str> {
     })
 }
 
-/// Here the input's count leaves the cached tokens out.
+/// Anthropic's count of input tokens leaves the cached tokens out.
 fn usage(answer: &Answer) -> Json {
     let Usage { prompt, cached, generated, .. } = answer.usage();
     json!({ "input_tokens": prompt - cached, "cache_read_input_tokens": cached, "output_tokens": generated })
 }
 
 impl Wire for Events {
-    fn whole(&mut self, answer: &Answer) -> Json {
+    fn whole(&mut self, answer: &Answer) -> impl Serialize {
         let choice = &answer.choices[0];
-        json!({
+        let head = json!({
             "id": format!("msg_{}", answer.head.id),
             "type": "message",
             "role": "assistant",
             "model": answer.head.model,
-            "content": Json::from_iter(choice.parts.iter().map(|part| block(part, true))),
             "stop_reason": stop_reason(choice),
             "stop_sequence": answer.stop_of(0),
             "usage": usage(answer),
-        })
+        });
+        AnswerMessage { head, content: choice.parts.iter().map(|part| block(part, true)).collect() }
     }
 
     fn start(&mut self, answer: &Answer, out: &mut Frames) {
@@ -210,7 +233,7 @@ impl Wire for Events {
                     let delta = match part {
                         Part::Reasoning(text) => json!({ "type": "thinking_delta", "thinking": text }),
                         Part::Text(text) => json!({ "type": "text_delta", "text": text }),
-                        Part::Call(call) => json!({ "type": "input_json_delta", "partial_json": call.arguments }),
+                        Part::ToolCall(call) => json!({ "type": "input_json_delta", "partial_json": call.arguments }),
                     };
                     json!({ "type": "content_block_delta", "index": index, "delta": delta })
                 }

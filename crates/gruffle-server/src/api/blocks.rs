@@ -1,14 +1,15 @@
 //! An answer as numbered blocks that open, grow and close, which is how responses and messages stream.
 
+use gruffle::Part;
+
 use crate::answer::Choice;
-use crate::chat::Part;
 
 pub enum Step {
-    /// With a part of the block's kind, whose content follows.
+    /// The block begins. Its part gives its kind, and its content follows.
     Open,
-    /// With what is new.
+    /// The block grows by its part.
     Grow,
-    /// With the whole block.
+    /// The block ends. Its part is the whole block.
     Close,
 }
 

@@ -17,6 +17,8 @@ const PATIENCE: Duration = Duration::from_secs(60);
 /// An object whose nulls are gone, since clients send null for "not set". serde_json limits its nesting.
 pub struct Body {
     fields: Json,
+    /// The body as it was sent.
+    text: Bytes,
     /// The API key that the request came with, if the server has any.
     pub key: Option<KeyIndex>,
 }
@@ -36,9 +38,10 @@ impl<S: Send + Sync> FromRequest<S> for Body {
             status => ApiError::new(status, rejection.body_text()),
         })?;
         // A file that Windows saved, sent with `curl -d @file`, starts with a byte order mark.
-        let bytes = bytes.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(&bytes);
+        let text = bytes.slice_ref(bytes.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(&bytes));
         let not_json = |error| ApiError::invalid(format!("the body is not a JSON object in UTF-8: {error}"));
-        Ok(Self::new(serde_json::from_slice(bytes).map_err(not_json)?, key))
+        let fields = serde_json::from_slice(&text).map_err(not_json)?;
+        Ok(Self { text, ..Self::new(fields, key) })
     }
 }
 
@@ -49,12 +52,18 @@ impl Body {
             fields.extend(extra);
         }
         fields.retain(|_, value| !value.is_null());
-        Self { fields: fields.into(), key }
+        Self { fields: fields.into(), text: Bytes::new(), key }
     }
 
     /// Reads the fields that `T` knows. Clients send many more that change nothing, such as `user`.
     pub fn read<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
         serde_path_to_error::deserialize(&self.fields).map_err(|error| ApiError::invalid(error.to_string()))
+    }
+
+    /// Reads fields from the body's own text, so that a `RawValue` among them keeps every digit of its numbers.
+    pub fn read_raw<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
+        serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(&self.text))
+            .map_err(|error| ApiError::invalid(error.to_string()))
     }
 
     /// Finds a field that is not null, by a name or by a path such as `text.verbosity`.

@@ -2,21 +2,21 @@
 
 use axum::extract::State;
 use axum::response::Response;
-use serde::Deserialize;
+use gruffle::{Chat, Message, Role, ToolCall};
 use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
-use super::Shared;
 use super::body::Body;
+use super::chat::{Function, GivenRole};
 use super::fields::{self, Text};
 use super::openai::{self, Envelope, StreamOptions};
 use super::sampling::Convention;
 use crate::answer::{Answer, Choice};
-use crate::chat::{Call, CallText, Chat, Message, Role, Tool};
 use crate::error::{Result, demand};
 use crate::job::{Input, Job};
 use crate::respond::{Frames, Wire, respond};
-use crate::service::Service;
+use crate::service::{Service, Shared};
 
 const WHOLE: Envelope = Envelope { id_prefix: "chatcmpl", object: "chat.completion" };
 const CHUNK: Envelope = Envelope { object: "chat.completion.chunk", ..WHOLE };
@@ -33,7 +33,8 @@ struct Fields {
 
 #[derive(Deserialize)]
 struct GivenMessage {
-    role: Role,
+    role: GivenRole,
+    name: Option<String>,
     content: Option<Text>,
     refusal: Option<String>,
     reasoning_content: Option<String>,
@@ -59,7 +60,7 @@ struct GivenFunction {
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 enum GivenTool {
-    Function { function: Tool },
+    Function { function: Function },
 }
 
 pub async fn create(State(service): Shared, body: Body) -> Result<Response> {
@@ -79,30 +80,33 @@ pub fn read(service: &Service, body: &Body) -> Result<Job> {
     body.refuse(&["audio", "web_search_options"].map(|name| (name, Json::Null)))?;
     let given: Fields = body.read()?;
     demand(given.logprobs || given.top_logprobs == 0, "top_logprobs needs logprobs to be true")?;
-    let chat = Chat {
-        messages: given.messages.into_iter().enumerate().map(message).collect::<Result<_>>()?,
-        tools: given.tools.into_iter().map(|GivenTool::Function { function }| function).collect(),
-        choice: openai::tool_choice(body.get("tool_choice"))?,
-        single_call: given.parallel_tool_calls == Some(false),
-        ..Chat::default()
-    };
-    let job = fields::job(service, body, Input::Chat(chat), Convention::OpenAi)?;
+    let messages = given.messages.into_iter().enumerate().map(message).collect::<Result<Vec<_>>>()?;
+    let chat = Chat::new(messages)
+        .tools(given.tools.into_iter().map(|GivenTool::Function { function }| function.into()))
+        .tool_choice(openai::tool_choice(body.get("tool_choice"))?)
+        .parallel_tool_calls(given.parallel_tool_calls != Some(false));
+    let job = fields::job(service, body, Input::Chat(chat.into()), Convention::OpenAi)?;
     Ok(Job { logprobs: given.logprobs.then_some(given.top_logprobs).max(job.logprobs), ..job })
 }
 
 fn message((index, given): (usize, GivenMessage)) -> Result<Message> {
     demand(given.function_call.is_none(), format!("messages[{index}].function_call is not supported"))?;
     demand(given.audio.is_none(), format!("messages[{index}].audio is not supported"))?;
-    let GivenMessage { role, content, tool_call_id: call_id, .. } = given;
-    demand(content.is_some() || role == Role::Assistant, format!("messages[{index}] has no content"))?;
-    demand(call_id.is_some() || role != Role::Tool, format!("messages[{index}] has no tool_call_id"))?;
-    let call = |GivenCall { id, function }| Call::parse(id, function.name, &function.arguments);
-    let calls = given.tool_calls.into_iter().flatten().map(call).collect::<Result<_>>()?;
-    let reasoning = given.reasoning_content.or(given.reasoning);
-    let keeps_empty_content = content.is_some();
-    let content =
-        content.map(|text| text.0).filter(|text| !text.is_empty()).or(given.refusal).unwrap_or_default();
-    Ok(Message { role, content, keeps_empty_content, reasoning, calls, call_id })
+    let role = Role::from(given.role);
+    demand(given.content.is_some() || role == Role::Assistant, format!("messages[{index}] has no content"))?;
+    demand(
+        given.tool_call_id.is_some() || role != Role::Tool,
+        format!("messages[{index}] has no tool_call_id"),
+    )?;
+    let mut message = Message::new(role, given.content.unwrap_or_default().0);
+    fields::append(&mut message.content, &given.refusal.unwrap_or_default());
+    message.name = given.name;
+    let reasoning = given.reasoning_content.filter(|text| !text.is_empty()).or(given.reasoning);
+    message.reasoning = reasoning.unwrap_or_default();
+    let call = |GivenCall { id, function }| ToolCall::new(id, function.name, function.arguments);
+    message.tool_calls = given.tool_calls.into_iter().flatten().map(call).collect();
+    message.tool_call_id = given.tool_call_id;
+    Ok(message)
 }
 
 #[derive(Deserialize)]
@@ -124,7 +128,7 @@ impl Chunks {
     }
 
     /// The fields of a message or of a delta that are not empty.
-    fn message_json(&self, choice: &Choice, call: impl Fn(&CallText) -> Json) -> Json {
+    fn message_json(&self, choice: &Choice, call: impl Fn(&ToolCall) -> Json) -> Json {
         let reasoning = if self.hides_reasoning { String::new() } else { choice.reasoning() };
         let texts = [("content", choice.text()), ("reasoning_content", reasoning)];
         let mut message: Json = texts.into_iter().filter(|(_, text)| !text.is_empty()).collect();
@@ -135,12 +139,12 @@ impl Chunks {
     }
 }
 
-fn call_json(CallText { id, name, arguments, .. }: &CallText) -> Json {
+fn call_json(ToolCall { id, name, arguments, .. }: &ToolCall) -> Json {
     json!({ "id": id, "type": "function", "function": { "name": name, "arguments": arguments } })
 }
 
 /// Clients join every string of a call's pieces, so only the first has the id and the name.
-fn piece_json(choice: &Choice, piece: &CallText) -> Json {
+fn piece_json(choice: &Choice, piece: &ToolCall) -> Json {
     let found = choice.calls().enumerate().find(|(_, call)| call.id == piece.id);
     let (index, call) = found.expect("the choice holds what was added");
     let is_first = call.arguments.len() == piece.arguments.len();
@@ -158,7 +162,7 @@ fn chunk(answer: &Answer, index: usize, delta: Json, logprobs: Option<Json>, rea
 }
 
 impl Wire for Chunks {
-    fn whole(&mut self, answer: &Answer) -> Json {
+    fn whole(&mut self, answer: &Answer) -> impl Serialize {
         let choices = answer.choices.iter().enumerate().map(|(index, choice)| {
             let mut message = self.message_json(choice, call_json);
             message["role"] = "assistant".into();

@@ -3,17 +3,18 @@
 use axum::extract::State;
 use axum::response::Response;
 use gruffle::Logprobs;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json, json};
 
 use super::body::Body;
+use super::fields;
 use super::openai::{self, Envelope, StreamOptions};
 use super::sampling::Convention;
-use super::{Shared, fields};
 use crate::answer::{Answer, Choice};
 use crate::error::Result;
 use crate::job::{Input, Job, Prompt};
 use crate::respond::{Frames, Wire, respond};
+use crate::service::Shared;
 
 const ENVELOPE: Envelope = Envelope { id_prefix: "cmpl", object: "text_completion" };
 /// OpenAI's default on this route.
@@ -122,7 +123,7 @@ fn is_continuation(byte: u8) -> bool {
 }
 
 impl Wire for Texts {
-    fn whole(&mut self, answer: &Answer) -> Json {
+    fn whole(&mut self, answer: &Answer) -> impl Serialize {
         let choices =
             answer.choices.iter().enumerate().map(|(index, choice)| self.choice(answer, index, choice));
         ENVELOPE.with_usage(answer, choices.collect())

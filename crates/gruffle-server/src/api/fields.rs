@@ -1,6 +1,7 @@
 //! The fields that all protocols share. Each may use the others' too, such as `top_k` and `seed`.
 
 use std::collections::HashSet;
+use std::mem;
 use std::num::NonZeroUsize;
 
 use serde::Deserialize;
@@ -8,7 +9,7 @@ use serde_json::{Map, Value as Json};
 
 use super::body::Body;
 use super::sampling::{self, Convention};
-use super::{format, reasoning, unsupported};
+use super::{chat, format, reasoning, unsupported};
 use crate::error::{Result, demand};
 use crate::job::{Input, Job, ShownTokens};
 use crate::service::Service;
@@ -107,6 +108,7 @@ pub fn job(service: &Service, body: &Body, mut input: Input, convention: Convent
         sampling.bias.extend(service.tokenizer.ends().iter().map(|&token| (token, f32::NEG_INFINITY)));
     }
 
+    let mut format = format::read(body)?;
     if let Input::Chat(chat) = &mut input {
         body.refuse_if_set(&["add_special_tokens", "echo"])?;
         if !stops.is_empty() {
@@ -117,12 +119,15 @@ pub fn job(service: &Service, body: &Body, mut input: Input, convention: Convent
         }
         chat.variables.extend(reasoning::variables(body)?);
         chat.variables.extend(fields.chat_template_kwargs);
+        chat.ending = chat::ending(body, chat)?;
+        chat.stream_tool_calls = fields.stream;
+        chat.answer_format = mem::take(&mut format);
     }
     // The key's index has a fixed width, so no client's salt can spell that of another key.
     let key_index = body.key.map_or(0, |key| key.0);
     Ok(Job {
         input,
-        format: format::read(body)?,
+        format,
         sampling,
         text_biases,
         max_tokens,

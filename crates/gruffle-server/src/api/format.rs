@@ -1,11 +1,11 @@
 //! The fields that hold an answer to a schema or a grammar. Every route takes every spelling.
 
+use gruffle::AnswerFormat;
 use serde::Deserialize;
 use serde_json::{Map, Value as Json, json};
 
 use super::body::Body;
 use crate::error::{ApiError, Result, demand};
-use crate::job::Format;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -48,21 +48,23 @@ enum ResponseFormat {
 }
 
 impl ResponseFormat {
-    fn format(self) -> Result<Format> {
+    fn format(self) -> Result<AnswerFormat> {
         match self {
-            Self::Text => Ok(Format::Text),
-            Self::JsonObject { schema } => Ok(Format::Schema(schema.unwrap_or(json!({ "type": "object" })))),
+            Self::Text => Ok(AnswerFormat::Text),
+            Self::JsonObject { schema } => {
+                Ok(AnswerFormat::JsonSchema(schema.unwrap_or(json!({ "type": "object" }))))
+            }
             Self::JsonSchema { json_schema, schema } => {
                 let schema = schema.or(json_schema.and_then(|mut fields| fields.remove("schema")));
                 schema
-                    .map(Format::Schema)
+                    .map(AnswerFormat::JsonSchema)
                     .ok_or_else(|| ApiError::invalid("the json_schema format needs a schema"))
             }
         }
     }
 }
 
-pub fn read(body: &Body) -> Result<Format> {
+pub fn read(body: &Body) -> Result<AnswerFormat> {
     let fields: Fields = body.read()?;
     let vllm = fields.structured_outputs;
     let any_object = (vllm.json_object == Some(true)).then_some(ResponseFormat::JsonObject { schema: None });
@@ -80,21 +82,23 @@ pub fn read(body: &Body) -> Result<Format> {
     let grammars = [fields.grammar, fields.guided_grammar, vllm.grammar].into_iter().flatten();
     let patterns = [fields.guided_regex, vllm.regex].into_iter().flatten().map(|it| regex_grammar(&it));
     let choices = [fields.guided_choice, vllm.choice].into_iter().flatten().map(|it| choice_grammar(&it));
-    formats.extend(grammars.chain(patterns).chain(choices).filter(|it| !it.is_empty()).map(Format::Grammar));
+    formats.extend(
+        grammars.chain(patterns).chain(choices).filter(|it| !it.is_empty()).map(AnswerFormat::Grammar),
+    );
 
-    formats.retain(|format| *format != Format::Text);
+    formats.retain(|format| *format != AnswerFormat::Text);
     formats.dedup();
     demand(formats.len() <= 1, "a request may have only one response format, schema or grammar")?;
     Ok(formats.pop().unwrap_or_default())
 }
 
 /// vLLM also takes a schema as JSON within a string.
-fn schema_format(schema: Json) -> Result<Format> {
+fn schema_format(schema: Json) -> Result<AnswerFormat> {
     let not_json = |error| ApiError::invalid(format!("the schema is not JSON: {error}"));
     match schema {
-        Json::String(text) if text.is_empty() => Ok(Format::Text),
-        Json::String(text) => serde_json::from_str(&text).map(Format::Schema).map_err(not_json),
-        schema => Ok(Format::Schema(schema)),
+        Json::String(text) if text.is_empty() => Ok(AnswerFormat::Text),
+        Json::String(text) => serde_json::from_str(&text).map(AnswerFormat::JsonSchema).map_err(not_json),
+        schema => Ok(AnswerFormat::JsonSchema(schema)),
     }
 }
 

@@ -4,18 +4,18 @@ use std::time::Duration;
 
 use axum::extract::State;
 use axum::response::Response;
-use gruffle::{EncodeOptions, Error, Finish};
-use serde::Deserialize;
+use gruffle::{ChatFormat, EncodeOptions, Error, Finish};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
 use super::body::Body;
 use super::sampling::Convention;
-use super::{Shared, chat_completions, fields, openai};
+use super::{chat_completions, fields, openai};
 use crate::answer::{Answer, Choice};
 use crate::error::{ApiError, Result, demand};
 use crate::job::{Input, Job, Prompt};
 use crate::respond::{Frames, Wire, respond};
-use crate::service::Service;
+use crate::service::{Service, Shared};
 
 pub async fn health() -> axum::Json<Json> {
     axum::Json(json!({ "status": "ok" }))
@@ -24,7 +24,7 @@ pub async fn health() -> axum::Json<Json> {
 pub async fn props(State(service): Shared) -> axum::Json<Json> {
     let (tokenizer, sampling) = (&service.tokenizer, &service.settings.sampling.usual);
     let spell = |token: Option<u32>| token.map(|token| String::from_utf8_lossy(tokenizer.spelling(token)));
-    // Through its shortest spelling, or 0.8 would show as 0.800000011920929.
+    // A number goes through its shortest spelling, or 0.8 would show as 0.800000011920929.
     let number = |value: f32| value.to_string().parse::<f64>().ok();
     let params = json!({
         "n_predict": service.settings.max_tokens.map_or(json!(-1), Json::from),
@@ -39,12 +39,12 @@ pub async fn props(State(service): Shared) -> axum::Json<Json> {
     });
     axum::Json(json!({
         "default_generation_settings": { "n_ctx": service.context, "params": params },
-        "total_slots": service.slots,
+        "total_slots": service.max_running,
         "model_alias": service.settings.model,
         "modalities": { "vision": false, "audio": false },
         "bos_token": spell(tokenizer.bos()),
         "eos_token": spell(tokenizer.eos()),
-        "tool_format": service.dialect().ok().map(|dialect| dialect.tool_format()),
+        "tool_format": service.chat_format().ok().map(ChatFormat::tool_call_format),
         "build_info": concat!("gruffle ", env!("CARGO_PKG_VERSION")),
     }))
 }
@@ -100,7 +100,7 @@ pub async fn apply_template(State(service): Shared, body: Body) -> Result<axum::
         let Input::Chat(chat) = chat_completions::read(service, &body)?.input else {
             unreachable!("messages are a chat")
         };
-        service.dialect()?.render(&chat)
+        Ok(service.chat_format()?.render(&chat)?)
     };
     Ok(axum::Json(json!({ "prompt": service.compute(render).await? })))
 }
@@ -206,7 +206,7 @@ fn summary(answer: &Answer, index: usize, choice: &Choice) -> Json {
 }
 
 impl Wire for Pieces {
-    fn whole(&mut self, answer: &Answer) -> Json {
+    fn whole(&mut self, answer: &Answer) -> impl Serialize {
         let choices = answer.choices.iter().enumerate();
         let mut results: Vec<_> = choices.map(|(index, choice)| self.last(answer, index, choice)).collect();
         if results.len() == 1 { results.remove(0) } else { results.into() }

@@ -3,6 +3,7 @@
 mod anthropic;
 mod blocks;
 mod body;
+mod chat;
 mod chat_completions;
 mod completions;
 mod fields;
@@ -24,9 +25,7 @@ use axum::{Router, middleware};
 
 use crate::error::ApiError;
 use crate::page;
-use crate::service::Service;
-
-type Shared = State<Arc<Service>>;
+use crate::service::{Service, Shared};
 
 pub fn routes(service: Arc<Service>) -> Router {
     let openai = [

@@ -3,15 +3,14 @@
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use chrono::DateTime;
+use gruffle::ToolChoice;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use super::Shared;
 use crate::answer::{Answer, Choice, Usage};
-use crate::chat::ToolChoice;
 use crate::error::{ApiError, Result};
 use crate::respond::Frames;
-use crate::service::Service;
+use crate::service::{Service, Shared};
 
 pub async fn list_models(State(service): Shared) -> axum::Json<Json> {
     let id = &service.settings.model;
@@ -69,7 +68,7 @@ fn allowed_tools(given: &Json) -> Option<ToolChoice> {
     Some(ToolChoice::Among { names, is_required: mode == "required" })
 }
 
-/// Chat completions nest it, and responses do not.
+/// Chat completions nest a function's name, and responses do not.
 fn function_name(tool: &Json) -> Option<String> {
     tool["function"]["name"].as_str().or(tool["name"].as_str()).map(String::from)
 }

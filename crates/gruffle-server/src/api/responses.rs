@@ -2,20 +2,21 @@
 
 use axum::extract::State;
 use axum::response::Response;
-use serde::Deserialize;
+use gruffle::{Chat, Message, Part, Role, ToolCall};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
-use super::Shared;
 use super::blocks::{Blocks, Step};
 use super::body::Body;
+use super::chat::{Function, GivenRole};
 use super::fields::{self, Text};
 use super::sampling::Convention;
 use super::{openai, unsupported};
 use crate::answer::{Answer, Choice, Usage};
-use crate::chat::{Call, CallText, Chat, Message, Part, Role, Tool};
 use crate::error::{ApiError, Result, demand};
 use crate::job::Input;
 use crate::respond::{Frames, Wire, respond};
+use crate::service::Shared;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -30,13 +31,13 @@ struct Fields {
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 enum GivenTool {
-    Function(Tool),
+    Function(Function),
 }
 
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 enum Item {
-    Message { role: Role, content: Text },
+    Message { role: GivenRole, content: Text },
     Reasoning { content: Option<Text>, summary: Option<Text> },
     FunctionCall { call_id: String, name: String, arguments: String },
     FunctionCallOutput { call_id: String, output: Text },
@@ -49,14 +50,11 @@ pub async fn create(State(service): Shared, body: Body) -> Result<Response> {
     let given: Fields = body.read()?;
     let logprobs = "message.output_text.logprobs";
     demand(given.include.iter().all(|it| it != logprobs), format!("including {logprobs} is not supported"))?;
-    let chat = Chat {
-        messages: messages(given.instructions, given.input)?,
-        tools: given.tools.into_iter().map(|GivenTool::Function(tool)| tool).collect(),
-        choice: openai::tool_choice(body.get("tool_choice"))?,
-        single_call: given.parallel_tool_calls == Some(false),
-        ..Chat::default()
-    };
-    let job = fields::job(&service, &body, Input::Chat(chat), Convention::OpenAi)?;
+    let chat = Chat::new(messages(given.instructions, given.input)?)
+        .tools(given.tools.into_iter().map(|GivenTool::Function(function)| function.into()))
+        .tool_choice(openai::tool_choice(body.get("tool_choice"))?)
+        .parallel_tool_calls(given.parallel_tool_calls != Some(false));
+    let job = fields::job(&service, &body, Input::Chat(chat.into()), Convention::OpenAi)?;
     let mut settings =
         json!({ "tools": [], "tool_choice": "auto", "parallel_tool_calls": true, "store": false });
     let repeated = "tools tool_choice parallel_tool_calls instructions max_output_tokens metadata reasoning temperature text top_p";
@@ -72,26 +70,28 @@ fn messages(instructions: Option<String>, input: Json) -> Result<Vec<Message>> {
         Json::Array(items) => items,
         _ => return Err(ApiError::invalid("input must be a string or an array of items")),
     };
-    let mut messages = Vec::from_iter(instructions.map(|text| Message::new(Role::System, text)));
+    let mut messages = Vec::from_iter(instructions.map(Message::system));
     for (index, mut item) in items.into_iter().enumerate() {
         item.as_object_mut().map(|fields| fields.entry("type").or_insert("message".into()));
         match Item::deserialize(item)
             .map_err(|error| ApiError::invalid(format!("input[{index}]: {error}")))?
         {
-            Item::Message { role: role @ (Role::System | Role::Assistant), content } => {
-                fields::append(&mut turn_of(&mut messages, role).content, &content.0);
+            Item::Message { role: role @ (GivenRole::System | GivenRole::Assistant), content } => {
+                fields::append(&mut turn_of(&mut messages, role.into()).content, &content.0);
             }
-            Item::Message { role, content } => messages.push(Message::new(role, content.0)),
+            Item::Message { role, content } => messages.push(Message::new(role.into(), content.0)),
             Item::Reasoning { content, summary } => {
                 let turn = turn_of(&mut messages, Role::Assistant);
                 if let Some(text) = content.into_iter().chain(summary).find(|text| !text.0.is_empty()) {
-                    fields::append(turn.reasoning.get_or_insert_default(), &text.0);
+                    fields::append(&mut turn.reasoning, &text.0);
                 }
             }
             Item::FunctionCall { call_id, name, arguments } => {
-                turn_of(&mut messages, Role::Assistant).calls.push(Call::parse(call_id, name, &arguments)?);
+                turn_of(&mut messages, Role::Assistant)
+                    .tool_calls
+                    .push(ToolCall::new(call_id, name, arguments));
             }
-            Item::FunctionCallOutput { call_id, output } => messages.push(Message::result(call_id, output.0)),
+            Item::FunctionCallOutput { call_id, output } => messages.push(Message::tool(call_id, output.0)),
         }
     }
     Ok(messages)
@@ -161,7 +161,7 @@ fn outline(part: &Part) -> (&'static str, &'static str) {
     match part {
         Part::Reasoning(_) => ("rs", "reasoning_text"),
         Part::Text(_) => ("msg", "output_text"),
-        Part::Call(_) => ("fc", "function_call_arguments"),
+        Part::ToolCall(_) => ("fc", "function_call_arguments"),
     }
 }
 
@@ -182,14 +182,14 @@ fn item(answer: &Answer, index: usize, part: &Part, is_done: bool) -> Json {
     let fields = match part {
         Part::Reasoning(_) => json!({ "type": "reasoning", "summary": [], "content": content }),
         Part::Text(_) => json!({ "type": "message", "role": "assistant", "content": content }),
-        Part::Call(CallText { id, name, .. }) => {
+        Part::ToolCall(ToolCall { id, name, .. }) => {
             json!({ "type": "function_call", "call_id": id, "name": name, "arguments": arguments })
         }
     };
     let is_last = index + 1 == answer.choices[0].parts.len();
     let status = match part {
         _ if !is_done => "in_progress",
-        Part::Call(call) if !call.is_whole => "incomplete",
+        Part::ToolCall(call) if !call.is_complete => "incomplete",
         Part::Text(_) | Part::Reasoning(_) if is_last => status(answer),
         _ => "completed",
     };
@@ -197,7 +197,7 @@ fn item(answer: &Answer, index: usize, part: &Part, is_done: bool) -> Json {
 }
 
 impl Wire for Events {
-    fn whole(&mut self, answer: &Answer) -> Json {
+    fn whole(&mut self, answer: &Answer) -> impl Serialize {
         self.response(answer, status(answer))
     }
 
@@ -215,13 +215,13 @@ impl Wire for Events {
             match step {
                 Step::Open => {
                     send("output_item.added", json!({ "item": item(answer, index, &part, false) }));
-                    if !matches!(part, Part::Call(_)) {
+                    if !matches!(part, Part::ToolCall(_)) {
                         send("content_part.added", json!({ "part": content(kind, "") }));
                     }
                 }
                 Step::Grow => send(&format!("{kind}.delta"), json!({ "delta": text, "logprobs": [] })),
                 Step::Close => {
-                    if let Part::Call(call) = &part {
+                    if let Part::ToolCall(call) = &part {
                         send(&format!("{kind}.done"), json!({ "name": call.name, "arguments": text }));
                     } else {
                         send(&format!("{kind}.done"), json!({ "text": text, "logprobs": [] }));

@@ -2,9 +2,9 @@
 
 use serde_json::{Value as Json, json};
 
-use super::puppet::Markers;
-use super::{CHAT, Reply, Rig, TEMPLATE, chat};
-use crate::Settings;
+use super::rig::{CHAT, Reply, Rig, TEMPLATE, chat};
+use super::scripted::Markers;
+use crate::settings::Settings;
 
 const COMPLETIONS: &str = "/v1/completions";
 const MESSAGES: &str = "/v1/messages";

@@ -2,9 +2,9 @@
 
 use serde_json::{Value as Json, json};
 
-use super::puppet::Markers;
-use super::{CHAT, CONTEXT, Reply, Rig, TEMPLATE, chat};
-use crate::Settings;
+use super::rig::{CHAT, CONTEXT, Reply, Rig, TEMPLATE, chat};
+use super::scripted::Markers;
+use crate::settings::Settings;
 
 #[test]
 fn a_prompt_may_fill_the_context_but_not_pass_it() {
@@ -71,7 +71,7 @@ fn each_bad_field_is_named_and_costs_no_work() {
         .refuses(400, "previous_response_id");
     rig.post("/v1/responses", json!({ "input": "a", "include": ["message.output_text.logprobs"] }))
         .refuses(400, "logprobs is not supported");
-    assert_eq!(rig.strings.computed(), 0);
+    assert_eq!(rig.script.computed(), 0);
 }
 
 #[test]

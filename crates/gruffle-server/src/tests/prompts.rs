@@ -2,10 +2,10 @@
 
 use serde_json::{Value as Json, json};
 
-use super::puppet::Markers;
+use super::rig::{CHAT, Rig, TEMPLATE, chat};
+use super::scripted::Markers;
 use super::tools::{FORMATS, rig, tools};
-use super::{CHAT, Rig, TEMPLATE, chat};
-use crate::Settings;
+use crate::settings::Settings;
 
 pub fn prompt(rig: &Rig, fields: Json) -> String {
     rig.post("/apply-template", chat(fields)).json()["prompt"].as_str().unwrap().into()
@@ -43,7 +43,6 @@ fn tools_that_a_template_drops_are_described_with_its_own_format() {
     let template = "{% for m in messages %}{{ m.content }};{% for c in m.tool_calls %}\
         function<｜tool▁sep｜>{{ c.function.name }}```json{% endfor %}{% endfor %}";
     let rig = Rig::new(template, Markers::Control, Settings::default());
-    assert!(prompt(&rig, after_two_calls(Some(""))).contains(";Hi;;"));
     let text = prompt(&rig, after_two_calls(None));
     let (system, rest) = text.split_once(";Hi;").unwrap();
     assert!(
@@ -56,10 +55,9 @@ fn tools_that_a_template_drops_are_described_with_its_own_format() {
 #[test]
 fn a_template_that_writes_one_call_in_a_message_gets_each_with_its_result() {
     let template = "{{ tools[0].function.description }}{% for m in messages %}{{ m.thinking }}|{{ m.content }}\
-        {% if m.tool_calls %}to=functions.{{ m.tool_calls[0].function.name }}{% endif %};{% endfor %}";
-    let text =
-        prompt(&Rig::new(template, Markers::Control, Settings::default()), after_two_calls(Some("Wait.")));
-    assert_eq!(text, "|Hi;Hm.\nWait.|to=functions.paint;|a;|to=functions.rest;|b;");
+        {% if m.tool_calls %}<|start|>to=functions.{{ m.tool_calls[0].function.name }}{% endif %};{% endfor %}";
+    let text = prompt(&Rig::new(template, Markers::Control, Settings::default()), after_two_calls(None));
+    assert_eq!(text, "|Hi;Hm.|<|start|>to=functions.paint;|a;|<|start|>to=functions.rest;|b;");
 }
 
 #[test]
@@ -80,10 +78,9 @@ fn phi_gets_tools_in_the_system_message_and_results_in_a_role_of_their_own() {
 }
 
 #[test]
-fn gemma_gets_the_text_beside_a_call_as_reasoning() {
-    let rig = rig(FORMATS[6].1, "|{{ messages[1].reasoning_content }}", Markers::Text);
-    let text = prompt(&rig, after_two_calls(Some("Wait.")));
-    assert!(text.contains("assistant:<|tool_call>") && text.ends_with("|Hm.\nWait."), "{text}");
+fn a_speakers_name_reaches_the_prompt() {
+    let messages = json!([{ "role": "developer", "name": "Bo", "content": "Hm" }, { "role": "user", "name": "Ada", "content": "Hi" }]);
+    assert_eq!(prompt(&Rig::plain(), json!({ "messages": messages })), "system:Bo: Hm;user:Ada: Hi;");
 }
 
 #[test]
@@ -97,7 +94,7 @@ fn a_template_that_needs_tools_fails_without_them_but_can_forbid_their_use() {
 fn a_refusal_is_what_the_assistant_said() {
     let part = json!({ "role": "assistant", "content": [{ "type": "refusal", "refusal": "No." }] });
     let messages = json!([part, { "role": "assistant", "content": null, "refusal": "Never." }]);
-    assert_eq!(prompt(&Rig::plain(), json!({ "messages": messages })), "assistant:No.;assistant:Never.;");
+    assert_eq!(prompt(&Rig::plain(), json!({ "messages": messages })), "assistant:No.;Never.");
 }
 
 #[test]
@@ -140,11 +137,52 @@ fn mistral_gets_call_ids_of_nine_characters_that_still_match() {
 }
 
 #[test]
-fn a_last_message_from_the_assistant_is_continued_for_anthropic() {
-    let messages = json!([{ "role": "user", "content": "Hi" }, { "role": "assistant", "content": "Hel" }]);
-    let answer = Rig::plain().will_say("lo").post("/v1/messages", json!({ "messages": messages })).json();
-    assert_eq!(answer["content"], json!([{ "type": "text", "text": "lo" }]));
-    assert_eq!(answer["usage"]["input_tokens"], 1 + "user:Hi;Hel".len());
+fn a_last_message_from_the_assistant_is_continued_on_each_route() {
+    let rig = Rig::plain();
+    let messages = json!([{ "role": "user", "content": "Hi" }, { "role": "assistant", "content": "Say" }]);
+    for (path, text, count) in [
+        (CHAT, "/choices/0/message/content", "prompt_tokens"),
+        ("/v1/messages", "/content/0/text", "input_tokens"),
+        ("/v1/responses", "/output/0/content/0/text", "input_tokens"),
+    ] {
+        let answer =
+            rig.will_say(" so").post(path, json!({ "messages": messages, "input": messages })).json();
+        assert_eq!(answer.pointer(text).unwrap(), " so");
+        assert_eq!(answer["usage"][count], 1 + "user:Hi;Say".len());
+    }
+}
+
+#[test]
+fn two_switches_choose_how_the_prompt_ends() {
+    let rig = rig("", "{{ '>' if add_generation_prompt }}", Markers::Text);
+    let fields = |continues: Option<bool>, opens: Option<bool>| {
+        let messages =
+            json!([{ "role": "user", "content": "Hi" }, { "role": "assistant", "content": "Say" }]);
+        json!({ "messages": messages, "continue_final_message": continues, "add_generation_prompt": opens })
+    };
+    for (continues, opens, expected) in [
+        (None, None, "user:Hi;>Say"),
+        (Some(true), Some(false), "user:Hi;>Say"),
+        (Some(false), None, "user:Hi;assistant:Say;>"),
+        (None, Some(true), "user:Hi;assistant:Say;>"),
+        (None, Some(false), "user:Hi;assistant:Say;"),
+    ] {
+        assert_eq!(prompt(&rig, fields(continues, opens)), expected);
+    }
+    rig.post(CHAT, fields(Some(true), Some(true))).refuses(400, "cannot both be true");
+    rig.post(CHAT, chat(json!({ "continue_final_message": true }))).refuses(400, "needs a last message");
+}
+
+#[test]
+fn a_schema_holds_a_continued_answer_as_a_whole() {
+    let rig = Rig::plain();
+    let ask = |start: &str| {
+        let messages =
+            json!([{ "role": "user", "content": "Hi" }, { "role": "assistant", "content": start }]);
+        rig.post(CHAT, json!({ "messages": messages, "json_schema": { "enum": ["north", "south"] } }))
+    };
+    assert_eq!(ask("\"so").json()["choices"][0]["message"]["content"], "uth\"");
+    ask("West").refuses(400, "no start of the schema's JSON");
 }
 
 #[test]

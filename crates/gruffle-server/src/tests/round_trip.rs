@@ -1,18 +1,14 @@
 //! What a template writes for an assistant's turn is read back as that turn, with or without a grammar.
 
-use std::sync::Arc;
 use std::{env, fs};
 
-use gruffle::ChatTemplate;
 use serde_json::{Value as Json, json};
 
 use super::prompts::prompt;
-use super::puppet::{ENDS, Markers};
+use super::rig::{Reply, Rig};
+use super::scripted::{ENDS, Markers};
 use super::tools::parts;
-use super::{Reply, Rig};
-use crate::Settings;
-use crate::chat::{Chat, Dialect, Message, Part, Role};
-use crate::job::Format;
+use crate::settings::Settings;
 
 const THOUGHT: &str = "Hm.";
 const TEXT: &str = "Well.";
@@ -98,7 +94,7 @@ fn round_trip(template: &str) -> String {
     let mut format = String::new();
     for markers in [Markers::Control, Markers::Text] {
         let rig = Rig::with_context(template, markers, Settings::default(), 8000);
-        format = Reply::read(rig.send("GET /props", "", "")).json()["tool_format"].as_str().unwrap().into();
+        format = format_of(&rig);
         check(&rig, template, &[]);
         check(&rig, template, &[("paint", painting()), ("rest", json!({}))]);
         // SentencePiece takes the ▁ in DeepSeek's markers for a space, unless they are control tokens.
@@ -107,6 +103,10 @@ fn round_trip(template: &str) -> String {
         }
     }
     format
+}
+
+fn format_of(rig: &Rig) -> String {
+    Reply::read(rig.send("GET /props", "", "")).json()["tool_format"].as_str().unwrap().into()
 }
 
 fn painting() -> Json {
@@ -134,7 +134,7 @@ fn check(rig: &Rig, template: &str, calls: &[(&str, Json)]) {
     let ends = ENDS.iter().chain(&["</s>"]).chain((!template.contains("<|call|>")).then_some(&"<|end|>"));
     let turn = &said[..ends.filter_map(|end| said.find(end)).min().unwrap_or(said.len())];
 
-    // Templates may leave out reasoning, text beside a call, and all calls but the first.
+    // Templates may leave out reasoning, and may give each call a turn of its own.
     let written = calls.iter().enumerate().filter(|(index, (name, _))| *index == 0 || turn.contains(name));
     let calls = Vec::from_iter(written.map(|(_, (name, arguments))| (name.to_string(), arguments.clone())));
     let words = Vec::from_iter([THOUGHT, TEXT].into_iter().filter(|word| turn.contains(word)));
@@ -144,36 +144,10 @@ fn check(rig: &Rig, template: &str, calls: &[(&str, Json)]) {
     assert_eq!(Vec::from_iter(reasoning.split_whitespace().chain(text.split_whitespace())), words, "{turn}");
     assert!(!text.contains(THOUGHT) && (!calls.is_empty() || text.trim() == TEXT), "{turn}");
     assert_eq!(parts(rig, &said, request(true)), read, "under a grammar: {turn}");
-
-    let tools = tools(false).as_array().unwrap().iter().map(|it| it["function"].clone()).collect();
-    let chat = Chat {
-        messages: vec![Message::new(Role::User, "Hi")],
-        tools: serde_json::from_value(tools).unwrap(),
-        variables: request(false)["chat_template_kwargs"].as_object().unwrap().clone(),
-        ..Chat::default()
-    };
-    let dialect = Dialect::new(ChatTemplate::new(template).unwrap(), Arc::clone(&rig.tokenizer));
-    let fresh = dialect.turn(&chat, &Format::Text).unwrap().parser.stream_calls(true);
-    for (at, _) in turn.char_indices() {
-        let mut parser = fresh.clone();
-        let mut pieces = [parser.push(&turn[..at], false), parser.push(&turn[at..], true)].concat();
-        pieces.dedup_by(|next, last| last.absorb(next));
-        let mut joined = (String::new(), String::new(), Vec::new());
-        for piece in pieces {
-            match piece {
-                Part::Reasoning(text) => joined.0 += &text,
-                Part::Text(text) => joined.1 += &text,
-                Part::Call(call) => {
-                    joined.2.push((call.name, serde_json::from_str(&call.arguments).unwrap()))
-                }
-            }
-        }
-        assert_eq!(joined, read, "cut after {:?}", &turn[..at]);
-    }
 }
 
 fn request(strict: bool) -> Json {
-    super::chat(json!({ "tools": tools(strict), "chat_template_kwargs": { "enable_thinking": true } }))
+    super::rig::chat(json!({ "tools": tools(strict), "chat_template_kwargs": { "enable_thinking": true } }))
 }
 
 /// What follows the prompt in a chat that goes on: the turn, its end, and the results of any calls.
@@ -182,8 +156,10 @@ fn continuation(rig: &Rig, calls: &[(&str, Json)]) -> String {
     let result =
         |(name, _): &(&str, Json)| json!({ "role": "tool", "tool_call_id": name, "content": "Done." });
     let made = Json::from_iter(calls.iter().map(call));
+    // Llama's call is a whole turn, so text beside it would be a turn of its own.
+    let text = if !calls.is_empty() && format_of(rig) == "llama" { "" } else { TEXT };
     let turn =
-        json!({ "role": "assistant", "reasoning_content": THOUGHT, "content": TEXT, "tool_calls": made });
+        json!({ "role": "assistant", "reasoning_content": THOUGHT, "content": text, "tool_calls": made });
     let mut longer = request(false);
     longer["messages"].as_array_mut().unwrap().extend([turn].into_iter().chain(calls.iter().map(result)));
     longer["chat_template_kwargs"]["add_generation_prompt"] = false.into();

@@ -1,11 +1,10 @@
 //! Tool calls and reasoning, in each format that templates use.
 
-use gruffle::{Options, Request};
 use serde_json::{Value as Json, json};
 
-use super::puppet::{self, Markers};
-use super::{CHAT, Rig, TEMPLATE, chat};
-use crate::{Channels, Settings};
+use super::rig::{CHAT, Rig, TEMPLATE, chat};
+use super::scripted::Markers;
+use crate::settings::Settings;
 
 /// A format's name, how its template writes the call `c`, and a call as its model writes it.
 pub const FORMATS: &[(&str, &str, &str)] = &[
@@ -134,7 +133,7 @@ fn painted(times: usize) -> Vec<(String, Json)> {
 #[test]
 fn each_format_is_recognised_and_read() {
     for (name, rig, call) in each_format() {
-        assert_eq!(super::Reply::read(rig.send("GET /props", "", "")).json()["tool_format"], name);
+        assert_eq!(super::rig::Reply::read(rig.send("GET /props", "", "")).json()["tool_format"], name);
         let free = || json!({ "tools": tools(false) });
         let said = format!("<think>\nHm <b.\n</think>\n\n{call}\n{call}");
         assert_eq!(parts(&rig, &said, free()), ("Hm <b.".into(), "".into(), painted(2)), "{name}");
@@ -245,9 +244,9 @@ fn gemma_is_held_to_a_schema_in_its_own_notation_or_else_in_json() {
         (json!({ "type": "string", "pattern": "^b$" }), &[r#""b""#], &[r#""c""#, "'c'"]),
         (pair, &["[1,2]", "[1,2,3]"], &["[]", "[1]", "[1,2,3,4]"]),
         (json!({ "type": "array", "items": string }), &["[]", "['b','c']"], &["[1]"]),
-        (tree.clone(), &["{}", "{left:{left:{},Top:1},Top:2}"], &["{right:1}", "{Top:'b'}"]),
+        (tree.clone(), &["{}", "{Top:2,left:{left:{},Top:1}}"], &["{right:1}", "{Top:'b'}"]),
         (unions, &["{Top:1}"], &["1"]),
-        (json!({ "type": "object", "required": ["b"] }), &[r#"{"b": 1}"#], &["{}"]),
+        (json!({ "type": "object", "required": ["b"] }), &["{b:'c'}"], &["{}"]),
         (json!({ "$ref": "#/properties/y", "minimum": 2 }), &["2"], &["1", "2.5"]),
     ] {
         let properties = json!({ "z": integer, "y": { "$ref": "#/properties/z" }, "a": property });
@@ -297,16 +296,35 @@ fn channels_are_sorted_with_or_without_tools_and_grammars() {
 }
 
 #[test]
-fn channels_are_shown_though_their_markers_are_control_tokens_and_a_chat_keeps_the_answer() {
-    let template = "to=functions.{{ 'probe' }}<|call|>";
-    let (mut engine, strings) = puppet::engine(template, Markers::Control, Options::default());
-    let said =
-        "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>final<|message|>Yes.</s>";
-    strings.script(engine.tokenizer().encode(said).unwrap()[1..].into());
-    let mut channels = Channels::of(&engine).unwrap();
-    let reply = engine.generate(channels.prepare(Request::text("Hi"))).unwrap().text().unwrap();
-    assert_eq!(channels.push(&reply, true), "<think>\nHm.\n</think>\n\nYes.");
-    assert_eq!(channels.into_answer(), "Yes.");
+fn a_stop_string_applies_to_the_answer_alone() {
+    for (name, rig, call) in each_format() {
+        let fields = || json!({ "tools": tools(false), "stop": ["7", "."] });
+        let said = format!("<think>Hm. 7.</think>{call}");
+        assert_eq!(parts(&rig, &said, fields()), ("Hm. 7.".into(), "".into(), painted(1)), "{name}");
+        let said = "<think>Hm. So.</think>Blue. Always.";
+        assert_eq!(parts(&rig, said, fields()), ("Hm. So.".into(), "Blue".into(), vec![]), "{name}");
+    }
+}
+
+#[test]
+fn numbers_keep_their_digits_in_each_protocol_and_on_the_way_back() {
+    const ARGUMENTS: &str = r#"{"a":123456789012345678901234567890,"b":0.10000000000000000001}"#;
+    let rig =
+        rig(FORMATS[1].1, "{{ raise_exception(messages[1].tool_calls | tojson) if show }}", Markers::Text);
+    let said = format!(r#"<tool_call>{{"name": "f", "arguments": {ARGUMENTS}}}</tool_call>"#);
+    let tool = json!({ "type": "function", "name": "f", "input_schema": {}, "function": { "name": "f" } });
+    let escaped = json!(ARGUMENTS).to_string();
+    for (path, expected) in [(CHAT, &*escaped), ("/v1/responses", &escaped), ("/v1/messages", ARGUMENTS)] {
+        let body = rig.will_say(&said).post(path, chat(json!({ "tools": [tool], "input": "Hi" }))).body;
+        assert!(body.contains(expected), "{body}");
+    }
+    let call = format!(r#"{{"type": "tool_use", "id": "1", "name": "f", "input": {ARGUMENTS}}}"#);
+    let body = format!(
+        r#"{{"messages": [{{"role": "user", "content": "Hi"}}, {{"role": "assistant", "content": [{call}]}}],
+            "chat_template_kwargs": {{"show": true}}}}"#
+    );
+    let shown = ARGUMENTS.replace(':', ": ").replace(',', ", ");
+    super::rig::Reply::read(rig.send("POST /v1/messages", "", &body)).refuses(400, &shown);
 }
 
 #[test]
@@ -359,7 +377,7 @@ fn an_argument_in_xml_gets_a_type_that_its_schema_allows() {
         (optional("string"), "10115", json!("10115")),
         (optional("string"), "True", json!("True")),
         (optional("string"), "None", json!(null)),
-        (optional("string"), "\"a\"", json!("a")),
+        (optional("string"), r#""C:\new""#, json!(r#""C:\new""#)),
         (optional("integer"), "10115", json!(10115)),
         (json!({ "type": ["string", "null"] }), "{}", json!("{}")),
         (json!({ "type": ["string", "null"] }), "null", json!(null)),

@@ -8,7 +8,7 @@ use std::time::Duration;
 use gruffle_core::Error;
 use serde_json::{Value as Json, json};
 
-use super::{Reply, Rig};
+use super::rig::{Reply, Rig};
 
 const COMPLETE: &str = "/v1/completions";
 
@@ -22,9 +22,9 @@ impl Rig {
     fn step_until(&self, name: &str, value: u64) {
         for _ in 0..600 {
             if self.metric(name) == value {
-                return self.strings.allow(Some(0));
+                return self.script.allow(Some(0));
             }
-            self.strings.allow(Some(1));
+            self.script.allow(Some(1));
             thread::sleep(Duration::from_millis(20));
         }
         panic!("{name} stays at {}", self.metric(name));
@@ -33,7 +33,7 @@ impl Rig {
     /// A request that runs and one that waits, with the device held.
     fn busy(stream: bool) -> (Self, [TcpStream; 2]) {
         let rig = Self::plain();
-        rig.strings.allow(Some(0));
+        rig.script.allow(Some(0));
         let running = rig.start(COMPLETE, &request(1, 1500, stream));
         rig.step_until("running_sequences", 1);
         let waiting = rig.start(COMPLETE, &request(2, 1500, stream));
@@ -55,7 +55,7 @@ fn a_client_that_leaves_cancels_its_own_request_alone() {
         let mut clients = Vec::from(clients);
         leave(clients.remove(leaver));
         rig.step_until("cancelled_sequences_total", 1);
-        rig.strings.allow(None);
+        rig.script.allow(None);
         let reply = Reply::read(clients.remove(0));
         let tokens = if stream {
             json!(reply.events().len())
@@ -73,12 +73,12 @@ fn a_client_that_leaves_cancels_its_own_request_alone() {
 #[test]
 fn a_prompt_is_left_unfinished_when_its_client_leaves() {
     let rig = Rig::plain();
-    rig.strings.allow(Some(0));
+    rig.script.allow(Some(0));
     let client = rig.start(COMPLETE, &request(1900, 1, false));
     rig.step_until("running_sequences", 1);
     leave(client);
     rig.step_until("held_cache_pages", 0);
-    assert!(rig.strings.computed() < 1900 && rig.metric("cancelled_sequences_total") == 1);
+    assert!(rig.script.computed() < 1900 && rig.metric("cancelled_sequences_total") == 1);
 }
 
 #[test]
@@ -88,7 +88,7 @@ fn a_full_queue_turns_requests_away_until_there_is_room() {
     let refused = pair();
     refused.refuses(429, "the queue is full");
     assert!(refused.head.contains("retry-after: 1"));
-    rig.strings.allow(None);
+    rig.script.allow(None);
     assert_eq!(clients.map(|client| Reply::read(client).status), [200, 200]);
     assert_eq!(pair().status, 200);
 }
@@ -97,8 +97,8 @@ fn a_full_queue_turns_requests_away_until_there_is_room() {
 fn after_a_fault_of_the_device_every_open_request_gets_an_error_and_the_server_fails() {
     for stream in [false, true] {
         let (rig, clients) = Rig::busy(stream);
-        rig.strings.fail_next_step(Error::Device("the GPU fell off the bus".into()));
-        rig.strings.allow(None);
+        rig.script.fail_next_step(Error::Device("the GPU fell off the bus".into()));
+        rig.script.allow(None);
         for reply in clients.map(Reply::read) {
             assert_eq!(reply.status, if stream { 200 } else { 500 });
             assert!(
@@ -114,13 +114,13 @@ fn after_a_fault_of_the_device_every_open_request_gets_an_error_and_the_server_f
 #[test]
 fn numbers_that_overflow_fail_their_request_and_neither_another_nor_the_server() {
     let (rig, clients) = Rig::busy(false);
-    rig.strings.fail_next_step(Error::AttentionRange);
-    rig.strings.allow(None);
+    rig.script.fail_next_step(Error::AttentionRange);
+    rig.script.allow(None);
     let [running, waiting] = clients.map(Reply::read);
     running.refuses(500, "f16");
     assert_eq!(waiting.status, 200);
 
-    rig.strings.fail_next_step(Error::NonFiniteLogits);
+    rig.script.fail_next_step(Error::NonFiniteLogits);
     rig.post(COMPLETE, request(1, 1, false)).refuses(500, "NaN");
     assert_eq!(rig.post(COMPLETE, request(1, 1, false)).status, 200);
 }

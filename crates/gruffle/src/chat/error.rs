@@ -1,10 +1,10 @@
-//! The ways in which loading or applying a chat template fails.
+//! The ways in which a chat or its template fails.
 
 use std::path::PathBuf;
 
 use crate::tokenizer::TokenizerError;
 
-/// A chat template's failure.
+/// The failure of a chat or of its template.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ChatError {
@@ -19,7 +19,13 @@ pub enum ChatError {
     /// The text is not a Jinja template.
     #[error("the chat template is invalid: {0}")]
     Invalid(String),
-    /// The template called `raise_exception`, as many do for roles that they lack or that are out of order.
+    /// The chat contradicts itself, as when its tool choice names a tool that it lacks.
+    #[error("{0}")]
+    Inconsistent(String),
+    /// The template leaves out the message at this index, in whatever form it is given.
+    #[error("the chat template leaves out messages[{0}], so the model would never see it")]
+    Omitted(usize),
+    /// The template called `raise_exception` on the messages, in whatever form they were given.
     #[error("the chat template refuses these messages: {0}")]
     Refused(String),
     /// The template failed while it ran.
@@ -34,3 +40,8 @@ pub enum ChatError {
 }
 
 pub(super) type Result<T> = std::result::Result<T, ChatError>;
+
+/// Fails with [`ChatError::Inconsistent`] unless `condition` holds.
+pub(super) fn ensure(condition: bool, fault: impl Into<String>) -> Result<()> {
+    if condition { Ok(()) } else { Err(ChatError::Inconsistent(fault.into())) }
+}

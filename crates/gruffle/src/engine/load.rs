@@ -1,12 +1,14 @@
 //! Putting a model on its devices.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 use std::time::Instant;
 use std::{panic, thread};
 
 use gruffle_core::{Backend, Executable, Limits, Program};
 use tracing::{debug, info, warn};
 
+use crate::chat::ChatFormat;
 use crate::options::Sampling;
 use crate::placement::{Hardware, limits_for, program_for};
 use crate::scheduler::Scheduler;
@@ -60,7 +62,7 @@ impl Engine {
         });
         // A change of the file would also explain any other fault, so it is reported first.
         gruffle_gguf::check_unchanged(model.tensors().iter().map(|tensor| &tensor.data[..]))?;
-        let tokenizer = tokenizer?;
+        let tokenizer = Arc::new(tokenizer?);
         let Loaded { device, program, limits, executable } = loaded?;
         let scheduler = Scheduler::new(executable, limits, &program, options.prefix_reuse);
         debug!(
@@ -79,8 +81,8 @@ impl Engine {
             scheduler,
             sampling,
             suppressed: suppressed_tokens(model, tokenizer.vocabulary_size())?,
-            tokenizer: tokenizer.into(),
-            template,
+            chat_format: template.map(|it| Ok(ChatFormat::new(it?, Arc::clone(&tokenizer)).into())),
+            tokenizer,
             device,
             context: limits.context,
             open: BTreeMap::new(),

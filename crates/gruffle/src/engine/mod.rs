@@ -18,6 +18,7 @@ pub use reply::Reply;
 pub use request::Request;
 pub use update::{Finish, FinishReason, Update};
 
+use crate::chat::{ChatFormat, PreparedChat};
 use crate::options::Sampling;
 use crate::scheduler::Sampler;
 use crate::scheduler::{Event, Goal, Occupancy, Output, Scheduler};
@@ -34,7 +35,7 @@ pub struct Engine {
     scheduler: Scheduler,
     tokenizer: Arc<Tokenizer>,
     /// A model's template that does not compile is an error only for chats.
-    template: Option<Result<ChatTemplate, String>>,
+    chat_format: Option<Result<Arc<ChatFormat>, String>>,
     device: Device,
     context: usize,
     /// The settings of a request that has none of its own.
@@ -58,11 +59,12 @@ impl Engine {
         let mut sampling = request.sampling.take().unwrap_or_else(|| self.sampling.clone());
         sampling.bias.extend(self.suppressed.iter().map(|&token| (token, f32::NEG_INFINITY)));
         self.check_settings(&request, &sampling)?;
-        let tokens = self.encode(&request.prompt)?;
-        self.check_prompt(&tokens)?;
-        let transcript = Transcript::new(&request, &tokens);
+        let prepared = self.prepare(&mut request)?;
+        self.check_prompt(prepared.tokens())?;
+        let transcript = Transcript::new(&request, &prepared);
+        let PreparedChat { tokens, grammar, .. } = prepared;
         let mut sampler = Sampler::new(sampling);
-        (sampler.grammar, sampler.logprobs) = (request.grammar, request.logprobs);
+        (sampler.grammar, sampler.logprobs) = (grammar, request.logprobs);
         // The last token is never an input, so it needs no place in the context.
         let mut goal = Goal::generate(request.max_tokens.clamp(1, self.context - tokens.len() + 1), sampler);
         goal.scored.end = request.prompt_logprobs.map_or(0, |_| tokens.len() - 1);
@@ -112,8 +114,13 @@ impl Engine {
 
     /// The template that chats go through. Fails if there is none, or if the model's is invalid.
     pub fn chat_template(&self) -> Result<&ChatTemplate> {
-        let template = self.template.as_ref().ok_or(Error::NoChatTemplate)?;
-        template.as_ref().map_err(|fault| Error::Model(fault.clone()))
+        Ok(self.chat_format()?.template())
+    }
+
+    /// The format that chats go through, which other threads may share. Fails if there is no valid template.
+    pub fn chat_format(&self) -> Result<&Arc<ChatFormat>> {
+        let format = self.chat_format.as_ref().ok_or(Error::NoChatTemplate)?;
+        format.as_ref().map_err(|fault| Error::Model(fault.clone()))
     }
 
     /// Where the model runs, or the first GPU of a split: never [`Device::Auto`].
@@ -136,22 +143,32 @@ impl Engine {
         self.context
     }
 
-    fn encode(&self, prompt: &Prompt) -> Result<Vec<u32>> {
-        match prompt {
-            Prompt::Chat(messages) => Ok(self.chat_template()?.encode(&self.tokenizer, messages)?),
-            Prompt::Text(text) => Ok(self.tokenizer.encode(text)?),
-            Prompt::Tokens(tokens) => Ok(tokens.clone()),
+    /// Takes the prompt and the grammar out of a request.
+    fn prepare(&self, request: &mut Request) -> Result<PreparedChat> {
+        let prompt = mem::replace(&mut request.prompt, Prompt::Tokens(Vec::new()));
+        let prepared = match (prompt, request.grammar.take()) {
+            (Prompt::Chat(chat), None) => self.chat_format()?.prepare(&chat)?,
+            (Prompt::Chat(chat), Some(grammar)) => self.chat_format()?.prepare_under(*chat, grammar)?,
+            (Prompt::Prepared(chat), None) => *chat,
+            (Prompt::Prepared(_), Some(_)) => {
+                return Err(Error::Invalid(
+                    "a prepared chat takes its grammar from its answer format".into(),
+                ));
+            }
+            (Prompt::Text(text), grammar) => PreparedChat::plain(self.tokenizer.encode(text)?, grammar),
+            (Prompt::Tokens(tokens), grammar) => PreparedChat::plain(tokens, grammar),
+        };
+        if prepared.grammar.as_ref().is_some_and(|it| it.vocabulary != self.tokenizer.vocabulary_size()) {
+            return Err(Error::Invalid("the grammar was compiled for another vocabulary".into()));
         }
+        Ok(prepared)
     }
 
     fn check_settings(&self, request: &Request, sampling: &Sampling) -> Result<()> {
-        let Request { stops, stop_tokens, grammar, .. } = request;
+        let Request { stops, stop_tokens, .. } = request;
         sampling.check()?;
         if stops.iter().any(String::is_empty) {
             return Err(Error::Invalid("a stop string must not be empty".into()));
-        }
-        if grammar.as_ref().is_some_and(|grammar| grammar.vocabulary != self.tokenizer.vocabulary_size()) {
-            return Err(Error::Invalid("the grammar was compiled for another vocabulary".into()));
         }
         self.check_tokens(sampling.bias.keys().chain(stop_tokens))?;
         let banned = sampling.bias.values().filter(|&&bias| bias == f32::NEG_INFINITY).count();

@@ -2,7 +2,11 @@
 
 use std::iter::FusedIterator;
 
-use crate::{Engine, RequestId, Result, Update};
+use super::Engine;
+use super::update::Update;
+use crate::chat::Message;
+use crate::error::Result;
+use crate::scheduler::RequestId;
 
 /// The updates of one reply, computed as they are asked for. Dropping it cancels the request.
 #[derive(Debug)]
@@ -14,9 +18,19 @@ pub struct Reply<'a> {
 }
 
 impl Reply<'_> {
-    /// Waits for the rest of the reply, and returns its text.
+    /// Waits for the rest of the reply, and returns its [text](Update::text).
     pub fn text(self) -> Result<String> {
         self.map(|update| Ok(update?.text)).collect()
+    }
+
+    /// Waits for the rest of the reply, and returns it as the assistant's message, with its answer, reasoning and
+    /// tool calls apart.
+    pub fn message(self) -> Result<Message> {
+        let mut message = Message::assistant("");
+        for update in self {
+            message.extend(update?.parts);
+        }
+        Ok(message)
     }
 }
 

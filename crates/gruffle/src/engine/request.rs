@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::{Grammar, Message, Sampling};
+use crate::chat::{Chat, PreparedChat};
+use crate::grammar::Grammar;
+use crate::options::Sampling;
 
 /// A prompt, and how to continue it.
 ///
@@ -31,15 +33,21 @@ pub struct Request {
 
 #[derive(Clone, Debug)]
 pub(super) enum Prompt {
-    Chat(Vec<Message>),
+    Chat(Box<Chat>),
+    Prepared(Box<PreparedChat>),
     Text(String),
     Tokens(Vec<u32>),
 }
 
 impl Request {
-    /// Asks for the assistant's next message, through the chat template.
-    pub fn chat(messages: impl Into<Vec<Message>>) -> Self {
-        Self::new(Prompt::Chat(messages.into()))
+    /// Asks for the assistant's next message. It takes a list of messages, or a [`Chat`] with tools and more.
+    pub fn chat(chat: impl Into<Chat>) -> Self {
+        Self::new(Prompt::Chat(chat.into().into()))
+    }
+
+    /// Asks for the reply to a chat that has been [prepared](crate::ChatFormat::prepare) for the engine's model.
+    pub fn prepared(chat: PreparedChat) -> Self {
+        Self::new(Prompt::Prepared(chat.into()))
     }
 
     /// Continues raw text. BOS is added if the model uses one, and control tokens may be spelled out.
@@ -79,7 +87,8 @@ impl Request {
         Self { max_tokens, ..self }
     }
 
-    /// Adds a string that ends the reply, and is left out of it.
+    /// Adds a string that ends the reply, and is left out of it. In a chat it applies to the answer alone, not to
+    /// reasoning or to a tool call.
     pub fn stop(mut self, text: impl Into<String>) -> Self {
         self.stops.push(text.into());
         self
@@ -91,12 +100,20 @@ impl Request {
         self
     }
 
+    /// Adds control tokens that are spelled out in the reply, where they otherwise leave no text.
+    pub fn spell_out(mut self, ids: impl IntoIterator<Item = u32>) -> Self {
+        self.spelled.extend(ids);
+        self
+    }
+
     /// Goes on past the model's end tokens, though not past the request's [stop tokens](Self::stop_tokens).
     pub fn ignore_end_tokens(self, ignore_end_tokens: bool) -> Self {
         Self { ignore_end_tokens, ..self }
     }
 
     /// Draws only tokens that fit a grammar, and an end token only where it is complete.
+    ///
+    /// It holds the whole reply. A chat's [answer format](Chat::answer_format) lets the model reason first.
     pub fn grammar(self, grammar: Grammar) -> Self {
         Self { grammar: Some(grammar), ..self }
     }
@@ -106,7 +123,8 @@ impl Request {
         Self { logprobs: Some(top), ..self }
     }
 
-    /// Likewise fills in [`Update::prompt_logprobs`](crate::Update::prompt_logprobs). No prefix is reused then.
+    /// Fills in [`Update::prompt_logprobs`](crate::Update::prompt_logprobs), with this many of the likeliest
+    /// tokens. No prefix is reused then.
     pub fn prompt_logprobs(self, top: usize) -> Self {
         Self { prompt_logprobs: Some(top), ..self }
     }
@@ -123,11 +141,5 @@ impl Request {
     /// Default true, which takes effect unless [`Options::prefix_reuse`](crate::Options::prefix_reuse) is off.
     pub fn prefix_reuse(self, prefix_reuse: bool) -> Self {
         Self { prefix_reuse, ..self }
-    }
-
-    /// Spells these control tokens out in the reply, where they otherwise leave no text.
-    #[doc(hidden)]
-    pub fn spell_out(self, spelled: Vec<u32>) -> Self {
-        Self { spelled, ..self }
     }
 }

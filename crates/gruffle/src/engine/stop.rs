@@ -1,6 +1,8 @@
-//! Ends a stream of text at the first stop string, however the text is cut into pieces.
+//! Ends a reply's answer at the first stop string, however the text is cut into pieces.
 
 use std::mem;
+
+use crate::chat::{Part, Piece};
 
 pub struct StopFilter {
     stops: Vec<String>,
@@ -14,8 +16,32 @@ impl StopFilter {
         Self { stops, held: String::new() }
     }
 
+    /// Returns the pieces that are now certain, and the index of a stop string if one follows them. Only the answer
+    /// is searched, so that a stop string can neither end the reasoning nor cut a call. `ended` says that no more
+    /// pieces follow.
+    pub fn filter(&mut self, pieces: Vec<Piece>, ended: bool) -> (Vec<Piece>, Option<usize>) {
+        let answer = |text: String| (!text.is_empty()).then_some(Piece::Part(Part::Text(text)));
+        let mut passed = Vec::new();
+        for piece in pieces {
+            let Piece::Part(Part::Text(text)) = piece else {
+                passed.extend(answer(self.finish()));
+                passed.push(piece);
+                continue;
+            };
+            let (certain, stop) = self.push(&text);
+            passed.extend(answer(certain));
+            if stop.is_some() {
+                return (passed, stop);
+            }
+        }
+        if ended {
+            passed.extend(answer(self.finish()));
+        }
+        (passed, None)
+    }
+
     /// Returns the text that is now certain, and the index of a stop string if one follows it.
-    pub fn push(&mut self, text: &str) -> (String, Option<usize>) {
+    fn push(&mut self, text: &str) -> (String, Option<usize>) {
         self.held.push_str(text);
         let find =
             |(index, stop): (usize, &String)| self.held.find(stop).map(|at| (at + stop.len(), at, index));
@@ -29,7 +55,7 @@ impl StopFilter {
     }
 
     /// Gives up the text that was held back.
-    pub fn finish(&mut self) -> String {
+    fn finish(&mut self) -> String {
         mem::take(&mut self.held)
     }
 }

@@ -5,19 +5,26 @@ use std::mem;
 
 use rayon::prelude::*;
 
+use super::request::Request;
 use super::stop::StopFilter;
+use super::update::{Finish, FinishReason, Update};
+use crate::chat::{Parser, Piece, PreparedChat};
+use crate::scheduler::Logprobs;
 use crate::scheduler::{Event, Output};
-use crate::{Decoder, Finish, FinishReason, Logprobs, Request, Tokenizer, Update};
+use crate::tokenizer::{Decoder, Tokenizer};
 
 pub struct Transcript {
     decoder: Decoder,
+    parser: Parser,
+    /// The control tokens that the parser or the request must see spelled out.
+    spelled: HashSet<u32>,
     stops: StopFilter,
     stop_tokens: HashSet<u32>,
-    spelled: Vec<u32>,
     ignore_end_tokens: bool,
     max_tokens: usize,
     prompt_tokens: usize,
     generated_tokens: usize,
+    reasoning_tokens: usize,
     prompt_scores: PromptScores,
 }
 
@@ -29,22 +36,25 @@ struct PromptScores {
 }
 
 impl Transcript {
-    pub fn new(request: &Request, prompt: &[u32]) -> Self {
+    pub fn new(request: &Request, prepared: &PreparedChat) -> Self {
+        let prompt = prepared.tokens();
         let scores = |top| PromptScores { unscored: prompt[1..].to_vec().into(), top, logprobs: Vec::new() };
         Self {
             decoder: Decoder::new(),
+            parser: prepared.parser.clone(),
+            spelled: prepared.markers.iter().chain(&request.spelled).copied().collect(),
             stops: StopFilter::new(request.stops.clone()),
             stop_tokens: request.stop_tokens.iter().copied().collect(),
-            spelled: request.spelled.clone(),
             ignore_end_tokens: request.ignore_end_tokens,
             max_tokens: request.max_tokens,
             prompt_tokens: prompt.len(),
             generated_tokens: 0,
+            reasoning_tokens: 0,
             prompt_scores: request.prompt_logprobs.map(scores).unwrap_or_default(),
         }
     }
 
-    /// None while the prompt is being scored.
+    /// Returns None while the prompt is being scored.
     pub fn push(
         &mut self,
         tokenizer: &Tokenizer,
@@ -68,30 +78,34 @@ impl Transcript {
             Output::DeadEnd => (None, None, Some(FinishReason::DeadEnd)),
         };
         self.generated_tokens += usize::from(token.is_some());
+        self.reasoning_tokens += usize::from(token.is_some() && self.parser.is_reasoning());
         let is_end = token.is_some_and(|token| self.ends_with(tokenizer, token));
-        let mut text = self.decoder.push(match token.filter(|_| !is_end) {
+        let mut decoded = self.decoder.push(match token.filter(|_| !is_end) {
             Some(token) if self.spelled.contains(&token) => tokenizer.spelling(token),
             Some(token) => tokenizer.piece(token),
             None => &[],
         });
         if is_end || last {
-            text += &self.decoder.finish();
+            decoded += &self.decoder.finish();
         }
-        let (mut text, stop) = self.stops.push(&text);
+        let is_full = self.generated_tokens == self.max_tokens;
+        let ended = failure.is_some() || is_end || is_full || cut_off.is_some();
+        let (pieces, stop) = self.stops.filter(self.parser.push(&decoded, ended), ended);
         let reasons = [
             failure.as_ref().map(|_| FinishReason::Failed),
             stop.map(|_| FinishReason::Stop),
             is_end.then_some(FinishReason::EndToken),
-            (self.generated_tokens == self.max_tokens).then_some(FinishReason::MaxTokens),
+            is_full.then_some(FinishReason::MaxTokens),
             cut_off,
         ];
         let finish = reasons.into_iter().flatten().next().map(|reason| {
-            text += &self.stops.finish();
-            let Self { prompt_tokens, generated_tokens, .. } = *self;
-            Finish { reason, stop, prompt_tokens, reused_tokens: reused, generated_tokens }
+            let Self { prompt_tokens, generated_tokens, reasoning_tokens, .. } = *self;
+            Finish { reason, stop, prompt_tokens, reused_tokens: reused, generated_tokens, reasoning_tokens }
         });
+        let text = pieces.iter().map(Piece::readable).collect();
+        let parts = pieces.into_iter().filter_map(Piece::into_part).collect();
         let prompt_logprobs = mem::take(&mut self.prompt_scores.logprobs);
-        Some(Update { request: id, token, text, logprobs, prompt_logprobs, finish, failure })
+        Some(Update { request: id, token, text, parts, logprobs, prompt_logprobs, finish, failure })
     }
 
     fn ends_with(&self, tokenizer: &Tokenizer, token: u32) -> bool {

@@ -1,8 +1,10 @@
 //! What an engine gives back: a request's tokens as text, and the reason that they end.
 
-use crate::{Logprobs, RequestId};
+use crate::chat::Part;
+use crate::scheduler::Logprobs;
+use crate::scheduler::RequestId;
 
-/// The next part of a reply.
+/// What one token adds to a reply.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Update {
@@ -10,12 +12,15 @@ pub struct Update {
     pub request: RequestId,
     /// The token that was drawn, unless the request asked for none.
     pub token: Option<u32>,
-    /// New text. It is empty while a character or a possible stop string is incomplete.
+    /// New text for a person to read: the answer, and any reasoning between its markers, but no tool call.
+    /// It is empty while a character, a possible marker or a possible stop string is incomplete.
     pub text: String,
-    /// The token's, if the request [asked](crate::Request::logprobs).
+    /// The new reasoning, answer and tool calls of a chat, apart and in their order. A raw prompt has only text.
+    pub parts: Vec<Part>,
+    /// The token's log-probabilities, if the request [asked](crate::Request::logprobs).
     pub logprobs: Option<Logprobs>,
-    /// In the first update of a request that [asked](crate::Request::prompt_logprobs): those of each of the
-    /// prompt's tokens but the first.
+    /// In the first update of a request that [asked](crate::Request::prompt_logprobs): the log-probabilities
+    /// of each of the prompt's tokens but the first.
     pub prompt_logprobs: Vec<Logprobs>,
     /// Set in a request's last update, and only there.
     pub finish: Option<Finish>,
@@ -27,16 +32,18 @@ pub struct Update {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Finish {
-    /// Why.
+    /// Why the reply ended.
     pub reason: FinishReason,
     /// Which of the request's stop strings ended it, if one did.
     pub stop: Option<usize>,
     /// The prompt's length.
     pub prompt_tokens: usize,
-    /// How many of those were in the cache already.
+    /// How many of the prompt's tokens were in the cache already.
     pub reused_tokens: usize,
     /// Tokens drawn, counting an end token.
     pub generated_tokens: usize,
+    /// How many of the generated tokens were drawn while the model reasoned.
+    pub reasoning_tokens: usize,
 }
 
 /// Why a reply ended.

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use crate::Error;
+use crate::error::Error;
 
-/// Alternatives, each a sequence.
+/// A rule's alternatives, each a sequence of items.
 pub type Rule = Vec<Vec<Item>>;
 
 pub enum Item {
@@ -32,8 +32,8 @@ pub fn is_gbnf(source: &str) -> bool {
     Reader::new(source, &|_| None).heading().is_some()
 }
 
-/// The first rule is the root. `token` finds a token by its spelling.
-pub fn read(source: &str, token: &dyn Fn(&str) -> Option<u32>) -> crate::Result<Vec<Rule>> {
+/// Returns the rules, with the root first. `token` finds a token by its spelling.
+pub fn read(source: &str, token: &dyn Fn(&str) -> Option<u32>) -> crate::error::Result<Vec<Rule>> {
     let mut reader = Reader::new(source, token);
     let invalid = |cause| Error::Invalid(format!("the grammar is invalid: {cause}"));
     reader.named("root");
@@ -54,7 +54,7 @@ struct Reader<'a> {
     rest: &'a str,
     token: &'a dyn Fn(&str) -> Option<u32>,
     names: HashMap<&'a str, usize>,
-    /// One that has only been named so far is empty.
+    /// A rule that has only been named so far is empty.
     rules: Vec<Rule>,
 }
 
@@ -68,7 +68,7 @@ impl<'a> Reader<'a> {
         let mut heading = Some(self.heading().ok_or("expected a rule's name and ::=")?);
         while let Some(name) = heading {
             let index = self.named(name);
-            // The rule, and the groups that are open within it.
+            // The stack holds the rule and the groups that are open within it.
             let mut open: Vec<Rule> = vec![vec![Vec::new()]];
             loop {
                 heading = self.heading();
@@ -157,7 +157,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// `<[id]>`, or a token that is spelled with angle brackets.
+    /// Reads `<[id]>`, or a token that is spelled with angle brackets.
     fn token(&mut self) -> Result<Item> {
         let negated = self.passes("!");
         let spelling = format!("{}>", self.until('>')?);

@@ -1,12 +1,25 @@
-//! Writes GBNF's rules in Lark, so that they allow the same texts.
+//! Writes Lark: schemas, strings, and GBNF's rules so that they allow the same texts.
 //!
 //! llguidance cuts a text into terminals, each as long as it can be, and never goes back. With a terminal for
 //! each of GBNF's, `("a" | "ab") "bc"` would refuse `abc`. Two ways of cutting leave nothing to choose:
 //! a grammar without recursion becomes a single terminal, which is fastest, and any other has one for each character.
 
-use serde_json::Value as Json;
+use serde_json::{Value as Json, json};
 
 use super::gbnf::{Item, Rule};
+
+/// The white space within JSON is enough to indent, and too little for a model to lose itself in.
+const JSON_SPACE: &str = r"\x20|\n[\x20\t]{0,24}";
+
+/// A schema as an expression in Lark.
+pub fn json_expression(mut schema: Json) -> String {
+    if let Some(keywords) = schema.as_object_mut()
+        && let Some(options) = keywords.entry("x-guidance").or_insert(json!({})).as_object_mut()
+    {
+        options.entry("whitespace_pattern").or_insert(JSON_SPACE.into());
+    }
+    format!("%json {schema}")
+}
 
 pub fn write(rules: &[Rule]) -> String {
     let is_terminal = is_regular(rules);
@@ -40,7 +53,7 @@ pub fn write(rules: &[Rule]) -> String {
 }
 
 /// Lark's strings are JSON's, but for the one control character that JSON leaves as it is.
-fn literal(text: &str) -> String {
+pub fn literal(text: &str) -> String {
     Json::from(text).to_string().replace('\x7F', "\\u007F")
 }
 

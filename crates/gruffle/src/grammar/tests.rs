@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use proptest::prelude::*;
 
 use super::*;
-use crate::tokenizer::EncodeOptions;
 use crate::tokenizer::testing::{EOS, bpe, load};
+use crate::tokenizer::{EncodeOptions, Tokenizer};
 
 fn tokenizer() -> Tokenizer {
     load(&bpe("gpt-2", &[("a", "b"), ("b", "b")]))

@@ -157,6 +157,17 @@ impl Tokenizer {
         &self.ends
     }
 
+    /// The one token that spells `marker`, if there is one.
+    pub(crate) fn token_of(&self, marker: &str) -> Option<u32> {
+        let tokens = self.encode_with(marker, EncodeOptions::default().add_special(false)).ok()?;
+        if let [token] = tokens[..] { Some(token) } else { None }
+    }
+
+    /// The token that spells `marker`, if there is one and it leaves no text.
+    pub(crate) fn control_token_of(&self, marker: &str) -> Option<u32> {
+        self.token_of(marker).filter(|&token| self.piece(token).is_empty())
+    }
+
     /// Where `text` spells out control tokens.
     pub(crate) fn control_token_offsets(&self, text: &str) -> impl Iterator<Item = usize> {
         self.special.find(text.as_bytes()).filter(|found| self.is_control(found.id)).map(|found| found.start)

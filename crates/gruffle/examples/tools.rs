@@ -1,0 +1,60 @@
+//! A model that calls a tool and uses its result: `cargo run --release --example tools [MODEL.gguf]`.
+
+use std::error::Error;
+use std::io::{Write, stdout};
+
+use gruffle::{Chat, Engine, Message, Model, Options, Part, Request, Sampling, Tool, ToolCall};
+use serde_json::{Value, json};
+
+/// A model can keep calling tools, so a loop needs a limit.
+const MAX_TURNS: usize = 5;
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let model = match std::env::args_os().nth(1) {
+        Some(path) => Model::open(path)?,
+        None => Model::from_hub("HuggingFaceTB/SmolLM2-1.7B-Instruct")?,
+    };
+    let mut engine = Engine::new(&model, Options::default())?;
+
+    let factors = json!({
+        "type": "object",
+        "properties": { "a": { "type": "integer" }, "b": { "type": "integer" } },
+        "required": ["a", "b"],
+    });
+    let multiply = Tool::new("multiply", "Multiplies two integers.", factors).strict(true);
+    let mut chat = Chat::new([Message::user("Use your tool to multiply 1234 by 5678.")]).tools([multiply]);
+
+    for _ in 0..MAX_TURNS {
+        let mut message = Message::assistant("");
+        let mut results = Vec::new();
+        for update in engine.generate(Request::chat(&chat).sampling(Sampling::greedy()).max_tokens(1000))? {
+            let parts = update?.parts;
+            for part in &parts {
+                match part {
+                    Part::Reasoning(text) => eprint!("{text}"),
+                    Part::Text(text) => print!("{text}"),
+                    Part::ToolCall(call) => {
+                        let result = run(call).unwrap_or("Error: the factors are too large.".into());
+                        println!("[{}({}) = {result}]", call.name, call.arguments);
+                        results.push(Message::tool(&call.id, result));
+                    }
+                }
+            }
+            stdout().flush()?;
+            message.extend(parts);
+        }
+        if results.is_empty() {
+            println!();
+            return Ok(());
+        }
+        chat.messages.push(message);
+        chat.messages.extend(results);
+    }
+    Err(format!("the model gave no answer in {MAX_TURNS} turns").into())
+}
+
+/// The tool is strict, so a call has its name and fits its schema.
+fn run(call: &ToolCall) -> Option<String> {
+    let arguments: Value = serde_json::from_str(&call.arguments).ok()?;
+    Some(arguments["a"].as_i64()?.checked_mul(arguments["b"].as_i64()?)?.to_string())
+}

@@ -1,0 +1,43 @@
+//! Which keywords of a JSON schema rule values out. All others, such as `description`, are annotations.
+
+/// The keywords about values of any type that llguidance enforces.
+const GENERAL: &[&str] = &["type", "enum", "const", "$ref", "allOf", "anyOf", "oneOf"];
+/// The keywords about values of one type that llguidance enforces.
+const BY_TYPE: &[(&str, &[&str])] = &[
+    ("string", &["minLength", "maxLength", "pattern", "format"]),
+    ("number", &["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"]),
+    ("array", &["items", "minItems", "maxItems", "prefixItems", "additionalItems"]),
+    ("object", &["properties", "required", "additionalProperties"]),
+];
+/// The keywords that are passed over for a tool that is not strict. llguidance enforces the first three only with
+/// the keys in a fixed order, and the others not at all.
+const STRICT_ONLY: &[&str] = &[
+    "patternProperties",
+    "minProperties",
+    "maxProperties",
+    "propertyNames",
+    "dependencies",
+    "dependentRequired",
+    "dependentSchemas",
+    "unevaluatedProperties",
+    "uniqueItems",
+    "contains",
+    "minContains",
+    "maxContains",
+    "unevaluatedItems",
+    "not",
+    "if",
+    "then",
+    "else",
+    "$dynamicRef",
+    "$recursiveRef",
+];
+
+/// Whether a keyword must be enforced on values of the type `kind`, or of any type if that is None.
+pub fn constrains(keyword: &str, kind: Option<&str>, is_strict: bool) -> bool {
+    let kind = kind.map(|kind| if kind == "integer" { "number" } else { kind });
+    let mut typed = BY_TYPE.iter().filter(|(name, _)| kind.is_none_or(|kind| kind == *name));
+    GENERAL.contains(&keyword)
+        || typed.any(|(_, keywords)| keywords.contains(&keyword))
+        || is_strict && STRICT_ONLY.contains(&keyword)
+}

@@ -1,0 +1,13 @@
+//! The grammar of a reply, in llguidance's Lark: any reasoning, then tool calls or an answer of the format asked for.
+
+mod arguments;
+mod keywords;
+mod lark;
+mod members;
+#[cfg(test)]
+mod tests;
+mod turn;
+mod values;
+mod xml;
+
+pub use turn::reply_grammar;

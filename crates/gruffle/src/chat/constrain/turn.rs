@@ -1,0 +1,157 @@
+//! The grammar of a whole reply.
+
+use super::arguments::arguments;
+use super::lark::{ANY_TEXT, Lark, any_of};
+use crate::chat::conversation::Chat;
+use crate::chat::format::{CallLayout, Grouping, MISTRAL_ID, ReplyStart, ToolCallFormat, harmony};
+use crate::chat::tool::{Tool, ToolChoice};
+use crate::error::Result;
+use crate::grammar::{AnswerFormat, check_schema, literal};
+use crate::tokenizer::Tokenizer;
+
+const SPACE: &str = r"/[ \n]{1,4}/?";
+const CALL_ID: &str = "/[a-zA-Z0-9]{9}/";
+
+/// The source of the grammar that a chat's tools and schema ask for. None if the model is free.
+pub fn reply_grammar(
+    chat: &Chat,
+    format: ToolCallFormat,
+    start: ReplyStart,
+    tokenizer: &Tokenizer,
+) -> Result<Option<String>> {
+    let tools = chat.callable_tools();
+    let must_call = chat.tool_choice.is_required();
+    let limits_calls = tools.len() < chat.offered_tools().len()
+        || tools.iter().any(|tool| tool.strict || !chat.parallel_tool_calls);
+    let schema = match &chat.answer_format {
+        AnswerFormat::JsonSchema(schema) => Some(schema),
+        _ if must_call || limits_calls => None,
+        _ => return Ok(None),
+    };
+    schema.into_iter().chain(tools.iter().map(|tool| &tool.parameters)).try_for_each(check_schema)?;
+
+    let mut turn = Turn { lark: Lark::new(tokenizer), format, layout: format.layout(), start };
+    let is_single = !chat.parallel_tool_calls || matches!(chat.tool_choice, ToolChoice::Named(_));
+    let calls = if tools.is_empty() { None } else { Some(turn.calls(&tools, is_single)?) };
+    let mut answers = Vec::new();
+    // Free text that may lead to the marker of a call covers that marker alone too.
+    if must_call || schema.is_some() || turn.layout.open.is_empty() {
+        answers.extend(calls.iter().map(|calls| format!("{} {calls}", turn.calls_opener())));
+    }
+    match schema {
+        _ if must_call => {}
+        Some(schema) => answers.push(format!("{} {}", turn.answer_header(), turn.lark.json(schema.clone()))),
+        None => answers.push(turn.free_text(calls)),
+    }
+    Ok(Some(format!("start: {} {}\n{}", turn.reasoning(), any_of(answers), turn.lark.source)))
+}
+
+/// Each method that returns a string returns an expression.
+struct Turn<'a> {
+    lark: Lark<'a>,
+    format: ToolCallFormat,
+    layout: CallLayout,
+    start: ReplyStart,
+}
+
+impl Turn<'_> {
+    /// The format's own text, with the markers in it as their tokens.
+    fn text(&self, text: &str) -> String {
+        let first = self.layout.markers.iter().filter_map(|&marker| Some((text.find(marker)?, marker))).min();
+        match first {
+            Some((at, marker)) => {
+                let (before, after) = (&text[..at], &text[at + marker.len()..]);
+                format!("{} {} {}", literal(before), self.lark.marker(marker), self.text(after))
+            }
+            None => literal(text),
+        }
+    }
+
+    fn reasoning(&mut self) -> String {
+        match self.start {
+            ReplyStart::Answer => String::new(),
+            ReplyStart::MayReason(markers) => {
+                format!("({} {} {SPACE})?", self.lark.marker(markers.open), self.lark.until(markers.close))
+            }
+            ReplyStart::InReasoning(_) if self.format == ToolCallFormat::Harmony => self.message(""),
+            ReplyStart::InReasoning(markers) => format!("{} {SPACE}", self.lark.until(markers.close)),
+            ReplyStart::Header => format!("({})?", self.message(harmony::ANALYSIS)),
+        }
+    }
+
+    /// A [`harmony`] message that another follows.
+    fn message(&mut self, header: &str) -> String {
+        let next = format!("{}assistant", harmony::START);
+        format!("{} {} {}", self.text(header), self.lark.until(harmony::END), self.text(&next))
+    }
+
+    /// Whether the answer is a [`harmony`] message that the prompt has already opened.
+    fn continues_message(&self) -> bool {
+        self.format == ToolCallFormat::Harmony && self.start == ReplyStart::Answer
+    }
+
+    fn answer_header(&self) -> String {
+        let has_header = self.format == ToolCallFormat::Harmony && !self.continues_message();
+        self.text(if has_header { harmony::FINAL } else { "" })
+    }
+
+    fn calls_opener(&self) -> String {
+        self.text(if self.continues_message() { harmony::NEXT_MESSAGE } else { self.layout.open })
+    }
+
+    /// Any text that holds no call, or that leads to these calls.
+    fn free_text(&mut self, calls: Option<String>) -> String {
+        match (self.format, calls) {
+            (ToolCallFormat::Llama, _) => r"/\s*[^{\s](?s:.*)/".into(),
+            (ToolCallFormat::Harmony, Some(calls)) if !self.continues_message() => {
+                format!("{} {ANY_TEXT} | {} {calls}", self.answer_header(), self.message(harmony::COMMENTARY))
+            }
+            (ToolCallFormat::Harmony, _) => format!("{} {ANY_TEXT}", self.answer_header()),
+            (_, Some(calls)) => format!("{} {calls} | {ANY_TEXT}", self.lark.until(self.layout.open)),
+            (_, None) => {
+                let open = literal(self.layout.open);
+                self.lark.terminal(&format!("{ANY_TEXT} & ~({ANY_TEXT} {open} {ANY_TEXT})"))
+            }
+        }
+    }
+
+    /// What follows the marker that opens the first call.
+    fn calls(&mut self, tools: &[&Tool], is_single: bool) -> Result<String> {
+        let choices = tools.iter().map(|tool| self.call(tool)).collect::<Result<Vec<_>>>()?;
+        let call = self.lark.rule(&choices.join(" | "));
+        let CallLayout { open, grouping, close, .. } = self.layout;
+        let [first, between, last] = grouping.punctuation().map(literal);
+        let first = if grouping == Grouping::List { format!("{SPACE} {first}") } else { first };
+        let close = self.text(close);
+        let calls = match grouping {
+            // Without a marker, a call is the whole answer.
+            _ if is_single || open.is_empty() => format!("{first} {call} {last} {close}"),
+            Grouping::Single => format!("{call} {close} ({SPACE} {} {call} {close})*", self.text(open)),
+            Grouping::List | Grouping::Lines => format!("{first} {call} ({between} {call})* {last} {close}"),
+        };
+        // Some models end the last call's line too, which must not commit them to another call.
+        Ok(self.lark.rule(&format!("{calls} {SPACE}")))
+    }
+
+    fn call(&mut self, tool: &Tool) -> Result<String> {
+        let name = &tool.name;
+        let CallLayout { before_name, before_arguments, after_arguments, .. } = self.layout;
+        let mut heads = vec![self.text(&format!("{before_name}{name}{before_arguments}"))];
+        let mut id = String::new();
+        match self.format {
+            ToolCallFormat::Mistral => {
+                let before_id = self.text(&format!("{name}{MISTRAL_ID}"));
+                heads.push(format!("{before_id} {CALL_ID} {}", self.text(before_arguments)));
+            }
+            ToolCallFormat::MistralList => id = format!(r#"({} {CALL_ID} "\"")?"#, literal(r#", "id": ""#)),
+            // gpt-oss's template puts the recipient before the channel, and the model puts it after.
+            ToolCallFormat::Harmony => {
+                use harmony::{CHANNEL, MESSAGE, RECIPIENT};
+                heads.push(self.text(&format!(" {RECIPIENT}{name}{CHANNEL}commentary json{MESSAGE}")));
+            }
+            _ => {}
+        }
+        let arguments = arguments(&mut self.lark, tool, self.format)?;
+        Ok(format!("{} {arguments} {id} {}", any_of(heads), self.text(after_arguments)))
+    }
+}

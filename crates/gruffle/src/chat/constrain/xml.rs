@@ -1,0 +1,160 @@
+//! Arguments as `<parameter=key>` elements, in which a string is bare text and any other value is JSON.
+//!
+//! Each value's lexeme runs through `</parameter>` to the next `<`, since only what follows tells whether it ended.
+
+use llguidance::regex_to_lark;
+use serde_json::{Value as Json, json};
+
+use super::keywords::constrains;
+use super::lark::{ANY_TEXT, any_of};
+use super::members::{self, Member, Punctuation};
+use super::values::{Values, additional_schema, other_than};
+use crate::chat::error::{ChatError, Result};
+use crate::chat::schema::{self, KINDS, Variant};
+use crate::grammar::literal;
+
+const END: &str = r"/\n?<\/parameter>\s{0,8}</";
+const NEXT: &str = r#""parameter=""#;
+const CLOSE: &str = r#""/function>""#;
+
+/// The string formats of OpenAI's strict mode. Each expression allows only valid texts, and all the usual ones.
+const FORMATS: &[(&str, &[&str])] = &[
+    ("date", &[DATE]),
+    ("time", &[TIME]),
+    ("date-time", &[DATE, "T", TIME]),
+    ("duration", &["P([0-9]+W|([0-9]+[YMD]){1,3}|([0-9]+[YMD]){0,3}T([0-9]+[HMS]){1,3})"]),
+    ("email", &[r"[A-Za-z0-9_%+\-]+(\.[A-Za-z0-9_%+\-]+)*@", HOSTNAME]),
+    ("hostname", &[HOSTNAME]),
+    ("ipv4", &[OCTET, r"(\.", OCTET, "){3}"]),
+    ("ipv6", &["(", HEX, "(:", HEX, "){7}|(", HEX, "(:", HEX, "){0,3})?::(", HEX, "(:", HEX, "){0,2})?)"]),
+    ("uri", &[r"[A-Za-z][A-Za-z0-9+.\-]*:([A-Za-z0-9._~:\/?#@!$&'()*+,;=\-]|%[0-9a-fA-F]{2})*"]),
+    ("uuid", &["[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"]),
+];
+const DATE: &str = "[0-9]{4}-((0[1-9]|1[0-2])-(0[1-9]|[12][0-9])|(0[13-9]|1[0-2])-30|(0[13578]|1[02])-31)";
+const TIME: &str = r"([01][0-9]|2[0-3])(:[0-5][0-9]){2}(\.[0-9]+)?(Z|[+\-]([01][0-9]|2[0-3]):[0-5][0-9])";
+const HOSTNAME: &str = r"[A-Za-z0-9]+(-+[A-Za-z0-9]+)*(\.[A-Za-z0-9]+(-+[A-Za-z0-9]+)*)*";
+const OCTET: &str = "(25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])";
+const HEX: &str = "[0-9a-fA-F]{1,4}";
+
+/// The elements of one variant of a tool's schema, through `</function>`.
+pub fn elements(values: &mut Values, object: &Variant) -> Result<String> {
+    let key = |key: &str| literal(&format!("{key}>\n"));
+    let mut named = Vec::new();
+    for property in object.properties() {
+        named.push(element(values, &key(property.key), &property.schema, property.is_required)?);
+    }
+    let additional = additional_schema(object, false).map(|schema| {
+        let other_key =
+            values.lark.terminal(&other_than(r"/[^>\s][^>\n]*>\n/", object.named_keys().map(key)));
+        element(values, &other_key, schema, false)
+    });
+    let more_text = [
+        format!(r"/[^p\/]/ {ANY_TEXT} {END}"),
+        format!(r#"("p" {ANY_TEXT} {END}) & ~({NEXT} {ANY_TEXT})"#),
+        format!(r#"("/" {ANY_TEXT} {END} | /\/parameter>\s{{0,8}}</) & ~({CLOSE} {ANY_TEXT})"#),
+    ];
+    let punctuation = Punctuation {
+        open: literal("<"),
+        first: NEXT.into(),
+        comma: NEXT.into(),
+        close: CLOSE.into(),
+        more_text: Some(more_text.map(|body| values.lark.lazy(&body))),
+    };
+    Ok(members::any_order(values.lark, named, additional.transpose()?, &punctuation))
+}
+
+fn element(values: &mut Values, key: &str, schema: &Json, is_required: bool) -> Result<Member> {
+    let variants = match schema::variants(schema, values.root) {
+        Some(variants) if !variants.is_empty() => variants,
+        _ if values.is_strict => return Err(unenforceable("a reference or a union of this size")),
+        _ => vec![Variant::default()],
+    };
+    let mut choices = Vec::new();
+    for variant in &variants {
+        if variant.admits("string") {
+            let Some(text) = text(variant, values.is_strict)? else {
+                // Any text covers the values of all other types too.
+                let value = values.lark.lazy(&format!("{ANY_TEXT} {END}"));
+                return Ok(Member { expression: format!("{key} {value}"), is_required, is_open_text: true });
+            };
+            choices.push(values.lark.terminal(&format!("({text}) {END}")));
+        }
+        // These words are one lexeme with their end, or the lexer would take them for the start of a text.
+        // The templates write them as Python does, and so do the models.
+        if variant.admits("boolean") && variant.choices().is_none() {
+            choices.push(values.lark.terminal(&format!("/[Tt]rue|[Ff]alse/ {END}")));
+        }
+        if variant.admits("null") {
+            choices.push(values.lark.terminal(&format!("/null|None/ {END}")));
+        }
+        choices.extend(other_values(values, variant).map(|value| format!("{value} {END}")));
+    }
+    if choices.is_empty() {
+        choices.push(format!("{} {END}", values.json(schema)));
+    }
+    Ok(Member { expression: format!("{key} {}", any_of(choices)), is_required, is_open_text: false })
+}
+
+/// The body of a terminal for the strings that a variant allows, or None if it allows any.
+fn text(variant: &Variant, is_strict: bool) -> Result<Option<String>> {
+    if let Some(choices) = variant.choices() {
+        return Ok(Some(any_of(choices.into_iter().filter_map(Json::as_str).map(literal))));
+    } else if !is_strict {
+        return Ok(None);
+    }
+    let mut conditions = Vec::new();
+    for keyword in variant.keywords().filter(|&it| it != "type" && constrains(it, Some("string"), true)) {
+        for value in variant.values(keyword) {
+            conditions.push(
+                condition(keyword, value).ok_or_else(|| unenforceable(&format!("{keyword}: {value}")))?,
+            );
+        }
+    }
+    if conditions.is_empty() {
+        return Ok(None);
+    }
+    // The parser takes a last line break for layout, so the text must fit without it.
+    conditions.push(r"~/(?s:.*)(<\/parameter>(?s:.*)|\n)/".into());
+    Ok(Some(conditions.join(" & ")))
+}
+
+/// A regular expression for a keyword about strings.
+fn condition(keyword: &str, value: &Json) -> Option<String> {
+    let regex = match keyword {
+        "minLength" => format!("(?s:.{{{},}})", value.as_u64()?),
+        "maxLength" => format!("(?s:.{{0,{}}})", value.as_u64()?),
+        "format" => FORMATS.iter().find(|(name, _)| value == name)?.1.concat(),
+        "pattern" => {
+            // A pattern may match anywhere in the text, unless it is anchored.
+            let pattern = value.as_str()?;
+            let (before, pattern) = pattern.strip_prefix('^').map_or(("(?s:.*)", pattern), |rest| ("", rest));
+            let unanchored = pattern.strip_suffix('$').filter(|rest| !rest.ends_with('\\'));
+            let (pattern, after) = unanchored.map_or((pattern, "(?s:.*)"), |rest| (rest, ""));
+            format!("{before}({}){after}", regex_to_lark(&pattern.replace("$|^", "|"), "dw"))
+        }
+        _ => return None,
+    };
+    Some(format!("/{regex}/"))
+}
+
+/// The values of a variant that are no strings, if it has any.
+fn other_values(values: &mut Values, variant: &Variant) -> Option<String> {
+    let kinds = Vec::from_iter(KINDS.iter().filter(|&&kind| kind != "string" && variant.admits(kind)));
+    if kinds.is_empty() {
+        return None;
+    }
+    let is_telling =
+        |part: &Json| part.as_object().into_iter().flatten().any(|it| constrains(it.0, None, true));
+    let mut parts = Vec::from_iter(variant.subschemas().map(Json::from).filter(is_telling));
+    let mut schema = if parts.len() == 1 { parts.remove(0) } else { json!({ "allOf": parts }) };
+    match &mut schema["type"] {
+        Json::Array(listed) => listed.retain(|kind| kind != "string"),
+        absent @ Json::Null => *absent = json!(kinds),
+        _ => {}
+    }
+    Some(values.value(&schema))
+}
+
+pub fn unenforceable(what: &str) -> ChatError {
+    ChatError::Inconsistent(format!("a strict tool cannot be held to {what} in this model's format of calls"))
+}

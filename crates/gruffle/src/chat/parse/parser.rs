@@ -1,0 +1,273 @@
+//! The state machine over a whole reply.
+//!
+//! Whatever has not been passed on when a call turns out to be malformed or cut off is passed on as text.
+
+use std::mem;
+use std::sync::Arc;
+
+use super::cursor::{Cursor, Halt};
+use super::group::Group;
+use crate::chat::format::{REASONING_MARKERS, ReplyStart, ToolCallFormat, harmony};
+use crate::chat::message::Part;
+use crate::chat::tool::Tool;
+
+/// No harmony header is nearly this long. The limit keeps a model that writes none from being held back to its end.
+const MAX_HEADER_BYTES: usize = 512;
+
+/// What the parser makes of a stretch of the reply.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Piece {
+    Part(Part),
+    /// The markers and white space around reasoning, which belong to no part but set it off for a reader.
+    Markup(String),
+}
+
+impl Piece {
+    /// What a person who reads the reply sees of the piece.
+    pub fn readable(&self) -> &str {
+        match self {
+            Self::Part(Part::ToolCall(_)) => "",
+            Self::Part(part) => part.text(),
+            Self::Markup(markup) => markup,
+        }
+    }
+
+    pub fn into_part(self) -> Option<Part> {
+        if let Self::Part(part) = self { Some(part) } else { None }
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Parser {
+    /// Whether a call is passed on from when its name is known, rather than once it is whole.
+    pub streams_calls: bool,
+    state: State,
+    /// Text that has not been passed on yet.
+    held: String,
+    /// Whether the next white space follows a marker, and so is no part of any text.
+    skips_space: bool,
+    /// None if there are neither calls nor headers to look for.
+    format: Option<ToolCallFormat>,
+    tools: Arc<[Tool]>,
+    /// The calls that are being read, and how many of the held bytes they have passed.
+    group: Option<(Box<Group>, usize)>,
+    pieces: Vec<Piece>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum State {
+    /// Reasoning may begin.
+    Opening,
+    /// Within the header of a [`harmony`] message.
+    Header,
+    /// Within reasoning, until this marker.
+    Reasoning(&'static str),
+    /// A call that is the whole answer may begin.
+    Answering,
+    #[default]
+    Text,
+    Calls,
+}
+
+impl Parser {
+    /// A parser that passes everything on as text.
+    pub fn plain() -> Self {
+        Self::default()
+    }
+
+    pub(in crate::chat) fn new(start: ReplyStart, format: ToolCallFormat, tools: &[Tool]) -> Self {
+        let state = match start {
+            ReplyStart::InReasoning(markers) => State::Reasoning(markers.close),
+            ReplyStart::Header => State::Header,
+            ReplyStart::Answer | ReplyStart::MayReason(_) => State::Opening,
+        };
+        Self {
+            state,
+            skips_space: matches!(state, State::Reasoning(_)),
+            format: Some(format).filter(|&format| format == ToolCallFormat::Harmony || !tools.is_empty()),
+            tools: tools.into(),
+            ..Self::default()
+        }
+    }
+
+    /// Keeps white space at the reply's start, where it continues a text.
+    pub(in crate::chat) fn keep_leading_space(&mut self) {
+        self.skips_space = false;
+    }
+
+    /// The strings that the parser looks for, and that may be control tokens.
+    pub(in crate::chat) fn markers(&self) -> impl Iterator<Item = &'static str> {
+        let of_calls = self.format.map(|format| format.layout().markers).unwrap_or_default();
+        of_calls.iter().copied().chain(REASONING_MARKERS.iter().flat_map(|it| [it.open, it.close]))
+    }
+
+    pub fn is_reasoning(&self) -> bool {
+        matches!(self.state, State::Reasoning(_))
+    }
+
+    /// Takes more of the reply, and returns what is now certain. `ended` says that no more follows.
+    pub fn push(&mut self, text: &str, ended: bool) -> Vec<Piece> {
+        self.held += text;
+        while let Some(next) = self.advance(ended) {
+            self.state = next;
+        }
+        mem::take(&mut self.pieces)
+    }
+
+    /// Returns the next state, or None to wait for more text.
+    fn advance(&mut self, ended: bool) -> Option<State> {
+        match self.state {
+            State::Opening => self.opening(ended),
+            State::Header => self.header(ended),
+            State::Reasoning(close) => {
+                self.emit_before(Some(close), ended, Part::Reasoning);
+                self.pass(close).then_some(())?;
+                if !self.has_headers() {
+                    return Some(State::Answering);
+                }
+                self.pieces.push(Piece::Markup("\n</think>\n\n".into()));
+                Some(State::Header)
+            }
+            State::Answering if self.format == Some(ToolCallFormat::Llama) => {
+                match self.held.trim_start().chars().next() {
+                    Some('{') => Some(State::Calls),
+                    first => (first.is_some() || ended).then_some(State::Text),
+                }
+            }
+            State::Answering => Some(State::Text),
+            State::Text if self.has_headers() => {
+                self.emit_before(Some(harmony::END), ended, Part::Text);
+                self.pass(harmony::END).then_some(State::Header)
+            }
+            State::Text => {
+                let open = self.format.map(|format| format.layout().open).filter(|open| !open.is_empty());
+                self.emit_before(open, ended, Part::Text);
+                self.held.trim_start().starts_with(open?).then_some(State::Calls)
+            }
+            State::Calls => self.calls(ended),
+        }
+    }
+
+    fn has_headers(&self) -> bool {
+        self.format == Some(ToolCallFormat::Harmony)
+    }
+
+    fn opening(&mut self, ended: bool) -> Option<State> {
+        for markers in REASONING_MARKERS {
+            let opener = markers.opener();
+            if self.pass(&opener) {
+                return Some(State::Reasoning(markers.close));
+            } else if opener.starts_with(self.held.trim_start()) && !ended {
+                return None;
+            }
+        }
+        Some(State::Answering)
+    }
+
+    /// A header that is cut off has nothing to pass on.
+    fn header(&mut self, ended: bool) -> Option<State> {
+        let Some((header, _)) = self.held.split_once(harmony::MESSAGE) else {
+            let start = self.held.trim_start();
+            let fits = |first: &&str| start.starts_with(first) || first.starts_with(start) && !ended;
+            let is_header = start.len() < MAX_HEADER_BYTES && ["<|", "to="].iter().any(fits);
+            return (!is_header).then_some(State::Text);
+        };
+        if header.contains(harmony::RECIPIENT) && !self.tools.is_empty() {
+            return Some(State::Calls);
+        }
+        let is_reasoning = header.contains("analysis");
+        self.held.drain(..header.len() + harmony::MESSAGE.len());
+        self.skips_space = true;
+        if !is_reasoning {
+            return Some(State::Text);
+        }
+        // A header would mean nothing to a reader, so the usual marker stands in for it.
+        self.pieces.push(Piece::Markup("<think>\n".into()));
+        Some(State::Reasoning(harmony::END))
+    }
+
+    fn calls(&mut self, ended: bool) -> Option<State> {
+        let format = self.format?;
+        let (mut group, mut read) =
+            self.group.take().unwrap_or_else(|| (Group::new(format, Arc::clone(&self.tools)).into(), 0));
+        let mut passed_on = 0;
+        let halt = loop {
+            let mut cursor = Cursor::new(&self.held[read..], ended);
+            if let Err(halt) = group.step(&mut cursor) {
+                break Some(halt);
+            }
+            read = self.held.len() - cursor.rest.len();
+            let piece = group.take(self.streams_calls);
+            if piece.is_some() || group.is_closing() {
+                passed_on = read;
+            }
+            if let Some(call) = piece {
+                self.emit(Part::ToolCall(call));
+            }
+            if group.is_closed() {
+                break None;
+            }
+        };
+        self.held.drain(..passed_on);
+        read -= passed_on;
+        match halt {
+            Some(Halt::Unfinished) if !ended => {
+                self.group = Some((group, read));
+                return None;
+            }
+            // Models now and then end without closing a call that is otherwise whole.
+            Some(Halt::Unfinished) if group.is_closing() => self.held.clear(),
+            _ => {
+                let text = self.held.drain(..read).collect();
+                self.emit(Part::Text(text));
+            }
+        }
+        self.skips_space = halt.is_none();
+        Some(if halt.is_none() { State::Answering } else { State::Text })
+    }
+
+    /// Passes the marker if only white space comes before it, and says whether it did.
+    fn pass(&mut self, marker: &str) -> bool {
+        let Some(rest) = self.held.trim_start().strip_prefix(marker) else { return false };
+        self.emit_markup(self.held.len() - rest.len());
+        self.skips_space = true;
+        true
+    }
+
+    /// Passes on the text that is certain to be neither the marker nor the white space before it.
+    fn emit_before(&mut self, marker: Option<&str>, ended: bool, kind: fn(String) -> Part) {
+        if self.skips_space {
+            self.emit_markup(self.held.len() - self.held.trim_start().len());
+            self.skips_space = self.held.is_empty();
+        }
+        let held = self.held.as_str();
+        let certain = match marker.map(|marker| (marker, held.find(marker))) {
+            Some((_, Some(at))) => held[..at].trim_end(),
+            Some((marker, None)) if !ended => {
+                let doubtful =
+                    held.char_indices().map(|(at, _)| at).find(|&at| marker.starts_with(&held[at..]));
+                held[..doubtful.unwrap_or(held.len())].trim_end()
+            }
+            _ => held,
+        };
+        let text = self.held.drain(..certain.len()).collect();
+        self.emit(kind(text));
+    }
+
+    fn emit_markup(&mut self, bytes: usize) {
+        let markup: String = self.held.drain(..bytes).collect();
+        if !markup.is_empty() && !self.has_headers() {
+            self.pieces.push(Piece::Markup(markup));
+        }
+    }
+
+    fn emit(&mut self, part: Part) {
+        let is_joined = match self.pieces.last_mut() {
+            Some(Piece::Part(last)) => last.absorb(&part),
+            _ => false,
+        };
+        if !is_joined && !part.text().is_empty() {
+            self.pieces.push(Piece::Part(part));
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! Turns a chat into all that an engine needs for its reply: a prompt, a grammar and a parser.
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use super::constrain;
+use super::conversation::Chat;
+use super::error::ensure;
+use super::format::ToolCallFormat;
+use super::parse::Parser;
+use super::template::ChatTemplate;
+use crate::error::Result;
+use crate::grammar::{AnswerFormat, Grammar, GrammarCompiler};
+use crate::tokenizer::Tokenizer;
+
+/// How one model chats: its template and vocabulary, and its way of writing tool calls and reasoning.
+///
+/// An engine applies [its own](crate::Engine::chat_format) to each [`Request::chat`](crate::Request::chat). A
+/// server can [`prepare`](Self::prepare) chats on other threads, so that a long one holds up no stream.
+pub struct ChatFormat {
+    template: ChatTemplate,
+    tokenizer: Arc<Tokenizer>,
+    /// Indexing the vocabulary waits for the first chat that needs a grammar.
+    compiler: OnceLock<GrammarCompiler>,
+}
+
+/// A chat as its prompt's tokens, with the grammar and the parser of its reply: see
+/// [`Request::prepared`](crate::Request::prepared).
+#[derive(Clone)]
+pub struct PreparedChat {
+    pub(crate) tokens: Vec<u32>,
+    pub(crate) grammar: Option<Grammar>,
+    pub(crate) parser: Parser,
+    /// The control tokens that the parser must see spelled out.
+    pub(crate) markers: Vec<u32>,
+}
+
+impl ChatFormat {
+    /// The format of a model with this template and vocabulary.
+    pub fn new(template: ChatTemplate, tokenizer: Arc<Tokenizer>) -> Self {
+        Self { template, tokenizer, compiler: OnceLock::new() }
+    }
+
+    /// The model's template.
+    pub fn template(&self) -> &ChatTemplate {
+        &self.template
+    }
+
+    /// The name of the format in which the model calls tools, such as `hermes`. It is `generic` if the template
+    /// shows none, and the system prompt then teaches one.
+    pub fn tool_call_format(&self) -> &'static str {
+        self.template.caps().native_format.map_or("generic", ToolCallFormat::name)
+    }
+
+    /// The text of a chat's prompt.
+    pub fn render(&self, chat: &Chat) -> Result<String> {
+        chat.check()?;
+        Ok(self.template.prompt(&self.tokenizer, chat)?.text)
+    }
+
+    /// The tokens of a chat's prompt, in which a control token that a message spells out stays text.
+    pub fn encode(&self, chat: &Chat) -> Result<Vec<u32>> {
+        chat.check()?;
+        Ok(self.template.prompt(&self.tokenizer, chat)?.encode(&self.tokenizer)?)
+    }
+
+    /// Renders and encodes a chat, and compiles the grammar that its tools or its answer format need.
+    pub fn prepare(&self, chat: &Chat) -> Result<PreparedChat> {
+        if let AnswerFormat::Grammar(_) = chat.answer_format {
+            let grammar = self.compiler()?.answer_format(&chat.answer_format)?;
+            return self.prepare_unparsed(chat, grammar);
+        }
+        chat.check()?;
+        let format = self.template.caps().format();
+        let prompt = self.template.prompt(&self.tokenizer, chat)?;
+        let source = constrain::reply_grammar(chat, format, prompt.reply_start, &self.tokenizer)?;
+        let mut grammar = source.map(|source| self.compiler()?.lark(&source)).transpose()?;
+        if let (Some(grammar), AnswerFormat::JsonSchema(_)) = (&mut grammar, &chat.answer_format) {
+            let fits = chat.tool_choice.is_required() || grammar.consume(prompt.answer_so_far.trim_start());
+            ensure(
+                fits,
+                "the last message is to be continued, but its text is no start of the schema's JSON",
+            )?;
+        }
+        let mut parser = Parser::new(prompt.reply_start, format, chat.offered_tools());
+        parser.streams_calls = chat.stream_tool_calls;
+        if chat.continued().is_some_and(|last| !last.content.is_empty() || !last.reasoning.is_empty()) {
+            parser.keep_leading_space();
+        }
+        let markers = parser.markers().filter_map(|marker| self.tokenizer.control_token_of(marker)).collect();
+        Ok(PreparedChat { tokens: prompt.encode(&self.tokenizer)?, grammar, parser, markers })
+    }
+
+    /// Prepares a chat whose whole reply is held to a grammar that the user has compiled.
+    pub(crate) fn prepare_under(&self, chat: Chat, grammar: Grammar) -> Result<PreparedChat> {
+        ensure(
+            chat.answer_format == AnswerFormat::Text,
+            "a grammar cannot be combined with an answer format",
+        )?;
+        // The prompt depends on whether there is a grammar, though not on its source.
+        self.prepare_unparsed(&chat.answer_format(AnswerFormat::Grammar(String::new())), Some(grammar))
+    }
+
+    /// A user's grammar describes the whole reply, so all of that is text.
+    fn prepare_unparsed(&self, chat: &Chat, grammar: Option<Grammar>) -> Result<PreparedChat> {
+        ensure(chat.callable_tools().is_empty(), "a grammar cannot be combined with tools")?;
+        Ok(PreparedChat::plain(self.encode(chat)?, grammar))
+    }
+
+    fn compiler(&self) -> Result<&GrammarCompiler> {
+        if let Some(compiler) = self.compiler.get() {
+            return Ok(compiler);
+        }
+        let compiler = GrammarCompiler::new(&self.tokenizer)?;
+        Ok(self.compiler.get_or_init(|| compiler))
+    }
+}
+
+impl PreparedChat {
+    /// A prompt whose whole reply is text.
+    pub(crate) fn plain(tokens: Vec<u32>, grammar: Option<Grammar>) -> Self {
+        Self { tokens, grammar, parser: Parser::plain(), markers: Vec::new() }
+    }
+
+    /// The tokens of the prompt.
+    pub fn tokens(&self) -> &[u32] {
+        &self.tokens
+    }
+}
+
+impl fmt::Debug for ChatFormat {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ChatFormat").finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for PreparedChat {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PreparedChat").field("tokens", &self.tokens.len()).finish_non_exhaustive()
+    }
+}

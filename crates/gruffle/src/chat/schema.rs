@@ -1,0 +1,179 @@
+//! What a JSON schema says once `$ref`, `allOf`, `anyOf` and `oneOf` are followed: its disjunctive normal form.
+//!
+//! A format that writes arguments one by one needs their names and types, wherever the schema keeps them.
+
+use std::collections::HashSet;
+
+use serde_json::{Map, Value as Json, json};
+
+/// The keywords that [`variants`] follows.
+pub const COMBINATORS: &[&str] = &["$ref", "allOf", "anyOf", "oneOf"];
+/// Every `type`. An integer is a number.
+pub const KINDS: &[&str] = &["string", "number", "boolean", "null", "array", "object"];
+
+/// References may form a circle, and unions within an intersection multiply.
+const MAX_STEPS: usize = 4096;
+
+/// One way to fit a schema: to fit the other keywords of all these subschemas.
+#[derive(Clone, Default)]
+pub struct Variant<'a>(Vec<&'a Map<String, Json>>);
+
+/// A key that an object's schema names.
+pub struct Property<'a> {
+    pub key: &'a str,
+    pub schema: Json,
+    pub is_required: bool,
+}
+
+/// The ways to fit `schema`, whose references start from `root`. None if a reference leads nowhere, or if there
+/// are too many.
+pub fn variants<'a>(schema: &'a Json, root: &'a Json) -> Option<Vec<Variant<'a>>> {
+    /// A variant must fit one schema of each of these slices.
+    type Unions<'a> = Vec<&'a [Json]>;
+    let mut unfinished: Vec<(Variant, Unions)> =
+        vec![(Variant::default(), vec![std::slice::from_ref(schema)])];
+    let mut finished = Vec::new();
+    let mut steps = 0;
+    while let Some((variant, mut unions)) = unfinished.pop() {
+        let Some(union) = unions.pop() else {
+            finished.push(variant);
+            continue;
+        };
+        for choice in union.iter().rev().filter(|&choice| choice != false) {
+            let (mut variant, mut unions) = (variant.clone(), unions.clone());
+            variant.0.extend(choice.as_object());
+            let list = |keyword: &str| choice[keyword].as_array().map(Vec::as_slice);
+            unions.extend(["anyOf", "oneOf"].into_iter().filter_map(list));
+            unions.extend(list("allOf").unwrap_or_default().chunks(1).rev());
+            if let Some(path) = choice["$ref"].as_str() {
+                unions.push(std::slice::from_ref(resolve(path, root)?));
+            }
+            steps += 1 + unions.len();
+            if steps > MAX_STEPS {
+                return None;
+            }
+            unfinished.push((variant, unions));
+        }
+    }
+    Some(finished)
+}
+
+/// The subschema that a `$ref` leads to.
+pub fn resolve<'a>(reference: &str, root: &'a Json) -> Option<&'a Json> {
+    root.pointer(&percent_encoding::percent_decode_str(reference.strip_prefix('#')?).decode_utf8().ok()?)
+}
+
+impl<'a> Variant<'a> {
+    /// The schema's own keywords, with no combinator followed.
+    pub fn of(keywords: &'a Map<String, Json>) -> Self {
+        Self(vec![keywords])
+    }
+
+    /// The value of a keyword in each subschema that has it.
+    pub fn values(&self, keyword: &str) -> impl Iterator<Item = &'a Json> {
+        self.0.iter().filter_map(move |keywords| keywords.get(keyword))
+    }
+
+    /// Every keyword but the combinators.
+    pub fn keywords(&self) -> impl Iterator<Item = &'a str> {
+        let all = self.0.iter().flat_map(|keywords| keywords.keys().map(String::as_str));
+        all.filter(|keyword| !COMBINATORS.contains(keyword))
+    }
+
+    /// Each subschema without its combinators.
+    pub fn subschemas(&self) -> impl Iterator<Item = Map<String, Json>> {
+        self.0.iter().map(|keywords| {
+            let own = keywords.iter().filter(|(keyword, _)| !COMBINATORS.contains(&keyword.as_str()));
+            own.map(|(keyword, value)| (keyword.clone(), value.clone())).collect()
+        })
+    }
+
+    /// The values that `enum` and `const` leave, if there is either.
+    pub fn choices(&self) -> Option<Vec<&'a Json>> {
+        let lists = self.values("enum").filter_map(|list| Some(list.as_array()?.as_slice()));
+        let mut lists = lists.chain(self.values("const").map(std::slice::from_ref));
+        let mut choices = Vec::from_iter(lists.next()?);
+        for list in lists {
+            let allowed = HashSet::<&Json>::from_iter(list);
+            choices.retain(|choice| allowed.contains(choice));
+        }
+        Some(choices)
+    }
+
+    /// Whether some value of this kind, which is one of [`KINDS`], may fit.
+    pub fn admits(&self, kind: &str) -> bool {
+        let is_kind = |name: &Json| name == kind || name == "integer" && kind == "number";
+        let lists_kind =
+            |names: &Json| names.as_array().map_or(is_kind(names), |all| all.iter().any(is_kind));
+        self.values("type").all(lists_kind)
+            && self.choices().is_none_or(|choices| choices.iter().any(|choice| kind_of(choice) == kind))
+    }
+
+    /// The keys that `properties` or `required` name. One may come several times.
+    pub fn named_keys(&self) -> impl Iterator<Item = &'a str> {
+        let described = self.values("properties").filter_map(Json::as_object).flat_map(Map::keys);
+        described.map(String::as_str).chain(self.required_keys())
+    }
+
+    fn required_keys(&self) -> impl Iterator<Item = &'a str> {
+        self.values("required").filter_map(Json::as_array).flatten().filter_map(Json::as_str)
+    }
+
+    /// The named keys in their order, without those that are forbidden.
+    pub fn properties(&self) -> Vec<Property<'a>> {
+        let required = HashSet::<&str>::from_iter(self.required_keys());
+        let property = |key| {
+            let schemas =
+                Vec::from_iter(self.values("properties").filter_map(|properties| properties.get(key)));
+            let schema = match &schemas[..] {
+                [] => self
+                    .values("additionalProperties")
+                    .find(|it| it.is_object())
+                    .cloned()
+                    .unwrap_or(json!({})),
+                &[only] => only.clone(),
+                several => json!({ "allOf": several }),
+            };
+            Property { key, schema, is_required: required.contains(key) }
+        };
+        let mut seen = HashSet::new();
+        self.named_keys()
+            .filter(|&key| seen.insert(key))
+            .map(property)
+            .filter(|property| property.schema != false)
+            .collect()
+    }
+}
+
+/// The kinds of value that an argument may have. A schema that says nothing readable of it allows all.
+pub fn kinds_of_argument(root: &Json, key: &str) -> Vec<&'static str> {
+    let objects = variants(root, root).unwrap_or_default();
+    let values = |keyword| objects.iter().flat_map(move |object| object.values(keyword));
+    let mut schemas = Vec::from_iter(values("properties").filter_map(|properties| properties.get(key)));
+    if schemas.is_empty() {
+        schemas.extend(values("additionalProperties"));
+    }
+    // Variants that differ elsewhere share a schema.
+    schemas.dedup_by(|next, last| std::ptr::eq(*next, *last));
+    let kinds_of = |schema| {
+        let choices = variants(schema, root).unwrap_or_default();
+        Vec::from_iter(KINDS.iter().filter(|kind| choices.iter().any(|choice| choice.admits(kind))))
+    };
+    // A subschema that only adds a description or a bound must not hide the type that another gives.
+    let typed = Vec::from_iter(
+        schemas.into_iter().map(kinds_of).filter(|kinds| (1..KINDS.len()).contains(&kinds.len())),
+    );
+    let is_allowed = |kind: &&&str| typed.is_empty() || typed.iter().any(|kinds| kinds.contains(kind));
+    KINDS.iter().filter(is_allowed).copied().collect()
+}
+
+fn kind_of(value: &Json) -> &'static str {
+    match value {
+        Json::Null => "null",
+        Json::Bool(_) => "boolean",
+        Json::Number(_) => "number",
+        Json::String(_) => "string",
+        Json::Array(_) => "array",
+        Json::Object(_) => "object",
+    }
+}

@@ -1,0 +1,35 @@
+//! What a template can do with tools by itself.
+
+use crate::chat::format::ToolCallFormat;
+
+#[derive(Clone, Copy)]
+pub struct TemplateCaps {
+    /// The format that the model was trained to call tools in, if the template shows one.
+    pub native_format: Option<ToolCallFormat>,
+    pub tool_listing: ToolListing,
+    /// Whether the template fails without a list of tools.
+    pub needs_tools: bool,
+    /// Whether the template writes an assistant's earlier calls.
+    pub writes_calls: bool,
+    /// Whether the template writes every call of a message that has several.
+    pub writes_parallel_calls: bool,
+    /// Whether the template writes a message's text before its calls, in earlier turns too.
+    pub writes_preamble: bool,
+}
+
+/// Where a template takes the list of tools from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ToolListing {
+    /// The variable `tools`.
+    Variable,
+    /// A string in the system message's field `tools`, as for Phi-4-mini.
+    SystemField,
+    Nowhere,
+}
+
+impl TemplateCaps {
+    /// The format that the model is asked to call tools in.
+    pub fn format(self) -> ToolCallFormat {
+        self.native_format.unwrap_or(ToolCallFormat::Hermes)
+    }
+}

@@ -1,0 +1,80 @@
+//! Readies a user's messages for a template, which must take all their text as plain text.
+
+use std::collections::HashSet;
+
+use super::mark::Mark;
+use super::rewrite;
+use crate::chat::error::{ChatError, Result};
+use crate::chat::exact_json::ExactJson;
+use crate::chat::format::REASONING_MARKERS;
+use crate::chat::message::{Message, Role};
+use crate::chat::tool::ToolCall;
+
+/// Copies the messages, with checked arguments, and with marks in all that a template must take as plain text.
+pub fn guard_messages(
+    messages: &[Message],
+    mark: &Mark,
+    guard: &dyn Fn(&str) -> String,
+) -> Result<Vec<Message>> {
+    let calls = messages.iter().flat_map(|message| &message.tool_calls);
+    let called: HashSet<_> = calls.map(|call| (call.id.as_str(), call.name.as_str())).collect();
+    let guard_call = |call: &ToolCall| {
+        let arguments = checked_arguments(call)?.map_strings(guard);
+        Ok(ToolCall::new(guard(&call.id), guard(&call.name), arguments.to_string()))
+    };
+    let guard_message = |message: &Message| {
+        let name = message.name.as_deref().filter(|name| !name.is_empty());
+        let mut guarded = Message {
+            role: message.role,
+            content: guard(&hide_reasoning_markers(message, mark)),
+            name: name.map(guard),
+            reasoning: guard(&message.reasoning),
+            tool_calls: message.tool_calls.iter().map(guard_call).collect::<Result<_>>()?,
+            tool_call_id: message.tool_call_id.as_deref().map(guard),
+        };
+        let repeats_call = message.tool_call_id.as_deref().zip(name).is_some_and(|it| called.contains(&it));
+        if message.role == Role::Tool && !repeats_call {
+            rewrite::inline_name(&mut guarded);
+        }
+        Ok(guarded)
+    };
+    messages.iter().map(guard_message).collect()
+}
+
+fn checked_arguments(call: &ToolCall) -> Result<ExactJson> {
+    let fault = match ExactJson::parse(&call.arguments) {
+        Ok(object @ ExactJson::Object(_)) => return Ok(object),
+        Ok(other) => format!("they are of the type {}", other.kind()),
+        Err(_) if call.arguments.trim().is_empty() => return Ok(ExactJson::Object(Vec::new())),
+        // A stream may have ended within a call, and its chat must be able to go on.
+        Err(error) if error.is_eof() => {
+            let text = ExactJson::String(call.arguments.trim().into());
+            return Ok(ExactJson::Object(vec![("unfinished_json".into(), text)]));
+        }
+        Err(error) => error.to_string(),
+    };
+    Err(ChatError::Inconsistent(format!("the arguments of call {} are no JSON object: {fault}", call.id)))
+}
+
+/// Templates cut an assistant's text at `</think>`, to drop its reasoning. This hides the markers that an answer
+/// only mentions: all but those around reasoning at its very start.
+fn hide_reasoning_markers(message: &Message, mark: &Mark) -> String {
+    let mut content = message.content.clone();
+    for markers in REASONING_MARKERS.iter().filter(|_| message.role == Role::Assistant) {
+        // Where the prompt opened the reasoning, the model wrote only the closing marker, at a line's start.
+        let is_reasoning = |before: &str| {
+            before.trim_start().starts_with(markers.open)
+                || before.ends_with('\n') && !before.contains(markers.open)
+        };
+        let answer_start = match content.split_once(markers.close) {
+            Some((before, _)) if message.reasoning.is_empty() && is_reasoning(before) => before.len() + 1,
+            _ => 0,
+        };
+        let found =
+            [markers.open, markers.close].into_iter().flat_map(|marker| content.match_indices(marker));
+        let mut offsets = Vec::from_iter(found.map(|(at, _)| at).filter(|&at| at >= answer_start));
+        offsets.sort_unstable();
+        content = mark.insert(&content, offsets.into_iter());
+    }
+    content
+}

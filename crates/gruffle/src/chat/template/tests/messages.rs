@@ -1,0 +1,237 @@
+//! Every message's text reaches the prompt, whatever a template would drop.
+
+use std::{env, fs};
+
+use serde_json::json;
+
+use crate::chat::conversation::{Chat, Ending};
+use crate::chat::error::{ChatError, Result};
+use crate::chat::message::Message;
+use crate::chat::template::ChatTemplate;
+use crate::chat::tool::{Tool, ToolCall};
+use crate::tokenizer::testing::{bpe, load};
+
+const LONG_NUMBERS: &str =
+    r#"{"a": [123456789012345678901234567890123456789012, 0.10000000000000000001, 1.50, 1E3]}"#;
+
+/// A template that writes each message `m` for which `filter` holds as `body`.
+fn template(filter: &str, body: &str) -> String {
+    format!("{{% for m in messages %}}{{% if {filter} %}}{{{{ m.role }}}}:{body};{{% endif %}}{{% endfor %}}")
+}
+
+fn render(source: &str, chat: impl Into<Chat>) -> Result<String> {
+    Ok(ChatTemplate::new(source)?.prompt(&load(&bpe("gpt-2", &[])), &chat.into())?.text)
+}
+
+fn named(name: &str, message: Message) -> Message {
+    Message { name: Some(name.into()), ..message }
+}
+
+fn calling(text: &str, arguments: &str) -> Message {
+    Message { tool_calls: vec![ToolCall::new("1", "f", arguments)], ..Message::assistant(text) }
+}
+
+#[test]
+fn system_messages_are_joined_or_become_the_users_only_where_the_template_needs_it() {
+    let chat = [
+        Message::system("A"),
+        Message::system("B"),
+        Message::user("C"),
+        Message::assistant("D"),
+        Message::system("E"),
+        Message::user("F"),
+    ];
+    let refusing = "{{ raise_exception('no') if m.role == 'system' else m.content }}";
+    for (source, expected) in [
+        (template("true", "{{ m.content }}"), "system:A;system:B;user:C;assistant:D;system:E;user:F;"),
+        (
+            template("m.role != 'system' or loop.first", "{{ m.content }}"),
+            "system:A\n\nB;user:C;assistant:D;user:E\n\nF;",
+        ),
+        (template("m.role != 'system'", "{{ m.content }}"), "user:A\n\nB\n\nC;assistant:D;user:E\n\nF;"),
+        (template("true", refusing), "user:A\n\nB\n\nC;assistant:D;user:E\n\nF;"),
+        (
+            template("loop.last", "{{ m.content }}"),
+            "user:system: A\n\nsystem: B\n\nuser: C\n\nassistant: D\n\nsystem: E\n\nuser: F;",
+        ),
+    ] {
+        assert_eq!(render(&source, chat.clone()).unwrap(), expected, "{source}");
+    }
+}
+
+#[test]
+fn a_message_that_no_form_gets_through_is_an_error() {
+    let chat = [Message::system(""), Message::user("A long question")];
+    for source in ["{{ 1 }}", "{{ messages[-1].content[:6] }}"] {
+        assert!(matches!(render(source, chat.clone()), Err(ChatError::Omitted(1))), "{source}");
+    }
+}
+
+#[test]
+fn a_name_goes_before_the_text_unless_the_template_writes_it() {
+    let chat = [named("Ada", Message::user("Hi")), named("Bo", Message::user("Ho"))];
+    assert_eq!(
+        render(&template("true", "{{ m.content }}"), chat.clone()).unwrap(),
+        "user:Ada: Hi;user:Bo: Ho;"
+    );
+    assert_eq!(
+        render(&template("true", "{{ m.name }}/{{ m.content }}"), chat).unwrap(),
+        "user:Ada/Hi;user:Bo/Ho;"
+    );
+}
+
+#[test]
+fn text_beside_a_call_comes_before_it_as_the_model_wrote_it() {
+    let chat = [Message::user("Hi"), calling("Wait.", "{}"), Message::tool("1", "Done.")];
+    for (call, expected) in [
+        ("[TOOL_CALLS]NAME[ARGS]", "Wait.[TOOL_CALLS]f[ARGS]"),
+        ("<|tool_call>call:NAME{}{{ m.content }}", "Wait.<|tool_call>call:f{}"),
+        (r#"<tool_call>{"name": "NAME"}"#, "Wait.\n<tool_call>{\"name\": \"f\"}"),
+        (
+            "<|start|>assistant to=functions.NAME",
+            "<|start|>assistant<|channel|>commentary<|message|>Wait.<|end|><|start|>assistant to=functions.f",
+        ),
+        (
+            r#"{"name": "NAME", "parameters": {"key"}"#,
+            r#"Wait.;assistant:{"name": "f", "parameters": {"key"}"#,
+        ),
+    ] {
+        let call = call.replace("NAME", "{{ c.function.name }}");
+        let body =
+            format!("{{% for c in m.tool_calls %}}{call}{{% else %}}{{{{ m.content }}}}{{% endfor %}}");
+        let text = render(&template("true", &body), chat.clone()).unwrap();
+        assert_eq!(text, format!("user:Hi;assistant:{expected};tool:Done.;"));
+    }
+}
+
+#[test]
+fn a_result_that_the_template_drops_becomes_the_users() {
+    let body =
+        "{{ m.content }}{% for c in m.tool_calls %}[TOOL_CALLS]{{ c.function.name }}[ARGS]{% endfor %}";
+    let chat = [Message::user("Hi"), calling("", "{}"), Message::tool("1", "Done.")];
+    assert_eq!(
+        render(&template("m.role != 'tool'", body), chat).unwrap(),
+        "user:Hi;assistant:[TOOL_CALLS]f[ARGS]{};user:<tool_response>\nDone.\n</tool_response>;"
+    );
+    let only_after_a_call = template("m.role != 'tool' or loop.previtem.tool_calls", body);
+    assert_eq!(
+        render(&only_after_a_call, [Message::user("Hi"), named("g", Message::tool("7", "Late."))]).unwrap(),
+        "user:Hi\n\n<tool_response>\ng: Late.\n</tool_response>;"
+    );
+}
+
+#[test]
+fn a_template_cuts_reasoning_but_not_an_answer_that_mentions_its_marker() {
+    let source = template("true", "{{ m.content.split('</think>')[-1] }}");
+    for (content, expected) in [
+        ("<think>Hm.</think>Write </think> last.", "Write </think> last."),
+        ("Hm.\n</think>Yes.", "Yes."),
+        ("Use <think> and </think>.", "Use <think> and </think>."),
+        ("It ends at </think>.", "It ends at </think>."),
+    ] {
+        assert_eq!(render(&source, [Message::assistant(content)]).unwrap(), format!("assistant:{expected};"));
+    }
+}
+
+#[test]
+fn numbers_in_earlier_calls_keep_their_digits() {
+    for value in ["a | tojson", "a", "'[' ~ a | join(', ') ~ ']'"] {
+        let call = format!(
+            "<function={{{{ c.function.name }}}}>{{% set a = c.function.arguments.a or [] %}}{{{{ {value} }}}}"
+        );
+        let source = template(
+            "true",
+            &format!("{{{{ m.content }}}}{{% for c in m.tool_calls %}}{call}{{% endfor %}}"),
+        );
+        let list = &LONG_NUMBERS[6..LONG_NUMBERS.len() - 1];
+        assert_eq!(
+            render(&source, [calling("", LONG_NUMBERS)]).unwrap(),
+            format!("assistant:<function=f>{list};")
+        );
+    }
+    let spelled = render(&template("true", "{{ m.content }}"), [calling("", LONG_NUMBERS)]).unwrap();
+    assert!(spelled.contains(&LONG_NUMBERS.replace(' ', "")), "{spelled}");
+}
+
+#[test]
+fn a_template_sees_the_properties_behind_a_root_reference_or_union() {
+    let place = json!({ "properties": { "code": { "type": "string" } }, "required": ["code"] });
+    let point =
+        json!({ "properties": { "code": { "type": "integer" }, "x": {} }, "required": ["code", "x"] });
+    let schema = json!({ "oneOf": [{ "$ref": "#/$defs/place" }, point], "$defs": { "place": place } });
+    let source = "{% set f = tools[0].function %}{{ f.description }}{{ f.parameters.properties }}\
+        {{ f.parameters.required }}{{ messages }}<function=probe>";
+    let text = render(source, Chat::new([Message::user("Hi")]).tools([Tool::new("f", "", schema)])).unwrap();
+    assert!(
+        text.starts_with("{'code': {'anyOf': [{'type': 'string'}, {'type': 'integer'}]}, 'x': {}}['code']"),
+        "{text}"
+    );
+}
+
+#[test]
+fn a_continued_message_goes_on_in_its_answer_or_its_reasoning() {
+    let thinking = |content| Message { reasoning: "Hm".into(), ..Message::assistant(content) };
+    for (opening, last, expected) in [
+        ("", Message::assistant("It is "), "It is "),
+        ("<think>\n", Message::assistant("It is"), "<think>\n\n</think>\n\nIt is"),
+        ("<think>\n", Message::assistant(""), "<think>\n"),
+        ("<think>\n", Message::assistant("<think>\nHm"), "<think>\nHm"),
+        ("", Message::assistant("<think>\n\n</think>\n\nIt"), "<think>\n\n</think>\n\nIt"),
+        ("", thinking(""), "<think>\nHm"),
+        ("", thinking("It"), "<think>\nHm\n</think>\n\nIt"),
+    ] {
+        let source = format!("{}{{{{ '{opening}' }}}}", template("true", "{{ m.content }}"));
+        let chat = Chat::new([Message::user("Hi"), last]).ending(Ending::ContinueLast);
+        assert_eq!(render(&source, chat).unwrap(), format!("user:Hi;{expected}"));
+    }
+}
+
+#[test]
+#[ignore = "needs a folder of models' templates in GRUFFLE_TEMPLATES"]
+fn every_text_reaches_the_prompt_with_each_template_in_a_folder() {
+    let (system, user, assistant) = (Message::system, Message::user, Message::assistant);
+    let result = |text| Message::tool("1", text);
+    let thinking = Message { reasoning: "Hm.".into(), ..calling("text 2", LONG_NUMBERS) };
+    let chats = [
+        vec![
+            system("text 0"),
+            system("text 1"),
+            user("text 2"),
+            assistant("text 3"),
+            system("text 4"),
+            user("text 5"),
+        ],
+        vec![named("text 0", user("text 1")), thinking.clone(), result("text 3")],
+        vec![
+            user("text 0"),
+            assistant("text 1"),
+            user("Go."),
+            thinking,
+            result("text 3"),
+            assistant("text 4"),
+            user("text 5"),
+        ],
+        vec![user("text 0"), calling("text 1", "{}"), result("text 2"), system("text 3")],
+        vec![
+            system("text 0"),
+            user("text 1"),
+            result("text 2"),
+            assistant("text 3 </think> text 4"),
+            user("text 5"),
+        ],
+    ];
+    let folder = env::var_os("GRUFFLE_TEMPLATES").expect("GRUFFLE_TEMPLATES is not set");
+    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let paths = Vec::from_iter(paths.filter(|path| path.extension().is_some_and(|it| it == "jinja")));
+    assert!(!paths.is_empty(), "the folder has no .jinja file");
+    for path in paths {
+        for messages in &chats {
+            let given = format!("{messages:?}");
+            let chat = Chat::new(&messages[..]).tools([Tool::new("f", "Does.", json!({ "properties": {} }))]);
+            let text = render(&fs::read_to_string(&path).unwrap(), chat).unwrap();
+            println!("{}: {:?}", path.display(), &text[text.find("text 1").unwrap_or(0)..]);
+            let texts = (0..6).map(|index| format!("text {index}")).chain(["0.10000000000000000001".into()]);
+            texts.for_each(|it| assert_eq!(text.matches(&it).count(), given.matches(&it).count(), "{it}"));
+        }
+    }
+}

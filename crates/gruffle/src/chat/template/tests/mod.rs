@@ -1,0 +1,2 @@
+mod jinja;
+mod messages;

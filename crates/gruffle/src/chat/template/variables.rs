@@ -1,0 +1,179 @@
+//! Messages and tools as the variables that transformers gives a template.
+
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use minijinja::Value;
+use serde_json::{Map, Value as Json, json};
+
+use super::python;
+use crate::chat::exact_json::ExactJson;
+use crate::chat::format::ToolCallFormat;
+use crate::chat::message::{Message, Role};
+use crate::chat::schema::{self, COMBINATORS};
+use crate::chat::tool::{Tool, ToolCall};
+
+/// What a template sees, by name.
+#[derive(Clone)]
+pub struct Variables(BTreeMap<String, Value>);
+
+impl Variables {
+    /// The variables that transformers always sets, for a prompt that opens the assistant's message.
+    pub fn new(bos_token: &str, eos_token: &str) -> Self {
+        let defaults = [
+            ("bos_token", bos_token.into()),
+            ("eos_token", eos_token.into()),
+            ("add_generation_prompt", true.into()),
+            ("tools", ().into()),
+            ("documents", ().into()),
+        ];
+        Self(defaults.into_iter().map(|(name, value)| (name.to_owned(), value)).collect())
+    }
+
+    /// Sets a variable, with each of its strings passed through `guard`.
+    pub fn set_json(&mut self, name: &str, value: &Json, guard: &dyn Fn(&str) -> String) {
+        self.0.insert(name.into(), from_json(value, guard));
+    }
+
+    /// Sets `messages`. The first gets `tools_field` as its field `tools`.
+    pub fn set_messages(&mut self, messages: &[Message], format: ToolCallFormat, tools_field: Option<&str>) {
+        let values = messages.iter().enumerate().map(|(index, message)| {
+            let mut fields = message_fields(message, format);
+            fields.extend(tools_field.filter(|_| index == 0).map(|tools| ("tools", tools.into())));
+            Value::from_pairs(fields)
+        });
+        self.0.insert("messages".into(), values.collect());
+    }
+
+    pub fn has_tools(&self) -> bool {
+        !self.0["tools"].is_none()
+    }
+
+    pub fn into_value(self) -> Value {
+        Value::from_pairs(self.0)
+    }
+}
+
+/// The variable `tools`.
+pub fn tools_json(tools: &[Tool]) -> Json {
+    tools.iter().map(|tool| json!({ "type": "function", "function": function_json(tool) })).collect()
+}
+
+/// The tools as Phi-4-mini's system message holds them.
+pub fn tools_field(tools: &[Tool]) -> String {
+    Json::from_iter(tools.iter().map(function_json)).to_string()
+}
+
+/// A tool always gets a description and parameters, since many templates fail without either.
+pub fn function_json(tool: &Tool) -> Json {
+    let mut parameters = match &tool.parameters {
+        Json::Null => json!({ "type": "object", "properties": {} }),
+        given => given.clone(),
+    };
+    if COMBINATORS.iter().any(|&keyword| parameters.get(keyword).is_some()) {
+        lift_properties(&tool.parameters, &mut parameters);
+    }
+    json!({ "name": tool.name, "description": tool.description, "parameters": parameters })
+}
+
+/// Many templates list only the root's own `properties`, so it gets those behind `$ref`, `anyOf` and the like too.
+fn lift_properties(root: &Json, lifted: &mut Json) {
+    let mut properties = Map::new();
+    let mut always_required: Option<Vec<&str>> = None;
+    for variant in schema::variants(root, root).unwrap_or_default() {
+        let mut required = Vec::new();
+        for property in variant.properties() {
+            required.extend(property.is_required.then_some(property.key));
+            let known = properties.entry(property.key).or_insert_with(|| property.schema.clone());
+            if *known != property.schema {
+                let mut choices = match known.get("anyOf").and_then(Json::as_array) {
+                    Some(choices) => choices.clone(),
+                    None => vec![known.take()],
+                };
+                choices.extend((!choices.contains(&property.schema)).then_some(property.schema));
+                *known = json!({ "anyOf": choices });
+            }
+        }
+        always_required.get_or_insert_with(|| required.clone()).retain(|key| required.contains(key));
+    }
+    lifted["type"] = "object".into();
+    lifted["properties"] = properties.into();
+    if let Some(required) = always_required.filter(|required| !required.is_empty()) {
+        lifted["required"] = required.into();
+    }
+}
+
+fn message_fields(message: &Message, format: ToolCallFormat) -> Vec<(&'static str, Value)> {
+    let role = match (message.role, format) {
+        // Phi's template makes a token of the role, and `<|tool|>` is the one that opens the list of tools.
+        (Role::Tool, ToolCallFormat::Phi) => "tool_response",
+        (role, _) => role.name(),
+    };
+    let content = match message.content.as_str() {
+        // DeepSeek's templates would write an empty text as a turn of its own, or in place of the calls.
+        "" if format == ToolCallFormat::DeepSeek && !message.tool_calls.is_empty() => ().into(),
+        text => text.into(),
+    };
+    let mut fields = vec![("role", role.into()), ("content", content)];
+    fields.extend(message.name.as_deref().map(|name| ("name", name.into())));
+    if !message.reasoning.is_empty() {
+        // Templates know reasoning by one name or the other.
+        let reasoning = Value::from(message.reasoning.as_str());
+        fields.extend([("thinking", reasoning.clone()), ("reasoning_content", reasoning)]);
+    }
+    if !message.tool_calls.is_empty() {
+        fields.push(("tool_calls", message.tool_calls.iter().map(|call| call_value(call, format)).collect()));
+    }
+    fields.extend(message.tool_call_id.as_deref().map(|id| ("tool_call_id", id_value(id, format))));
+    fields
+}
+
+fn call_value(call: &ToolCall, format: ToolCallFormat) -> Value {
+    let function = [("name", call.name.as_str().into()), ("arguments", from_exact(&arguments_of(call)))];
+    Value::from_pairs([
+        ("id", id_value(&call.id, format)),
+        ("type", "function".into()),
+        ("function", Value::from_pairs(function)),
+    ])
+}
+
+/// The arguments of a call that has been checked.
+pub fn arguments_of(call: &ToolCall) -> ExactJson {
+    ExactJson::parse(&call.arguments).expect("a chat's arguments are checked before it is rendered")
+}
+
+fn id_value(id: &str, format: ToolCallFormat) -> Value {
+    match format {
+        // Mistral's templates refuse any id but nine letters and digits.
+        ToolCallFormat::Mistral | ToolCallFormat::MistralList if id.len() != 9 => {
+            format!("{:09x}", BuildHasherDefault::<DefaultHasher>::default().hash_one(id) >> 28).into()
+        }
+        _ => id.into(),
+    }
+}
+
+fn from_json(json: &Json, guard: &dyn Fn(&str) -> String) -> Value {
+    match json {
+        Json::Null => ().into(),
+        Json::Bool(flag) => (*flag).into(),
+        Json::Number(number) => number.as_i128().map_or_else(|| number.as_f64().into(), Value::from),
+        Json::String(text) => guard(text).into(),
+        Json::Array(items) => items.iter().map(|item| from_json(item, guard)).collect(),
+        Json::Object(members) => {
+            Value::from_pairs(members.iter().map(|(key, value)| (guard(key), from_json(value, guard))))
+        }
+    }
+}
+
+fn from_exact(json: &ExactJson) -> Value {
+    match json {
+        ExactJson::Null => ().into(),
+        ExactJson::Bool(flag) => (*flag).into(),
+        ExactJson::Number(digits) => python::number(digits),
+        ExactJson::String(text) => text.as_str().into(),
+        ExactJson::Array(items) => items.iter().map(from_exact).collect(),
+        ExactJson::Object(members) => {
+            Value::from_pairs(members.iter().map(|(key, value)| (key.as_str(), from_exact(value))))
+        }
+    }
+}
