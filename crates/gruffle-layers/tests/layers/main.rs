@@ -15,8 +15,9 @@ const LAYERS: &[(&str, &[&[&str]])] = &[
     (
         "gruffle",
         &[
+            &["tokenizer"],
             &["error"],
-            &["convert", "tokenizer", "model"],
+            &["convert", "model"],
             &["grammar", "hub"],
             &["chat"],
             &["options"],

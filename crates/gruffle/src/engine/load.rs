@@ -8,11 +8,14 @@ use std::{panic, thread};
 use gruffle_core::{Backend, Executable, Limits, Program};
 use tracing::{debug, info, warn};
 
-use crate::chat::ChatFormat;
-use crate::options::Sampling;
+use super::runtime::Engine;
+use crate::chat::{ChatFormat, ChatTemplate};
+use crate::error::Result;
+use crate::model::Model;
+use crate::options::{Device, Options, Sampling};
 use crate::placement::{Hardware, limits_for, program_for};
 use crate::scheduler::Scheduler;
-use crate::{ChatTemplate, Device, Engine, Model, Options, Result, Tokenizer};
+use crate::tokenizer::Tokenizer;
 
 /// A program that is ready to run.
 struct Loaded {
@@ -28,7 +31,7 @@ impl Engine {
     /// What the GPUs have no room for stays in host memory. The engine does not borrow the model, which may be
     /// dropped or loaded again.
     pub fn new(model: &Model, options: Options) -> Result<Self> {
-        Self::around(model, &options, || {
+        Self::assemble(model, &options, || {
             let (hardware, plan) = Hardware::plan(model, &options)?;
             let (device, limits) = (plan.device(), plan.limits);
             announce(model, &hardware.describe(&plan), limits.context);
@@ -45,15 +48,16 @@ impl Engine {
 
     /// Loads a model on a back end that stands in for the CPU.
     pub(crate) fn with_backend(model: &Model, options: Options, backend: &dyn Backend) -> Result<Self> {
-        Self::around(model, &options, || {
-            let (device, program) = (Device::Cpu, program_for(&options, model)?);
+        Self::assemble(model, &options, || {
+            let device = Device::Cpu;
+            let program = program_for(&options, model)?;
             let limits = limits_for(&options, &program, model.trained_context(), device)?;
             Ok(Loaded { device, limits, executable: backend.load(&program, limits)?, program })
         })
     }
 
-    /// Builds the tokenizer while the model loads.
-    fn around(model: &Model, options: &Options, load: impl FnOnce() -> Result<Loaded>) -> Result<Self> {
+    /// Makes an engine of what `load` gives, and builds the tokenizer on another thread meanwhile.
+    fn assemble(model: &Model, options: &Options, load: impl FnOnce() -> Result<Loaded>) -> Result<Self> {
         let start = Instant::now();
         let (tokenizer, loaded) = thread::scope(|scope| {
             let tokenizer = scope.spawn(|| Tokenizer::from_metadata(model.metadata()));
@@ -70,9 +74,12 @@ impl Engine {
             start.elapsed(),
             scheduler.memory() >> 20
         );
-        let own_template =
-            || ChatTemplate::from_metadata(model.metadata()).map_err(|fault| fault.to_string());
-        let template = options.chat_template.clone().map(Ok).or_else(|| own_template().transpose());
+        let template = match &options.chat_template {
+            Some(template) => Some(Ok(template.clone())),
+            None => {
+                ChatTemplate::from_metadata(model.metadata()).map_err(|fault| fault.to_string()).transpose()
+            }
+        };
         let mut sampling = Sampling::default();
         for fault in sampling.apply_metadata(model.metadata()) {
             warn!("{fault}");

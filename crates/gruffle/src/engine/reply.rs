@@ -2,7 +2,7 @@
 
 use std::iter::FusedIterator;
 
-use super::Engine;
+use super::runtime::Engine;
 use super::update::Update;
 use crate::chat::Message;
 use crate::error::Result;

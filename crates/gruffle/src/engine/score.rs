@@ -1,6 +1,6 @@
 //! The raw logits of a given text, for perplexity and other measures.
 
-use super::Engine;
+use super::runtime::Engine;
 use crate::error::{Error, Result};
 use crate::scheduler::{Goal, Output};
 

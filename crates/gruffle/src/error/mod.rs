@@ -1,5 +1,10 @@
 //! The ways in which the library fails.
 
+mod chat;
+
+use crate::tokenizer::TokenizerError;
+pub use chat::ChatError;
+
 /// A failure, whose text is one sentence that names the cause.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -9,10 +14,10 @@ pub enum Error {
     File(#[from] gruffle_gguf::Error),
     /// The vocabulary cannot be used, or cannot spell a text.
     #[error(transparent)]
-    Tokenizer(#[from] crate::TokenizerError),
+    Tokenizer(#[from] TokenizerError),
     /// The chat template is invalid, or fails on a chat.
     #[error(transparent)]
-    Chat(#[from] crate::ChatError),
+    Chat(#[from] ChatError),
     /// A chat was asked of a model that has no template, and none was given.
     #[error("the model has no chat template")]
     NoChatTemplate,
