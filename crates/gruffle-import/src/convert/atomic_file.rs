@@ -69,13 +69,13 @@ impl AtomicFile {
     }
 }
 
-/// Only tidies up, so failures do not matter.
+/// Removes the partial files that killed processes left. It only tidies up, so failures do not matter.
 fn remove_abandoned(folder: &Path, prefix: &OsString) {
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
         let name = entry.file_name();
         let rest = name.as_encoded_bytes().strip_prefix(prefix.as_encoded_bytes());
         let random = rest.and_then(|rest| rest.strip_suffix(SUFFIX.as_bytes()));
-        // An empty one may be so new that its writer has yet to lock it.
+        // An empty file may be so new that its writer has yet to lock it.
         let abandoned = random.is_some_and(|random| random.len() == RANDOM_CHARACTERS)
             && entry.metadata().is_ok_and(|found| found.is_file() && found.len() > 0)
             && File::open(entry.path()).is_ok_and(|file| file.try_lock().is_ok());

@@ -12,12 +12,12 @@ use super::error::{ConvertError, Result};
 const PIECE_WEIGHTS: usize = 1 << 23;
 
 /// A tensor under its final name, but still in its source's format and order of rows.
-pub(super) struct Source {
+pub(super) struct SourceTensor {
     pub tensor: Tensor,
     pub order: RowOrder,
 }
 
-impl From<Tensor> for Source {
+impl From<Tensor> for SourceTensor {
     fn from(tensor: Tensor) -> Self {
         Self { tensor, order: RowOrder::Same }
     }
@@ -26,8 +26,8 @@ impl From<Tensor> for Source {
 #[derive(Clone, Copy)]
 pub(super) enum RowOrder {
     Same,
-    /// Deals the two halves of each head together. Transformers turns element i of a head with element
-    /// i + half, whereas GGUF's llama turns neighbours.
+    /// Interleaves the two halves of each head. RoPE in transformers pairs element i of a head with element i + half,
+    /// whereas GGUF's llama pairs neighbours.
     Interleaved {
         head_size: usize,
     },
@@ -43,12 +43,12 @@ impl RowOrder {
 
 /// A tensor and the format that it is to have.
 pub(super) struct Job {
-    pub source: Source,
+    pub source: SourceTensor,
     pub kind: TensorType,
 }
 
 impl Job {
-    /// The tensor's line in the index.
+    /// The tensor's entry in the file's index: its name, shape and format.
     pub fn entry(&self) -> (&str, &[usize], TensorType) {
         (&self.source.tensor.name, &self.source.tensor.shape, self.kind)
     }
@@ -57,7 +57,7 @@ impl Job {
         self.source.tensor.rows() * self.row_bytes()
     }
 
-    /// The new data, in order.
+    /// The converted data in order, a few megabytes at a time.
     pub fn pieces(&self) -> impl Iterator<Item = Result<Vec<u8>>> {
         let tensor = &self.source.tensor;
         let rows = if tensor.data.is_empty() { 0 } else { tensor.rows() };
@@ -74,7 +74,7 @@ impl Job {
     }
 
     fn encode(&self, rows: Range<usize>) -> std::result::Result<Vec<u8>, QuantizeError> {
-        let Source { tensor, order } = &self.source;
+        let SourceTensor { tensor, order } = &self.source;
         let mut piece = vec![0; rows.len() * self.row_bytes()];
         let widened = || vec![0.0; tensor.columns()];
         piece.par_chunks_mut(self.row_bytes()).zip(rows).try_for_each_init(

@@ -23,7 +23,7 @@ macro_rules! mixes {
             /// Every mix, from the smallest to the largest.
             pub const ALL: &[Self] = &[$(Self::$name),*];
 
-            /// The usual name, then any other.
+            /// The mix's usual name, followed by any alias.
             fn names(self) -> &'static [&'static str] {
                 match self { $(Self::$name => &[stringify!($name) $(, $alias)?]),* }
             }
@@ -66,7 +66,7 @@ const EXACT_ROLES: &[&str] =
 
 /// What a tensor's format depends on, besides its own name and shape.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Outline {
+pub(super) struct ModelShape {
     /// The number of layers.
     pub layers: usize,
     /// Whether the embedding table is the output matrix too.
@@ -75,9 +75,11 @@ pub(super) struct Outline {
 
 impl Mix {
     /// The format of the tensor of this name and shape, if its rows divide into that format's blocks.
-    pub(super) fn preferred(self, name: &str, shape: &[usize], model: Outline) -> TensorType {
+    pub(super) fn preferred(self, name: &str, shape: &[usize], model: ModelShape) -> TensorType {
         let Some(role) = quantized_role(name, shape) else { return F32 };
-        let (main, layer, layers) = (self.main_type(), layer_of(name).unwrap_or(0), model.layers);
+        let main = self.main_type();
+        let layer = layer_of(name).unwrap_or(0);
+        let layers = model.layers;
         if role == "output" || (role == "token_embd" && model.tied) {
             return if main.block_weights() == 1 || main == Q8_0 { main } else { Q6_K };
         }
@@ -104,7 +106,7 @@ impl Mix {
     }
 }
 
-/// The `N` of `blk.N.`
+/// The layer's index in a name that starts with `blk.N.`.
 pub(super) fn layer_of(name: &str) -> Option<usize> {
     name.strip_prefix("blk.")?.split_once('.')?.0.parse::<u16>().ok().map(usize::from)
 }

@@ -16,7 +16,7 @@ use std::sync::atomic::Ordering;
 use gruffle_gguf::{Gguf, Metadata, Writer};
 
 pub use self::atomic_file::AtomicFile;
-use self::encode::{Job, Source};
+use self::encode::{Job, SourceTensor};
 pub use self::error::ConvertError;
 use self::error::Result;
 pub(crate) use self::import::{TEMPLATE_FOLDER, check_config, is_current};
@@ -79,7 +79,8 @@ fn write(
     let failed = |cause| output.error(cause);
     let mut writer =
         Writer::new(output.file(), &metadata, jobs.iter().map(|job| job.entry())).map_err(failed)?;
-    let (mut done, total) = (0, jobs.iter().map(|job| job.bytes() as u64).sum());
+    let mut done = 0;
+    let total = jobs.iter().map(|job| job.bytes() as u64).sum();
     for piece in jobs.iter().flat_map(|job| job.pieces()) {
         let piece = piece?;
         writer.write_data(&piece).map_err(failed)?;
@@ -94,7 +95,7 @@ fn write(
     output.publish()
 }
 
-fn read(source: &Path) -> Result<(Metadata, Vec<Source>)> {
+fn read(source: &Path) -> Result<(Metadata, Vec<SourceTensor>)> {
     if source.is_dir() {
         return import::import(source);
     }
@@ -107,5 +108,5 @@ fn read(source: &Path) -> Result<(Metadata, Vec<Source>)> {
     for (key, _) in file.metadata().iter().filter(|(key, _)| key.starts_with("quantize.")) {
         metadata.remove(key);
     }
-    Ok((metadata, file.tensors().iter().cloned().map(Source::from).collect()))
+    Ok((metadata, file.tensors().iter().cloned().map(SourceTensor::from).collect()))
 }

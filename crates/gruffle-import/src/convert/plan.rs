@@ -4,20 +4,24 @@ use std::collections::BTreeMap;
 
 use gruffle_core::formats::SUPPORTED;
 
-use super::encode::{Job, Source};
+use super::encode::{Job, SourceTensor};
 use super::error::{ConvertError, Result};
-use super::mix::{Outline, fitting, layer_of, quantized_role};
+use super::mix::{ModelShape, fitting, layer_of, quantized_role};
 use super::options::Options;
 
-pub(super) fn plan(sources: Vec<Source>, options: &Options) -> Result<Vec<Job>> {
+pub(super) fn plan(sources: Vec<SourceTensor>, options: &Options) -> Result<Vec<Job>> {
     let names = || sources.iter().map(|source| source.tensor.name.as_str());
-    let outline = Outline {
+    let model_shape = ModelShape {
         layers: names().filter_map(layer_of).max().map_or(0, |last| last + 1),
         tied: !names().any(|name| name == "output.weight"),
     };
-    let (mut jobs, mut fallbacks, mut requantized) = (Vec::new(), BTreeMap::new(), 0);
+    let mut jobs = Vec::new();
+    let mut fallbacks = BTreeMap::new();
+    let mut requantized = 0;
     for source in sources {
-        let (name, shape, stored) = (&source.tensor.name, &source.tensor.shape, source.tensor.kind);
+        let name = &source.tensor.name;
+        let shape = &source.tensor.shape;
+        let stored = source.tensor.kind;
         if !SUPPORTED.contains(&stored) {
             return Err(ConvertError::Unsupported(format!(
                 "tensor {name} is in {stored}, which gruffle cannot read"
@@ -25,7 +29,7 @@ pub(super) fn plan(sources: Vec<Source>, options: &Options) -> Result<Vec<Job>> 
         }
         let preferred = match quantized_role(name, shape) {
             Some(_) if options.pure => options.mix.main_type(),
-            _ => options.mix.preferred(name, shape, outline),
+            _ => options.mix.preferred(name, shape, model_shape),
         };
         let kind = fitting(preferred, shape);
         if kind != preferred {

@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use super::error::{HubError, Result};
-use super::source::Source;
+use super::revision::Revision;
 use crate::convert::{TEMPLATE_FOLDER, check_config};
 
 const CONFIG: &str = "config.json";
 const INDEX: &str = "model.safetensors.index.json";
 const WEIGHTS: &str = "model.safetensors";
 
-/// All else that may describe the model, its vocabulary or its chat template.
+/// The files beside `config.json` that may describe the model, its vocabulary or its chat template.
 const COMPANIONS: [&str; 8] = [
     "generation_config.json",
     "tokenizer.json",
@@ -39,30 +39,30 @@ pub fn companions(files: &[String]) -> Vec<&str> {
 }
 
 /// Downloads all that a conversion needs but the weights, and returns its folder.
-pub fn fetch_settings(source: &Source) -> Result<PathBuf> {
-    let Source { repo, listing, .. } = source;
+pub fn fetch_settings(revision: &Revision) -> Result<PathBuf> {
+    let Revision { repo, listing, .. } = revision;
     if !is_in(&listing.files) {
         return Err(HubError::Invalid(format!("{repo} has no {WEIGHTS} with a {CONFIG}")));
     }
-    check_config(&source.fetch(&[CONFIG])?)?;
-    source.fetch(&companions(&listing.files))
+    check_config(&revision.fetch(&[CONFIG])?)?;
+    revision.fetch(&companions(&listing.files))
 }
 
 /// Downloads what a conversion needs and returns its folder.
 ///
 /// The weights come last, so that a snapshot with all its weights is whole.
-pub fn fetch(source: &Source) -> Result<PathBuf> {
-    let Source { repo, listing, .. } = source;
-    let folder = fetch_settings(source)?;
+pub fn fetch(revision: &Revision) -> Result<PathBuf> {
+    let Revision { repo, listing, .. } = revision;
+    let folder = fetch_settings(revision)?;
     if has(&listing.files, WEIGHTS) {
-        return source.fetch(&[WEIGHTS]);
+        return revision.fetch(&[WEIGHTS]);
     }
-    source.fetch(&[INDEX])?;
+    revision.fetch(&[INDEX])?;
     let shards =
         shards(&folder.join(INDEX)).map_err(|why| HubError::Model(format!("{INDEX} of {repo}: {why}")))?;
     match shards.iter().find(|shard| !has(&listing.files, shard)) {
         Some(missing) => Err(HubError::Model(format!("{repo} lacks {missing:?}, which its {INDEX} names"))),
-        None => source.fetch(&shards.iter().map(String::as_str).collect::<Vec<_>>()),
+        None => revision.fetch(&shards.iter().map(String::as_str).collect::<Vec<_>>()),
     }
 }
 

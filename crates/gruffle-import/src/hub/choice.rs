@@ -5,15 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::side_files::{Role, role};
 
 /// A GGUF file, or a set of shards.
-struct Model<'a> {
+struct Candidate<'a> {
     /// The path without shard numbers and extension.
     stem: &'a str,
     shards: Option<usize>,
     files: Vec<&'a str>,
 }
 
-impl Model<'_> {
-    /// The type in its name, such as `Q4_K_M`.
+impl Candidate<'_> {
+    /// The quantization type in the file's name, such as `Q4_K_M`.
     fn kind(&self) -> Option<String> {
         let stem = self.stem.to_uppercase();
         let kind = stem.rsplit(['-', '.', '/', ' ']).find_map(|word| {
@@ -39,9 +39,9 @@ fn is_type(word: &str) -> bool {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Miss {
     NoGguf,
-    /// It has other types only.
+    /// The repository has other types only.
     Lacks(String),
-    /// It has this type, but several times or in part.
+    /// The repository has the type, but several times or with shards missing.
     Unusable(String),
 }
 
@@ -55,7 +55,7 @@ pub fn choose<'a>(files: &'a [String], repository: &str, wanted: Option<&str>) -
     if let Some(named) = models.iter().find(|model| wanted.is_some_and(|path| model.files.contains(&path))) {
         return only(vec![named], "such");
     }
-    let role_of = |model: &Model| role(model.stem, model.kind().is_some(), repository);
+    let role_of = |model: &Candidate| role(model.stem, model.kind().is_some(), repository);
     let has_plain = models.iter().any(|model| role_of(model) == Role::Model);
     models.retain(|model| role_of(model) == if has_plain { Role::Model } else { Role::Doubtful });
     if models.is_empty() {
@@ -86,7 +86,7 @@ pub fn choose<'a>(files: &'a [String], repository: &str, wanted: Option<&str>) -
 }
 
 /// The files of the only model among `matches`, which are those of the type `wanted`.
-fn only<'a>(mut matches: Vec<&Model<'a>>, wanted: &str) -> Result<Vec<&'a str>, Miss> {
+fn only<'a>(mut matches: Vec<&Candidate<'a>>, wanted: &str) -> Result<Vec<&'a str>, Miss> {
     // One model may be there both whole and in shards.
     matches.sort_by_key(|model| (model.stem, !model.is_whole()));
     matches.dedup_by_key(|model| model.stem);
@@ -103,7 +103,7 @@ fn only<'a>(mut matches: Vec<&Model<'a>>, wanted: &str) -> Result<Vec<&'a str>, 
     }
 }
 
-fn group_shards(files: &[String]) -> Vec<Model<'_>> {
+fn group_shards(files: &[String]) -> Vec<Candidate<'_>> {
     let mut groups = BTreeMap::<_, Vec<&str>>::new();
     for file in files {
         let Some((stem, _)) = file.rsplit_once('.').filter(|(_, end)| end.eq_ignore_ascii_case("gguf"))
@@ -113,7 +113,7 @@ fn group_shards(files: &[String]) -> Vec<Model<'_>> {
         let model = split_shard(stem).map_or((stem, None), |(stem, count)| (stem, Some(count)));
         groups.entry(model).or_default().push(file);
     }
-    groups.into_iter().map(|((stem, shards), files)| Model { stem, shards, files }).collect()
+    groups.into_iter().map(|((stem, shards), files)| Candidate { stem, shards, files }).collect()
 }
 
 /// The stem and the count of `stem-00001-of-00003`.

@@ -14,10 +14,11 @@ use super::settings::Settings;
 
 /// How often a request is tried while nothing comes of it.
 pub const ATTEMPTS: u32 = 5;
-const MOST_REDIRECTS: usize = 8;
-/// The timeout settings may allow a slow mirror any time to answer, but not a dead network to connect.
-const LONGEST_CONNECT: Duration = Duration::from_secs(30);
-const LONGEST_LISTING: u64 = 64 << 20;
+const MAX_REDIRECTS: usize = 8;
+/// The longest wait for a connection. The timeout settings may give a slow mirror any time to answer, but a dead
+/// network should fail soon.
+const MAX_CONNECT_TIME: Duration = Duration::from_secs(30);
+const MAX_LISTING_BYTES: u64 = 64 << 20;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.');
 
 pub type Response = ureq::http::Response<Body>;
@@ -26,19 +27,19 @@ pub type Response = ureq::http::Response<Body>;
 #[derive(Debug)]
 pub enum Failure {
     /// Trying again may help.
-    Passing(String),
-    /// It will not.
-    Final(String),
+    Transient(String),
+    /// Trying again will not help.
+    Permanent(String),
 }
 
 impl Failure {
     pub fn into_cause(self) -> String {
-        let (Self::Passing(cause) | Self::Final(cause)) = self;
+        let (Self::Transient(cause) | Self::Permanent(cause)) = self;
         cause
     }
 }
 
-/// What a file must turn out to be.
+/// The hash and size that a downloaded file must have.
 pub struct Content {
     /// SHA-256 (64 digits) for a large file, git's blob hash (40) for a small one.
     pub hash: String,
@@ -62,7 +63,7 @@ impl<'a> Client<'a> {
             .root_certs(RootCerts::PlatformVerifier)
             .unversioned_rustls_crypto_provider(Arc::new(provider))
             .build();
-        let connect = Some(settings.metadata_timeout.min(LONGEST_CONNECT));
+        let connect = Some(settings.metadata_timeout.min(MAX_CONNECT_TIME));
         let config = Agent::config_builder()
             .tls_config(tls)
             .proxy(settings.proxy.clone())
@@ -79,7 +80,7 @@ impl<'a> Client<'a> {
     /// The main branch's commit and files.
     pub fn listing(&self, attempts: u32) -> Result<Listing, Failure> {
         #[derive(Deserialize)]
-        struct Model {
+        struct ModelInfo {
             sha: String,
             siblings: Vec<Sibling>,
         }
@@ -92,13 +93,13 @@ impl<'a> Client<'a> {
         let url = format!("{endpoint}/api/models/{}/revision/main", self.repo);
         let json = self.retrying(attempts, || {
             let mut response = self.follow(Method::GET, &url, 0, self.settings.metadata_timeout)?;
-            let body = response.body_mut().with_config().limit(LONGEST_LISTING);
+            let body = response.body_mut().with_config().limit(MAX_LISTING_BYTES);
             body.read_to_vec().map_err(|error| unreachable(endpoint, error))
         })?;
-        serde_json::from_slice::<Model>(&json)
+        serde_json::from_slice::<ModelInfo>(&json)
             .ok()
             .and_then(|model| Listing::new(model.sha, model.siblings.into_iter().map(|file| file.rfilename)))
-            .ok_or_else(|| Failure::Final(format!("the answer of {endpoint} is not a list of its files")))
+            .ok_or_else(|| Failure::Permanent(format!("the answer of {endpoint} is not a list of its files")))
     }
 
     pub fn content(&self, commit: &str, file: &str, attempts: u32) -> Result<Content, Failure> {
@@ -112,7 +113,9 @@ impl<'a> Client<'a> {
         let size = either("x-linked-size", "content-length").and_then(|size| size.parse().ok());
         match hash.zip(size) {
             Some((hash, size)) => Ok(Content { hash: hash.into(), size }),
-            None => Err(Failure::Final(format!("{} gave no hash and size for it", self.settings.endpoint))),
+            None => {
+                Err(Failure::Permanent(format!("{} gave no hash and size for it", self.settings.endpoint)))
+            }
         }
     }
 
@@ -126,7 +129,9 @@ impl<'a> Client<'a> {
             200 => Ok((0, response.into_body())),
             206 if start == Some(offset) => Ok((offset, response.into_body())),
             _ if offset > 0 => self.body(commit, file, 0),
-            _ => Err(Failure::Final(format!("the server answered {} without the file", response.status()))),
+            _ => {
+                Err(Failure::Permanent(format!("the server answered {} without the file", response.status())))
+            }
         }
     }
 
@@ -138,7 +143,7 @@ impl<'a> Client<'a> {
     fn retrying<T>(&self, attempts: u32, attempt: impl Fn() -> Result<T, Failure>) -> Result<T, Failure> {
         for failures in 1..attempts {
             match attempt() {
-                Err(Failure::Passing(_)) => self.pause(failures),
+                Err(Failure::Transient(_)) => self.pause(failures),
                 outcome => return outcome,
             }
         }
@@ -154,7 +159,7 @@ impl<'a> Client<'a> {
     fn follow(&self, method: Method, url: &str, offset: u64, silence: Duration) -> Result<Response, Failure> {
         let hub = origin(url);
         let mut url = url.to_owned();
-        for _ in 0..=MOST_REDIRECTS {
+        for _ in 0..=MAX_REDIRECTS {
             let server = origin(&url);
             let mut request = Request::builder().method(&method).uri(&url);
             if let Some(token) = self.settings.token.as_ref().filter(|_| server == hub) {
@@ -164,7 +169,7 @@ impl<'a> Client<'a> {
                 request = request.header("range", format!("bytes={offset}-"));
             }
             let request =
-                request.body(()).map_err(|error| Failure::Final(format!("bad address: {error}")))?;
+                request.body(()).map_err(|error| Failure::Permanent(format!("bad address: {error}")))?;
             let request = self.agent.configure_request(request).timeout_per_read(Some(silence)).build();
             let response = self.agent.run(request).map_err(|error| unreachable(&server, error))?;
 
@@ -178,16 +183,16 @@ impl<'a> Client<'a> {
                 None => return Err(self.refusal(&response, &server, server == hub)),
             }
         }
-        Err(Failure::Final(format!("{hub} redirects without end")))
+        Err(Failure::Permanent(format!("{hub} redirects without end")))
     }
 
     fn refusal(&self, response: &Response, server: &str, is_hub: bool) -> Failure {
         let answer = format!("{server} answered {}", response.status());
         let token = if self.settings.token.is_some() { "check your token" } else { "set HF_TOKEN" };
-        Failure::Final(match (response.status().as_u16(), header(response, "x-error-code")) {
-            (408 | 429 | 500.., _) => return Failure::Passing(answer),
+        Failure::Permanent(match (response.status().as_u16(), header(response, "x-error-code")) {
+            (408 | 429 | 500.., _) => return Failure::Transient(answer),
             // A storage server's signed address may have expired, and the next attempt gets a new one.
-            _ if !is_hub => return Failure::Passing(answer),
+            _ if !is_hub => return Failure::Transient(answer),
             (_, Some("GatedRepo")) => {
                 format!("the repository is gated: ask for access at {server}/{} and {token}", self.repo)
             }
@@ -207,12 +212,14 @@ fn header<'a>(response: &'a Response, name: &str) -> Option<&'a str> {
 
 fn unreachable(server: &str, error: ureq::Error) -> Failure {
     match error {
-        ureq::Error::Timeout(_) => Failure::Passing(format!("{server} did not answer in time")),
+        ureq::Error::Timeout(_) => Failure::Transient(format!("{server} did not answer in time")),
         ureq::Error::Io(error) if error.get_ref().is_some_and(|inner| inner.is::<rustls::Error>()) => {
-            Failure::Final(format!("the secure connection to {server} failed ({error}); see SSL_CERT_FILE"))
+            Failure::Permanent(format!(
+                "the secure connection to {server} failed ({error}); see SSL_CERT_FILE"
+            ))
         }
-        ureq::Error::Io(error) => Failure::Passing(format!("{server} cannot be reached ({error})")),
-        error => Failure::Passing(format!("{server} cannot be reached ({error})")),
+        ureq::Error::Io(error) => Failure::Transient(format!("{server} cannot be reached ({error})")),
+        error => Failure::Transient(format!("{server} cannot be reached ({error})")),
     }
 }
 
@@ -228,7 +235,7 @@ fn redirected(from: &str, location: &str) -> Result<String, Failure> {
     let scheme = from.split(':').next().unwrap_or_default();
     Ok(match location.split_once("//") {
         Some(("http:", _)) if scheme == "https" => {
-            return Err(Failure::Final(format!("{} redirects to an unencrypted address", origin(from))));
+            return Err(Failure::Permanent(format!("{} redirects to an unencrypted address", origin(from))));
         }
         Some(("http:" | "https:", _)) => location.into(),
         Some(("", _)) => format!("{scheme}:{location}"),

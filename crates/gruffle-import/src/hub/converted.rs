@@ -11,11 +11,11 @@ use super::checkpoint;
 use super::error::{HubError, Result};
 use super::names::Repo;
 use super::progress::{Progress, Stage};
-use super::source::Source;
+use super::revision::Revision;
 use super::store::newest_first;
 use crate::convert::{ConvertError, Mix, Options, convert, is_current, refresh};
 
-/// A change to the tensors that old files must not outlive takes another folder.
+/// The cache's folder. A change to the tensors that old files must not outlive takes a new one.
 const FOLDER: &str = "converted-v1";
 const OUTDATED: &str =
     "the cached conversion is an earlier version's, which may lack some of the model's settings";
@@ -28,21 +28,22 @@ pub struct Conversions<'a> {
 }
 
 impl Conversions<'_> {
-    /// The source's conversion, made now unless it is there and whole.
-    pub fn get(&self, source: &Source, mix: Mix) -> Result<PathBuf> {
+    /// The revision's conversion, made now unless it is there and whole.
+    pub fn get(&self, revision: &Revision, mix: Mix) -> Result<PathBuf> {
         let folder = (self.folder(mix)).ok_or_else(|| {
             HubError::Invalid("there is no home folder to convert into: set GRUFFLE_CACHE".into())
         })?;
         // Another tool may have cached a commit without, say, its chat template. What is made of that must not
         // stand in for the whole.
-        let inputs = format!("{:x}", Sha256::digest(checkpoint::companions(&source.listing.files).join("/")));
+        let inputs =
+            format!("{:x}", Sha256::digest(checkpoint::companions(&revision.listing.files).join("/")));
         let path =
-            folder.join(format!("{}-{}", source.listing.commit, &inputs[..8])).join(self.file_name(mix));
+            folder.join(format!("{}-{}", revision.listing.commit, &inputs[..8])).join(self.file_name(mix));
         match Gguf::open(&path) {
             Ok(file) if is_current(file.metadata()) => {}
             // Only the metadata of earlier versions' conversions is wrong, so the weights are not downloaded again.
             Ok(earlier) => {
-                let refreshed = checkpoint::fetch_settings(source).and_then(|settings| {
+                let refreshed = checkpoint::fetch_settings(revision).and_then(|settings| {
                     self.make(&folder, &path, mix, |output, options, report| {
                         refresh(earlier, &settings, output, options, report)
                     })
@@ -52,7 +53,7 @@ impl Conversions<'_> {
                 }
             }
             Err(_) => {
-                let checkpoint = checkpoint::fetch(source)?;
+                let checkpoint = checkpoint::fetch(revision)?;
                 self.make(&folder, &path, mix, |output, options, report| {
                     convert(checkpoint, output, options, report)
                 })?;

@@ -8,22 +8,22 @@ use sha2::digest::DynDigest;
 
 use super::client::{ATTEMPTS, Client, Content, Failure};
 
-const CHUNK: usize = 256 << 10;
+const BUFFER_BYTES: usize = 256 << 10;
 
-/// A file of a repository.
+/// The download of one file of a repository.
 pub struct Download<'a> {
     pub client: &'a Client<'a>,
     pub commit: &'a str,
     pub name: &'a str,
     pub content: &'a Content,
-    /// Told how many bytes there are so far.
+    /// The callback that is told how many bytes there are so far.
     pub report: &'a dyn Fn(u64),
 }
 
 impl Download<'_> {
     /// Completes the file at `path`, whose lock the caller holds. Bytes that may be right survive a failure.
     pub fn complete(&self, path: &Path) -> Result<(), Failure> {
-        let disk = |error: io::Error| Failure::Final(format!("cannot write {}: {error}", path.display()));
+        let disk = |error: io::Error| Failure::Permanent(format!("cannot write {}: {error}", path.display()));
         let mut partial = Partial::open(path, self.content).map_err(disk)?;
         // What an earlier run left may be what is wrong, so then one fresh start is allowed.
         let mut inherited = partial.length > 0;
@@ -34,25 +34,28 @@ impl Download<'_> {
             }
             partial.clear().map_err(disk)?;
             if !std::mem::take(&mut inherited) {
-                return Err(Failure::Final(
+                return Err(Failure::Permanent(
                     "what arrived does not match the hash and size that the hub gave".into(),
                 ));
             }
         }
     }
 
-    /// Gives up after `ATTEMPTS` in a row that get no further than before.
+    /// Downloads the rest of the file. It gives up after `ATTEMPTS` in a row that get no further than before.
     fn fill(&self, partial: &mut Partial, disk: &dyn Fn(io::Error) -> Failure) -> Result<(), Failure> {
-        let (mut furthest, mut failures) = (partial.length, 0);
+        let mut furthest = partial.length;
+        let mut failures = 0;
         while partial.length < self.content.size {
             let cause = match self.attempt(partial, disk) {
-                Err(Failure::Passing(cause)) => cause,
+                Err(Failure::Transient(cause)) => cause,
                 outcome => return outcome,
             };
             failures = if partial.length > furthest { 1 } else { failures + 1 };
             furthest = furthest.max(partial.length);
             if failures == ATTEMPTS {
-                return Err(Failure::Final(format!("{cause}; the next run resumes where this one stopped")));
+                return Err(Failure::Permanent(format!(
+                    "{cause}; the next run resumes where this one stopped"
+                )));
             }
             self.client.pause(failures);
         }
@@ -65,16 +68,16 @@ impl Download<'_> {
             partial.clear().map_err(disk)?;
         }
         let mut body = body.into_reader();
-        let mut chunk = vec![0; CHUNK];
+        let mut chunk = vec![0; BUFFER_BYTES];
         loop {
             (self.report)(partial.length.min(self.content.size));
             if partial.length >= self.content.size {
                 return Ok(());
             }
             match body.read(&mut chunk) {
-                Ok(0) => return Err(Failure::Passing("the server sent only a part of it".into())),
+                Ok(0) => return Err(Failure::Transient("the server sent only a part of it".into())),
                 Ok(count) => partial.append(&chunk[..count]).map_err(disk)?,
-                Err(error) => return Err(Failure::Passing(format!("the connection broke ({error})"))),
+                Err(error) => return Err(Failure::Transient(format!("the connection broke ({error})"))),
             }
         }
     }
@@ -92,7 +95,7 @@ impl<'a> Partial<'a> {
     fn open(path: &Path, content: &'a Content) -> io::Result<Self> {
         let file = File::options().read(true).write(true).create(true).truncate(false).open(path)?;
         let mut partial = Self { file, length: 0, hasher: hasher(content), content };
-        let mut chunk = vec![0; CHUNK];
+        let mut chunk = vec![0; BUFFER_BYTES];
         while let count @ 1.. = partial.file.read(&mut chunk)? {
             partial.count(&chunk[..count]);
         }

@@ -10,9 +10,9 @@ mod download;
 mod error;
 mod names;
 mod progress;
+mod revision;
 mod settings;
 mod side_files;
-mod source;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -27,8 +27,8 @@ pub use error::HubError;
 use error::Result;
 use names::Repo;
 pub use progress::{Progress, Stage};
+use revision::Revision;
 use settings::Settings;
-use source::Source;
 use store::Store;
 
 use crate::convert::Mix;
@@ -75,14 +75,14 @@ impl Hub {
             repo: &repo,
         };
         let mix = || wanted.unwrap_or(DEFAULT_CONVERSION).parse::<Mix>();
-        let take = |source: &Source| {
-            let files = &source.listing.files;
+        let take = |revision: &Revision| {
+            let files = &revision.listing.files;
             match choice::choose(files, repo.name(), wanted) {
-                Ok(shards) => Ok(source.fetch(&shards)?.join(shards[0])),
+                Ok(shards) => Ok(revision.fetch(&shards)?.join(shards[0])),
                 Err(Miss::NoGguf | Miss::Lacks(_)) if checkpoint::is_in(files) => {
-                    conversions.get(source, mix()?)
+                    conversions.get(revision, mix()?)
                 }
-                Err(Miss::NoGguf) if source.client.is_none() => {
+                Err(Miss::NoGguf) if revision.client.is_none() => {
                     Err(HubError::Invalid(format!("{repo} has no weights")))
                 }
                 Err(Miss::NoGguf) => Err(HubError::Invalid(format!(
@@ -105,7 +105,7 @@ impl Hub {
     fn resolve(
         &self,
         repo: &Repo,
-        take: impl Fn(&Source) -> Result<PathBuf>,
+        take: impl Fn(&Revision) -> Result<PathBuf>,
         last_resort: impl FnOnce() -> Option<PathBuf>,
     ) -> Result<PathBuf> {
         let store = Store::new(&self.settings.cache, repo);
@@ -119,8 +119,9 @@ impl Hub {
             let outcome = listing
                 .map_err(|failure| HubError::Download(format!("cannot get {repo}: {}", failure.into_cause())))
                 .and_then(|listing| {
-                    let source = Source { on_progress, repo, store: &store, client: Some(&client), listing };
-                    take(&source).inspect(|_| store.set_main(&source.listing.commit))
+                    let revision =
+                        Revision { on_progress, repo, store: &store, client: Some(&client), listing };
+                    take(&revision).inspect(|_| store.set_main(&revision.listing.commit))
                 });
             match outcome {
                 Err(HubError::Download(why)) => trouble = Some(why),
@@ -129,11 +130,16 @@ impl Hub {
         }
 
         let mut first_error = None;
-        let mut outcomes = cached
-            .into_iter()
-            .map(|listing| take(&Source { on_progress, repo, store: &store, client: None, listing }));
-        let copy =
-            outcomes.find_map(|outcome| outcome.map_err(|error| _ = first_error.get_or_insert(error)).ok());
+        let mut copy = None;
+        for listing in cached {
+            match take(&Revision { on_progress, repo, store: &store, client: None, listing }) {
+                Ok(path) => {
+                    copy = Some(path);
+                    break;
+                }
+                Err(error) => first_error = first_error.or(Some(error)),
+            }
+        }
         match (copy.or_else(last_resort), trouble) {
             (Some(path), trouble) => {
                 if let Some(why) = trouble {
@@ -153,7 +159,7 @@ impl Hub {
     }
 }
 
-/// Leaves out the token.
+/// The token is left out, so that logs cannot leak it.
 impl fmt::Debug for Hub {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Settings { endpoint, cache, offline, .. } = &self.settings;

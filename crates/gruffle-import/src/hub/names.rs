@@ -9,7 +9,7 @@ use super::error::{HubError, Result};
 pub struct Repo(String);
 
 impl Repo {
-    /// Takes a name, or the address of the repository's page.
+    /// Parses a name, or the address of the repository's page.
     pub fn parse(text: &str) -> Result<Self> {
         let bare = without_scheme(text);
         let name = bare.strip_prefix("huggingface.co/").or(bare.strip_prefix("hf.co/")).unwrap_or(bare);
@@ -29,7 +29,7 @@ impl Repo {
         }
     }
 
-    /// Takes `REPO[:TYPE]`.
+    /// Parses `REPO[:TYPE]`.
     pub fn parse_with_type(text: &str) -> Result<(Self, Option<&str>)> {
         match without_scheme(text).split_once(':') {
             Some((_, "")) => Err(HubError::Invalid(format!("{text:?} lacks a type after the colon"))),
@@ -38,12 +38,12 @@ impl Repo {
         }
     }
 
-    /// The part after the owner.
+    /// The repository's name without its owner.
     pub fn name(&self) -> &str {
         self.0.rsplit('/').next().unwrap_or_default()
     }
 
-    /// What its folder is called in a cache.
+    /// The name of the repository's folder in a cache.
     pub fn folder(&self) -> String {
         format!("models--{}", self.0.replace('/', "--"))
     }
@@ -73,7 +73,7 @@ pub fn is_plain_path(name: &str) -> bool {
 /// A repository's files at one commit. The commit is a hash, and every name is a plain path.
 pub struct Listing {
     pub commit: String,
-    /// In ascending order.
+    /// The files' paths, in ascending order.
     pub files: Vec<String>,
 }
 

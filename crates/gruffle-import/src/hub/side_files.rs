@@ -26,9 +26,10 @@ pub enum Role {
     SideFile,
 }
 
-/// `stem` is the path without its extension, and `has_type` says whether it names a type such as Q8_0.
+/// Judges a file by `stem`, its path without the extension. `has_type` says whether that names a type such as Q8_0.
 pub fn role(stem: &str, has_type: bool, repository: &str) -> Role {
-    let (stem, repository) = (stem.to_lowercase(), repository.to_lowercase());
+    let stem = stem.to_lowercase();
+    let repository = repository.to_lowercase();
     let (folders, name) = stem.rsplit_once('/').unwrap_or(("", &stem));
     // A side file's name starts with its kind, unless the model's own name starts with the same word.
     let prefix = words(name).next().filter(|&first| Some(first) != words(&repository).next());

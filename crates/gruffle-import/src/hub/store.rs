@@ -29,7 +29,7 @@ impl Store {
         self.folder.join("snapshots").join(commit)
     }
 
-    /// What is here of the main branch: its last known commit, then earlier ones, the latest fetched first.
+    /// The cached commits of the main branch: its last known one, then earlier ones, the latest fetched first.
     pub fn listings(&self) -> Vec<Listing> {
         let refs = self.folder.join("refs");
         let commit_of = |name: &str| Some(fs::read_to_string(refs.join(name)).ok()?.trim().to_owned());
@@ -70,7 +70,7 @@ impl Store {
             return Ok(());
         }
         let unwritable =
-            |error| Failure::Final(format!("cannot write to {}: {error}", self.folder.display()));
+            |error| Failure::Permanent(format!("cannot write to {}: {error}", self.folder.display()));
         let waiting = || tracing::info!("waiting for another process that is downloading {name}");
         let _lock = gruffle_core::lock_file(&self.locks.join(format!("{}.lock", content.hash)), waiting)
             .map_err(unwritable)?;
@@ -121,7 +121,7 @@ impl Store {
     }
 }
 
-/// Points at the blob, or where the file system has no symbolic links, takes its place.
+/// Makes `pointer` a symbolic link to the blob. Where the file system has no such links, it moves the blob there.
 fn link(blob: &Path, relative: &Path, pointer: &Path) -> io::Result<()> {
     #[cfg(unix)]
     use std::os::unix::fs::symlink;

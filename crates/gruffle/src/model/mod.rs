@@ -29,7 +29,8 @@ impl Model {
     ///
     /// If the files are written to before an engine has loaded them, the load fails. Later writes change nothing.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let (path, file) = (path.as_ref(), Gguf::open(&path)?);
+        let path = path.as_ref();
+        let file = Gguf::open(path)?;
         Self::new(
             file.metadata().clone(),
             file.tensors(),
@@ -66,17 +67,17 @@ impl Model {
         &self.metadata
     }
 
-    /// The file's tensors. The program's weights are not those: some are parts of them, or only implied.
+    /// The file's tensors. They differ from the program's weights, some of which are parts of tensors, or only implied.
     pub(crate) fn tensors(&self) -> &[Tensor] {
         &self.tensors
     }
 
-    /// The ops and the weights.
+    /// The model's ops and weights, for its trained context.
     pub(crate) fn program(&self) -> &Program {
         &self.built.program
     }
 
-    /// The program for a context other than the trained one.
+    /// The program for sequences of at most `context` tokens, which drops any sliding window that holds them whole.
     pub(crate) fn program_for(&self, context: usize) -> Result<Cow<'_, Program>> {
         Ok(match self.built.depends_on_context {
             true => Cow::Owned(arch::build(&self.metadata, &self.tensors, Some(context))?.program),

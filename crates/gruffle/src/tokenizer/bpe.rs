@@ -6,7 +6,7 @@ use super::pieces::{Index, Pieces};
 use super::pre::PreTokenizer;
 use super::ranks::MergeRanks;
 use super::split::Splitter;
-use super::vocabulary::{Kind, Vocabulary};
+use super::vocabulary::{TokenType, Vocabulary};
 
 pub(super) struct Bpe {
     splitter: Splitter,
@@ -47,17 +47,16 @@ impl Bpe {
 }
 
 /// Appends the bytes that a token stands for. Special tokens are not in the byte alphabet.
-pub(super) fn write_piece(spelling: &[u8], kind: Kind, bytes: &mut Vec<u8>) {
+pub(super) fn write_piece(spelling: &[u8], kind: TokenType, bytes: &mut Vec<u8>) {
     match kind {
-        Kind::Normal => unspell(spelling, bytes),
-        Kind::Control | Kind::UserDefined | Kind::Unused => bytes.extend(spelling),
+        TokenType::Normal => unspell(spelling, bytes),
+        TokenType::Control | TokenType::UserDefined | TokenType::Unused => bytes.extend(spelling),
     }
 }
 
-/// Undoes the byte alphabet, in which a visible Latin-1 character stands for its own code, and the characters
-/// from U+0100 on stand for the 68 other bytes in order. Anything else stands for itself.
-///
-/// The alphabet takes at most two bytes of UTF-8; decoding just those keeps long lists of merges quick to load.
+/// Undoes GPT-2's byte alphabet, in which a visible Latin-1 character stands for its own code, and the characters from
+/// U+0100 on stand for the 68 other bytes in order. Anything else stands for itself. The alphabet takes at most two
+/// bytes of UTF-8, and decoding just those keeps long lists of merges quick to load.
 fn unspell(mut spelling: &[u8], bytes: &mut Vec<u8>) {
     while let [first, rest @ ..] = spelling {
         let code = match (first, rest) {

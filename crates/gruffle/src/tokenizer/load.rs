@@ -9,9 +9,9 @@ use super::error::{Result, TokenizerError};
 use super::pieces::Pieces;
 use super::pre::{self, GENERIC, PreTokenizer};
 use super::sentencepiece::{self, SentencePiece, SpacePrefix};
-use super::special::Finder;
+use super::special::Matcher;
 use super::strip::Stripping;
-use super::vocabulary::{Kind, Vocabulary};
+use super::vocabulary::{TokenType, Vocabulary};
 use super::{Algorithm, Tokenizer};
 
 impl Tokenizer {
@@ -61,8 +61,8 @@ impl Tokenizer {
             stripping: Stripping::read(metadata, &vocabulary)?,
             pieces,
             kinds: vocabulary.tokens().map(|(.., kind)| kind).collect(),
-            special: Finder::new(&vocabulary, &[Kind::Control, Kind::UserDefined])?,
-            user_defined: Finder::new(&vocabulary, &[Kind::UserDefined])?,
+            special: Matcher::new(&vocabulary, &[TokenType::Control, TokenType::UserDefined])?,
+            user_defined: Matcher::new(&vocabulary, &[TokenType::UserDefined])?,
             bos,
             eos,
             adds_bos,

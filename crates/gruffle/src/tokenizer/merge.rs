@@ -6,7 +6,7 @@ use std::collections::BinaryHeap;
 /// Merges in O(n log n), and keeps its buffers from one word to the next.
 #[derive(Default)]
 pub(super) struct Merger {
-    /// Indexed by the offset at which a symbol starts; one more entry closes the text.
+    /// The symbols as a linked list, indexed by the offset at which each starts. One more entry closes the text.
     symbols: Vec<Symbol>,
     /// Pairs that were neighbours when they were queued, the lowest rank first and then the leftmost.
     pairs: BinaryHeap<Reverse<Pair>>,
@@ -15,7 +15,7 @@ pub(super) struct Merger {
 #[derive(Clone, Copy, Default)]
 struct Symbol {
     previous: usize,
-    /// Zero where no symbol starts.
+    /// The offset at which the symbol ends, or zero where no symbol starts.
     end: usize,
 }
 

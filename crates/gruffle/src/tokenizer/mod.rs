@@ -31,9 +31,9 @@ pub use self::error::TokenizerError;
 use self::merge::Merger;
 use self::pieces::Pieces;
 use self::sentencepiece::SentencePiece;
-use self::special::{Finder, Found};
+use self::special::{Found, Matcher};
 use self::strip::Stripping;
-use self::vocabulary::Kind;
+use self::vocabulary::TokenType;
 
 /// Turns text into a model's token ids, and ids into text.
 ///
@@ -49,10 +49,10 @@ pub struct Tokenizer {
     nfc: bool,
     stripping: Stripping,
     pieces: Pieces,
-    kinds: Vec<Kind>,
-    /// Control and user-defined tokens.
-    special: Finder,
-    user_defined: Finder,
+    kinds: Vec<TokenType>,
+    /// Finds both control and user-defined tokens.
+    special: Matcher,
+    user_defined: Matcher,
     bos: Option<u32>,
     eos: Option<u32>,
     adds_bos: bool,
@@ -117,12 +117,13 @@ impl Tokenizer {
     /// Control tokens add none. Nor do unused ids, which include those past the end of the vocabulary.
     pub fn piece(&self, id: u32) -> &[u8] {
         match self.kinds.get(id as usize) {
-            Some(Kind::Normal | Kind::UserDefined) => self.pieces.get(id),
+            Some(TokenType::Normal | TokenType::UserDefined) => self.pieces.get(id),
             _ => &[],
         }
     }
 
-    /// Like [`piece`](Self::piece), but spells out control tokens and unused ones too.
+    /// The bytes of a token as [`piece`](Self::piece) gives them, but with control tokens and unused ones spelled out
+    /// too.
     pub fn spelling(&self, id: u32) -> &[u8] {
         if (id as usize) < self.kinds.len() { self.pieces.get(id) } else { &[] }
     }
@@ -192,10 +193,10 @@ impl Tokenizer {
     }
 
     fn is_control(&self, id: u32) -> bool {
-        self.kinds[id as usize] == Kind::Control
+        self.kinds[id as usize] == TokenType::Control
     }
 
-    /// `parses` says whether a control token that is spelled out becomes that token.
+    /// Appends the tokens of `text`. `parses` says whether a control token that is spelled out becomes that token.
     fn encode_into(&self, text: &[u8], parses: impl Fn(Found) -> bool, ids: &mut Vec<u32>) -> Result<()> {
         let mut merger = Merger::default();
         let mut encode_plain = |range: Range<usize>, ids: &mut Vec<u32>| {

@@ -4,19 +4,20 @@ use std::hash::BuildHasher;
 
 use hashbrown::{DefaultHashBuilder, HashTable};
 
-use super::vocabulary::{Kind, Vocabulary};
+use super::vocabulary::{TokenType, Vocabulary};
 
 #[derive(Clone)]
 pub(super) struct Pieces {
     bytes: Vec<u8>,
-    /// One more entry closes the last piece.
+    /// The offset of each piece in `bytes`. One more entry closes the last piece.
     starts: Vec<usize>,
 }
 
 impl Pieces {
-    /// `write` appends the piece of a token, given its spelling and its kind.
-    pub fn new(vocabulary: &Vocabulary, write: impl Fn(&[u8], Kind, &mut Vec<u8>)) -> Self {
-        let (mut bytes, mut starts) = (Vec::new(), vec![0]);
+    /// Collects the pieces. `write` appends the piece of a token, given its spelling and its type.
+    pub fn new(vocabulary: &Vocabulary, write: impl Fn(&[u8], TokenType, &mut Vec<u8>)) -> Self {
+        let mut bytes = Vec::new();
+        let mut starts = vec![0];
         for (_, spelling, kind) in vocabulary.tokens() {
             write(spelling, kind, &mut bytes);
             starts.push(bytes.len());
@@ -28,7 +29,7 @@ impl Pieces {
         &self.bytes[self.start(id)..self.start(id + 1)]
     }
 
-    /// The number of bytes in the pieces before this one.
+    /// The number of bytes in the pieces before token `id`.
     pub fn start(&self, id: u32) -> usize {
         self.starts[id as usize]
     }
@@ -38,7 +39,8 @@ impl Pieces {
     }
 }
 
-/// Finds the tokens that text can become.
+/// A hash table from bytes to the token that spells them. It leaves out control tokens, so that no text merges into
+/// one.
 pub(super) struct Index {
     pub keys: Pieces,
     ids: HashTable<u32>,
@@ -46,12 +48,12 @@ pub(super) struct Index {
 }
 
 impl Index {
-    /// Of two tokens that share a key, a normal one wins, and then the first.
+    /// Indexes the tokens by `keys`. Of two that share a key, a normal one wins, and then the first.
     pub fn new(vocabulary: &Vocabulary, keys: Pieces) -> Self {
         let hasher = DefaultHashBuilder::default();
         let hash = |&id: &u32| hasher.hash_one(keys.get(id));
         let mut ids = HashTable::with_capacity(keys.starts.len());
-        for wanted in [Kind::Normal, Kind::UserDefined] {
+        for wanted in [TokenType::Normal, TokenType::UserDefined] {
             for (id, ..) in vocabulary.tokens().filter(|&(.., kind)| kind == wanted) {
                 ids.entry(hash(&id), |&other| keys.get(other) == keys.get(id), hash).or_insert(id);
             }

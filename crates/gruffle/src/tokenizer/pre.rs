@@ -9,11 +9,11 @@ pub(super) struct PreTokenizer {
     /// The values of `tokenizer.ggml.pre` that select it.
     pub names: &'static [&'static str],
     pub rules: &'static [Rule],
-    /// Whether a word that is a token stays whole even if no merges lead to it, unless the file says.
+    /// Whether a word that is a token stays whole even if no merges lead to it. A file's key overrides this.
     pub ignore_merges: bool,
-    /// Whether a text starts with BOS, unless the file says.
+    /// Whether a text starts with BOS. A file's key overrides this.
     pub adds_bos: bool,
-    /// Whether text is normalized to NFC first, unless the file says.
+    /// Whether text is normalized to NFC first. A file's key overrides this.
     pub nfc: bool,
 }
 
@@ -100,7 +100,7 @@ const NUMERIC_BYTE_RUNS: Rule = AroundBytes(r"[0-9\xB2\xB3\xB9\xBC-\xBE]+");
 
 const DEEPSEEK_CJK: Rule = Around(r"[\u0800-\u9FA5\uAC00-\uD7FF]+");
 
-/// Most letters that have a case. The model's tokenizer lists them, and no Unicode class is the same.
+/// Most letters that have a case. DeepSeek LLM's tokenizer lists them, and no Unicode class is the same.
 const DEEPSEEK_LETTERS: &str = concat!(
     r"\s?[A-Za-z\u00B5\u00C0-\u00D6\u00D8-\u00F6\u00F8-\u01BA\u01BC-\u01BF\u01C4-\u0293\u0295-\u02AF",
     r"\u0370-\u0373\u0376\u0377\u037B-\u037D\u037F\u0386\u0388-\u038A\u038C\u038E-\u03A1\u03A3-\u03F5",

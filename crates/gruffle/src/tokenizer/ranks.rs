@@ -5,11 +5,11 @@ use std::num::NonZeroU32;
 use super::error::{Result, TokenizerError};
 use super::pieces::Index;
 
-/// For each byte of each token: the place in the list of the merge whose second half starts there.
+/// For each byte of each token, the rank of the merge whose second half starts there.
 pub(super) struct MergeRanks(Vec<Option<NonZeroU32>>);
 
 impl MergeRanks {
-    /// `write` appends the bytes that one side of a merge stands for.
+    /// Ranks the merges in their order. `write` appends the bytes that one side of a merge stands for.
     pub fn new(index: &Index, merges: &[&[u8]], write: impl Fn(&[u8], &mut Vec<u8>)) -> Result<Self> {
         let mut ranks = vec![None; index.keys.total_bytes()];
         let mut merged = Vec::new();
@@ -26,8 +26,8 @@ impl MergeRanks {
             write(&merge[space + 1..], &mut merged);
             match index.get(&merged) {
                 Some(id) => {
-                    let slot = &mut ranks[index.keys.start(id) + seam];
-                    *slot = slot.or(NonZeroU32::new(rank));
+                    let entry = &mut ranks[index.keys.start(id) + seam];
+                    *entry = entry.or(NonZeroU32::new(rank));
                 }
                 None => useless += 1,
             }

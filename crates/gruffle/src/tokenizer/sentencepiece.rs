@@ -6,7 +6,7 @@ use super::error::{Result, TokenizerError};
 use super::merge::Merger;
 use super::pieces::{Index, Pieces};
 use super::ranks::MergeRanks;
-use super::vocabulary::{Kind, Vocabulary};
+use super::vocabulary::{TokenType, Vocabulary};
 
 /// How tokens spell a space.
 const SPACE: &str = "\u{2581}";
@@ -26,18 +26,19 @@ pub(super) enum SpacePrefix {
 pub(super) struct SentencePiece {
     prefix: SpacePrefix,
     index: Index,
-    order: Order,
+    order: MergeOrder,
     byte_ids: [Option<u32>; 256],
     /// Whether any token holds these two bytes in a row. Where none does, no merge can cross, and the text
     /// is cut. That gives the same tokens as one merge of it all, with a queue that stays in the cache.
     joined: Vec<[bool; 256]>,
 }
 
-/// Which pair merges first.
-enum Order {
-    /// A rank for each token; lower is better.
+/// What decides which pair merges first.
+enum MergeOrder {
+    /// SentencePiece's scores, as a rank for each token. The lowest rank merges first.
     Scores(Vec<u32>),
-    /// No merge joins a line break to anything else, and a run of them that is a token stays whole.
+    /// Gemma 4's list of merges. None joins a line break to anything else, and a run of line breaks that is a token
+    /// stays whole.
     Merges(MergeRanks),
 }
 
@@ -59,18 +60,18 @@ impl SentencePiece {
         });
         let index = Index::new(vocabulary, keys);
         let order = match merges {
-            None => Order::Scores(vocabulary.scores()?.into_iter().map(rank).collect()),
+            None => MergeOrder::Scores(vocabulary.scores()?.into_iter().map(rank).collect()),
             Some(merges) => {
                 for byte in (0..=u8::MAX).filter(|&byte| byte != b'\n').map(usize::from) {
                     (joined[byte][usize::from(b'\n')], joined[usize::from(b'\n')][byte]) = (false, false);
                 }
-                Order::Merges(MergeRanks::new(&index, merges, |side, bytes| bytes.extend(side))?)
+                MergeOrder::Merges(MergeRanks::new(&index, merges, |side, bytes| bytes.extend(side))?)
             }
         };
         Ok(Self { prefix, index, order, byte_ids, joined })
     }
 
-    /// `is_first` says that no special token comes before `text`.
+    /// Appends the tokens of `text`. `is_first` says that no special token comes before it.
     pub fn encode(&self, text: &[u8], is_first: bool, merger: &mut Merger, out: &mut Vec<u32>) -> Result<()> {
         let lacks_space = !text.starts_with(b" ") && !text.starts_with(SPACE.as_bytes());
         let adds_space = match self.prefix {
@@ -84,11 +85,11 @@ impl SentencePiece {
             spelled.extend(if *byte == b' ' { SPACE.as_bytes() } else { std::slice::from_ref(byte) });
         }
         let rank = |pair: &[u8], seam| match &self.order {
-            Order::Scores(ranks) => Some(ranks[self.index.get(pair)? as usize]),
-            Order::Merges(ranks) => ranks.get(&self.index, pair, seam),
+            MergeOrder::Scores(ranks) => Some(ranks[self.index.get(pair)? as usize]),
+            MergeOrder::Merges(ranks) => ranks.get(&self.index, pair, seam),
         };
         for run in spelled.chunk_by(|&first, &second| self.joined[usize::from(first)][usize::from(second)]) {
-            if let (Order::Merges(_), [b'\n', ..]) = (&self.order, run)
+            if let (MergeOrder::Merges(_), [b'\n', ..]) = (&self.order, run)
                 && let Some(id) = self.index.get(run)
             {
                 out.push(id);
@@ -109,10 +110,10 @@ impl SentencePiece {
 }
 
 /// Appends the bytes that a token stands for.
-pub(super) fn write_piece(spelling: &[u8], kind: Kind, bytes: &mut Vec<u8>) {
+pub(super) fn write_piece(spelling: &[u8], kind: TokenType, bytes: &mut Vec<u8>) {
     match (spelled_byte(spelling), kind, str::from_utf8(spelling)) {
         (Some(byte), ..) => bytes.push(byte),
-        (None, Kind::Normal, Ok(spelling)) => bytes.extend(spelling.replace(SPACE, " ").bytes()),
+        (None, TokenType::Normal, Ok(spelling)) => bytes.extend(spelling.replace(SPACE, " ").bytes()),
         _ => bytes.extend(spelling),
     }
 }
@@ -123,14 +124,14 @@ fn spelled_byte(spelling: &[u8]) -> Option<u8> {
     Some((char::from(high).to_digit(16)? * 16 + char::from(low).to_digit(16)?) as u8)
 }
 
-/// An integer that falls as the score rises.
+/// Maps a score to an integer that falls as the score rises, so that ranks compare as integers.
 fn rank(score: f32) -> u32 {
     // Subtracting, unlike negating, gives both zeros the same sign.
     let cost = 0.0 - score;
     if cost.is_sign_negative() { !cost.to_bits() } else { cost.to_bits() | 1 << 31 }
 }
 
-/// A byte that is not UTF-8 counts as a character.
+/// The length of each character in bytes. A byte that is not UTF-8 counts as a character.
 fn character_lengths(text: &[u8]) -> impl Iterator<Item = usize> {
     text.utf8_chunks()
         .flat_map(|chunk| chunk.valid().chars().map(char::len_utf8).chain(chunk.invalid().iter().map(|_| 1)))

@@ -3,7 +3,7 @@
 use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 
 use super::error::{Result, TokenizerError};
-use super::vocabulary::{Kind, Vocabulary};
+use super::vocabulary::{TokenType, Vocabulary};
 
 /// A token, and where a text spells it.
 #[derive(Clone, Copy)]
@@ -13,13 +13,13 @@ pub(super) struct Found {
     pub end: usize,
 }
 
-pub(super) struct Finder {
+pub(super) struct Matcher {
     spellings: AhoCorasick,
     ids: Vec<u32>,
 }
 
-impl Finder {
-    pub fn new(vocabulary: &Vocabulary, kinds: &[Kind]) -> Result<Self> {
+impl Matcher {
+    pub fn new(vocabulary: &Vocabulary, kinds: &[TokenType]) -> Result<Self> {
         let (ids, spellings): (Vec<u32>, Vec<&[u8]>) = vocabulary
             .tokens()
             .filter(|(_, spelling, kind)| kinds.contains(kind) && !spelling.is_empty())

@@ -6,7 +6,7 @@ use gruffle_gguf::Metadata;
 
 use super::error::Result;
 use super::special::Found;
-use super::vocabulary::{Kind, Vocabulary};
+use super::vocabulary::{TokenType, Vocabulary};
 
 /// The special tokens of Phi-3 and Phi-4-mini that leave white space alone.
 const NEVER_STRIP: &[&[u8]] = &[b"<unk>", b"<s>", b"<|endoftext|>", b"<|endofprompt|>"];
@@ -17,7 +17,8 @@ pub(super) struct Stripping {
 }
 
 impl Stripping {
-    /// gruffle's imports list the tokens. Other files do not, so the Phi models are recognised.
+    /// Reads the lists of such tokens that gruffle's imports have. Other files lack them, so the Phi models are
+    /// recognised.
     pub fn read(metadata: &Metadata, vocabulary: &Vocabulary) -> Result<Self> {
         let name = metadata.get::<&[u8]>("general.name")?.unwrap_or_default();
         let name = String::from_utf8_lossy(name).to_lowercase().replace([' ', '-', '_'], "");
@@ -28,8 +29,9 @@ impl Stripping {
             if let Some(listed) = metadata.get::<Vec<u32>>(key)? {
                 return Ok(listed.into_iter().collect());
             }
-            let special =
-                vocabulary.tokens().filter(|(.., kind)| matches!(kind, Kind::Control | Kind::UserDefined));
+            let special = vocabulary
+                .tokens()
+                .filter(|(.., kind)| matches!(kind, TokenType::Control | TokenType::UserDefined));
             Ok(special.filter(|(_, spelling, _)| strips(spelling)).map(|(id, ..)| id).collect())
         };
         Ok(Self {
@@ -57,7 +59,7 @@ impl Stripping {
     }
 }
 
-/// Looks at one character's bytes at most, so that the time does not grow with the rest of the text.
+/// The character that `text` starts with. It reads four bytes at most, so that its time does not grow with the text.
 fn first_character(text: &[u8]) -> Option<char> {
     text[..text.len().min(4)].utf8_chunks().next()?.valid().chars().next()
 }

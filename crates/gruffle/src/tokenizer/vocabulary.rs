@@ -27,26 +27,27 @@ const END_SPELLINGS: &[&str] = &[
     "<|file_sep|>",
 ];
 
-/// The end of a turn and of a message, and the three tokens that end a fill-in-the-middle completion.
+/// The roles, as in `tokenizer.ggml.ROLE_token_id`, whose tokens end a turn, a message or a fill-in-the-middle (FIM)
+/// completion.
 const END_ROLES: [&str; 5] = ["eot", "eom", "fim_pad", "fim_rep", "fim_sep"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
-    /// Made by merging, or a single byte.
+pub(super) enum TokenType {
+    /// Text that is made by merging, or a single byte.
     Normal,
     /// Structure, not text: matched only where special tokens are parsed, and never printed.
     Control,
     /// Text that is always matched whole, such as `<think>`.
     UserDefined,
-    /// Padding.
+    /// Padding, which no text is encoded to.
     Unused,
 }
 
 pub(super) struct Vocabulary<'a> {
     metadata: &'a Metadata,
-    /// Nearly always UTF-8.
+    /// Each token as the file spells it, which is nearly always UTF-8.
     spellings: Vec<&'a [u8]>,
-    kinds: Vec<Kind>,
+    kinds: Vec<TokenType>,
 }
 
 impl<'a> Vocabulary<'a> {
@@ -56,10 +57,10 @@ impl<'a> Vocabulary<'a> {
             return Err(TokenizerError::Damaged("tokenizer.ggml.tokens is empty".into()));
         }
         let kind = |(id, code): (usize, i64)| match code {
-            0 | 1 | 6 => Ok(Kind::Normal),
-            2 | 3 => Ok(Kind::Control),
-            4 => Ok(Kind::UserDefined),
-            5 => Ok(Kind::Unused),
+            0 | 1 | 6 => Ok(TokenType::Normal),
+            2 | 3 => Ok(TokenType::Control),
+            4 => Ok(TokenType::UserDefined),
+            5 => Ok(TokenType::Unused),
             _ => Err(TokenizerError::Damaged(format!("token {id} has the unknown type {code}"))),
         };
         let codes = per_token(metadata, "tokenizer.ggml.token_type", spellings.len())?;
@@ -67,7 +68,7 @@ impl<'a> Vocabulary<'a> {
         Ok(Self { metadata, spellings, kinds })
     }
 
-    pub fn tokens(&self) -> impl Iterator<Item = (u32, &'a [u8], Kind)> {
+    pub fn tokens(&self) -> impl Iterator<Item = (u32, &'a [u8], TokenType)> {
         (0..).zip(&self.spellings).zip(&self.kinds).map(|((id, &spelling), &kind)| (id, spelling, kind))
     }
 
@@ -81,7 +82,8 @@ impl<'a> Vocabulary<'a> {
 
     /// The id under `tokenizer.ggml.{name}_token_id`, or else `default` if there is such a token.
     pub fn named(&self, name: &str, default: Option<u32>) -> Result<Option<u32>> {
-        let (key, count) = (format!("tokenizer.ggml.{name}_token_id"), self.spellings.len() as i64);
+        let key = format!("tokenizer.ggml.{name}_token_id");
+        let count = self.spellings.len() as i64;
         match self.metadata.get::<i64>(&key)? {
             None => Ok(default.filter(|&id| i64::from(id) < count)),
             // Converters write -1 for "none".
@@ -114,8 +116,8 @@ impl<'a> Vocabulary<'a> {
         // In gpt-oss `<|end|>` parts the messages within a turn.
         let has_channels = self.has("<|call|>");
         // `</s>` is also an HTML tag, and some vocabularies hold it as one. SentencePiece's own has id 2.
-        let is_end = move |&(id, spelling, kind): &(u32, &[u8], Kind)| match spelling {
-            b"</s>" => kind == Kind::Control || id == 2,
+        let is_end = move |&(id, spelling, kind): &(u32, &[u8], TokenType)| match spelling {
+            b"</s>" => kind == TokenType::Control || id == 2,
             b"<|end|>" if has_channels => false,
             [b'<', ..] => END_SPELLINGS.iter().any(|end| end.as_bytes() == spelling),
             _ => false,
@@ -127,7 +129,7 @@ impl<'a> Vocabulary<'a> {
     pub fn mark_control(&mut self, id: u32) {
         let spelling = self.spellings[id as usize];
         if matches!(spelling, [b'<', .., b'>']) && !spelling.starts_with(b"<0x") {
-            self.kinds[id as usize] = Kind::Control;
+            self.kinds[id as usize] = TokenType::Control;
         }
     }
 }

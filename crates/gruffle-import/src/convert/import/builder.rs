@@ -4,20 +4,20 @@ use gruffle_core::formats::dequantize;
 use gruffle_gguf::{Metadata, Tensor, TensorType, Value};
 
 use super::checkpoint::Checkpoint;
-use crate::convert::encode::{RowOrder, Source};
+use crate::convert::encode::{RowOrder, SourceTensor};
 use crate::convert::error::Result;
 
-/// The model that an architecture's file describes.
-pub(super) struct Model {
+/// The keys and tensors of the GGUF file that an import makes.
+pub(super) struct GgufBuilder {
     pub architecture: &'static str,
     pub checkpoint: Checkpoint,
     /// False if only the metadata is wanted.
     pub has_weights: bool,
     pub metadata: Metadata,
-    pub tensors: Vec<Source>,
+    pub tensors: Vec<SourceTensor>,
 }
 
-impl Model {
+impl GgufBuilder {
     /// Sets one of the architecture's own keys.
     pub fn set(&mut self, key: &str, value: impl Into<Value>) {
         self.metadata.insert(format!("{}.{key}", self.architecture), value);
@@ -27,11 +27,12 @@ impl Model {
     pub fn weight(&mut self, from: &str, to: &str, shape: &[usize], order: RowOrder) -> Result<()> {
         let mut tensor = self.checkpoint.take(&format!("{from}.weight"), shape)?;
         tensor.name = format!("{to}.weight");
-        self.tensors.push(Source { tensor, order });
+        self.tensors.push(SourceTensor { tensor, order });
         Ok(())
     }
 
-    /// Takes a small tensor through `map`. Both the name and the shape are the checkpoint's first, and then GGUF's.
+    /// Takes a small tensor and applies `map` to each element. Both pairs give the checkpoint's name or shape first,
+    /// and then GGUF's.
     pub fn mapped(
         &mut self,
         [from, to]: [&str; 2],

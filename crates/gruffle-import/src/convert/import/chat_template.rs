@@ -26,7 +26,7 @@ struct Named {
     template: String,
 }
 
-/// As in transformers, a file of its own wins over the tokenizer's settings.
+/// Imports the chat templates. As in transformers, a template in a file of its own wins over `tokenizer_config.json`.
 pub(super) fn import(folder: &Path, settings: &Json, metadata: &mut Metadata) -> Result<()> {
     let templates = match read_text(&folder.join("chat_template.jinja"))? {
         Some(template) => Some(Templates::One(template)),

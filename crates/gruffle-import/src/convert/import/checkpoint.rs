@@ -48,7 +48,8 @@ impl Checkpoint {
         !self.0.contains_key(copy)
     }
 
-    /// A tensor that nothing took means that the model computes something that the result would not.
+    /// Fails if a tensor is left that nothing took, since the result would then compute something other than the model
+    /// does.
     pub fn finish(self) -> Result<()> {
         // Old checkpoints store the rotary frequencies, which follow from the settings.
         match self.0.keys().find(|name| !name.ends_with(".rotary_emb.inv_freq")) {

@@ -1,25 +1,26 @@
 //! Llama, Mistral, Qwen and Gemma, whose checkpoints name their tensors alike.
 
-use super::builder::Model;
+use super::builder::GgufBuilder;
 use super::json::Json;
 use super::rope;
 use crate::convert::encode::RowOrder::{Interleaved, Same};
 use crate::convert::error::{ConvertError, Result};
 
-/// What sets the families apart.
+/// The differences between the families of decoder-only transformers.
 #[derive(Clone, Copy)]
 struct Family {
     /// The setting that names the activation, and the value that it must have.
     activation: [&'static str; 2],
-    /// Whether GGUF's architecture turns neighbours, where the checkpoint turns halves.
-    turns_neighbours: bool,
+    /// Whether RoPE pairs neighbours in GGUF's architecture. In checkpoints it always pairs the halves of a head.
+    interleaved_rope: bool,
     /// Whether queries, keys and values have biases.
     biases: bool,
+    /// Whether the model has QK-norm.
     head_norms: bool,
     /// A layer's norms after its first, as the checkpoint and as GGUF name them.
     norms: &'static [[&'static str; 2]],
-    /// Added to the gains of every norm.
-    gain_offset: f32,
+    /// What the model adds to the weights of every norm. Gemma's checkpoints store them minus one.
+    norm_offset: f32,
     tied_by_default: bool,
     default_rope_base: f64,
     default_context: usize,
@@ -30,17 +31,17 @@ const DEFAULT_WINDOW: usize = 4096;
 
 const LLAMA: Family = Family {
     activation: ["hidden_act", "silu"],
-    turns_neighbours: true,
+    interleaved_rope: true,
     biases: false,
     head_norms: false,
     norms: &[["post_attention_layernorm", "ffn_norm"]],
-    gain_offset: 0.0,
+    norm_offset: 0.0,
     tied_by_default: false,
     default_rope_base: 10_000.0,
     default_context: 2048,
 };
 const MISTRAL: Family = Family { default_context: 131_072, ..LLAMA };
-const QWEN2: Family = Family { turns_neighbours: false, biases: true, default_context: 32_768, ..LLAMA };
+const QWEN2: Family = Family { interleaved_rope: false, biases: true, default_context: 32_768, ..LLAMA };
 const QWEN3: Family = Family { biases: false, head_norms: true, ..QWEN2 };
 const GEMMA3: Family = Family {
     activation: ["hidden_activation", "gelu_pytorch_tanh"],
@@ -49,7 +50,7 @@ const GEMMA3: Family = Family {
         ["pre_feedforward_layernorm", "ffn_norm"],
         ["post_feedforward_layernorm", "post_ffw_norm"],
     ],
-    gain_offset: 1.0,
+    norm_offset: 1.0,
     tied_by_default: true,
     default_rope_base: 1e6,
     default_context: 131_072,
@@ -65,7 +66,7 @@ struct Sizes {
     head_size: usize,
 }
 
-pub(super) fn llama(config: &Json, model: &mut Model) -> Result<()> {
+pub(super) fn llama(config: &Json, model: &mut GgufBuilder) -> Result<()> {
     let is_mistral = config.require::<&str>("model_type")? == "mistral";
     let sizes = describe(config, model, if is_mistral { MISTRAL } else { LLAMA })?;
     // A stated zero keeps the engine from taking the model for Mistral 7B v0.1, whose published files state nothing.
@@ -73,15 +74,15 @@ pub(super) fn llama(config: &Json, model: &mut Model) -> Result<()> {
     if is_mistral { sliding_window(config, model, sizes.layers, 0) } else { Ok(()) }
 }
 
-pub(super) fn qwen2(config: &Json, model: &mut Model) -> Result<()> {
+pub(super) fn qwen2(config: &Json, model: &mut GgufBuilder) -> Result<()> {
     qwen(config, model, QWEN2)
 }
 
-pub(super) fn qwen3(config: &Json, model: &mut Model) -> Result<()> {
+pub(super) fn qwen3(config: &Json, model: &mut GgufBuilder) -> Result<()> {
     qwen(config, model, QWEN3)
 }
 
-fn qwen(config: &Json, model: &mut Model, family: Family) -> Result<()> {
+fn qwen(config: &Json, model: &mut GgufBuilder, family: Family) -> Result<()> {
     let sizes = describe(config, model, family)?;
     local_layers(config)?;
     if config.get("use_sliding_window")? != Some(true) {
@@ -91,7 +92,7 @@ fn qwen(config: &Json, model: &mut Model, family: Family) -> Result<()> {
 }
 
 /// Gives the window to the layers that `layer_types` names, or else to those from `first_local` on.
-fn sliding_window(config: &Json, model: &mut Model, layers: usize, first_local: usize) -> Result<()> {
+fn sliding_window(config: &Json, model: &mut GgufBuilder, layers: usize, first_local: usize) -> Result<()> {
     if config.is_null("sliding_window") {
         return Ok(());
     }
@@ -118,7 +119,7 @@ fn local_layers(config: &Json) -> Result<Option<Vec<bool>>> {
     kinds.map(|kinds| kinds.into_iter().map(is_local).collect()).transpose()
 }
 
-pub(super) fn gemma3(config: &Json, model: &mut Model) -> Result<()> {
+pub(super) fn gemma3(config: &Json, model: &mut GgufBuilder) -> Result<()> {
     let Sizes { layers, .. } = describe(config, model, GEMMA3)?;
     if config.value("attn_logit_softcapping").is_some() {
         return Err(ConvertError::Unsupported(
@@ -147,7 +148,7 @@ pub(super) fn gemma3(config: &Json, model: &mut Model) -> Result<()> {
     Ok(())
 }
 
-fn describe(config: &Json, model: &mut Model, family: Family) -> Result<Sizes> {
+fn describe(config: &Json, model: &mut GgufBuilder, family: Family) -> Result<Sizes> {
     let layers = config.size("num_hidden_layers", None)?;
     let vocabulary = config.size("vocab_size", None)?;
     let width = config.size("hidden_size", None)?;
@@ -190,7 +191,7 @@ fn describe(config: &Json, model: &mut Model, family: Family) -> Result<Sizes> {
     Ok(sizes)
 }
 
-fn describe_layer(model: &mut Model, family: Family, sizes: &Sizes, layer: usize) -> Result<()> {
+fn describe_layer(model: &mut GgufBuilder, family: Family, sizes: &Sizes, layer: usize) -> Result<()> {
     let Sizes { width, hidden, heads, kv_heads, head_size, .. } = *sizes;
     let names = |from: &str, to: &str| (format!("model.layers.{layer}.{from}"), format!("blk.{layer}.{to}"));
     let head_norms = [["self_attn.q_norm", "attn_q_norm"], ["self_attn.k_norm", "attn_k_norm"]];
@@ -200,11 +201,12 @@ fn describe_layer(model: &mut Model, family: Family, sizes: &Sizes, layer: usize
         let (from, to) = names(from, to);
         norm(model, family, &from, &to, size)?;
     }
-    let (queries, keys) = (heads * head_size, kv_heads * head_size);
-    let turning = if family.turns_neighbours { Interleaved { head_size } } else { Same };
+    let queries = heads * head_size;
+    let keys = kv_heads * head_size;
+    let rotary_order = if family.interleaved_rope { Interleaved { head_size } } else { Same };
     for (from, to, shape, order, biased) in [
-        ("self_attn.q_proj", "attn_q", [width, queries], turning, family.biases),
-        ("self_attn.k_proj", "attn_k", [width, keys], turning, family.biases),
+        ("self_attn.q_proj", "attn_q", [width, queries], rotary_order, family.biases),
+        ("self_attn.k_proj", "attn_k", [width, keys], rotary_order, family.biases),
         ("self_attn.v_proj", "attn_v", [width, keys], Same, family.biases),
         ("self_attn.o_proj", "attn_output", [queries, width], Same, false),
         ("mlp.gate_proj", "ffn_gate", [width, hidden], Same, false),
@@ -220,8 +222,8 @@ fn describe_layer(model: &mut Model, family: Family, sizes: &Sizes, layer: usize
     Ok(())
 }
 
-fn norm(model: &mut Model, family: Family, from: &str, to: &str, size: usize) -> Result<()> {
-    model.mapped([&format!("{from}.weight"), &format!("{to}.weight")], [&[size]; 2], |gain| {
-        gain + family.gain_offset
+fn norm(model: &mut GgufBuilder, family: Family, from: &str, to: &str, size: usize) -> Result<()> {
+    model.mapped([&format!("{from}.weight"), &format!("{to}.weight")], [&[size]; 2], |weight| {
+        weight + family.norm_offset
     })
 }

@@ -31,10 +31,10 @@ pub(super) fn import(folder: &Path, config: &Json, metadata: &mut Metadata) -> R
         metadata.insert("general.sampling.penalty_last_n", -1_i32);
     }
     if let Some(count) = settings.get::<f64>("top_k")? {
-        // Both 0 and -1 turn it off.
+        // Both 0 and -1 turn top-k off.
         metadata.insert("general.sampling.top_k", count.max(0.0) as i32);
     }
-    // Old versions of transformers wrote this default into every `config.json`, where it recommends nothing.
+    // Old versions of transformers wrote `do_sample: false` into every `config.json`, where it recommends nothing.
     if own_file.get("do_sample")? == Some(false) {
         metadata.insert("general.sampling.temp", 0.0_f32);
     }

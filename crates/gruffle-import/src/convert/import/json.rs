@@ -37,12 +37,13 @@ pub(super) fn read_text(path: &Path) -> Result<Option<String>> {
     }
 }
 
-/// Python writes a bare `Infinity` or `NaN`, which is not JSON. Such a word is read as a string.
+/// Parses JSON as Python writes it. A bare `Infinity` or `NaN`, which is not JSON, is read as a string.
 fn parse(text: &str) -> serde_json::Result<Map<String, Value>> {
     serde_json::from_str(text).or_else(|_| {
         let strings_and_words =
             Regex::new(r#""(?:[^"\\]|\\.)*"|-?Infinity|NaN"#).expect("the pattern is valid");
-        let (mut quoted, mut end) = (String::new(), 0);
+        let mut quoted = String::new();
+        let mut end = 0;
         for word in strings_and_words.find_iter(text).filter(|found| !text[found.range()].starts_with('"')) {
             quoted.extend([&text[end..word.start()], "\"", &text[word.range()], "\""]);
             end = word.end();
@@ -70,7 +71,7 @@ impl Json {
         self.root.is_some()
     }
 
-    /// The empty key is the whole file.
+    /// The value at a path of keys with dots between them. The empty path is the whole file.
     pub fn value(&self, key: &str) -> Option<&Value> {
         let found = key.split_terminator('.').try_fold(self.root.as_ref()?, |object, name| object.get(name));
         found.filter(|value| !value.is_null())

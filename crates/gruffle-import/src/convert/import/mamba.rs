@@ -2,12 +2,12 @@
 
 use std::convert::identity;
 
-use super::builder::Model;
+use super::builder::GgufBuilder;
 use super::json::Json;
 use crate::convert::encode::RowOrder::Same;
 use crate::convert::error::{ConvertError, Result};
 
-/// These models have no limit, but engines want one.
+/// The context that the file states. Mamba models have no limit, but engines want one.
 const CONTEXT: usize = 1 << 20;
 
 #[derive(Clone, Copy)]
@@ -20,7 +20,7 @@ struct Sizes {
 
 /// Takes the tensors of one layer's mixer.
 struct Mixer<'a> {
-    model: &'a mut Model,
+    model: &'a mut GgufBuilder,
     layer: usize,
 }
 
@@ -50,12 +50,12 @@ impl Mixer<'_> {
     }
 }
 
-/// Checkpoints hold the logarithm of a rate of decay, and GGUF its negative.
+/// The scan's `A` from a checkpoint's `A_log`. GGUF stores `-exp(A_log)`.
 fn rate(logarithm: f32) -> f32 {
     -logarithm.exp()
 }
 
-pub(super) fn first(config: &Json, model: &mut Model) -> Result<()> {
+pub(super) fn mamba(config: &Json, model: &mut GgufBuilder) -> Result<()> {
     let sizes @ Sizes { width, inner, taps, state } = read_sizes(config, 16)?;
     let rank = match config.value("time_step_rank") {
         Some(rank) if rank != "auto" => config.size("time_step_rank", None)?,
@@ -78,9 +78,10 @@ pub(super) fn first(config: &Json, model: &mut Model) -> Result<()> {
     })
 }
 
-pub(super) fn second(config: &Json, model: &mut Model) -> Result<()> {
+pub(super) fn mamba2(config: &Json, model: &mut GgufBuilder) -> Result<()> {
     let sizes @ Sizes { width, inner, taps, state } = read_sizes(config, 128)?;
-    let (heads, groups) = (config.size("num_heads", Some(128))?, config.size("n_groups", Some(8))?);
+    let heads = config.size("num_heads", Some(128))?;
+    let groups = config.size("n_groups", Some(8))?;
     if !inner.is_multiple_of(heads) || !heads.is_multiple_of(groups) {
         return Err(
             config.invalid(&format!("{inner} channels do not divide into {heads} heads in {groups} groups"))
@@ -119,7 +120,7 @@ fn epsilon(config: &Json) -> Result<f64> {
 
 fn describe(
     config: &Json,
-    model: &mut Model,
+    model: &mut GgufBuilder,
     Sizes { width, inner, taps, state }: Sizes,
     tied_by_default: bool,
     describe_mixer: impl Fn(&mut Mixer) -> Result<()>,
@@ -127,7 +128,8 @@ fn describe(
     config.only("hidden_act", "silu")?;
     config.only("use_bias", false)?;
     config.only("use_conv_bias", true)?;
-    let (layers, vocabulary) = (config.size("num_hidden_layers", None)?, config.size("vocab_size", None)?);
+    let layers = config.size("num_hidden_layers", None)?;
+    let vocabulary = config.size("vocab_size", None)?;
     // Other engines expect the two zeros.
     for (key, size) in [
         ("block_count", layers),

@@ -19,24 +19,24 @@ use std::path::Path;
 
 use gruffle_gguf::Metadata;
 
-use self::builder::Model;
+use self::builder::GgufBuilder;
 pub use self::chat_template::TEMPLATE_FOLDER;
 use self::checkpoint::Checkpoint;
 use self::json::Json;
-use super::encode::Source;
+use super::encode::SourceTensor;
 use super::error::{ConvertError, Result};
 
-/// Raise the revision when an import's metadata changes, so that cached conversions get the new one. Files without
-/// the key are of revision 1.
-const REVISION: u32 = 2;
-const REVISION_KEY: &str = "gruffle.import_revision";
+/// Raise the version when an import's metadata changes, so that cached conversions get the new one. Files without
+/// the key are of version 1.
+const IMPORT_VERSION: u32 = 2;
+const IMPORT_VERSION_KEY: &str = "gruffle.import_version";
 
 struct Architecture {
-    /// GGUF's name for it.
+    /// The value of `general.architecture`.
     name: &'static str,
-    /// The values of `model_type` in `config.json` that mean it.
+    /// The values of `model_type` in `config.json` that have this architecture.
     model_types: &'static [&'static str],
-    describe: fn(&Json, &mut Model) -> Result<()>,
+    describe: fn(&Json, &mut GgufBuilder) -> Result<()>,
 }
 
 const ARCHITECTURES: &[Architecture] = &[
@@ -44,8 +44,8 @@ const ARCHITECTURES: &[Architecture] = &[
     Architecture { name: "qwen2", model_types: &["qwen2"], describe: decoder::qwen2 },
     Architecture { name: "qwen3", model_types: &["qwen3"], describe: decoder::qwen3 },
     Architecture { name: "gemma3", model_types: &["gemma3_text"], describe: decoder::gemma3 },
-    Architecture { name: "mamba", model_types: &["mamba", "falcon_mamba"], describe: mamba::first },
-    Architecture { name: "mamba2", model_types: &["mamba2"], describe: mamba::second },
+    Architecture { name: "mamba", model_types: &["mamba", "falcon_mamba"], describe: mamba::mamba },
+    Architecture { name: "mamba2", model_types: &["mamba2"], describe: mamba::mamba2 },
 ];
 
 /// Refuses a model of a kind that cannot be imported, for which `config.json` alone need be in the folder.
@@ -53,12 +53,12 @@ pub fn check_config(folder: &Path) -> Result<()> {
     find_architecture(&read_config(folder)?).map(drop)
 }
 
-/// Whether a file's metadata is what this version's import would write.
+/// Whether a file's metadata is what today's import would write.
 pub fn is_current(metadata: &Metadata) -> bool {
-    metadata.get::<u32>(REVISION_KEY).is_ok_and(|revision| revision >= Some(REVISION))
+    metadata.get::<u32>(IMPORT_VERSION_KEY).is_ok_and(|version| version >= Some(IMPORT_VERSION))
 }
 
-pub(super) fn import(folder: &Path) -> Result<(Metadata, Vec<Source>)> {
+pub(super) fn import(folder: &Path) -> Result<(Metadata, Vec<SourceTensor>)> {
     describe(folder, true)
 }
 
@@ -67,10 +67,10 @@ pub(super) fn import_metadata(folder: &Path) -> Result<Metadata> {
     Ok(describe(folder, false)?.0)
 }
 
-fn describe(folder: &Path, has_weights: bool) -> Result<(Metadata, Vec<Source>)> {
+fn describe(folder: &Path, has_weights: bool) -> Result<(Metadata, Vec<SourceTensor>)> {
     let config = read_config(folder)?;
     let architecture = find_architecture(&config)?;
-    let mut model = Model {
+    let mut model = GgufBuilder {
         architecture: architecture.name,
         checkpoint: if has_weights { Checkpoint::open(folder)? } else { Checkpoint::default() },
         has_weights,
@@ -79,7 +79,7 @@ fn describe(folder: &Path, has_weights: bool) -> Result<(Metadata, Vec<Source>)>
     };
     model.metadata.insert("general.architecture", architecture.name);
     model.metadata.insert("general.type", "model");
-    model.metadata.insert(REVISION_KEY, REVISION);
+    model.metadata.insert(IMPORT_VERSION_KEY, IMPORT_VERSION);
     if let Some(name) = folder.canonicalize().ok().as_deref().and_then(Path::file_name) {
         model.metadata.insert("general.name", name.to_string_lossy().as_ref());
     }

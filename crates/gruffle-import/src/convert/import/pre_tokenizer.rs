@@ -7,10 +7,11 @@ use crate::convert::error::{ConvertError, Result};
 
 /// One step of a pre-tokenizer.
 #[derive(Clone, Copy)]
-enum Step {
+enum Rule {
     /// Splits around each match of this expression.
     Split(&'static str),
-    /// The same, for a list of letters that is too long to spell out.
+    /// Splits around each match of an expression that starts with this. The whole is a list of letters too long to
+    /// spell out.
     SplitStarting(&'static str),
     /// Splits around each digit.
     Digits,
@@ -22,7 +23,7 @@ enum Step {
     Bytes { gpt2_split: bool },
 }
 
-use Step::{Bytes, Digits, Numbers, Punctuation, Split, SplitStarting};
+use Rule::{Bytes, Digits, Numbers, Punctuation, Split, SplitStarting};
 
 const LLAMA3: &str = concat!(
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}",
@@ -42,12 +43,12 @@ const O200K: &str = concat!(
     r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?",
     r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+",
 );
-const LINE_ENDS: Step = Split(r"[\r\n]");
-const CJK: Step = Split("[\u{4e00}-\u{9fa5}\u{800}-\u{4e00}\u{ac00}-\u{d7ff}]+");
-const ONLY_BYTES: Step = Bytes { gpt2_split: false };
+const LINE_ENDS: Rule = Split(r"[\r\n]");
+const CJK: Rule = Split("[\u{4e00}-\u{9fa5}\u{800}-\u{4e00}\u{ac00}-\u{d7ff}]+");
+const ONLY_BYTES: Rule = Bytes { gpt2_split: false };
 
-/// `starcoder` has the same steps as `smollm`, and engines treat the two names alike.
-const KNOWN: &[(&str, &[Step])] = &[
+/// Each value of `tokenizer.ggml.pre` with its rules. `starcoder` has the same rules as `smollm`, so it needs no entry.
+const KNOWN: &[(&str, &[Rule])] = &[
     ("llama-bpe", &[Split(LLAMA3), ONLY_BYTES]),
     ("tekken", &[Split(TEKKEN), ONLY_BYTES]),
     ("qwen2", &[Split(QWEN2), ONLY_BYTES]),
@@ -71,7 +72,7 @@ const KNOWN: &[(&str, &[Step])] = &[
     ),
 ];
 
-impl Step {
+impl Rule {
     fn matches(self, step: &Value) -> bool {
         // Files spell line ends in an expression both as escapes and as themselves.
         let expression = || {
@@ -128,7 +129,7 @@ pub(super) fn has_nfc(tokenizer: &Json, byte_level: bool) -> Result<bool> {
 /// The value of `tokenizer.ggml.pre`.
 pub(super) fn name(tokenizer: &Json) -> Result<&'static str> {
     let found = steps(tokenizer, "pre_tokenizer");
-    let matches = |known: &[Step]| {
+    let matches = |known: &[Rule]| {
         known.len() == found.len() && known.iter().zip(&found).all(|(known, step)| known.matches(step))
     };
     KNOWN.iter().find(|(_, known)| matches(known)).map(|&(name, _)| name).ok_or_else(|| {

@@ -2,11 +2,12 @@
 
 use std::f64::consts::TAU;
 
-use super::builder::Model;
+use super::builder::GgufBuilder;
 use super::json::Json;
 use crate::convert::error::{ConvertError, Result};
 
-/// Version 5 has everything in `rope_parameters`. Version 4 has `rope_scaling`, and the rest at the top.
+/// RoPE's settings in `config.json`. transformers 5 has them all in `rope_parameters`, and version 4 has
+/// `rope_scaling`, with the rest at the top.
 struct Settings<'a>(&'a Json);
 
 impl Settings<'_> {
@@ -31,7 +32,7 @@ pub(super) fn describe(
     head_size: usize,
     context: usize,
     default_base: f64,
-    model: &mut Model,
+    model: &mut GgufBuilder,
 ) -> Result<()> {
     let rope = Settings(config);
     config.only(&rope.key("partial_rotary_factor"), 1.0)?;
@@ -60,15 +61,15 @@ pub(super) fn describe(
     Ok(())
 }
 
-fn yarn(rope: &Settings, original: usize, context: usize, model: &mut Model) -> Result<()> {
+fn yarn(rope: &Settings, original: usize, context: usize, model: &mut GgufBuilder) -> Result<()> {
     rope.0.only(&rope.key("truncate"), true)?;
     let factor = rope.positive("factor")?.unwrap_or(context as f64 / original as f64);
     model.set("rope.scaling.type", "yarn");
     model.set("rope.scaling.factor", factor as f32);
     model.set("rope.scaling.original_context_length", original as u32);
     for name in ["beta_fast", "beta_slow"] {
-        if let Some(turns) = rope.positive(name)? {
-            model.set(&format!("rope.scaling.yarn_{name}"), turns as f32);
+        if let Some(rotations) = rope.positive(name)? {
+            model.set(&format!("rope.scaling.yarn_{name}"), rotations as f32);
         }
     }
     let magnitude = |weight: f64| 1.0 + 0.1 * weight * factor.ln().max(0.0);
@@ -82,17 +83,18 @@ fn yarn(rope: &Settings, original: usize, context: usize, model: &mut Model) -> 
     Ok(())
 }
 
-/// What each frequency is divided by: 1 if it turned often within the original context, the full factor if it
+/// Llama 3's divisor for each frequency: 1 if it rotated often within the original context, the full factor if it
 /// hardly did, and a blend between.
 fn llama3_factors(rope: &Settings, base: f64, head_size: usize, original: usize) -> Result<Vec<f32>> {
     let factor = rope.require("factor")?;
-    let (few, many) = (rope.require("low_freq_factor")?, rope.require("high_freq_factor")?);
+    let few = rope.require("low_freq_factor")?;
+    let many = rope.require("high_freq_factor")?;
     if many < few {
         return Err(rope.0.invalid("high_freq_factor is less than low_freq_factor"));
     }
     let divisor = |pair: usize| {
-        let turns = original as f64 * base.powf(-2.0 * pair as f64 / head_size as f64) / TAU;
-        let kept = if turns >= many { 1.0 } else { ((turns - few) / (many - few)).max(0.0) };
+        let rotations = original as f64 * base.powf(-2.0 * pair as f64 / head_size as f64) / TAU;
+        let kept = if rotations >= many { 1.0 } else { ((rotations - few) / (many - few)).max(0.0) };
         (kept + (1.0 - kept) / factor).recip() as f32
     };
     Ok((0..head_size / 2).map(divisor).collect())

@@ -10,7 +10,7 @@ use crate::convert::error::{ConvertError, Result};
 const BPE: i32 = 2;
 
 #[derive(Message)]
-pub(super) struct Model {
+pub(super) struct ModelProto {
     #[prost(message, repeated, tag = "1")]
     pub pieces: Vec<Piece>,
     #[prost(message, optional, tag = "2")]
@@ -25,7 +25,7 @@ pub(super) struct Piece {
     pub text: String,
     #[prost(float, tag = "2")]
     pub score: f32,
-    /// Numbered as GGUF's token types are.
+    /// The piece's type, numbered as GGUF's token types are.
     #[prost(int32, optional, tag = "3")]
     pub kind: Option<i32>,
 }
@@ -44,7 +44,7 @@ struct Normalizer {
     add_dummy_prefix: Option<bool>,
 }
 
-impl Model {
+impl ModelProto {
     pub fn read(folder: &Path) -> Result<Option<Self>> {
         let path = folder.join("tokenizer.model");
         let Some(bytes) = read_bytes(&path)? else { return Ok(None) };

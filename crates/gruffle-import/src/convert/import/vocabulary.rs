@@ -37,15 +37,15 @@ struct AddedToken {
     content: String,
     #[serde(default)]
     special: bool,
-    /// Whether it swallows the white space before it.
+    /// Whether the token swallows the white space before it.
     #[serde(default)]
     lstrip: bool,
-    /// Whether it swallows the white space after it.
+    /// Whether the token swallows the white space after it.
     #[serde(default)]
     rstrip: bool,
 }
 
-/// Older files join the two sides with a space.
+/// A merge in `tokenizer.json`. Older files join its two sides with a space.
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "a merge must be a string or a pair of strings")]
 enum Merge<'a> {
@@ -54,8 +54,8 @@ enum Merge<'a> {
 }
 
 pub(super) fn import(folder: &Path, config: &Json, metadata: &mut Metadata) -> Result<()> {
-    let (tokenizer, settings) =
-        (Json::read(folder, "tokenizer.json")?, Json::read(folder, "tokenizer_config.json")?);
+    let tokenizer = Json::read(folder, "tokenizer.json")?;
+    let settings = Json::read(folder, "tokenizer_config.json")?;
     let byte_level =
         pre_tokenizer::steps(&tokenizer, "pre_tokenizer").iter().any(|step| step["type"] == "ByteLevel");
     let mut tokens = match byte_level {
@@ -111,7 +111,7 @@ fn sentencepiece_tokens(
     settings: &Json,
     metadata: &mut Metadata,
 ) -> Result<Tokens> {
-    let (tokens, adds_space) = match sentencepiece::Model::read(folder)? {
+    let (tokens, adds_space) = match sentencepiece::ModelProto::read(folder)? {
         Some(model) => {
             if model.maps_characters() && !tokenizer.exists() {
                 let reason =
@@ -152,7 +152,8 @@ fn prepend_scheme(tokenizer: &Json, settings: &Json) -> Result<Option<&'static s
     Ok(metaspace.map(|step| if step["prepend_scheme"] == "first" { "first" } else { "always" }))
 }
 
-/// `tokenizer.json` has lost SentencePiece's scores, but lists its merges in their order.
+/// SentencePiece's tokens from `tokenizer.json`, which has lost their scores. Its list of merges has the same order, so
+/// it gives equivalent ones.
 fn scored_by_merges(tokenizer: &Json) -> Result<Tokens> {
     let mut tokens = listed_tokens(tokenizer)?;
     if tokenizer.get("model.byte_fallback")? != Some(true) {
@@ -207,7 +208,8 @@ fn merges(tokenizer: &Json) -> Result<Vec<(&str, &str)>> {
     tokenizer.require::<Vec<Merge>>("model.merges")?.into_iter().map(sides).collect()
 }
 
-/// From each of the three files that may list them, the most authoritative last.
+/// The added tokens from each of the three files that may list them. Where they disagree, `tokenizer_config.json` wins,
+/// and then `tokenizer.json`.
 fn added_tokens(folder: &Path, tokenizer: &Json, settings: &Json) -> Result<Vec<AddedToken>> {
     let plain: BTreeMap<String, usize> =
         Json::read(folder, "added_tokens.json")?.get("")?.unwrap_or_default();

@@ -5,10 +5,10 @@ use gruffle_gguf::TensorType::{self, *};
 
 use super::folder::Folder;
 use super::{assert_fails, widened};
-use crate::convert::mix::Outline;
+use crate::convert::mix::ModelShape;
 use crate::convert::{Mix, Options};
 
-const LLAMA3_8B: Outline = Outline { layers: 32, tied: false };
+const LLAMA3_8B: ModelShape = ModelShape { layers: 32, tied: false };
 
 fn kinds(file: &Gguf) -> [TensorType; 4] {
     let roles = ["ffn_down", "ffn_up", "attn_output", "ffn_norm"];
@@ -34,7 +34,7 @@ fn q4_k_m_spends_its_extra_bits_where_published_files_do() {
     }
     assert!(raised("attn_q").is_empty());
     assert_eq!(["output", "token_embd"].map(|name| kind(name, LLAMA3_8B)), [Q6_K, Q4_K]);
-    assert_eq!(kind("token_embd", Outline { tied: true, ..LLAMA3_8B }), Q6_K);
+    assert_eq!(kind("token_embd", ModelShape { tied: true, ..LLAMA3_8B }), Q6_K);
 }
 
 #[test]

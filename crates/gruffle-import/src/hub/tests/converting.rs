@@ -110,7 +110,7 @@ fn a_conversion_by_the_first_release_gets_the_settings_that_it_dropped() {
         let file = Gguf::open(&path).unwrap();
         let mut metadata = file.metadata().clone();
         for key in
-            ["gruffle.import_revision", "llama.attention.sliding_window", "tokenizer.ggml.normalizer.nfc"]
+            ["gruffle.import_version", "llama.attention.sliding_window", "tokenizer.ggml.normalizer.nfc"]
         {
             metadata.remove(key).unwrap();
         }

@@ -57,7 +57,7 @@ pub fn standard_keys(metadata: &Metadata, architecture: &str, tensors: &[Tensor]
         if keys.get("final_logit_softcapping")? == Some(30.0_f32) {
             standard.remove(&name("final_logit_softcapping"));
         }
-        // It also leaves out the RoPE scaling that the models with the long context have.
+        // Ollama's converter also leaves out the RoPE scaling that the models with the long context have.
         if keys.size("context_length")? > 32_768 {
             keys.positive("rope.scaling.factor")?;
         }
@@ -67,7 +67,8 @@ pub fn standard_keys(metadata: &Metadata, architecture: &str, tensors: &[Tensor]
     Ok(standard)
 }
 
-/// Skipping an encoder's tensors is not enough, since such files leave out settings of the language model too.
+/// Refuses a file with a vision or audio encoder inside. Skipping those tensors is not enough, since such files leave
+/// out settings of the language model too.
 fn refuse_encoders(tensors: &[Tensor]) -> Result<()> {
     let is_encoders =
         |tensor: &&Tensor| ["v.", "a.", "mm."].iter().any(|prefix| tensor.name.starts_with(prefix));
@@ -98,7 +99,8 @@ fn refuse_features(keys: Keys) -> Result<()> {
     Ok(())
 }
 
-/// RoPE's defaults are those of the first Llama and Phi-3, whose old files state nothing. They fit no other model.
+/// Demands the RoPE keys whose defaults would be a guess. The defaults fit only Llama and Phi-3, whose old files state
+/// nothing.
 fn require_rope(keys: Keys, architecture: &str) -> Result<()> {
     if matches!(architecture, "mamba" | "mamba2" | "nemotron_h" | "nemotron_h_moe") {
         return Ok(());
@@ -110,7 +112,7 @@ fn require_rope(keys: Keys, architecture: &str) -> Result<()> {
         keys.size("rope.dimension_count")?;
     }
     // A factor alone means linear scaling, but with an original context it may mean YaRN.
-    let is_scaled = keys.switch("rope.scaling.factor")?.is_some_and(|factor| factor != 1.0);
+    let is_scaled = keys.positive_if_set("rope.scaling.factor")?.is_some_and(|factor| factor != 1.0);
     if is_scaled && keys.has("rope.scaling.original_context_length") {
         keys.require::<&str>("rope.scaling.type")?;
     }

@@ -6,8 +6,8 @@ use crate::error::Result;
 use crate::model::parts::{Net, RopeRules};
 
 pub fn build(net: &mut Net) -> Result<Value> {
-    let (rope, window) =
-        (net.read_rope(RopeRules { rounds_yarn: false, ..Pairing::Halves.into() })?, net.window()?);
+    let rope = net.read_rope(RopeRules { rounds_yarn: false, ..Pairing::Halves.into() })?;
+    let window = net.window()?;
     let x = net.embed_tokens();
     let x = net.stack(x, |net, x| {
         let x = net.residual(x, "attn_norm", |net, x| {
@@ -18,7 +18,7 @@ pub fn build(net: &mut Net) -> Result<Value> {
             let attended = net.attention_with_sinks([q, k, v], Some(sinks), shape);
             net.project(attended, "attn_output")
         })?;
-        let x = net.after_mixing(x);
+        let x = net.select_outputs_if_last(x);
         net.residual(x, "post_attention_norm", |net, x| net.feed_forward(x, Activation::ClampedSilu))
     })?;
     net.logits(x, "output_norm")

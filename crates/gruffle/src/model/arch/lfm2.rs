@@ -12,19 +12,20 @@ pub fn build(net: &mut Net) -> Result<Value> {
     let x = net.stack(x, |net, x| {
         let attends = net.keys.layer_has("attention.head_count_kv", net.layer())?;
         let x = net.residual(x, "attn_norm", |net, x| match attends {
-            true => net.normed_attention(x, &rope, net.heads()?),
+            true => net.qk_norm_attention(x, &rope, net.heads()?),
             false => short_convolution(net, x),
         })?;
-        let x = net.after_mixing(x);
+        let x = net.select_outputs_if_last(x);
         net.residual(x, "ffn_norm", |net, x| net.feed_forward(x, Activation::Silu))
     })?;
-    // Despite its name, this is the last norm.
+    // Despite its name, `token_embd_norm` is the final norm.
     net.logits(x, "token_embd_norm")
 }
 
 fn short_convolution(net: &mut Net, x: Value) -> Result<Value> {
-    let (width, taps) = (net.width, net.keys.size("shortconv.l_cache")?);
-    let [before, after, x] = net.joined(x, "shortconv.in_proj", [width; 3])?;
+    let width = net.width;
+    let taps = net.keys.size("shortconv.l_cache")?;
+    let [before, after, x] = net.fused_linear(x, "shortconv.in_proj", [width; 3])?;
     let gated = net.glu(before, x, Activation::Identity);
     let kernel = net.weight("shortconv.conv", &[taps, width])?;
     let mixed = net.linear_conv(gated, kernel, &constant(0.0, &[width]));

@@ -14,16 +14,16 @@ pub fn build(net: &mut Net) -> Result<Value> {
     let x = net.stack(x, |net, x| {
         let x = net.residual(x, "attn_norm", |net, x| {
             let window = net.layer_window(window)?;
-            net.plain_attention(x, &rope, Attention { window, ..net.heads()? })
+            net.self_attention(x, &rope, Attention { window, ..net.heads()? })
         })?;
-        let x = net.after_mixing(x);
+        let x = net.select_outputs_if_last(x);
         net.residual(x, "ffn_norm", |net, x| net.feed_forward(x, Activation::Silu))
     })?;
     net.logits(x, "output_norm")
 }
 
-/// Published files of Mistral 7B v0.1 and its fine-tunes leave out their sliding window. No other model has this
-/// shape with this RoPE base: later Mistrals, which have no window, raised the base to a million.
+/// Whether the model is Mistral 7B v0.1 or a fine-tune of it, whose published files leave out their sliding window.
+/// Later Mistrals have the same shape and no window, but a RoPE base of a million.
 fn is_first_mistral(net: &Net) -> Result<bool> {
     let keys = net.keys;
     Ok((net.layers, net.width) == (32, 4096)

@@ -5,11 +5,11 @@ use gruffle_core::{Activation, Scan, ScanInputs, ScanWeights, Value};
 use crate::error::Result;
 use crate::model::parts::{Net, constant};
 
-pub fn build_first(net: &mut Net) -> Result<Value> {
-    build(net, first_mixer)
+pub fn build_mamba(net: &mut Net) -> Result<Value> {
+    build(net, mamba_mixer)
 }
 
-pub fn build_second(net: &mut Net) -> Result<Value> {
+pub fn build_mamba2(net: &mut Net) -> Result<Value> {
     build(net, Net::mamba2)
 }
 
@@ -19,15 +19,16 @@ fn build<'a>(net: &mut Net<'a>, mixer: fn(&mut Net<'a>, Value) -> Result<Value>)
     net.logits(x, "output_norm")
 }
 
-fn first_mixer(net: &mut Net, input: Value) -> Result<Value> {
-    let (inner, state_size) = (net.keys.size("ssm.inner_size")?, net.keys.size("ssm.state_size")?);
-    let [x, gate] = net.joined(input, "ssm_in", [inner; 2])?;
+fn mamba_mixer(net: &mut Net, input: Value) -> Result<Value> {
+    let inner = net.keys.size("ssm.inner_size")?;
+    let state_size = net.keys.size("ssm.state_size")?;
+    let [x, gate] = net.fused_linear(input, "ssm_in", [inner; 2])?;
     let [x] = net.convolve([x], true)?;
 
     let rank = net.keys.size("ssm.time_step_rank")?;
     let sizes = [rank, state_size, state_size];
-    let mut selectors = net.joined(x, "ssm_x", sizes)?;
-    // Falcon-Mamba norms them, without gains.
+    let mut selectors = net.fused_linear(x, "ssm_x", sizes)?;
+    // Falcon-Mamba applies RMSNorm without weights to dt, B and C.
     if net.keys.get("ssm.dt_b_c_rms")? == Some(true) {
         let epsilon = selector_epsilon(net)?;
         for (value, size) in selectors.iter_mut().zip(sizes) {
@@ -36,7 +37,7 @@ fn first_mixer(net: &mut Net, input: Value) -> Result<Value> {
     }
     let [dt, b, c] = selectors;
     let widen = net.weight("ssm_dt", &[rank, inner])?;
-    let [dt] = net.products(dt, "ssm_dt", [widen.clone()])?;
+    let [dt] = net.matmuls(dt, "ssm_dt", [widen.clone()])?;
 
     let weights = ScanWeights {
         a: net.tensor("ssm_a", &[state_size, inner])?,

@@ -21,30 +21,29 @@ use crate::error::{Error, Result};
 /// Adds an architecture's ops, and returns the logits.
 type Build = fn(&mut Net) -> Result<Value>;
 
-/// By the value of `general.architecture`.
+/// The architectures that gruffle runs, by the value of `general.architecture`.
 pub(super) const ARCHITECTURES: &[(&str, Build)] = &[
     ("llama", llama::build),
     ("gemma3", gemma3::build),
     ("gemma4", gemma4::build),
     ("gpt-oss", gpt_oss::build),
     ("lfm2", lfm2::build),
-    ("mamba", mamba::build_first),
-    ("mamba2", mamba::build_second),
+    ("mamba", mamba::build_mamba),
+    ("mamba2", mamba::build_mamba2),
     ("nemotron_h", nemotron_h::build),
     ("nemotron_h_moe", nemotron_h::build),
     ("phi3", phi3::build),
-    ("qwen2", qwen::build_second),
-    ("qwen3", qwen::build_third),
-    ("qwen3moe", qwen::build_third),
+    ("qwen2", qwen::build_qwen2),
+    ("qwen3", qwen::build_qwen3),
+    ("qwen3moe", qwen::build_qwen3),
     ("qwen35", qwen35::build),
     ("qwen35moe", qwen35::build),
 ];
 
-/// What a file describes.
+/// A file's program, with what is needed to build it again for another context.
 pub(super) struct Built {
     pub program: Program,
     pub trained_context: usize,
-
     /// Whether another context might give another program.
     pub depends_on_context: bool,
 }
@@ -66,11 +65,12 @@ pub(super) fn build(metadata: &Metadata, tensors: &[Tensor], context: Option<usi
     let keys = Keys::new(&metadata, architecture);
     let trained_context = keys.size("context_length")?;
     let mut net = Net::new(keys, Weights::new(tensors), context.unwrap_or(trained_context))?;
-    let (logits, depends_on_context) = (build(&mut net)?, net.depends_on_context);
+    let logits = build(&mut net)?;
+    let depends_on_context = net.depends_on_context;
     Ok(Built { program: net.finish(logits)?, trained_context, depends_on_context })
 }
 
-/// Files that are published beside a model, and often downloaded in its place.
+/// Refuses the files that are published beside a model, since users often download one in its place.
 fn refuse_companions(metadata: &Metadata, architecture: &str) -> Result<()> {
     let kind = match (metadata.get::<&str>("general.type")?, architecture) {
         (Some("adapter"), _) => "a LoRA adapter",

@@ -22,7 +22,7 @@ fn branch(net: &mut Net, x: Value) -> Result<Value> {
     }
 }
 
-/// Nothing turns: the recurrent layers give the order.
+/// Attention without RoPE (NoPE), since the recurrent layers already encode the tokens' order.
 fn attention(net: &mut Net, x: Value) -> Result<Value> {
     let shape = net.heads()?;
     let [q, k, v] = net.qkv(x, shape)?;
@@ -32,19 +32,19 @@ fn attention(net: &mut Net, x: Value) -> Result<Value> {
 
 fn feed_forward(net: &mut Net, x: Value) -> Result<Value> {
     if !net.has_experts() {
-        return squared_unit(net, x, "", net.hidden()?);
+        return squared_relu_ffn(net, x, "", net.ffn_size()?);
     }
     net.keys.refuse("moe_latent_size", "a mixture of experts in a latent space")?;
     let normalised = net.keys.get("expert_weights_norm")? == Some(true);
     let route = net.router(x, if normalised { Scoring::NormalisedSigmoid } else { Scoring::Sigmoid })?;
-    let up = net.expert_linear(x, route, "ffn_up_exps", [net.width, net.expert_hidden()?])?;
+    let up = net.expert_linear(x, route, "ffn_up_exps", [net.width, net.expert_ffn_size()?])?;
     let squared = net.glu(up, up, Activation::Relu);
     let routed = net.project_experts(squared, route)?;
-    let shared = squared_unit(net, x, "_shexp", net.keys.size("expert_shared_feed_forward_length")?)?;
+    let shared = squared_relu_ffn(net, x, "_shexp", net.keys.size("expert_shared_feed_forward_length")?)?;
     Ok(net.add(routed, shared))
 }
 
-fn squared_unit(net: &mut Net, x: Value, suffix: &str, hidden: usize) -> Result<Value> {
+fn squared_relu_ffn(net: &mut Net, x: Value, suffix: &str, hidden: usize) -> Result<Value> {
     let up = net.linear(x, &format!("ffn_up{suffix}"), hidden)?;
     let squared = net.glu(up, up, Activation::Relu);
     net.project(squared, &format!("ffn_down{suffix}"))

@@ -1,4 +1,4 @@
-//! Phi-3 and Phi-4: Llama's layers with joined matrices, and LongRoPE in the models with a long context.
+//! Phi-3 and Phi-4: Llama's layers with fused QKV and gate-up matrices, and LongRoPE in the models with a long context.
 
 use gruffle_core::{Activation, Attention, Pairing, Value};
 
@@ -12,13 +12,13 @@ pub fn build(net: &mut Net) -> Result<Value> {
     let x = net.stack(x, |net, x| {
         let x = net.residual(x, "attn_norm", |net, x| {
             let shape = Attention { window, ..net.heads()? };
-            let qkv = net.joined(x, "attn_qkv", shape.widths())?;
+            let qkv = net.fused_linear(x, "attn_qkv", shape.widths())?;
             let attended = net.attend(qkv, &rope, shape);
             net.project(attended, "attn_output")
         })?;
-        let x = net.after_mixing(x);
+        let x = net.select_outputs_if_last(x);
         net.residual(x, "ffn_norm", |net, x| {
-            let [gate, up] = net.joined(x, "ffn_up", [net.hidden()?; 2])?;
+            let [gate, up] = net.fused_linear(x, "ffn_up", [net.ffn_size()?; 2])?;
             let gated = net.glu(gate, up, Activation::Silu);
             net.project(gated, "ffn_down")
         })

@@ -1,4 +1,4 @@
-//! Qwen 2 and 2.5, whose queries, keys and values have biases, and Qwen 3, which norms each head instead and
+//! Qwen 2 and 2.5, whose queries, keys and values have biases, and Qwen 3, which has QK-norm instead and
 //! may have experts.
 
 use gruffle_core::{Activation, Attention, Pairing, Rope, Value};
@@ -6,12 +6,12 @@ use gruffle_core::{Activation, Attention, Pairing, Rope, Value};
 use crate::error::Result;
 use crate::model::parts::Net;
 
-pub fn build_second(net: &mut Net) -> Result<Value> {
-    build(net, Net::plain_attention)
+pub fn build_qwen2(net: &mut Net) -> Result<Value> {
+    build(net, Net::self_attention)
 }
 
-pub fn build_third(net: &mut Net) -> Result<Value> {
-    build(net, Net::normed_attention)
+pub fn build_qwen3(net: &mut Net) -> Result<Value> {
+    build(net, Net::qk_norm_attention)
 }
 
 fn build<'a>(
@@ -26,7 +26,7 @@ fn build<'a>(
             let window = net.layer_window(window)?;
             attention(net, x, &rope, Attention { window, ..net.heads()? })
         })?;
-        let x = net.after_mixing(x);
+        let x = net.select_outputs_if_last(x);
         net.residual(x, "ffn_norm", |net, x| net.feed_forward(x, Activation::Silu))
     })?;
     net.logits(x, "output_norm")

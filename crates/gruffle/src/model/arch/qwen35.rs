@@ -1,4 +1,4 @@
-//! Qwen 3.5: layers of the gated delta net, and gated attention in every fourth.
+//! Qwen 3.5: Gated DeltaNet layers, and gated attention in every fourth.
 
 use gruffle_core::{
     Activation, Delta, DeltaInputs, DeltaWeights, Pairing, Rope, RouteWeights, Scan, Scoring, Value,
@@ -9,7 +9,7 @@ use crate::model::parts::{Net, constant, split_interleaved};
 
 pub fn build(net: &mut Net) -> Result<Value> {
     net.keys.refuse("attention.sliding_window", "a sliding window")?;
-    // Its pairs turn by time, height or width, but in text all three are the position.
+    // M-RoPE rotates pairs by time, height or width. In text all three are the position, so it is plain RoPE.
     let rope = net.read_rope(Pairing::Halves)?;
     let interval = net.keys.optional_size("full_attention_interval")?.unwrap_or(4);
     let x = net.embed_tokens();
@@ -18,7 +18,7 @@ pub fn build(net: &mut Net) -> Result<Value> {
             0 => gated_attention(net, x, &rope),
             _ => delta_net(net, x),
         })?;
-        let x = net.after_mixing(x);
+        let x = net.select_outputs_if_last(x);
         net.residual(x, "post_attention_norm", feed_forward)
     })?;
     net.logits(x, "output_norm")
@@ -29,7 +29,7 @@ fn gated_attention(net: &mut Net, x: Value, rope: &Rope) -> Result<Value> {
     let [queries, keys, values] = shape.widths();
     // Each head's rows for its query are followed by those for its gate.
     let both = net.weight("attn_q", &[net.width, 2 * queries])?;
-    let [q, gate] = net.products(x, "attn_q", split_interleaved(both, shape.head_size))?;
+    let [q, gate] = net.matmuls(x, "attn_q", split_interleaved(both, shape.head_size))?;
     let qkv = [q, net.linear(x, "attn_k", keys)?, net.linear(x, "attn_v", values)?];
     let qkv = net.norm_qk(qkv, shape)?;
     let attended = net.attend(qkv, rope, shape);
@@ -39,10 +39,12 @@ fn gated_attention(net: &mut Net, x: Value, rope: &Rope) -> Result<Value> {
 
 fn delta_net(net: &mut Net, x: Value) -> Result<Value> {
     let Scan { heads, head_size: value_size, state_size: key_size, groups: key_heads } = net.state_shape()?;
-    let (keys, values) = (key_heads * key_size, heads * value_size);
-    let qkv = net.joined(x, "attn_qkv", [keys, keys, values])?;
+    let keys = key_heads * key_size;
+    let values = heads * value_size;
+    let qkv = net.fused_linear(x, "attn_qkv", [keys, keys, values])?;
     let gate = net.linear(x, "attn_gate", values)?;
-    let (dt, beta) = (net.linear(x, "ssm_alpha", heads)?, net.linear(x, "ssm_beta", heads)?);
+    let dt = net.linear(x, "ssm_alpha", heads)?;
+    let beta = net.linear(x, "ssm_beta", heads)?;
     let [q, k, v] = net.convolve(qkv, false)?;
     let weights =
         DeltaWeights { a: net.tensor("ssm_a", &[heads])?, dt_bias: net.tensor("ssm_dt.bias", &[heads])? };
@@ -63,7 +65,7 @@ fn feed_forward(net: &mut Net, x: Value) -> Result<Value> {
     let weights = RouteWeights { bias: &constant(0.0, &[1]), gain: &constant(1.0, &[1]) };
     let route = net.route(logit, weights, Scoring::Sigmoid, 1);
     let shared =
-        net.gated_unit(x, "_shexp", net.keys.size("expert_shared_feed_forward_length")?, Activation::Silu)?;
+        net.gated_ffn(x, "_shexp", net.keys.size("expert_shared_feed_forward_length")?, Activation::Silu)?;
     let shared = net.combine(shared, route);
     Ok(net.add(routed, shared))
 }

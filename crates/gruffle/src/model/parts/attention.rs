@@ -6,7 +6,7 @@ use super::net::Net;
 use crate::error::Result;
 
 impl Net<'_> {
-    /// The current layer's heads. Scores have the file's scale, or else the usual one.
+    /// The current layer's attention shape. Scores have the file's scale, or else one over the root of the head size.
     pub fn heads(&self) -> Result<Attention> {
         let (heads, kv_heads) = self.keys.heads(self.layer())?;
         let shape = Attention::new(heads, kv_heads, self.keys.head_size()?);
@@ -15,7 +15,7 @@ impl Net<'_> {
 
     /// The factor on attention scores that the file states, or else `default`.
     pub fn score_scale(&self, default: f32) -> Result<f32> {
-        Ok(self.keys.switch("attention.scale")?.map_or(default, |scale| scale as f32))
+        Ok(self.keys.positive_if_set("attention.scale")?.map_or(default, |scale| scale as f32))
     }
 
     /// The file's sliding window, unless it holds the whole context.
@@ -24,10 +24,11 @@ impl Net<'_> {
         Ok((window > 0 && self.context_exceeds(window)).then_some(window))
     }
 
-    /// Whether the current layer is one of those with a window. Unless the file says otherwise, all are but the
-    /// last of each `period`.
+    /// Whether the current layer is local, that is, has a sliding window. Unless the file says otherwise, all layers
+    /// are but the last of each `period`.
     pub fn is_local(&self, period: usize) -> Result<bool> {
-        let (keys, pattern) = (self.keys, "attention.sliding_window_pattern");
+        let keys = self.keys;
+        let pattern = "attention.sliding_window_pattern";
         if keys.is_array(pattern) {
             return keys.of_layer(pattern, self.layer());
         }
@@ -51,21 +52,21 @@ impl Net<'_> {
         Ok([self.head_norm(q, "attn_q_norm", size)?, self.head_norm(k, "attn_k_norm", size)?, v])
     }
 
-    /// Turns the queries and keys, and attends.
+    /// Applies RoPE to the queries and keys, and attends.
     pub fn attend(&mut self, [q, k, v]: [Value; 3], rope: &Rope, shape: Attention) -> Value {
         let [q, k] = [q, k].map(|x| self.rope(x, rope));
         self.attention(q, k, v, shape)
     }
 
-    /// All steps, as in Llama.
-    pub fn plain_attention(&mut self, x: Value, rope: &Rope, shape: Attention) -> Result<Value> {
+    /// Llama's attention block: the QKV projections, RoPE, attention and the output projection.
+    pub fn self_attention(&mut self, x: Value, rope: &Rope, shape: Attention) -> Result<Value> {
         let qkv = self.qkv(x, shape)?;
         let attended = self.attend(qkv, rope, shape);
         self.project(attended, "attn_output")
     }
 
-    /// All steps, with a norm of each head's query and key.
-    pub fn normed_attention(&mut self, x: Value, rope: &Rope, shape: Attention) -> Result<Value> {
+    /// Llama's attention block with QK-norm, an RMSNorm of each head's query and key before RoPE.
+    pub fn qk_norm_attention(&mut self, x: Value, rope: &Rope, shape: Attention) -> Result<Value> {
         let qkv = self.qkv(x, shape)?;
         let qkv = self.norm_qk(qkv, shape)?;
         let attended = self.attend(qkv, rope, shape);

@@ -11,17 +11,18 @@ impl Net<'_> {
         self.keys.is_set("expert_count")
     }
 
-    /// An expert's width between its up and down matrices.
-    pub fn expert_hidden(&self) -> Result<usize> {
+    /// An expert's intermediate size, between its up and down matrices.
+    pub fn expert_ffn_size(&self) -> Result<usize> {
         match self.keys.count("expert_feed_forward_length")? {
-            0 => self.hidden(),
+            0 => self.ffn_size(),
             size => Ok(size),
         }
     }
 
     pub fn router(&mut self, x: Value, scoring: Scoring) -> Result<Value> {
         let keys = self.keys;
-        let (count, chosen) = (keys.size("expert_count")?, keys.size("expert_used_count")?);
+        let count = keys.size("expert_count")?;
+        let chosen = keys.size("expert_used_count")?;
         if chosen > count {
             return Err(keys.wrong(
                 "expert_used_count",
@@ -48,9 +49,9 @@ impl Net<'_> {
             Scoring::Softmax => &constant(0.0, &[count]),
             Scoring::Sigmoid | Scoring::NormalisedSigmoid => self.tensor("exp_probs_b.bias", &[count])?,
         };
-        let gain = match keys.switch("expert_weights_scale")? {
+        let gain = match keys.positive_if_set("expert_weights_scale")? {
             Some(scale) => constant(scale as f32, &[count]),
-            // A share multiplies the bias too, which the matrix's scale must not.
+            // A routing weight multiplies the bias too, so the down matrix's scale cannot be folded into it.
             None if self.has_tensor("ffn_down_exps.bias") => constant(1.0, &[count]),
             None => self
                 .optional_tensor("ffn_down_exps.scale", &[count])?
@@ -60,7 +61,7 @@ impl Net<'_> {
         Ok(self.route(logits, RouteWeights { bias, gain: &gain }, scoring, chosen))
     }
 
-    /// The chosen experts' matrices, and their scales and biases if the file has them.
+    /// A linear layer of each chosen expert, with the scales and biases that the file has.
     pub fn expert_linear(
         &mut self,
         x: Value,
@@ -78,14 +79,15 @@ impl Net<'_> {
         Ok(self.expert_scale(parts, route, scales))
     }
 
-    /// Back to the width of the residual stream, and summed.
+    /// The chosen experts' down projections, summed with their routing weights.
     pub fn project_experts(&mut self, x: Value, route: Value) -> Result<Value> {
-        let parts = self.expert_linear(x, route, "ffn_down_exps", [self.expert_hidden()?, self.width])?;
+        let parts = self.expert_linear(x, route, "ffn_down_exps", [self.expert_ffn_size()?, self.width])?;
         Ok(self.combine(parts, route))
     }
 
     pub fn gated_experts(&mut self, x: Value, route: Value, activation: Activation) -> Result<Value> {
-        let (width, hidden) = (self.width, self.expert_hidden()?);
+        let width = self.width;
+        let hidden = self.expert_ffn_size()?;
         let [gate, up] = if self.has("ffn_gate_up_exps") {
             let both = self.expert_linear(x, route, "ffn_gate_up_exps", [width, 2 * hidden])?;
             [0, hidden].map(|start| self.columns(both, Runs { start, length: hidden, period: 2 * hidden }))
@@ -98,7 +100,8 @@ impl Net<'_> {
     }
 }
 
-/// The biases to add before the scales, for those that the file means to be added after.
+/// Each expert's bias divided by its scale. The file means the bias to be added after the scale, but the matmul adds it
+/// before.
 fn over_scales(biases: &Tensor, scales: &Tensor) -> Tensor {
     let mut numbers = floats(biases);
     for (bias, scale) in numbers.chunks_mut(biases.columns()).zip(floats(scales)) {

@@ -1,4 +1,4 @@
-//! The half of a layer that treats each token alone.
+//! The feed-forward network (FFN) of a layer.
 
 use gruffle_core::{Activation, Scoring, Value};
 
@@ -6,22 +6,22 @@ use super::net::Net;
 use crate::error::Result;
 
 impl Net<'_> {
-    /// The current layer's width between its up and down matrices.
-    pub fn hidden(&self) -> Result<usize> {
+    /// The current layer's intermediate size, between its up and down matrices.
+    pub fn ffn_size(&self) -> Result<usize> {
         self.keys.layer_size("feed_forward_length", self.layer())
     }
 
-    /// A mixture if the file has experts, and else one gated unit.
+    /// A mixture of experts (MoE) if the file has experts, and otherwise a dense gated FFN.
     pub fn feed_forward(&mut self, x: Value, activation: Activation) -> Result<Value> {
         if !self.has_experts() {
-            return self.gated_unit(x, "", self.hidden()?, activation);
+            return self.gated_ffn(x, "", self.ffn_size()?, activation);
         }
         let route = self.router(x, Scoring::Softmax)?;
         self.gated_experts(x, route, activation)
     }
 
-    /// The names of its matrices end in `suffix`.
-    pub fn gated_unit(
+    /// A gated FFN such as SwiGLU, whose matrices' names end in `suffix`.
+    pub fn gated_ffn(
         &mut self,
         x: Value,
         suffix: &str,

@@ -6,7 +6,8 @@ use gruffle_gguf::{FromValue, Metadata, Value};
 
 use crate::error::{Error, Result};
 
-/// Far beyond any model's width or context, and small enough that a product of two cannot overflow.
+/// The largest size that a key may state. It is far beyond any model's width or context, and a product of two cannot
+/// overflow.
 const MAX_SIZE: usize = 1 << 24;
 
 /// Reads `key` as `ARCHITECTURE.key`.
@@ -56,7 +57,7 @@ impl<'a> Keys<'a> {
         self.check_size(key, self.of_layer(key, layer)?)
     }
 
-    /// Whether such a size is not zero, which is how hybrids tell their layers apart.
+    /// Whether a per-layer size is not zero in this layer, which is how hybrids tell their layers apart.
     pub fn layer_has(&self, key: &str, layer: usize) -> Result<bool> {
         Ok(self.of_layer::<usize>(key, layer)? > 0)
     }
@@ -87,8 +88,8 @@ impl<'a> Keys<'a> {
         self.value(key).map(|_| self.positive(key)).transpose()
     }
 
-    /// A positive number, unless the key is not [set](Self::is_set).
-    pub fn switch(&self, key: &str) -> Result<Option<f64>> {
+    /// A positive number, or `None` if the key is not [set](Self::is_set).
+    pub fn positive_if_set(&self, key: &str) -> Result<Option<f64>> {
         self.is_set(key).then(|| self.positive(key)).transpose()
     }
 
@@ -124,7 +125,7 @@ impl<'a> Keys<'a> {
         Error::Model(format!("the model's {} is {value}, but must be {rule}", self.name(key)))
     }
 
-    /// The number of tokens.
+    /// The number of tokens in the vocabulary.
     pub fn vocabulary(&self) -> Result<usize> {
         match self.metadata.value("tokenizer.ggml.tokens") {
             Some(Value::Array(tokens)) if !tokens.is_empty() => Ok(tokens.len()),
@@ -132,9 +133,10 @@ impl<'a> Keys<'a> {
         }
     }
 
-    /// A layer's query heads, and its key and value heads.
+    /// A layer's numbers of query heads and of KV heads, which are fewer with grouped-query attention (GQA).
     pub fn heads(&self, layer: usize) -> Result<(usize, usize)> {
-        let (heads, kv_key) = (self.layer_size("attention.head_count", layer)?, "attention.head_count_kv");
+        let heads = self.layer_size("attention.head_count", layer)?;
+        let kv_key = "attention.head_count_kv";
         let kv_heads = self.value(kv_key).map_or(Ok(heads), |_| self.layer_size(kv_key, layer))?;
         match heads.is_multiple_of(kv_heads) {
             true => Ok((heads, kv_heads)),
@@ -142,7 +144,8 @@ impl<'a> Keys<'a> {
         }
     }
 
-    /// Width over heads is only the default: many models state another size.
+    /// The size of an attention head. The width divided by the heads is only the default, since many models state
+    /// another.
     pub fn head_size(&self) -> Result<usize> {
         let size = match self.optional_size("attention.key_length")? {
             Some(size) => size,

@@ -1,4 +1,4 @@
-//! What architectures are put together from.
+//! The layers and helpers that architectures are built from.
 
 mod attention;
 mod experts;
@@ -11,6 +11,5 @@ mod weights;
 
 pub use keys::Keys;
 pub use net::Net;
-
 pub use rope::RopeRules;
 pub use weights::{Weights, constant, floats, split_interleaved};

@@ -13,11 +13,10 @@ use crate::error::{Error, Result};
 /// Within [`Net::stack`], a name such as `attn_q` stands for the current layer's `blk.N.attn_q.weight`.
 pub struct Net<'a> {
     pub keys: Keys<'a>,
-
     pub width: usize,
     pub layers: usize,
     pub epsilon: f32,
-    /// Whether [`Net::context_exceeds`] was asked.
+    /// Whether the architecture called [`Net::context_exceeds`], so that another context may give another program.
     pub depends_on_context: bool,
     context: usize,
     weights: Weights<'a>,
@@ -28,17 +27,18 @@ pub struct Net<'a> {
 
 impl<'a> Net<'a> {
     pub fn new(keys: Keys<'a>, mut weights: Weights<'a>, context: usize) -> Result<Self> {
-        let (width, blocks) = (keys.size("embedding_length")?, keys.size("block_count")?);
-        // The last blocks may predict further tokens, for speculative decoding.
-        let spare = keys.count("nextn_predict_layers")?;
-        if spare >= blocks {
+        let width = keys.size("embedding_length")?;
+        let blocks = keys.size("block_count")?;
+        // The last blocks may be for multi-token prediction (MTP), which only speculative decoding runs.
+        let mtp_layers = keys.count("nextn_predict_layers")?;
+        if mtp_layers >= blocks {
             return Err(keys.wrong(
                 "nextn_predict_layers",
-                spare,
+                mtp_layers,
                 &format!("below the block_count, {blocks}"),
             ));
         }
-        let layers = blocks - spare;
+        let layers = blocks - mtp_layers;
         weights.skip_layers(layers..blocks);
         let epsilon = keys.positive("attention.layer_norm_rms_epsilon")? as f32;
         let embeddings = weights.take("token_embd.weight", &[width, keys.vocabulary()?])?;
@@ -62,24 +62,24 @@ impl<'a> Net<'a> {
         Ok(self.builder.finish(logits))
     }
 
-    /// Whether a sequence may be longer than this.
+    /// Whether a sequence may be longer than `tokens`.
     pub fn context_exceeds(&mut self, tokens: usize) -> bool {
         self.depends_on_context = true;
         self.context > tokens
     }
 
-    /// The number of the current layer.
+    /// The index of the current layer.
     pub fn layer(&self) -> usize {
         self.layer.expect("only a layer asks for its number")
     }
 
     /// A tensor by its name with the suffix, such as `ssm_dt.bias`. Its shape gives the row length first.
     pub fn tensor(&mut self, name: &str, shape: &[usize]) -> Result<&'a Tensor> {
-        self.weights.take(&self.whole_name(name), shape)
+        self.weights.take(&self.full_name(name), shape)
     }
 
     pub fn optional_tensor(&mut self, name: &str, shape: &[usize]) -> Result<Option<&'a Tensor>> {
-        self.weights.optional(&self.whole_name(name), shape)
+        self.weights.optional(&self.full_name(name), shape)
     }
 
     pub fn has(&self, name: &str) -> bool {
@@ -87,13 +87,13 @@ impl<'a> Net<'a> {
     }
 
     pub(super) fn has_tensor(&self, name: &str) -> bool {
-        self.weights.has(&self.whole_name(name))
+        self.weights.has(&self.full_name(name))
     }
 
-    /// Lets the file have a weight that nothing reads.
+    /// Lets the file hold the weight `name` although nothing reads it.
     pub fn skip(&mut self, name: &str) {
         for suffix in ["weight", "scale", "input_scale"] {
-            self.weights.skip(&self.whole_name(&format!("{name}.{suffix}")));
+            self.weights.skip(&self.full_name(&format!("{name}.{suffix}")));
         }
     }
 
@@ -105,11 +105,11 @@ impl<'a> Net<'a> {
         self.builder.embed(self.embeddings)
     }
 
-    pub fn times_root(&mut self, x: Value, size: usize) -> Value {
+    pub fn scale_by_sqrt(&mut self, x: Value, size: usize) -> Value {
         self.scale(x, (size as f32).sqrt())
     }
 
-    pub fn over_root(&mut self, x: Value, size: usize) -> Value {
+    pub fn scale_by_rsqrt(&mut self, x: Value, size: usize) -> Value {
         self.scale(x, (size as f32).sqrt().recip())
     }
 
@@ -129,7 +129,7 @@ impl<'a> Net<'a> {
         Ok(x)
     }
 
-    /// Adds to the residual stream what `branch` makes of its norm.
+    /// A pre-norm residual block: `x + branch(norm(x))`.
     pub fn residual(
         &mut self,
         x: Value,
@@ -141,8 +141,8 @@ impl<'a> Net<'a> {
         Ok(self.add(x, update))
     }
 
-    /// The same, with a norm after the branch too.
-    pub fn normed_residual(
+    /// A residual block with a norm on both sides of the branch, as in Gemma: `x + after(branch(before(x)))`.
+    pub fn sandwich_residual(
         &mut self,
         x: Value,
         [before, after]: [&str; 2],
@@ -154,53 +154,60 @@ impl<'a> Net<'a> {
         })
     }
 
-    /// Says that the rest of this layer mixes no tokens. In the last layer it then runs on the output rows alone.
-    pub fn after_mixing(&mut self, x: Value) -> Value {
+    /// In the last layer, keeps only the rows whose logits are wanted. Call it once the layer has mixed its tokens,
+    /// since all that follows treats each row alone.
+    pub fn select_outputs_if_last(&mut self, x: Value) -> Value {
         if self.layer() + 1 == self.layers { self.select_outputs(x) } else { x }
     }
 
-    /// The last norm, the output matrix or else the embeddings, and the file's soft cap if it has one.
+    /// The LM head: the final norm, the output matrix or else the tied embeddings, and the file's soft cap if it has
+    /// one.
     pub fn logits(&mut self, x: Value, norm: &str) -> Result<Value> {
         let x = if self.program().rows(x) == Rows::Tokens { self.select_outputs(x) } else { x };
         let normed = self.norm(x, norm)?;
         let output = self.weights.optional("output.weight", &[self.width, self.embeddings.rows()])?;
-        let [logits] = self.products(normed, "output", [output.unwrap_or(self.embeddings).clone()])?;
-        let (logits, cap) =
-            (self.optional_bias(logits, "output")?, self.keys.switch("final_logit_softcapping")?);
+        let [logits] = self.matmuls(normed, "output", [output.unwrap_or(self.embeddings).clone()])?;
+        let logits = self.optional_bias(logits, "output")?;
+        let cap = self.keys.positive_if_set("final_logit_softcapping")?;
         Ok(cap.map_or(logits, |cap| self.soft_cap(logits, cap as f32)))
     }
 
     pub fn norm(&mut self, x: Value, name: &str) -> Result<Value> {
-        let gain = self.weight(name, &[self.width_of(x)])?;
-        Ok(self.builder.rms_norm(x, gain, self.epsilon))
+        let weight = self.weight(name, &[self.width_of(x)])?;
+        Ok(self.builder.rms_norm(x, weight, self.epsilon))
     }
 
-    /// Norms each head alone. All have the same gains.
+    /// RMSNorm of each head by itself, with one weight vector that all heads share.
     pub fn head_norm(&mut self, x: Value, name: &str, head_size: usize) -> Result<Value> {
-        let gain = repeat(self.weight(name, &[head_size])?, self.width_of(x) / head_size);
-        Ok(self.builder.group_norm(x, &gain, self.epsilon))
+        let weight = repeat(self.weight(name, &[head_size])?, self.width_of(x) / head_size);
+        Ok(self.builder.group_norm(x, &weight, self.epsilon))
     }
 
-    /// A matrix of so many rows, and its bias if the file has one.
+    /// A linear layer with `rows` outputs, and with its bias if the file has one.
     pub fn linear(&mut self, x: Value, name: &str, rows: usize) -> Result<Value> {
         let weight = self.weight(name, &[self.width_of(x), rows])?;
-        let [product] = self.products(x, name, [weight.clone()])?;
+        let [product] = self.matmuls(x, name, [weight.clone()])?;
         self.optional_bias(product, name)
     }
 
-    /// Back to the width of the residual stream.
+    /// A linear layer back to the width of the residual stream.
     pub fn project(&mut self, x: Value, name: &str) -> Result<Value> {
         self.linear(x, name, self.width)
     }
 
-    /// Several projections that the file stores as one matrix.
-    pub fn joined<const N: usize>(&mut self, x: Value, name: &str, rows: [usize; N]) -> Result<[Value; N]> {
+    /// Several linear layers that the file stores as one matrix, such as a fused QKV.
+    pub fn fused_linear<const N: usize>(
+        &mut self,
+        x: Value,
+        name: &str,
+        rows: [usize; N],
+    ) -> Result<[Value; N]> {
         let weight = self.weight(name, &[self.width_of(x), rows.iter().sum()])?;
-        self.products(x, name, split(weight, rows)?)
+        self.matmuls(x, name, split(weight, rows)?)
     }
 
-    /// The products with the parts of the matrix that has this name, times its scale if the file has one.
-    pub fn products<const N: usize>(
+    /// Multiplies `x` by each of `parts` of the matrix `name`, and by that matrix's scale if the file has one.
+    pub fn matmuls<const N: usize>(
         &mut self,
         x: Value,
         name: &str,
@@ -211,10 +218,11 @@ impl<'a> Net<'a> {
         Ok(products.map(|product| factor.map_or(product, |factor| self.scale(product, factor))))
     }
 
-    /// NVFP4's blocks span too small a range, so its files have a factor for each of a tensor's matrices.
+    /// The per-tensor scales of `name`, one for each of its matrices. NVFP4 files have them, since that format's block
+    /// scales span too small a range.
     pub(super) fn scales(&mut self, name: &str, matrices: usize) -> Result<Option<&'a Tensor>> {
-        // This one only serves to round activations to four bits.
-        self.weights.skip(&self.whole_name(&format!("{name}.input_scale")));
+        // The input scale only serves to quantize activations to four bits, which gruffle does not do.
+        self.weights.skip(&self.full_name(&format!("{name}.input_scale")));
         let Some(scales) = self.optional_tensor(&format!("{name}.scale"), &[matrices])? else {
             return Ok(None);
         };
@@ -235,7 +243,7 @@ impl<'a> Net<'a> {
         Ok(bias.map_or(x, |bias| self.bias(x, bias)))
     }
 
-    fn whole_name(&self, name: &str) -> String {
+    fn full_name(&self, name: &str) -> String {
         self.layer.map_or_else(|| name.into(), |layer| format!("blk.{layer}.{name}"))
     }
 }

@@ -9,7 +9,7 @@ use super::net::Net;
 use super::weights::floats;
 use crate::error::{Error, Result};
 
-/// What differs between architectures, but is not in their files.
+/// The settings of RoPE that differ between architectures, and that files do not state.
 #[derive(Clone, Copy)]
 pub struct RopeRules {
     pub pairing: Pairing,
@@ -24,7 +24,7 @@ impl From<Pairing> for RopeRules {
 }
 
 impl Net<'_> {
-    /// That of the layers with a sliding window, where they have their own. It is never scaled.
+    /// The RoPE of the sliding-window layers, in architectures that give them their own. It is never scaled.
     pub fn read_local_rope(&self, head_size: usize) -> Result<Rope> {
         let (_, frequencies) =
             unscaled(&self.keys, ["rope.dimension_count_swa", "rope.freq_base_swa"], head_size)?;
@@ -33,12 +33,16 @@ impl Net<'_> {
 
     pub fn read_rope(&mut self, rules: impl Into<RopeRules>) -> Result<Rope> {
         let RopeRules { pairing, rounds_yarn } = rules.into();
-        let (keys, head_size) = (&self.keys, self.keys.head_size()?);
+        let keys = &self.keys;
+        let head_size = self.keys.head_size()?;
         let (base, mut frequencies) = unscaled(keys, ["rope.dimension_count", "rope.freq_base"], head_size)?;
         let mut magnitude = keys.optional_positive("rope.scaling.attn_factor")?.unwrap_or(1.0);
 
         // Older files use the second key.
-        let factor = keys.switch("rope.scaling.factor")?.or(keys.switch("rope.scale_linear")?).unwrap_or(1.0);
+        let factor = keys
+            .positive_if_set("rope.scaling.factor")?
+            .or(keys.positive_if_set("rope.scale_linear")?)
+            .unwrap_or(1.0);
         match keys.get::<&str>("rope.scaling.type")?.unwrap_or("linear") {
             "none" => {}
             "linear" => frequencies.iter_mut().for_each(|frequency| *frequency /= factor),
@@ -73,33 +77,34 @@ impl Net<'_> {
     }
 }
 
-/// The base and the frequencies, from the keys for the number of turning elements and for the base.
-fn unscaled(keys: &Keys, [turning_key, base_key]: [&str; 2], head_size: usize) -> Result<(f64, Vec<f64>)> {
-    let turning = keys.optional_size(turning_key)?.unwrap_or(head_size);
-    if turning > head_size || !turning.is_multiple_of(2) {
+/// The base and the unscaled frequencies, from the keys for the number of rotary dimensions and for the base.
+fn unscaled(keys: &Keys, [rotary_key, base_key]: [&str; 2], head_size: usize) -> Result<(f64, Vec<f64>)> {
+    let rotary_dims = keys.optional_size(rotary_key)?.unwrap_or(head_size);
+    if rotary_dims > head_size || !rotary_dims.is_multiple_of(2) {
         return Err(keys.wrong(
-            turning_key,
-            turning,
+            rotary_key,
+            rotary_dims,
             &format!("even and at most the head size, {head_size}"),
         ));
     }
-    let (base, pairs) = (keys.optional_positive(base_key)?.unwrap_or(10_000.0), turning / 2);
+    let base = keys.optional_positive(base_key)?.unwrap_or(10_000.0);
+    let pairs = rotary_dims / 2;
     Ok((base, (0..pairs).map(|pair| base.powf(-(pair as f64) / pairs as f64)).collect()))
 }
 
-/// YaRN slows the pairs that turn seldom within the original context, keeps those that turn often, and
-/// blends between them. Returns the magnitude, which makes up for the flatter attention.
+/// Applies YaRN, which slows the pairs that rotate seldom within the original context, keeps those that rotate often,
+/// and blends between them. Returns the magnitude (mscale), which makes up for the flatter attention.
 fn apply_yarn(keys: &Keys, base: f64, factor: f64, rounds: bool, frequencies: &mut [f64]) -> Result<f64> {
     keys.refuse("rope.scaling.yarn_log_multiplier", "YaRN with its own magnitude law")?;
     let original = keys.optional_size("rope.scaling.original_context_length")?;
     let context = original.map_or_else(|| keys.size("context_length"), Ok)? as f64;
     let pairs = frequencies.len() as f64;
-    let pair_that_turns = |key: &str, default: f64| -> Result<f64> {
-        let turns = keys.optional_positive(key)?.unwrap_or(default);
-        Ok(pairs * (context / (turns * TAU)).ln() / base.ln())
+    let pair_with_rotations = |key: &str, default: f64| -> Result<f64> {
+        let rotations = keys.optional_positive(key)?.unwrap_or(default);
+        Ok(pairs * (context / (rotations * TAU)).ln() / base.ln())
     };
-    let first = pair_that_turns("rope.scaling.yarn_beta_fast", 32.0)?.max(0.0);
-    let last = pair_that_turns("rope.scaling.yarn_beta_slow", 1.0)?.min(2.0 * pairs - 1.0);
+    let first = pair_with_rotations("rope.scaling.yarn_beta_fast", 32.0)?.max(0.0);
+    let last = pair_with_rotations("rope.scaling.yarn_beta_slow", 1.0)?.min(2.0 * pairs - 1.0);
     let (first, last) = if rounds { (first.floor(), last.ceil()) } else { (first, last) };
     for (pair, frequency) in frequencies.iter_mut().enumerate() {
         let slowed = ((pair as f64 - first) / (last - first).max(1e-3)).clamp(0.0, 1.0);

@@ -9,10 +9,11 @@ use super::weights::{constant, split};
 use crate::error::Result;
 
 impl Net<'_> {
-    /// The convolution of several values, whose weights the file joins. Without `biased` it has no bias.
+    /// The causal depthwise convolution of several values, whose kernels the file stores as one tensor.
     pub fn convolve<const N: usize>(&mut self, inputs: [Value; N], biased: bool) -> Result<[Value; N]> {
         let widths = inputs.map(|x| self.width_of(x));
-        let (taps, channels) = (self.keys.size("ssm.conv_kernel")?, widths.iter().sum());
+        let taps = self.keys.size("ssm.conv_kernel")?;
+        let channels = widths.iter().sum();
         let kernels = split(self.weight("ssm_conv1d", &[taps, channels])?, widths)?;
         let biases = match biased {
             true => split(self.tensor("ssm_conv1d.bias", &[channels])?, widths)?,
@@ -21,9 +22,11 @@ impl Net<'_> {
         Ok(array::from_fn(|part| self.conv(inputs[part], &kernels[part], &biases[part])))
     }
 
-    /// In these layers, files keep the number of heads under Mamba-1's key for the rank.
+    /// The shape of a Mamba-2 or Gated DeltaNet layer. Files keep its number of heads under Mamba-1's key for the rank
+    /// of dt.
     pub fn state_shape(&self) -> Result<Scan> {
-        let (inner, state_size) = (self.keys.size("ssm.inner_size")?, self.keys.size("ssm.state_size")?);
+        let inner = self.keys.size("ssm.inner_size")?;
+        let state_size = self.keys.size("ssm.state_size")?;
         let heads = self.keys.divisor("ssm.time_step_rank", "inner_size", inner)?;
         let groups = self.keys.divisor("ssm.group_count", "time_step_rank", heads)?;
         Ok(Scan { heads, head_size: inner / heads, state_size, groups })
@@ -31,8 +34,10 @@ impl Net<'_> {
 
     pub fn mamba2(&mut self, input: Value) -> Result<Value> {
         let shape @ Scan { heads, head_size, state_size, groups } = self.state_shape()?;
-        let (inner, selector) = (heads * head_size, groups * state_size);
-        let [gate, x, b, c, dt] = self.joined(input, "ssm_in", [inner, inner, selector, selector, heads])?;
+        let inner = heads * head_size;
+        let selector = groups * state_size;
+        let [gate, x, b, c, dt] =
+            self.fused_linear(input, "ssm_in", [inner, inner, selector, selector, heads])?;
         let [x, b, c] = self.convolve([x, b, c], true)?;
         let weights = ScanWeights {
             a: self.tensor("ssm_a", &[1, heads])?,
@@ -41,8 +46,9 @@ impl Net<'_> {
         };
         let y = self.scan(ScanInputs { x, dt, b, c }, weights, shape);
         let gated = self.glu(gate, y, Activation::Silu);
-        let (gain, epsilon) = (self.weight("ssm_norm", &[inner / groups, groups])?, self.epsilon);
-        let normed = self.group_norm(gated, gain, epsilon);
+        let weight = self.weight("ssm_norm", &[inner / groups, groups])?;
+        let epsilon = self.epsilon;
+        let normed = self.group_norm(gated, weight, epsilon);
         self.project(normed, "ssm_out")
     }
 }

@@ -17,7 +17,7 @@ impl<'a> Weights<'a> {
         Self { unused: tensors.iter().map(|tensor| (tensor.name.as_str(), tensor)).collect() }
     }
 
-    /// The shape gives the row length first.
+    /// Hands out a tensor that must be there with this shape, the row length first.
     pub fn take(&mut self, name: &str, shape: &[usize]) -> Result<&'a Tensor> {
         self.optional(name, shape)?.ok_or_else(|| Error::Model(format!("the model lacks the tensor {name}")))
     }
@@ -52,7 +52,7 @@ impl<'a> Weights<'a> {
         self.unused.retain(|name, _| !layer_of(name).is_some_and(|layer| layers.contains(&layer)));
     }
 
-    /// A tensor that nothing reads means that the model would compute something other than it should.
+    /// Fails if a tensor is left that nothing read, since the model would then compute something other than it should.
     pub fn refuse_unused(self) -> Result<()> {
         let Some(first) = self.unused.keys().next() else { return Ok(()) };
         let others = match self.unused.len() - 1 {
@@ -88,7 +88,7 @@ pub fn split<const N: usize>(tensor: &Tensor, sizes: [usize; N]) -> Result<[Tens
     }))
 }
 
-/// Deals runs of `rows` out to several matrices in turn.
+/// De-interleaves a matrix into `N`, each of which takes every `N`th run of `rows` rows.
 pub fn split_interleaved<const N: usize>(tensor: &Tensor, rows: usize) -> [Tensor; N] {
     array::from_fn(|part| {
         let runs = Vec::from_iter(tensor.data.chunks(rows * tensor.row_bytes()).skip(part).step_by(N));

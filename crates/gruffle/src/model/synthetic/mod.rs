@@ -10,12 +10,13 @@ use gruffle_gguf::{Metadata, Value};
 
 use super::parts::constant;
 use crate::error::{Error, Result};
-use shapes::{Design, Fill, SHAPES};
+use shapes::{Fill, ModelSpec, SHAPES};
 
-/// Keeps activations finite and far from zero: hardware runs faster on zeros than on real data.
+/// The weights' standard deviation. It keeps activations finite and far from zero, since hardware runs faster on zeros
+/// than on real data.
 const WEIGHT_DEVIATION: f32 = 0.02;
-/// The matrices of one type are cut from a pool of this size, round and round, so that any model is made in a
-/// moment. It is beyond every processor's caches, so each weight is still read from memory.
+/// The size of the pool from which all matrices of one type are cut, wrapping around, so that any model is made in a
+/// moment. It exceeds every processor's caches, so each weight is still read from memory.
 const POOL_BYTES: usize = 1 << 30;
 
 /// Which type each matrix has.
@@ -46,7 +47,7 @@ pub fn build(name: &str) -> Result<(Metadata, Vec<Tensor>)> {
     build_with(name, |matrices| cut_from_pools(matrices, POOL_BYTES))
 }
 
-/// The same with matrices of zeros, whose pages cost nothing while they are not touched.
+/// A synthetic model whose matrices are zeros, so that their pages cost nothing while they are not touched.
 #[cfg(test)]
 pub fn hollow(name: &str) -> super::Model {
     let pool = Tensor::new("pool", &[1 << 30], TensorType::F16, vec![0; 1 << 31]).data;
@@ -60,11 +61,11 @@ pub fn hollow(name: &str) -> super::Model {
 fn build_with(name: &str, fill: impl Fn(&[Matrix]) -> Vec<Tensor>) -> Result<(Metadata, Vec<Tensor>)> {
     let (shape_name, types_name) = name.split_once(':').unwrap_or((name, "q4_k_m"));
     let plain = formats::SUPPORTED.iter().map(|&kind| (kind.name(), Types::Plain(kind)));
-    let design = choose("shape", shape_name, SHAPES.to_vec())?();
+    let spec = choose("shape", shape_name, SHAPES.to_vec())?();
     let types = choose("type", types_name, plain.chain([("Q4_K_M", Types::Q4KMedium)]).collect())?;
-    let mut metadata = metadata(&design);
+    let mut metadata = metadata(&spec);
     metadata.insert("general.name", format!("{shape_name} {types_name} (random weights)"));
-    Ok((metadata, fill(&matrices(&design, types)).into_iter().chain(constants(&design)).collect()))
+    Ok((metadata, fill(&matrices(&spec, types)).into_iter().chain(constants(&spec)).collect()))
 }
 
 fn choose<T: Copy>(what: &str, wanted: &str, choices: Vec<(&str, T)>) -> Result<T> {
@@ -75,11 +76,11 @@ fn choose<T: Copy>(what: &str, wanted: &str, choices: Vec<(&str, T)>) -> Result<
     })
 }
 
-fn metadata(design: &Design) -> Metadata {
-    let mut metadata = byte_vocabulary(design.vocabulary);
-    metadata.insert("general.architecture", design.architecture);
-    for (key, value) in &design.keys {
-        metadata.insert(format!("{}.{key}", design.architecture), value.clone());
+fn metadata(spec: &ModelSpec) -> Metadata {
+    let mut metadata = byte_vocabulary(spec.vocabulary);
+    metadata.insert("general.architecture", spec.architecture);
+    for (key, value) in &spec.keys {
+        metadata.insert(format!("{}.{key}", spec.architecture), value.clone());
     }
     metadata
 }
@@ -107,14 +108,15 @@ fn byte_vocabulary(size: usize) -> Metadata {
     metadata
 }
 
-fn constants(design: &Design) -> impl Iterator<Item = Tensor> {
-    design.parts.iter().filter_map(|part| {
-        let Fill::Constant(value) = part.fill else { return None };
-        Some(Tensor::new(&part.name, &part.shape, TensorType::F32, constant(value, &part.shape).data))
+fn constants(spec: &ModelSpec) -> impl Iterator<Item = Tensor> {
+    spec.tensors.iter().filter_map(|tensor| {
+        let Fill::Constant(value) = tensor.fill else { return None };
+        Some(Tensor::new(&tensor.name, &tensor.shape, TensorType::F32, constant(value, &tensor.shape).data))
     })
 }
 
-/// A pool holds at least its largest matrix, and no more than all of them.
+/// Cuts the matrices from a pool of random blocks for each type. A pool holds at least its largest matrix, and no more
+/// than all of them.
 fn cut_from_pools(matrices: &[Matrix], pool_bytes: usize) -> Vec<Tensor> {
     let blocks = |(_, shape, kind): &Matrix| shape.iter().product::<usize>() / kind.block_weights();
     let draw_pool = |kind: TensorType| {
@@ -134,14 +136,14 @@ fn cut_from_pools(matrices: &[Matrix], pool_bytes: usize) -> Vec<Tensor> {
 
 type Matrix = (String, Vec<usize>, TensorType);
 
-fn matrices(design: &Design, types: Types) -> Vec<Matrix> {
-    let matrices = design.parts.iter().filter_map(|part| {
-        let kind = match part.fill {
-            Fill::Mixed { role, layer } => types.of(role, layer, design.layers),
+fn matrices(spec: &ModelSpec, types: Types) -> Vec<Matrix> {
+    let matrices = spec.tensors.iter().filter_map(|tensor| {
+        let kind = match tensor.fill {
+            Fill::Mixed { role, layer } => types.of(role, layer, spec.layers),
             Fill::Random(kind) => kind,
             Fill::Constant(_) => return None,
         };
-        Some((part.name.clone(), part.shape.clone(), kind))
+        Some((tensor.name.clone(), tensor.shape.clone(), kind))
     });
     matrices.collect()
 }
@@ -150,7 +152,7 @@ fn matrices(design: &Design, types: Types) -> Vec<Matrix> {
 mod tests {
     use super::*;
 
-    fn design(name: &str) -> Design {
+    fn spec(name: &str) -> ModelSpec {
         choose("shape", name, SHAPES.to_vec()).unwrap()()
     }
 
@@ -163,10 +165,10 @@ mod tests {
             ("mamba-2.8b", 2_768_345_600),
             ("mamba2-2.7b", 2_702_599_680),
         ] {
-            let sizes = design(name).parts.into_iter().map(|part| part.shape.iter().product::<usize>());
+            let sizes = spec(name).tensors.into_iter().map(|tensor| tensor.shape.iter().product::<usize>());
             assert_eq!(sizes.sum::<usize>(), expected, "{name}");
         }
-        let matrices = matrices(&design("llama3-8b"), Types::Q4KMedium);
+        let matrices = matrices(&spec("llama3-8b"), Types::Q4KMedium);
         assert_eq!(matrices.iter().filter(|(.., kind)| *kind == TensorType::Q6_K).count(), 1 + 32);
     }
 

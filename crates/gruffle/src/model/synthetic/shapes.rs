@@ -3,9 +3,9 @@
 use gruffle_core::TensorType::{self, F16, F32};
 use gruffle_gguf::Value;
 
-type Draft = fn() -> Design;
+type MakeSpec = fn() -> ModelSpec;
 
-pub const SHAPES: &[(&str, Draft)] = &[
+pub const SHAPES: &[(&str, MakeSpec)] = &[
     ("tiny", || llama(TINY)),
     ("llama3-1b", || {
         llama(Transformer { layers: 16, width: 2048, hidden: 8192, head_size: 64, ..LLAMA3_8B })
@@ -37,20 +37,20 @@ const QWEN3_4B: Transformer =
 const TAPS: usize = 4;
 const HEAD_NORMS: [&str; 2] = ["attn_q_norm", "attn_k_norm"];
 const ONES: Fill = Fill::Constant(1.0);
-/// With these, a state fades over about twenty tokens.
+/// With this decay rate and [`STEP_BIAS`], a recurrent state decays over about twenty tokens.
 const RATE: Fill = Fill::Constant(-1.0);
 const STEP_BIAS: Fill = Fill::Constant(-3.0);
 
-/// A model without its numbers.
-pub struct Design {
+/// A model's keys and the shapes of its tensors, without any weights.
+pub struct ModelSpec {
     pub architecture: &'static str,
     pub layers: usize,
     pub vocabulary: usize,
     pub keys: Vec<(&'static str, Value)>,
-    pub parts: Vec<Part>,
+    pub tensors: Vec<TensorSpec>,
 }
 
-pub struct Part {
+pub struct TensorSpec {
     pub name: String,
     pub shape: Vec<usize>,
     pub fill: Fill,
@@ -67,22 +67,22 @@ pub enum Fill {
     Constant(f32),
 }
 
-impl Design {
+impl ModelSpec {
     /// With `tied`, the embeddings give the logits too.
     fn new(architecture: &'static str, [layers, width, vocabulary]: [usize; 3], tied: bool) -> Self {
         let keys = vec![("attention.layer_norm_rms_epsilon", 1e-5_f32.into())];
-        let mut design = Self { architecture, layers, vocabulary, keys, parts: Vec::new() };
-        design.sizes(&[("context_length", 131_072), ("block_count", layers), ("embedding_length", width)]);
+        let mut spec = Self { architecture, layers, vocabulary, keys, tensors: Vec::new() };
+        spec.sizes(&[("context_length", 131_072), ("block_count", layers), ("embedding_length", width)]);
         let ends = if tied {
             &[("token_embd", "output")][..]
         } else {
             &[("token_embd", "token_embd"), ("output", "output")]
         };
         for &(name, role) in ends {
-            design.add(format!("{name}.weight"), &[width, vocabulary], Fill::Mixed { role, layer: 0 });
+            spec.add(format!("{name}.weight"), &[width, vocabulary], Fill::Mixed { role, layer: 0 });
         }
-        design.add("output_norm.weight".into(), &[width], ONES);
-        design
+        spec.add("output_norm.weight".into(), &[width], ONES);
+        spec
     }
 
     fn sizes(&mut self, sizes: &[(&'static str, usize)]) {
@@ -99,7 +99,7 @@ impl Design {
     }
 
     fn add(&mut self, name: String, shape: &[usize], fill: Fill) {
-        self.parts.push(Part { name, shape: shape.to_vec(), fill });
+        self.tensors.push(TensorSpec { name, shape: shape.to_vec(), fill });
     }
 
     fn matrices(&mut self, layer: usize, matrices: &[(&'static str, [usize; 2])]) {
@@ -131,24 +131,25 @@ struct Transformer {
 }
 
 impl Transformer {
-    /// All but the layers. `turning` elements of each head turn with the position.
-    fn design(self, architecture: &'static str, turning: usize) -> Design {
-        let mut design = Design::new(architecture, [self.layers, self.width, self.vocabulary], false);
-        design.keys.push(("rope.freq_base", 500_000.0_f32.into()));
-        design.sizes(&[
+    /// The keys and the tensors outside the layers. RoPE rotates `rotary_dims` elements of each head.
+    fn spec(self, architecture: &'static str, rotary_dims: usize) -> ModelSpec {
+        let mut spec = ModelSpec::new(architecture, [self.layers, self.width, self.vocabulary], false);
+        spec.keys.push(("rope.freq_base", 500_000.0_f32.into()));
+        spec.sizes(&[
             ("feed_forward_length", self.hidden),
             ("attention.head_count", self.heads),
             ("attention.head_count_kv", self.kv_heads),
             ("attention.key_length", self.head_size),
             ("attention.value_length", self.head_size),
-            ("rope.dimension_count", turning),
+            ("rope.dimension_count", rotary_dims),
         ]);
-        design
+        spec
     }
 
     fn attention(self) -> [(&'static str, [usize; 2]); 4] {
-        let (width, queries, keys) =
-            (self.width, self.heads * self.head_size, self.kv_heads * self.head_size);
+        let width = self.width;
+        let queries = self.heads * self.head_size;
+        let keys = self.kv_heads * self.head_size;
         [
             ("attn_q", [width, queries]),
             ("attn_k", [width, keys]),
@@ -163,52 +164,53 @@ impl Transformer {
     }
 }
 
-fn llama(shape: Transformer) -> Design {
+fn llama(shape: Transformer) -> ModelSpec {
     dense("llama", shape)
 }
 
-fn qwen3(shape: Transformer) -> Design {
-    let mut design = dense("qwen3", shape);
-    (0..shape.layers).for_each(|layer| design.norms(layer, &HEAD_NORMS, shape.head_size));
-    design
+fn qwen3(shape: Transformer) -> ModelSpec {
+    let mut spec = dense("qwen3", shape);
+    (0..shape.layers).for_each(|layer| spec.norms(layer, &HEAD_NORMS, shape.head_size));
+    spec
 }
 
-fn qwen3_moe() -> Design {
+fn qwen3_moe() -> ModelSpec {
     let shape @ Transformer { width, .. } =
         Transformer { layers: 48, width: 2048, hidden: 768, kv_heads: 4, ..QWEN3_4B };
-    let (mut design, experts) = (shape.design("qwen3moe", shape.head_size), 128);
-    design.sizes(&[
+    let mut spec = shape.spec("qwen3moe", shape.head_size);
+    let experts = 128;
+    spec.sizes(&[
         ("expert_count", experts),
         ("expert_used_count", 8),
         ("expert_feed_forward_length", shape.hidden),
     ]);
     for layer in 0..shape.layers {
-        design.matrices(layer, &shape.attention());
-        design.norms(layer, &HEAD_NORMS, shape.head_size);
-        design.norms(layer, &["attn_norm", "ffn_norm"], width);
-        design.others(layer, &[("ffn_gate_inp.weight", &[width, experts], Fill::Random(F32))]);
+        spec.matrices(layer, &shape.attention());
+        spec.norms(layer, &HEAD_NORMS, shape.head_size);
+        spec.norms(layer, &["attn_norm", "ffn_norm"], width);
+        spec.others(layer, &[("ffn_gate_inp.weight", &[width, experts], Fill::Random(F32))]);
         for (role, [columns, rows]) in shape.feed_forward() {
-            design.add(
+            spec.add(
                 format!("blk.{layer}.{role}_exps.weight"),
                 &[columns, rows, experts],
                 Fill::Mixed { role, layer },
             );
         }
     }
-    design
+    spec
 }
 
-fn dense(architecture: &'static str, shape: Transformer) -> Design {
-    let mut design = shape.design(architecture, shape.head_size);
+fn dense(architecture: &'static str, shape: Transformer) -> ModelSpec {
+    let mut spec = shape.spec(architecture, shape.head_size);
     for layer in 0..shape.layers {
-        design.matrices(layer, &shape.attention());
-        design.matrices(layer, &shape.feed_forward());
-        design.norms(layer, &["attn_norm", "ffn_norm"], shape.width);
+        spec.matrices(layer, &shape.attention());
+        spec.matrices(layer, &shape.feed_forward());
+        spec.norms(layer, &["attn_norm", "ffn_norm"], shape.width);
     }
-    design
+    spec
 }
 
-fn qwen35() -> Design {
+fn qwen35() -> ModelSpec {
     let shape @ Transformer { width, .. } = Transformer {
         hidden: 12288,
         heads: 16,
@@ -217,19 +219,23 @@ fn qwen35() -> Design {
         vocabulary: 248_320,
         ..LLAMA3_8B
     };
-    let (interval, key_heads, heads, state) = (4, 16, 32, 128);
-    let (inner, convolved) = (heads * state, (2 * key_heads + heads) * state);
-    let mut design = shape.design("qwen35", 64);
-    design.keys.push(("rope.dimension_sections", vec![11_i32, 11, 10, 0].into()));
-    design.state_sizes(inner, state, heads);
-    design.sizes(&[("ssm.group_count", key_heads), ("full_attention_interval", interval)]);
+    let interval = 4;
+    let key_heads = 16;
+    let heads = 32;
+    let state = 128;
+    let inner = heads * state;
+    let convolved = (2 * key_heads + heads) * state;
+    let mut spec = shape.spec("qwen35", 64);
+    spec.keys.push(("rope.dimension_sections", vec![11_i32, 11, 10, 0].into()));
+    spec.state_sizes(inner, state, heads);
+    spec.sizes(&[("ssm.group_count", key_heads), ("full_attention_interval", interval)]);
     for layer in 0..shape.layers {
         if (layer + 1) % interval == 0 {
             let [(name, [_, queries]), k, v, output] = shape.attention();
-            design.matrices(layer, &[(name, [width, 2 * queries]), k, v, output]);
-            design.norms(layer, &HEAD_NORMS, shape.head_size);
+            spec.matrices(layer, &[(name, [width, 2 * queries]), k, v, output]);
+            spec.norms(layer, &HEAD_NORMS, shape.head_size);
         } else {
-            design.matrices(
+            spec.matrices(
                 layer,
                 &[
                     ("attn_qkv", [width, convolved]),
@@ -239,7 +245,7 @@ fn qwen35() -> Design {
                     ("ssm_out", [inner, width]),
                 ],
             );
-            design.others(
+            spec.others(
                 layer,
                 &[
                     ("ssm_conv1d.weight", &[TAPS, convolved], Fill::Random(F32)),
@@ -249,31 +255,31 @@ fn qwen35() -> Design {
                 ],
             );
         }
-        design.matrices(layer, &shape.feed_forward());
-        design.norms(layer, &["attn_norm", "post_attention_norm"], width);
+        spec.matrices(layer, &shape.feed_forward());
+        spec.norms(layer, &["attn_norm", "post_attention_norm"], width);
     }
-    design
+    spec
 }
 
 const MAMBA_WIDTH: usize = 2560;
 const MAMBA_INNER: usize = 2 * MAMBA_WIDTH;
 
-/// What both generations have. `projected` is the width of the input projection, and `convolved` the part of it
-/// that goes through the convolution.
+/// The keys and tensors that Mamba and Mamba-2 share. `projected` is the width of the input projection, and `convolved`
+/// the part of it that goes through the convolution.
 fn mamba_stack(
     architecture: &'static str,
     vocabulary: usize,
     [state, rank, projected, convolved]: [usize; 4],
-) -> Design {
-    let mut design = Design::new(architecture, [64, MAMBA_WIDTH, vocabulary], true);
-    design.sizes(&[("feed_forward_length", 0), ("attention.head_count", 0)]);
-    design.state_sizes(MAMBA_INNER, state, rank);
-    for layer in 0..design.layers {
-        design.matrices(
+) -> ModelSpec {
+    let mut spec = ModelSpec::new(architecture, [64, MAMBA_WIDTH, vocabulary], true);
+    spec.sizes(&[("feed_forward_length", 0), ("attention.head_count", 0)]);
+    spec.state_sizes(MAMBA_INNER, state, rank);
+    for layer in 0..spec.layers {
+        spec.matrices(
             layer,
             &[("ssm_in", [MAMBA_WIDTH, projected]), ("ssm_out", [MAMBA_INNER, MAMBA_WIDTH])],
         );
-        design.others(
+        spec.others(
             layer,
             &[
                 ("attn_norm.weight", &[MAMBA_WIDTH], ONES),
@@ -282,15 +288,17 @@ fn mamba_stack(
             ],
         );
     }
-    design
+    spec
 }
 
-fn mamba() -> Design {
-    let (inner, state, rank) = (MAMBA_INNER, 16, 160);
-    let mut design = mamba_stack("mamba", 50_280, [state, rank, 2 * inner, inner]);
-    for layer in 0..design.layers {
-        design.matrices(layer, &[("ssm_x", [inner, rank + 2 * state])]);
-        design.others(
+fn mamba() -> ModelSpec {
+    let inner = MAMBA_INNER;
+    let state = 16;
+    let rank = 160;
+    let mut spec = mamba_stack("mamba", 50_280, [state, rank, 2 * inner, inner]);
+    for layer in 0..spec.layers {
+        spec.matrices(layer, &[("ssm_x", [inner, rank + 2 * state])]);
+        spec.others(
             layer,
             &[
                 ("ssm_dt.weight", &[rank, inner], Fill::Random(F16)),
@@ -300,16 +308,18 @@ fn mamba() -> Design {
             ],
         );
     }
-    design
+    spec
 }
 
-fn mamba2() -> Design {
-    let (inner, state, heads) = (MAMBA_INNER, 128, 80);
+fn mamba2() -> ModelSpec {
+    let inner = MAMBA_INNER;
+    let state = 128;
+    let heads = 80;
     let convolved = inner + 2 * state;
-    let mut design = mamba_stack("mamba2", 50_288, [state, heads, inner + convolved + heads, convolved]);
-    design.sizes(&[("ssm.group_count", 1)]);
-    for layer in 0..design.layers {
-        design.others(
+    let mut spec = mamba_stack("mamba2", 50_288, [state, heads, inner + convolved + heads, convolved]);
+    spec.sizes(&[("ssm.group_count", 1)]);
+    for layer in 0..spec.layers {
+        spec.others(
             layer,
             &[
                 ("ssm_dt.bias", &[heads], STEP_BIAS),
@@ -319,5 +329,5 @@ fn mamba2() -> Design {
             ],
         );
     }
-    design
+    spec
 }

@@ -8,16 +8,16 @@ use super::names::{Listing, Repo};
 use super::progress::{Progress, Stage};
 use super::store::Store;
 
-pub struct Source<'a> {
+pub struct Revision<'a> {
     pub on_progress: &'a dyn Fn(Progress),
     pub repo: &'a Repo,
     pub store: &'a Store,
-    /// `None` if the listing is of what is cached.
+    /// The connection to the hub, or `None` if the listing is of what is cached.
     pub client: Option<&'a Client<'a>>,
     pub listing: Listing,
 }
 
-impl Source<'_> {
+impl Revision<'_> {
     /// Downloads those of the listed files that are not cached, in order, and returns the snapshot's folder.
     pub fn fetch(&self, files: &[&str]) -> Result<PathBuf> {
         let commit = &self.listing.commit;
