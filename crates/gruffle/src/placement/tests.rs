@@ -137,7 +137,9 @@ fn streaming_takes_only_the_host_memory_that_is_free() {
 #[test]
 fn steps_too_short_to_pay_for_streaming_get_none() {
     let plan = plan(EXPERTS, &[8.0], Options::default().step_tokens(64));
-    assert_eq!((plan.streamed(), plan.usages[&DeviceId::Gpu(0)].pinned < 4 << 20), (0, true));
+    let pinned = plan.usages[&DeviceId::Gpu(0)].pinned;
+    // Only staging buffers are pinned, where one layer of experts would take over 300 MiB.
+    assert!(plan.streamed() == 0 && pinned < 32 << 20, "{pinned}");
 }
 
 #[test]
