@@ -98,7 +98,8 @@ impl Worker {
             return;
         }
         self.metrics.count(&update, client.waiting_since.take());
-        let (index, updates) = (client.index, client.updates.clone());
+        let index = client.index;
+        let updates = client.updates.clone();
         // The permit is free before the client hears of the end, and so before it can ask again.
         if update.finish.is_some() {
             self.clients.remove(&update.request);

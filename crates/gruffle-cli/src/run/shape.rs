@@ -53,10 +53,17 @@ impl ShapeFlags {
             (_, Some(grammar)) => Some(GrammarCompiler::new(tokenizer)?.gbnf_or_lark(&grammar)?),
             _ => None,
         };
-        let (stops, max_tokens) = (self.stop.clone(), self.sampling.max_tokens);
+        let stops = self.stop.clone();
+        let max_tokens = self.sampling.max_tokens;
         Ok(Box::new(move |request| {
-            let request = stops.iter().fold(request, Request::stop).sampling(sampling.clone());
-            grammar.clone().into_iter().fold(request.max_tokens(max_tokens), Request::grammar)
+            let mut request = request.sampling(sampling.clone()).max_tokens(max_tokens);
+            for stop in &stops {
+                request = request.stop(stop);
+            }
+            match &grammar {
+                Some(grammar) => request.grammar(grammar.clone()),
+                None => request,
+            }
         }))
     }
 }

@@ -168,7 +168,8 @@ impl Wire for Chunks {
             message["role"] = "assistant".into();
             message["content"] =
                 json!(Some(choice.text()).filter(|text| !text.is_empty() || choice.calls().count() == 0));
-            let (logprobs, reason) = (self.logprobs(answer, choice), openai::finish_reason(choice));
+            let logprobs = self.logprobs(answer, choice);
+            let reason = openai::finish_reason(choice);
             json!({ "index": index, "message": message, "logprobs": logprobs, "finish_reason": reason })
         });
         WHOLE.with_usage(answer, choices.collect())

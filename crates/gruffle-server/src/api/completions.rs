@@ -73,7 +73,8 @@ struct Texts {
 impl Texts {
     fn choice(&mut self, answer: &Answer, index: usize, choice: &Choice) -> Json {
         self.offsets.resize(answer.choices.len(), None);
-        let (tokenizer, prompt) = (&answer.head.tokenizer, answer.prompt_of(index));
+        let tokenizer = &answer.head.tokenizer;
+        let prompt = answer.prompt_of(index);
         let (echo, echoed_tokens) =
             match self.echoed.as_ref().filter(|_| self.offsets[index].is_none()).map(|all| &all[prompt]) {
                 Some(Prompt::Text(text)) => (text.clone(), &answer.prompts[prompt][..]),
@@ -100,7 +101,10 @@ fn columns<'a>(
 ) -> Json {
     let tokenizer = &answer.head.tokenizer;
     let name = |token| String::from_utf8_lossy(tokenizer.spelling(token)).into_owned();
-    let (mut tokens, mut chosen, mut tops, mut offsets) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let mut tokens = Vec::new();
+    let mut chosen = Vec::new();
+    let mut tops = Vec::new();
+    let mut offsets = Vec::new();
     for (&token, logprobs) in rows {
         tokens.push(name(token));
         offsets.push(*offset);

@@ -22,7 +22,8 @@ pub async fn health() -> axum::Json<Json> {
 }
 
 pub async fn props(State(service): Shared) -> axum::Json<Json> {
-    let (tokenizer, sampling) = (&service.tokenizer, &service.settings.sampling.usual);
+    let tokenizer = &service.tokenizer;
+    let sampling = &service.settings.sampling.usual;
     let spell = |token: Option<u32>| token.map(|token| String::from_utf8_lossy(tokenizer.spelling(token)));
     // A number goes through its shortest spelling, or 0.8 would show as 0.800000011920929.
     let number = |value: f32| value.to_string().parse::<f64>().ok();
@@ -83,7 +84,8 @@ struct Detokenize {
 }
 
 pub async fn detokenize(State(service): Shared, body: Body) -> Result<axum::Json<Json>> {
-    let (Detokenize { tokens }, size) = (body.read()?, service.tokenizer.vocabulary_size());
+    let Detokenize { tokens } = body.read()?;
+    let size = service.tokenizer.vocabulary_size();
     demand(
         tokens.iter().all(|&id| (id as usize) < size),
         format!("a token is beyond the vocabulary of {size}"),

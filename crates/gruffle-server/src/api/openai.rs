@@ -99,8 +99,8 @@ impl Envelope {
     }
 
     pub fn with_usage(&self, answer: &Answer, choices: Vec<Json>) -> Json {
-        let (Usage { prompt, cached, generated, reasoning }, mut whole) =
-            (answer.usage(), self.around(answer, choices));
+        let Usage { prompt, cached, generated, reasoning } = answer.usage();
+        let mut whole = self.around(answer, choices);
         whole["usage"] = json!({
             "prompt_tokens": prompt,
             "completion_tokens": generated,

@@ -114,7 +114,8 @@ struct Events {
 
 impl Events {
     fn response(&self, answer: &Answer, status: &str) -> Json {
-        let (head, Usage { prompt, cached, generated, reasoning }) = (&answer.head, answer.usage());
+        let head = &answer.head;
+        let Usage { prompt, cached, generated, reasoning } = answer.usage();
         let usage = json!({
             "input_tokens": prompt,
             "input_tokens_details": { "cached_tokens": cached, "cache_write_tokens": 0 },
@@ -177,7 +178,8 @@ fn content(kind: &str, text: &str) -> Json {
 }
 
 fn item(answer: &Answer, index: usize, part: &Part, is_done: bool) -> Json {
-    let (kind, text) = (outline(part).1, part.text());
+    let (_, kind) = outline(part);
+    let text = part.text();
     let (content, arguments) = if is_done { (vec![content(kind, text)], text) } else { (Vec::new(), "") };
     let fields = match part {
         Part::Reasoning(_) => json!({ "type": "reasoning", "summary": [], "content": content }),
@@ -209,7 +211,8 @@ impl Wire for Events {
 
     fn delta(&mut self, answer: &Answer, _: usize, added: &Choice, out: &mut Frames) {
         for (step, index, part) in self.blocks.feed(added) {
-            let (kind, text) = (outline(&part).1, part.text());
+            let (_, kind) = outline(&part);
+            let text = part.text();
             let place = json!({ "item_id": item_id(answer, index, &part), "output_index": index, "content_index": 0 });
             let mut send = |kind: &str, fields: Json| self.send(kind, merged(fields, &place), out);
             match step {

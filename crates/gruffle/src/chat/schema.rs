@@ -2,6 +2,7 @@
 //!
 //! A format that writes arguments one by one needs their names and types, wherever the schema keeps them.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 
 use serde_json::{Map, Value as Json, json};
@@ -13,6 +14,10 @@ pub const KINDS: &[&str] = &["string", "number", "boolean", "null", "array", "ob
 
 /// References may form a circle, and unions within an intersection multiply.
 const MAX_STEPS: usize = 4096;
+/// Reading this many values of an `enum` counts as one step.
+const CHOICES_PER_STEP: usize = 64;
+/// Each variant of an object repeats the work on the properties that all share.
+const MAX_OBJECT_VARIANTS: usize = 128;
 
 /// One way to fit a schema: to fit the other keywords of all these subschemas.
 #[derive(Clone, Default)]
@@ -21,7 +26,7 @@ pub struct Variant<'a>(Vec<&'a Map<String, Json>>);
 /// A key that an object's schema names.
 pub struct Property<'a> {
     pub key: &'a str,
-    pub schema: Json,
+    pub schema: Cow<'a, Json>,
     pub is_required: bool,
 }
 
@@ -40,7 +45,8 @@ pub fn variants<'a>(schema: &'a Json, root: &'a Json) -> Option<Vec<Variant<'a>>
             continue;
         };
         for choice in union.iter().rev().filter(|&choice| choice != false) {
-            let (mut variant, mut unions) = (variant.clone(), unions.clone());
+            let mut variant = variant.clone();
+            let mut unions = unions.clone();
             variant.0.extend(choice.as_object());
             let list = |keyword: &str| choice[keyword].as_array().map(Vec::as_slice);
             unions.extend(["anyOf", "oneOf"].into_iter().filter_map(list));
@@ -48,7 +54,7 @@ pub fn variants<'a>(schema: &'a Json, root: &'a Json) -> Option<Vec<Variant<'a>>
             if let Some(path) = choice["$ref"].as_str() {
                 unions.push(std::slice::from_ref(resolve(path, root)?));
             }
-            steps += 1 + unions.len();
+            steps += 1 + unions.len() + list("enum").unwrap_or_default().len() / CHOICES_PER_STEP;
             if steps > MAX_STEPS {
                 return None;
             }
@@ -56,6 +62,13 @@ pub fn variants<'a>(schema: &'a Json, root: &'a Json) -> Option<Vec<Variant<'a>>
         }
     }
     Some(finished)
+}
+
+/// The [`variants`] of `schema` that are objects. It has none if they cannot be listed.
+pub fn object_variants<'a>(schema: &'a Json, root: &'a Json) -> Vec<Variant<'a>> {
+    let mut all = variants(schema, root).filter(|all| all.len() <= MAX_OBJECT_VARIANTS).unwrap_or_default();
+    all.retain(|variant| variant.admits("object"));
+    all
 }
 
 /// The subschema that a `$ref` leads to.
@@ -126,13 +139,12 @@ impl<'a> Variant<'a> {
             let schemas =
                 Vec::from_iter(self.values("properties").filter_map(|properties| properties.get(key)));
             let schema = match &schemas[..] {
-                [] => self
-                    .values("additionalProperties")
-                    .find(|it| it.is_object())
-                    .cloned()
-                    .unwrap_or(json!({})),
-                &[only] => only.clone(),
-                several => json!({ "allOf": several }),
+                [] => {
+                    let additional = self.values("additionalProperties").find(|it| it.is_object());
+                    additional.map_or(Cow::Owned(json!({})), Cow::Borrowed)
+                }
+                &[only] => Cow::Borrowed(only),
+                several => Cow::Owned(json!({ "allOf": several })),
             };
             Property { key, schema, is_required: required.contains(key) }
         };
@@ -140,21 +152,19 @@ impl<'a> Variant<'a> {
         self.named_keys()
             .filter(|&key| seen.insert(key))
             .map(property)
-            .filter(|property| property.schema != false)
+            .filter(|property| *property.schema != false)
             .collect()
     }
 }
 
 /// The kinds of value that an argument may have. A schema that says nothing readable of it allows all.
 pub fn kinds_of_argument(root: &Json, key: &str) -> Vec<&'static str> {
-    let objects = variants(root, root).unwrap_or_default();
+    let objects = object_variants(root, root);
     let values = |keyword| objects.iter().flat_map(move |object| object.values(keyword));
     let mut schemas = Vec::from_iter(values("properties").filter_map(|properties| properties.get(key)));
     if schemas.is_empty() {
         schemas.extend(values("additionalProperties"));
     }
-    // Variants that differ elsewhere share a schema.
-    schemas.dedup_by(|next, last| std::ptr::eq(*next, *last));
     let kinds_of = |schema| {
         let choices = variants(schema, root).unwrap_or_default();
         Vec::from_iter(KINDS.iter().filter(|kind| choices.iter().any(|choice| choice.admits(kind))))

@@ -67,7 +67,7 @@ impl GrammarCompiler {
         self.compile_with_stack(source)
     }
 
-    /// A grammar in GBNF, llama.cpp's notation, from its rule `root`. It may have up to 256 KiB too.
+    /// A grammar in GBNF, llama.cpp's notation, from its rule `root`. It may have up to 256 KiB.
     pub fn gbnf(&self, source: &str) -> Result<Grammar> {
         check_size(source)?;
         let trie = self.0.tok_env().tok_trie();

@@ -140,7 +140,8 @@ impl<'a> Reader<'a> {
     }
 
     fn class(&mut self) -> Result<Item> {
-        let (negated, mut ranges) = (self.passes("^"), Vec::new());
+        let negated = self.passes("^");
+        let mut ranges = Vec::new();
         while !self.passes("]") {
             let first = self.character("]")?;
             let last =
@@ -199,7 +200,8 @@ impl<'a> Reader<'a> {
     /// Passes white space and comments, and then the start of a rule if there is one.
     fn heading(&mut self) -> Option<&'a str> {
         self.pass_space();
-        let (before, name) = (self.rest, self.name());
+        let before = self.rest;
+        let name = self.name();
         self.pass_space();
         if name.is_empty() || !self.passes("::=") {
             self.rest = before;

@@ -57,9 +57,10 @@ pub fn literal(text: &str) -> String {
     Json::from(text).to_string().replace('\x7F', "\\u007F")
 }
 
-/// Whether no rule names a token, or leads back to itself.
+/// Whether no rule names a token or leads back to itself, which a topological sort shows.
 fn is_regular(rules: &[Rule]) -> bool {
-    let (mut users, mut unresolved) = (vec![Vec::new(); rules.len()], vec![0; rules.len()]);
+    let mut users = vec![Vec::new(); rules.len()];
+    let mut unresolved = vec![0; rules.len()];
     for (user, alternatives) in rules.iter().enumerate() {
         for item in alternatives.iter().flatten() {
             match *item {

@@ -1,6 +1,6 @@
 //! The arguments of one tool's call, in each format.
 
-use super::keywords::constrains;
+use super::keywords::{beyond_members, is_exclusive};
 use super::lark::{Lark, any_of};
 use super::values::{Notation, Values};
 use super::xml;
@@ -8,9 +8,6 @@ use crate::chat::error::Result;
 use crate::chat::format::ToolCallFormat;
 use crate::chat::schema::{self, Variant};
 use crate::chat::tool::Tool;
-
-/// The keywords that the grammar of an object's members enforces.
-const OBJECT_KEYWORDS: &[&str] = &["type", "properties", "required", "additionalProperties"];
 
 /// Returns the expression of the arguments.
 pub fn arguments(lark: &mut Lark, tool: &Tool, format: ToolCallFormat) -> Result<String> {
@@ -21,19 +18,18 @@ pub fn arguments(lark: &mut Lark, tool: &Tool, format: ToolCallFormat) -> Result
         _ => Notation::Json,
     };
     let mut values = Values::new(lark, &root, tool.strict, notation);
-    let mut objects = schema::variants(&root, &root).unwrap_or_default();
-    objects.retain(|variant| variant.admits("object"));
-
-    let is_unknown =
-        |keyword: &&str| constrains(keyword, Some("object"), true) && !OBJECT_KEYWORDS.contains(keyword);
-    let unknown = objects.iter().flat_map(Variant::keywords).find(is_unknown);
-    let obstacle = if objects.is_empty() { Some("a schema that leads to no object") } else { unknown };
+    let mut objects = schema::object_variants(&root, &root);
+    let obstacle = match &objects[..] {
+        [] => Some("a schema whose objects cannot be listed"),
+        all => all.iter().find_map(|object| beyond_members(object, tool.strict)),
+    };
     let takes_json = !matches!(format, ToolCallFormat::Xml | ToolCallFormat::Python);
-    match obstacle.filter(|_| tool.strict) {
-        Some(_) if takes_json => return Ok(values.json(&root)),
-        Some(obstacle) => return Err(xml::unenforceable(obstacle)),
-        None if objects.is_empty() => objects.push(Variant::default()),
-        None => {}
+    if takes_json && (obstacle.is_some() || objects.iter().any(|object| is_exclusive(object, tool.strict))) {
+        return Ok(values.json(&root));
+    } else if let Some(obstacle) = obstacle.filter(|_| tool.strict) {
+        return Err(xml::unenforceable(obstacle));
+    } else if objects.is_empty() {
+        objects.push(Variant::default());
     }
     let mut choices = Vec::new();
     for object in &objects {

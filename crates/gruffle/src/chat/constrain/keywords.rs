@@ -1,5 +1,7 @@
 //! Which keywords of a JSON schema rule values out. All others, such as `description`, are annotations.
 
+use crate::chat::schema::Variant;
+
 /// The keywords about values of any type that llguidance enforces.
 const GENERAL: &[&str] = &["type", "enum", "const", "$ref", "allOf", "anyOf", "oneOf"];
 /// The keywords about values of one type that llguidance enforces.
@@ -7,8 +9,10 @@ const BY_TYPE: &[(&str, &[&str])] = &[
     ("string", &["minLength", "maxLength", "pattern", "format"]),
     ("number", &["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"]),
     ("array", &["items", "minItems", "maxItems", "prefixItems", "additionalItems"]),
-    ("object", &["properties", "required", "additionalProperties"]),
+    ("object", MEMBERS),
 ];
+/// The keywords that a grammar of members in any order enforces.
+const MEMBERS: &[&str] = &["properties", "required", "additionalProperties"];
 /// The keywords that are passed over for a tool that is not strict. llguidance enforces the first three only with
 /// the keys in a fixed order, and the others not at all.
 const STRICT_ONLY: &[&str] = &[
@@ -40,4 +44,15 @@ pub fn constrains(keyword: &str, kind: Option<&str>, is_strict: bool) -> bool {
     GENERAL.contains(&keyword)
         || typed.any(|(_, keywords)| keywords.contains(&keyword))
         || is_strict && STRICT_ONLY.contains(&keyword)
+}
+
+/// A keyword of an object that must be enforced, and that a grammar of members in any order would not enforce.
+pub fn beyond_members<'a>(object: &Variant<'a>, is_strict: bool) -> Option<&'a str> {
+    let is_enforced = |keyword: &str| keyword == "type" || MEMBERS.contains(&keyword);
+    object.keywords().find(|keyword| constrains(keyword, Some("object"), is_strict) && !is_enforced(keyword))
+}
+
+/// Whether an object must fit no second choice of a `oneOf`, which only llguidance can prove.
+pub fn is_exclusive(object: &Variant, is_strict: bool) -> bool {
+    is_strict && object.values("oneOf").next().is_some()
 }

@@ -116,6 +116,19 @@ fn a_root_may_be_a_reference_a_union_or_an_intersection() {
 }
 
 #[test]
+fn a_nested_intersection_takes_any_order_and_may_hold_itself() {
+    let base = json!({ "type": "object", "properties": { "x": { "type": "integer" } }, "required": ["x"] });
+    let node = json!({ "allOf": [base, { "properties": { "next": { "$ref": "#/$defs/node" } } }] });
+    let parameters = json!({ "properties": { "a": { "$ref": "#/$defs/node" } }, "$defs": { "node": node } });
+    check(
+        &NOTATIONS,
+        tool(parameters),
+        &[r#"{"a": {"next": {"x": 1}, "x": 2}}"#],
+        &[r#"{"a": {"next": {}, "x": 2}}"#],
+    );
+}
+
+#[test]
 fn an_object_that_names_no_keys_takes_any() {
     check(&NOTATIONS, tool(json!({})), &["{}", r#"{"a": "b", "c": [1, {"d": null}]}"#], &[]);
     let counts = tool(json!({ "additionalProperties": { "type": "integer" } }));

@@ -7,11 +7,11 @@ use std::collections::HashMap;
 
 use serde_json::{Map, Value as Json, json};
 
-use super::keywords::constrains;
+use super::keywords::{beyond_members, constrains, is_exclusive};
 use super::lark::{Lark, any_of};
 use super::members::{self, Member, Punctuation};
 use crate::chat::format::GEMMA_QUOTE;
-use crate::chat::schema::{self, KINDS, Variant};
+use crate::chat::schema::{self, COMBINATORS, KINDS, Variant};
 use crate::grammar::literal;
 
 /// A chain of references can be of any length, and each link takes stack.
@@ -35,7 +35,7 @@ pub struct Values<'a, 'b> {
     pub root: &'a Json,
     pub is_strict: bool,
     notation: Notation,
-    /// The rule for each reference that has been met, and under "" the rule for any value.
+    /// The rules that may refer to themselves, by the text of their reference or their schema.
     rules: HashMap<String, String>,
     depth: usize,
 }
@@ -75,6 +75,8 @@ impl<'a, 'b> Values<'a, 'b> {
         } else if has_only(&["anyOf"]) || has_only(&["oneOf"]) && !is_strict {
             let choices = list("anyOf").or(list("oneOf"))?.iter().filter(|&choice| choice != false);
             return Some(any_of(choices.map(|choice| self.value(choice))));
+        } else if COMBINATORS.iter().any(|&keyword| keywords.contains_key(keyword)) {
+            return self.combined_objects(schema);
         } else if let Some(choices) = Variant::of(keywords).choices() {
             return self
                 .choices(&choices, Variant::of(keywords))
@@ -98,21 +100,38 @@ impl<'a, 'b> Values<'a, 'b> {
     }
 
     fn any_value(&mut self) -> Option<String> {
-        (self.notation != Notation::Json).then(|| self.recursive("", &json!({ "type": KINDS })))
+        (self.notation != Notation::Json)
+            .then(|| self.recursive("true", |this| this.value(&json!({ "type": KINDS }))))
     }
 
     fn reference(&mut self, path: &str) -> Option<String> {
-        Some(self.recursive(path, schema::resolve(path, self.root)?))
+        let target = schema::resolve(path, self.root)?;
+        Some(self.recursive(path, |this| this.value(target)))
+    }
+
+    /// An object whose properties lie in several subschemas, as those of a class and its base do.
+    fn combined_objects(&mut self, schema: &Json) -> Option<String> {
+        let objects = schema::object_variants(schema, self.root);
+        let is_plain = |object: &Variant| {
+            object.values("properties").next().is_some()
+                && beyond_members(object, self.is_strict).is_none()
+                && !is_exclusive(object, self.is_strict)
+        };
+        let are_all = objects.len() == schema::variants(schema, self.root)?.len();
+        if objects.is_empty() || !are_all || !objects.iter().all(is_plain) {
+            return None;
+        }
+        Some(self.recursive(&schema.to_string(), |this| any_of(objects.iter().map(|it| this.object(it)))))
     }
 
     /// A rule that may be met again while it is being written.
-    fn recursive(&mut self, key: &str, schema: &Json) -> String {
+    fn recursive(&mut self, key: &str, write: impl FnOnce(&mut Self) -> String) -> String {
         if let Some(name) = self.rules.get(key) {
             return name.clone();
         }
         let name = self.lark.reserve();
         self.rules.insert(key.into(), name.clone());
-        let body = self.value(schema);
+        let body = write(self);
         self.lark.define(&name, &body);
         name
     }

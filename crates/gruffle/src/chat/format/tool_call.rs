@@ -55,7 +55,9 @@ pub enum Grouping {
     /// Each call is a group.
     #[default]
     Single,
+    /// The calls stand in brackets, between commas.
     List,
+    /// Each call starts a line.
     Lines,
 }
 
@@ -227,7 +229,7 @@ impl ToolCallFormat {
     }
 }
 
-/// Signs hold no white space, since templates differ in theirs.
+/// Finds the first format whose sign a text holds. Signs have no white space, since templates differ in theirs.
 fn find_sign(text: &str, signs: &[(ToolCallFormat, &str)]) -> Option<ToolCallFormat> {
     let text: String = text.split_whitespace().collect();
     signs.iter().find(|(_, sign)| text.contains(sign)).map(|&(format, _)| format)

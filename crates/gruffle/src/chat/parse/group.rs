@@ -180,7 +180,7 @@ impl Group {
     fn search_envelope(&mut self, cursor: &mut Cursor) -> Read<Next> {
         if self.envelope.is_whole() {
             let (name, arguments) = self.unwrap(&self.envelope.json).ok_or(Halt::Malformed)?;
-            // A brace that closed it too early must not pass for a call without arguments.
+            // A brace that closed the envelope too early must not pass for a call without arguments.
             if arguments.members().is_empty() && !self.is_at_call_end(*cursor)? {
                 return Err(Halt::Malformed);
             }

@@ -167,6 +167,8 @@ fn a_string_may_hold_any_closer_and_keeps_its_quotes_and_backslashes() {
         "a\n</parameter>\n</function>\nb",
         "<tool_call>\n<function=g>\n<parameter=x>\n1\n</parameter>\n</function>\n</tool_call>",
         "a\n</parameter>\n<parameter=s>b",
+        "Open with\n<parameter=x>\nor <function=g>.",
+        "<parameter=x>\n1\n</parameter>\n<parameter=y>\n2\n</parameter>",
         "<|\"|>a<tool_call|><|tool_call_end|>[TOOL_CALLS]</TOOLCALL>```<|end|></think>",
     ] {
         let arguments = json!({ "s": text, "o": text });

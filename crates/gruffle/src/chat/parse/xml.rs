@@ -1,7 +1,7 @@
 //! Turns `<parameter=key>text</parameter>` elements into a JSON object.
 //!
 //! The format has no escapes, so a value may hold `</parameter>` itself. That tag ends a value only if the next
-//! element or the call's end follows, and if it does not match an opening tag within the value.
+//! argument or the call's end follows, and never within a call that the value quotes.
 
 use std::collections::HashSet;
 
@@ -10,13 +10,14 @@ use serde_json::Value as Json;
 use super::cursor::{Cursor, Halt, Read};
 use super::value::escaped;
 use crate::chat::exact_json::ExactJson;
-use crate::chat::schema::{KINDS, kinds_of_argument};
+use crate::chat::schema::{KINDS, kinds_of_argument, object_variants};
 
 const OPEN: &str = "<parameter=";
 const CLOSE: &str = "</parameter>";
+const OPEN_FUNCTION: &str = "<function=";
 const CLOSE_FUNCTION: &str = "</function>";
 /// What may follow the end of a function.
-const AFTER_FUNCTION: &[&str] = &["</tool_call>", "<tool_call>", "<function="];
+const AFTER_FUNCTION: &[&str] = &["</tool_call>", "<tool_call>", OPEN_FUNCTION];
 
 #[derive(Clone)]
 pub struct Parameters {
@@ -25,6 +26,8 @@ pub struct Parameters {
     keys: HashSet<String>,
     /// How many elements are open within the value.
     depth: usize,
+    /// Whether the value has opened a function, and so quotes a call.
+    quotes_call: bool,
     next: Next,
 }
 
@@ -43,7 +46,14 @@ enum Next {
 
 impl Parameters {
     pub fn new(schema: Json) -> Self {
-        Self { json: "{".into(), schema, keys: HashSet::new(), depth: 0, next: Next::Element }
+        Self {
+            json: "{".into(),
+            schema,
+            keys: HashSet::new(),
+            depth: 0,
+            quotes_call: false,
+            next: Next::Element,
+        }
     }
 
     pub fn is_whole(&self) -> bool {
@@ -78,6 +88,8 @@ impl Parameters {
         let comma = if self.keys.is_empty() { "" } else { "," };
         self.json += &format!("{comma}{}:", Json::from(key));
         self.keys.insert(key.into());
+        self.depth = 0;
+        self.quotes_call = false;
         self.next = match kinds_of_argument(&self.schema, key) {
             kinds if kinds == ["string"] => {
                 self.json.push('"');
@@ -91,15 +103,18 @@ impl Parameters {
     /// Passes more of a value and returns it, or passes the value's end and returns None.
     fn text<'a>(&mut self, cursor: &mut Cursor<'a>) -> Read<Option<&'a str>> {
         let mut ahead = *cursor;
-        let starts_line = ahead.passes_exactly("\n")?;
+        ahead.passes_exactly("\n")?;
         if ahead.passes_exactly(CLOSE)? {
-            if self.depth == 0 && self.precedes_next(ahead)? {
+            if !(self.quotes_call && self.depth > 0) && self.precedes_next(ahead)? {
                 *cursor = ahead;
                 return Ok(None);
             }
             self.depth = self.depth.saturating_sub(1);
-        } else if starts_line && opens_element(ahead)? {
+        } else if ahead.passes_exactly(OPEN)? {
             self.depth += 1;
+        } else if ahead.passes_exactly(OPEN_FUNCTION)? {
+            self.quotes_call = true;
+            self.depth = 0;
         } else {
             return Ok(Some(cursor.text_before(&['\n', '<'])));
         }
@@ -109,7 +124,14 @@ impl Parameters {
     /// Whether a new argument or the end of the call comes next.
     fn precedes_next(&self, mut cursor: Cursor) -> Read<bool> {
         if !cursor.passes(CLOSE_FUNCTION)? {
-            return Ok(opening_tag(&mut cursor)?.is_some_and(|key| !self.keys.contains(key)));
+            // After an element within the value, another is more of the same unless the tool has such a key.
+            let is_argument = |key: &str| {
+                let objects = || object_variants(&self.schema, &self.schema);
+                self.depth == 0 || objects().iter().any(|object| object.named_keys().any(|it| it == key))
+            };
+            return Ok(
+                opening_tag(&mut cursor)?.is_some_and(|key| !self.keys.contains(key) && is_argument(key))
+            );
         }
         for follower in AFTER_FUNCTION {
             match cursor.passes(follower) {
@@ -131,13 +153,6 @@ fn opening_tag<'a>(cursor: &mut Cursor<'a>) -> Read<Option<&'a str>> {
         Err(Halt::Malformed) => Ok(None),
         key => Ok(Some(key?).filter(|_| cursor.passes_exactly(">") == Ok(true))),
     }
-}
-
-/// Whether a line that holds only an opening tag comes next, as in a value that quotes a call.
-fn opens_element(mut cursor: Cursor) -> Read<bool> {
-    Ok({ cursor }.passes_exactly(OPEN)?
-        && opening_tag(&mut cursor)?.is_some()
-        && cursor.passes_exactly("\n")?)
 }
 
 /// A string has no quotes here, so only the schema tells the text `1` from the number.

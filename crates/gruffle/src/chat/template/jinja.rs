@@ -11,7 +11,7 @@ use regex_automata::meta::Regex;
 use super::{json, python};
 use crate::chat::error::{ChatError, Result};
 
-/// The limit on one rendering. An instruction costs about one unit, and so do 64 bytes of text.
+/// The fuel for one rendering. An instruction costs about one unit, and so do 64 bytes of text.
 const FUEL: u64 = 10_000_000;
 
 const NAME: &str = "chat";
@@ -66,7 +66,7 @@ fn replace_generation_tags(mut source: String) -> String {
     });
     let words: Vec<_> = TAG.captures_iter(&source).filter_map(|tag| tag.get_group(1)).collect();
     for word in words {
-        // Padded to the same length, so that the later offsets hold.
+        // The word is padded to the same length, so that the later offsets hold.
         source.replace_range(word.range(), "with      ");
     }
     source

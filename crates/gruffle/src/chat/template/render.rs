@@ -155,7 +155,8 @@ impl<'a> Renderer<'a> {
 
     /// Renders once, and makes up for what the template is known not to do with calls.
     fn render(&self, mut messages: Vec<Message>) -> Result<String> {
-        let (caps, format) = (self.caps, self.caps.format());
+        let caps = self.caps;
+        let format = caps.format();
         if !caps.writes_calls {
             messages = rewrite::spell_out_calls(messages, format);
         } else if !caps.writes_parallel_calls {

@@ -80,17 +80,20 @@ pub fn function_json(tool: &Tool) -> Json {
 fn lift_properties(root: &Json, lifted: &mut Json) {
     let mut properties = Map::new();
     let mut always_required: Option<Vec<&str>> = None;
-    for variant in schema::variants(root, root).unwrap_or_default() {
+    for variant in schema::object_variants(root, root) {
         let mut required = Vec::new();
         for property in variant.properties() {
             required.extend(property.is_required.then_some(property.key));
-            let known = properties.entry(property.key).or_insert_with(|| property.schema.clone());
-            if *known != property.schema {
+            let schema = property.schema.as_ref();
+            let known = properties.entry(property.key).or_insert_with(|| schema.clone());
+            if known != schema {
                 let mut choices = match known.get("anyOf").and_then(Json::as_array) {
                     Some(choices) => choices.clone(),
                     None => vec![known.take()],
                 };
-                choices.extend((!choices.contains(&property.schema)).then_some(property.schema));
+                if !choices.contains(schema) {
+                    choices.push(schema.clone());
+                }
                 *known = json!({ "anyOf": choices });
             }
         }
