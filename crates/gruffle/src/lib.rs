@@ -16,28 +16,44 @@
 //!
 //! The library prints nothing: it logs through [`tracing`].
 
-mod chat;
-pub mod convert;
-mod engine;
 mod error;
 pub mod gpu;
+
+pub use error::{Error, Result};
+
+#[cfg(feature = "engine")]
+mod chat;
+#[cfg(feature = "engine")]
+pub mod convert;
+#[cfg(feature = "engine")]
+mod engine;
+#[cfg(feature = "engine")]
 mod grammar;
+#[cfg(feature = "engine")]
 pub mod hub;
+#[cfg(feature = "engine")]
 mod model;
+#[cfg(feature = "engine")]
 mod options;
+#[cfg(feature = "engine")]
 mod placement;
+#[cfg(feature = "engine")]
 mod scheduler;
+#[cfg(feature = "engine")]
 mod tokenizer;
+#[cfg(feature = "engine")]
 #[doc(hidden)]
 pub mod unstable;
 
-pub use chat::{Chat, ChatError, ChatFormat, ChatTemplate, Ending, Message, Part, PreparedChat, Role};
-pub use chat::{Tool, ToolCall, ToolChoice};
-pub use engine::{Engine, Finish, FinishReason, Reply, Request, Update};
-pub use error::{Error, Result};
-pub use grammar::{AnswerFormat, Grammar, GrammarCompiler};
-pub use model::Model;
-pub use options::{CacheType, Device, Options, Sampling, Tier};
-pub use placement::{DevicePlan, MemoryPlan};
-pub use scheduler::{Logprobs, Occupancy, RequestId};
-pub use tokenizer::{Decoder, EncodeOptions, Tokenizer, TokenizerError};
+#[cfg(feature = "engine")]
+pub use self::{
+    chat::{Chat, ChatError, ChatFormat, ChatTemplate, Ending, Message, Part, PreparedChat, Role},
+    chat::{Tool, ToolCall, ToolChoice},
+    engine::{Engine, Finish, FinishReason, Reply, Request, Update},
+    grammar::{AnswerFormat, Grammar, GrammarCompiler},
+    model::Model,
+    options::{CacheType, Device, Options, Sampling, Tier},
+    placement::{DevicePlan, MemoryPlan},
+    scheduler::{Logprobs, Occupancy, RequestId},
+    tokenizer::{Decoder, EncodeOptions, Tokenizer, TokenizerError},
+};

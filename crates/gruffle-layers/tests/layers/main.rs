@@ -17,7 +17,7 @@ const LAYERS: &[(&str, &[&[&str]])] = &[
         &[
             &["tokenizer"],
             &["error"],
-            &["convert", "model"],
+            &["gpu", "convert", "model"],
             &["grammar", "hub"],
             &["chat"],
             &["options"],

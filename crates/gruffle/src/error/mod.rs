@@ -1,8 +1,11 @@
 //! The ways in which the library fails.
 
+#[cfg(feature = "engine")]
 mod chat;
 
+#[cfg(feature = "engine")]
 use crate::tokenizer::TokenizerError;
+#[cfg(feature = "engine")]
 pub use chat::ChatError;
 
 /// A failure, whose text is one sentence that names the cause.
@@ -13,9 +16,11 @@ pub enum Error {
     #[error(transparent)]
     File(#[from] gruffle_gguf::Error),
     /// The vocabulary cannot be used, or cannot spell a text.
+    #[cfg(feature = "engine")]
     #[error(transparent)]
     Tokenizer(#[from] TokenizerError),
     /// The chat template is invalid, or fails on a chat.
+    #[cfg(feature = "engine")]
     #[error(transparent)]
     Chat(#[from] ChatError),
     /// A chat was asked of a model that has no template, and none was given.
@@ -40,6 +45,7 @@ pub enum Error {
         context: usize,
     },
     /// A model cannot be converted.
+    #[cfg(feature = "engine")]
     #[error(transparent)]
     Convert(#[from] gruffle_import::convert::ConvertError),
     /// A model could not be fetched from Hugging Face, and is not cached.

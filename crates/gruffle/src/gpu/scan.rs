@@ -5,8 +5,8 @@ use std::fmt;
 
 use gruffle_core::formats::check_finite;
 
-use super::Gpu;
-use crate::{Error, Result};
+use super::device::Gpu;
+use crate::error::{Error, Result};
 
 /// The sizes of a selective scan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,7 +29,8 @@ impl ScanShape {
     fn check(&self) -> Result<()> {
         const MOST_CHANNELS: usize = 1 << 22;
         let gruffle_core::Scan { heads, head_size, state_size, groups } = self.sizes;
-        let (channels, invalid) = (heads.saturating_mul(head_size), |why| Err(Error::Invalid(why)));
+        let channels = heads.saturating_mul(head_size);
+        let invalid = |why| Err(Error::Invalid(why));
         if !(1..=MOST_CHANNELS).contains(&channels) {
             invalid(format!("a scan has 1 to 2^22 channels, not {heads} heads of {head_size}"))
         } else if !(1..=256).contains(&state_size) {
