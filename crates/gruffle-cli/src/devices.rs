@@ -80,7 +80,7 @@ impl Entry {
         if self.tier.is_some() {
             writeln!(out, "  compiler: {}", self.compiler.as_deref().unwrap_or("none"))?;
             match &self.error {
-                None => writeln!(out, "  test: a matmul, a matvec and attention agree with the reference")?,
+                None => writeln!(out, "  test: a GEMM, a GEMV and attention agree with the reference")?,
                 Some(error) => writeln!(out, "  test: failed: {error}")?,
             }
         }

@@ -20,7 +20,7 @@ const SM_COUNTS: [usize; DEVICES.len()] = [1, 3, 7, 28];
 /// Parts of the names of the cases that always run. Compiling takes most of the time, so they share kernels
 /// where they can.
 const USUAL: &[&str] = &[
-    // Every format, through its repacking, its matvec and each width of tile.
+    // Every format, through its repacking, its GEMV and each width of tile.
     ", 24 x 256, column edges",
     // Rows that blocks share, rows that end inside an odd or an even chunk, and a last tile of one row.
     "matmul: Q4_K, 24 x 2304",
@@ -35,6 +35,8 @@ const USUAL: &[&str] = &[
     "width 33, inputs of 20",
     "width 172, gates of 2",
     "10 pairs in heads of 80",
+    "Halves, LongRoPE, short and long sequences",
+    "norms, heads of 64, LongRoPE",
     "attention: 4/2 heads of 100, a prompt",
     "attention: 4/2 heads of 512, a prompt",
     "attention: 4/2 heads of 16, short spans",
