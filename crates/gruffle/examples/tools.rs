@@ -16,13 +16,12 @@ fn main() -> Result<(), Box<dyn Error>> {
     };
     let mut engine = Engine::new(&model, Options::default())?;
 
-    let factors = json!({
-        "type": "object",
-        "properties": { "a": { "type": "integer" }, "b": { "type": "integer" } },
-        "required": ["a", "b"],
-    });
-    let multiply = Tool::new("multiply", "Multiplies two integers.", factors).strict(true);
-    let mut chat = Chat::new([Message::user("Use your tool to multiply 1234 by 5678.")]).tools([multiply]);
+    let city =
+        json!({ "type": "object", "properties": { "city": { "type": "string" } }, "required": ["city"] });
+    let weather = Tool::new("get_weather", "Gives the current weather in a city.", city).strict(true);
+    let mut chat = Chat::new([Message::user("What is the weather in Oslo?")])
+        .tools([weather])
+        .parallel_tool_calls(false);
 
     for _ in 0..MAX_TURNS {
         let mut message = Message::assistant("");
@@ -34,7 +33,7 @@ fn main() -> Result<(), Box<dyn Error>> {
                     Part::Reasoning(text) => eprint!("{text}"),
                     Part::Text(text) => print!("{text}"),
                     Part::ToolCall(call) => {
-                        let result = run(call).unwrap_or("Error: the factors are too large.".into());
+                        let result = get_weather(call)?;
                         println!("[{}({}) = {result}]", call.name, call.arguments);
                         results.push(Message::tool(&call.id, result));
                     }
@@ -53,8 +52,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     Err(format!("the model gave no answer in {MAX_TURNS} turns").into())
 }
 
-/// The tool is strict, so a call has its name and fits its schema.
-fn run(call: &ToolCall) -> Option<String> {
-    let arguments: Value = serde_json::from_str(&call.arguments).ok()?;
-    Some(arguments["a"].as_i64()?.checked_mul(arguments["b"].as_i64()?)?.to_string())
+/// Stands in for a weather service. The tool is strict, so every call has its name and fits its schema.
+fn get_weather(call: &ToolCall) -> serde_json::Result<String> {
+    let arguments: Value = serde_json::from_str(&call.arguments)?;
+    Ok(json!({ "city": arguments["city"], "celsius": -3, "sky": "snow" }).to_string())
 }

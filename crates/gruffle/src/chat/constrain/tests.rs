@@ -156,6 +156,13 @@ fn a_string_in_xml_is_bare_text_and_may_hold_its_closer() {
 }
 
 #[test]
+fn a_string_may_hold_xml_with_such_elements_while_a_required_argument_is_missing() {
+    let parameters = json!({ "properties": { "a": { "type": "string" } }, "required": ["a", "b"] });
+    let text = "<p><parameter>1</parameter></p>\n  <parameter>2</parameter>\n  </p>";
+    check(&[Xml], tool(parameters), &[&json!({ "a": text, "b": 1 }).to_string()], &[r#"{"a": "c"}"#]);
+}
+
+#[test]
 fn a_strict_tool_holds_a_string_in_xml_to_its_keywords() {
     for (keywords, allowed, forbidden) in [
         (

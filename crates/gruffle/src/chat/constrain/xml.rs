@@ -13,7 +13,8 @@ use crate::chat::error::{ChatError, Result};
 use crate::chat::schema::{self, KINDS, Variant};
 use crate::grammar::literal;
 
-const END: &str = r"/\n?<\/parameter>\s{0,8}</";
+/// The next tag starts its line, which tells a value's end from the indented or minified XML that it may hold.
+const END: &str = r"/\n?<\/parameter>\n</";
 const NEXT: &str = r#""parameter=""#;
 const CLOSE: &str = r#""/function>""#;
 
@@ -51,7 +52,7 @@ pub fn elements(values: &mut Values, object: &Variant) -> Result<String> {
     let more_text = [
         format!(r"/[^p\/]/ {ANY_TEXT} {END}"),
         format!(r#"("p" {ANY_TEXT} {END}) & ~({NEXT} {ANY_TEXT})"#),
-        format!(r#"("/" {ANY_TEXT} {END} | /\/parameter>\s{{0,8}}</) & ~({CLOSE} {ANY_TEXT})"#),
+        format!(r#"("/" {ANY_TEXT} {END} | /\/parameter>\n</) & ~({CLOSE} {ANY_TEXT})"#),
     ];
     let punctuation = Punctuation {
         open: literal("<"),
