@@ -1,8 +1,8 @@
 //! The engine itself: it steps the scheduler, and turns its events into updates.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::fmt;
 use std::sync::Arc;
-use std::{fmt, mem};
 
 use super::transcript::Transcript;
 use super::update::Update;
@@ -40,11 +40,14 @@ impl Engine {
     /// ends, with [`FinishReason::Failed`](crate::FinishReason::Failed). The failure of a lone request is returned
     /// as an error.
     pub fn step(&mut self) -> Result<Vec<Update>> {
-        let mut updates = self.advance()?;
-        match &mut updates[..] {
-            [Update { failure: Some(cause), .. }] if self.is_idle() => Err(Error::Model(mem::take(cause))),
-            _ => Ok(updates),
+        let updates = self.advance()?;
+        if let [lone] = &updates[..]
+            && let Some(error) = lone.error()
+            && self.is_idle()
+        {
+            return Err(error);
         }
+        Ok(updates)
     }
 
     /// Runs a [`step`](Self::step) for a program that outlives its requests, such as a server.
@@ -142,8 +145,8 @@ impl Engine {
         loop {
             let found = self.ready.range(searched..).position(|update| update.request == request);
             if let Some(update) = found.and_then(|index| self.ready.remove(searched + index)) {
-                return match update.failure {
-                    Some(cause) => Err(Error::Model(cause)),
+                return match update.error() {
+                    Some(error) => Err(error),
                     None => Ok(update),
                 };
             }

@@ -139,6 +139,10 @@ fn a_fault_of_the_device_ends_every_request_and_none_silently() {
     let [last] = &engine.advance().unwrap()[..] else { panic!("one request is left") };
     assert_eq!((last.request, last.finish.unwrap().reason), (other, FinishReason::Failed));
     assert_eq!(last.failure.as_deref(), Some("the device is gone"));
+
+    engine.submit(dictate("a")).unwrap();
+    assert!(engine.generate(dictate("b")).unwrap().text().is_err());
+    assert!(matches!(engine.step(), Err(Error::Device(_))) && engine.is_idle());
 }
 
 #[test]

@@ -9,8 +9,7 @@ use super::request::Request;
 use super::stop::StopFilter;
 use super::update::{Finish, FinishReason, Update};
 use crate::chat::{Parser, Piece, PreparedChat};
-use crate::scheduler::Logprobs;
-use crate::scheduler::{Event, Output};
+use crate::scheduler::{Event, Logprobs, Output};
 use crate::tokenizer::{Decoder, Tokenizer};
 
 pub struct Transcript {
@@ -60,6 +59,7 @@ impl Transcript {
         tokenizer: &Tokenizer,
         Event { id, output, reused, last }: Event,
     ) -> Option<Update> {
+        let device_failed = matches!(output, Output::Failed(gruffle_core::Error::Device(_)));
         let mut failure = None;
         let (token, logprobs, cut_off) = match output {
             Output::Logits(rows) => {
@@ -105,7 +105,17 @@ impl Transcript {
         let text = pieces.iter().map(Piece::readable).collect();
         let parts = pieces.into_iter().filter_map(Piece::into_part).collect();
         let prompt_logprobs = mem::take(&mut self.prompt_scores.logprobs);
-        Some(Update { request: id, token, text, parts, logprobs, prompt_logprobs, finish, failure })
+        Some(Update {
+            request: id,
+            token,
+            text,
+            parts,
+            logprobs,
+            prompt_logprobs,
+            finish,
+            failure,
+            device_failed,
+        })
     }
 
     fn ends_with(&self, tokenizer: &Tokenizer, token: u32) -> bool {

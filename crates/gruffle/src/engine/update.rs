@@ -1,8 +1,8 @@
 //! What an engine gives back: a request's tokens as text, and the reason that they end.
 
 use crate::chat::Part;
-use crate::scheduler::Logprobs;
-use crate::scheduler::RequestId;
+use crate::error::Error;
+use crate::scheduler::{Logprobs, RequestId};
 
 /// What one token adds to a reply.
 #[derive(Clone, Debug, PartialEq)]
@@ -26,6 +26,16 @@ pub struct Update {
     pub finish: Option<Finish>,
     /// The cause, if the request [failed](FinishReason::Failed).
     pub failure: Option<String>,
+    /// Whether the failure was the device's, and not this request's own.
+    pub(super) device_failed: bool,
+}
+
+impl Update {
+    /// The request's failure as an error, if it failed.
+    pub(super) fn error(&self) -> Option<Error> {
+        let kind = if self.device_failed { Error::Device } else { Error::Model };
+        self.failure.clone().map(kind)
+    }
 }
 
 /// How a reply ended.
