@@ -74,26 +74,38 @@ impl Tokenizer {
 
 fn pre_tokenizer(metadata: &Metadata, vocabulary: &Vocabulary) -> Result<PreTokenizer> {
     let stated = metadata.get("tokenizer.ggml.pre")?.filter(|&name| !matches!(name, "" | GENERIC));
-    // Old conversions and Ollama's name none, but these families have only one.
-    let name = match (stated, metadata.get("general.architecture")?.unwrap_or_default()) {
-        (Some(name), _) => name,
-        (None, "qwen2" | "qwen3" | "qwen3moe") => "qwen2",
-        (None, "qwen35" | "qwen35moe") => "qwen35",
-        (None, "gpt-oss" | "gptoss") => "gpt-4o",
-        (None, "lfm2") => "lfm2",
-        (None, _) if vocabulary.has("<|start_header_id|>") => "llama-bpe",
-        (None, _) if vocabulary.has("[INST]") && vocabulary.has("<SPECIAL_999>") => "tekken",
-        (None, _) => {
-            tracing::warn!(
-                "the file does not name its pre-tokenizer, so text is split by generic rules and answers may be \
-                 worse; convert the model again to fix this"
-            );
-            GENERIC
-        }
-    };
+    let architecture = metadata.get("general.architecture")?.unwrap_or_default();
+    let name = stated.or_else(|| recognise_pre_tokenizer(architecture, vocabulary)).unwrap_or_else(|| {
+        tracing::warn!(
+            "the file does not name its pre-tokenizer, so text is split by generic rules and answers may be \
+             worse; convert the model again to fix this"
+        );
+        GENERIC
+    });
     let pre = pre::find(name).ok_or_else(|| TokenizerError::UnknownPreTokenizer(name.into()))?;
     let ignore_merges = metadata.get("tokenizer.ggml.ignore_merges")?.unwrap_or(pre.ignore_merges);
     Ok(PreTokenizer { ignore_merges, ..pre })
+}
+
+/// The pre-tokenizer of a file that names none, as old conversions and Ollama's do. It follows from an architecture
+/// that has only one, or else from tokens that only one family's vocabulary has.
+pub(super) fn recognise_pre_tokenizer(architecture: &str, vocabulary: &Vocabulary) -> Option<&'static str> {
+    // DeepSeek's vocabularies spell their BOS alike, but each has it in another place.
+    let deepseek_bos = vocabulary.id_of("<｜begin▁of▁sentence｜>");
+    Some(match architecture {
+        "qwen2" | "qwen3" | "qwen3moe" => "qwen2",
+        "qwen35" | "qwen35moe" => "qwen35",
+        "gpt-oss" | "gptoss" => "gpt-4o",
+        "lfm2" => "lfm2",
+        _ if vocabulary.has("<|start_header_id|>") => "llama-bpe",
+        _ if vocabulary.has("[INST]") && vocabulary.has("<SPECIAL_999>") => "tekken",
+        _ if deepseek_bos == Some(32_013) => "deepseek-coder",
+        _ if deepseek_bos == Some(100_000) => "deepseek-llm",
+        _ if vocabulary.id_of("<|padding|>") == Some(1) => "olmo",
+        // SmolLM and both StarCoders begin with the same markers of code repositories.
+        _ if vocabulary.id_of("<issue_start>").is_some_and(|id| id < 16) => "smollm",
+        _ => return None,
+    })
 }
 
 fn space_prefix(metadata: &Metadata, is_gemma4: bool) -> Result<SpacePrefix> {

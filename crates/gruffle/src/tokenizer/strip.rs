@@ -21,8 +21,9 @@ impl Stripping {
     /// recognised.
     pub fn read(metadata: &Metadata, vocabulary: &Vocabulary) -> Result<Self> {
         let name = metadata.get::<&[u8]>("general.name")?.unwrap_or_default();
-        let name = String::from_utf8_lossy(name).to_lowercase().replace([' ', '-', '_'], "");
-        let is_phi = name.contains("phi3") || metadata.get("general.architecture")? == Some("phi3");
+        let is_phi = names_phi3(name) || metadata.get("general.architecture")? == Some("phi3");
+        // An import leaves out only a list that would be empty.
+        let is_import = metadata.value("gruffle.import_version").is_some();
         let is_phi4 = vocabulary.has("<|im_sep|>") && metadata.get("tokenizer.ggml.pre")? == Some("dbrx");
 
         let side = |key: &str, strips: &dyn Fn(&[u8]) -> bool| -> Result<BTreeSet<u32>> {
@@ -32,7 +33,7 @@ impl Stripping {
             let special = vocabulary
                 .tokens()
                 .filter(|(.., kind)| matches!(kind, TokenType::Control | TokenType::UserDefined));
-            Ok(special.filter(|(_, spelling, _)| strips(spelling)).map(|(id, ..)| id).collect())
+            Ok(special.filter(|(_, spelling, _)| !is_import && strips(spelling)).map(|(id, ..)| id).collect())
         };
         Ok(Self {
             left: side("tokenizer.ggml.lstrip_token_ids", &|_| is_phi4)?,
@@ -57,6 +58,15 @@ impl Stripping {
         }
         Found { id, start, end }
     }
+}
+
+/// Whether a model's name has Phi-3 at the start of a word, which "Delphi 3B" does not.
+fn names_phi3(name: &[u8]) -> bool {
+    let name = String::from_utf8_lossy(name).to_lowercase();
+    name.match_indices("phi").any(|(at, phi)| {
+        let version = name[at + phi.len()..].trim_start_matches([' ', '-', '_']);
+        !name[..at].ends_with(char::is_alphabetic) && version.starts_with('3')
+    })
 }
 
 /// The character that `text` starts with. It reads four bytes at most, so that its time does not grow with the text.

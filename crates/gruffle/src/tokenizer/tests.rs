@@ -1,8 +1,9 @@
-use gruffle_gguf::{Metadata, Value};
+use gruffle_gguf::{Metadata, Strings, Value};
 use proptest::prelude::*;
 
 use super::split::Splitter;
 use super::testing::*;
+use super::vocabulary::Vocabulary;
 use super::*;
 
 const BARE: EncodeOptions = EncodeOptions { add_special: false, parse_special: true };
@@ -115,6 +116,20 @@ fn a_file_that_names_no_pre_tokenizer_gets_its_familys() {
     assert_eq!(digits("llama", ("<|start_header", "_id|>")), "12|(a");
     assert_eq!(digits("qwen2", ("x", "y")), "1|2|(a");
     assert_eq!(digits("gptoss", ("x", "y")), "12|(a");
+
+    for (marker, id, expected) in [
+        ("<｜begin▁of▁sentence｜>", 32_013, Some("deepseek-coder")),
+        ("<｜begin▁of▁sentence｜>", 100_000, Some("deepseek-llm")),
+        ("<｜begin▁of▁sentence｜>", 0, None),
+        ("<|padding|>", 1, Some("olmo")),
+        ("<issue_start>", 8, Some("smollm")),
+        ("<issue_start>", 1000, None),
+    ] {
+        let tokens = Strings::from_iter(std::iter::repeat_n("a", id).chain([marker]));
+        let metadata = with(Metadata::new(), "tokens", tokens);
+        let vocabulary = Vocabulary::read(&metadata).unwrap();
+        assert_eq!(load::recognise_pre_tokenizer("llama", &vocabulary), expected, "{marker} at {id}");
+    }
 }
 
 #[test]
@@ -205,6 +220,14 @@ fn the_special_tokens_of_phi_and_those_that_a_file_lists_swallow_white_space() {
         let [mut metadata, _] = both_kinds();
         metadata.insert(format!("general.{key}"), value);
         assert_eq!(cut(&load(&metadata), text), "<s>|\n|<|im_end|>|a", "{value}");
+    }
+    for (name, is_import) in [("Delphi 3B", false), ("llama-phi3-distill", true)] {
+        let [mut metadata, _] = both_kinds();
+        metadata.insert("general.name", name);
+        if is_import {
+            metadata.insert("gruffle.import_version", 2_u32);
+        }
+        assert_eq!(cut(&load(&metadata), "<|im_end|>\na"), "<|im_end|>|\n|a", "{name}");
     }
     assert_eq!(cut(&load(&bpe("dbrx", &[("<|im_", "sep|>")])), text), "<s>|<|im_end|>|a", "as in Phi-4");
     let listed =

@@ -96,7 +96,11 @@ impl<'a> Vocabulary<'a> {
     }
 
     pub fn has(&self, spelling: &str) -> bool {
-        self.spellings.contains(&spelling.as_bytes())
+        self.id_of(spelling).is_some()
+    }
+
+    pub fn id_of(&self, spelling: &str) -> Option<usize> {
+        self.spellings.iter().position(|&known| known == spelling.as_bytes())
     }
 
     /// The tokens that the file's keys name as ending generation, beside EOS.
