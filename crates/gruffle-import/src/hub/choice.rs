@@ -39,7 +39,7 @@ fn is_type(word: &str) -> bool {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Miss {
     NoGguf,
-    /// The repository has other types only.
+    /// The repository has other types only, or only side files.
     Lacks(String),
     /// The repository has the type, but several times or with shards missing.
     Unusable(String),
@@ -51,6 +51,7 @@ const DEFAULT_TYPES: [&str; 2] = ["Q4_K_M", "Q8_0"];
 /// The files, first shard first, of the one model that has the `wanted` type or file name. `files` is sorted.
 pub fn choose<'a>(files: &'a [String], repository: &str, wanted: Option<&str>) -> Result<Vec<&'a str>, Miss> {
     let mut models = group_shards(files);
+    let Some(first_file) = models.first().map(|model| model.files[0]) else { return Err(Miss::NoGguf) };
     // Names are only customs, so a file that is asked for by its path is taken whatever they say.
     if let Some(named) = models.iter().find(|model| wanted.is_some_and(|path| model.files.contains(&path))) {
         return only(vec![named], "such");
@@ -59,7 +60,10 @@ pub fn choose<'a>(files: &'a [String], repository: &str, wanted: Option<&str>) -
     let has_plain = models.iter().any(|model| role_of(model) == Role::Model);
     models.retain(|model| role_of(model) == if has_plain { Role::Model } else { Role::Doubtful });
     if models.is_empty() {
-        return Err(Miss::NoGguf);
+        return Err(Miss::Lacks(format!(
+            "has only GGUF files that are named as projectors, drafters and the like are, such as {first_file}; to \
+             take one as the model, put its path after the colon"
+        )));
     }
 
     for kind in wanted.map_or(DEFAULT_TYPES.to_vec(), |kind| vec![kind]) {
@@ -153,7 +157,10 @@ mod tests {
             );
             assert_eq!(pick(&files, "").unwrap(), "m-MXFP4.gguf", "{side}");
         }
-        assert_eq!(pick("mtp-m-Q8_0.gguf eagle3-m-Q8_0.gguf", ""), Err(Miss::NoGguf));
+        let miss = pick("eagle3-m-Q8_0.gguf mtp-m-Q8_0.gguf", "");
+        assert!(
+            matches!(miss, Err(Miss::Lacks(text)) if text.contains("such as eagle3-m-Q8_0.gguf; to take"))
+        );
     }
 
     #[test]
@@ -214,6 +221,6 @@ mod tests {
         assert!(
             matches!(pick(files, "Q8_0"), Err(Miss::Unusable(text)) if text.ends_with("a-Q8_0.gguf, b-Q8_0.gguf"))
         );
-        assert_eq!(pick("mmproj-F16.gguf README.md", "F16"), Err(Miss::NoGguf));
+        assert_eq!(pick("README.md", "F16"), Err(Miss::NoGguf));
     }
 }
