@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use gruffle_gguf::Metadata;
+use serde_json::json;
 
 use super::json::Json;
 use crate::convert::error::Result;
@@ -17,6 +18,21 @@ const NUMBERS: [(&str, &str); 6] = [
     ("frequency_penalty", "penalty_freq"),
 ];
 
+/// The numbers that turn on a sampler that gruffle lacks, each with the value that leaves it off.
+const LACKING_NUMBERS: [(&str, f32); 8] = [
+    ("typical_p", 1.0),
+    ("epsilon_cutoff", 0.0),
+    ("eta_cutoff", 0.0),
+    ("penalty_alpha", 0.0),
+    ("no_repeat_ngram_size", 0.0),
+    ("num_beams", 1.0),
+    ("min_length", 0.0),
+    ("min_new_tokens", 0.0),
+];
+/// The lists that turn on a sampler that gruffle lacks, unless they are empty.
+const LACKING_LISTS: [&str; 3] = ["begin_suppress_tokens", "sequence_bias", "stop_strings"];
+
+/// Adds the recommended settings to `metadata`, which must already name the tokens that end generation.
 pub(super) fn import(folder: &Path, config: &Json, metadata: &mut Metadata) -> Result<()> {
     let own_file = Json::read(folder, "generation_config.json")?;
     // Older checkpoints keep these settings in `config.json`.
@@ -41,11 +57,34 @@ pub(super) fn import(folder: &Path, config: &Json, metadata: &mut Metadata) -> R
 
     let mut suppressed: Vec<i32> = settings.get("suppress_tokens")?.unwrap_or_default();
     let bad_words: Vec<Vec<i32>> = settings.get("bad_words_ids")?.unwrap_or_default();
-    suppressed.extend(bad_words.into_iter().filter(|word| word.len() == 1).flatten());
+    let (bad_tokens, bad_phrases): (Vec<_>, _) = bad_words.into_iter().partition(|word| word.len() == 1);
+    // transformers never bans an end token as a bad word, since no answer could then end.
+    let mut ends: Vec<i32> = metadata.get("tokenizer.ggml.eos_token_ids")?.unwrap_or_default();
+    ends.extend(metadata.get::<i32>("tokenizer.ggml.eos_token_id")?);
+    suppressed.extend(bad_tokens.into_iter().flatten().filter(|id| !ends.contains(id)));
     let vocabulary = config.size("vocab_size", None)?;
     suppressed.retain(|&id| usize::try_from(id).is_ok_and(|id| id < vocabulary));
     if !suppressed.is_empty() {
         metadata.insert("tokenizer.ggml.suppress_tokens", suppressed);
+    }
+    keep_lacking(settings, &bad_phrases, metadata)
+}
+
+/// Keeps the settings that gruffle cannot apply under their own names, lists as JSON, so that every load of the
+/// file names them. They are only advice on sampling, so they are no reason to refuse the model.
+fn keep_lacking(settings: &Json, bad_phrases: &[Vec<i32>], metadata: &mut Metadata) -> Result<()> {
+    for (name, off) in LACKING_NUMBERS {
+        if let Some(number) = settings.get::<f32>(name)?.filter(|&number| number != off) {
+            metadata.insert(format!("general.sampling.{name}"), number);
+        }
+    }
+    for name in LACKING_LISTS {
+        if let Some(list) = settings.value(name).filter(|&list| *list != json!([])) {
+            metadata.insert(format!("general.sampling.{name}"), list.to_string().as_str());
+        }
+    }
+    if !bad_phrases.is_empty() {
+        metadata.insert("general.sampling.bad_words_ids", json!(bad_phrases).to_string().as_str());
     }
     Ok(())
 }

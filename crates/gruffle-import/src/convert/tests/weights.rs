@@ -93,6 +93,28 @@ fn the_recommended_sampling_and_the_suppressed_tokens_are_kept() {
 }
 
 #[test]
+fn a_bad_word_never_bans_an_end_token() {
+    for ends in [json!(5), json!([6, 5])] {
+        let settings = json!({ "eos_token_id": ends, "bad_words_ids": [[4], [5]] });
+        let file = Folder::new().set("generation_config.json", settings).import().unwrap();
+        assert_eq!(file.metadata().require::<Vec<u32>>("tokenizer.ggml.suppress_tokens").unwrap(), [4]);
+    }
+}
+
+#[test]
+fn the_samplers_that_gruffle_lacks_are_kept_by_name_if_they_are_on() {
+    let settings = json!({
+        "typical_p": 1.0, "num_beams": 1, "stop_strings": [],
+        "no_repeat_ngram_size": 3, "begin_suppress_tokens": [2], "bad_words_ids": [[5], [1, 2]],
+    });
+    let file = Folder::new().set("generation_config.json", settings).import().unwrap();
+    let metadata = file.metadata();
+    let names = Vec::from_iter(metadata.iter().filter_map(|(key, _)| key.strip_prefix("general.sampling.")));
+    assert_eq!(names, ["no_repeat_ngram_size", "begin_suppress_tokens", "bad_words_ids"]);
+    assert_eq!(metadata.require::<&str>("general.sampling.bad_words_ids").unwrap(), "[[1,2]]");
+}
+
+#[test]
 fn yarns_attention_factor_is_stored_relative_to_its_own() {
     let scaling = json!({ "type": "yarn", "original_max_position_embeddings": 512, "attention_factor": 2 });
     let file = configured(json!({ "rope_scaling": scaling })).import().unwrap();
