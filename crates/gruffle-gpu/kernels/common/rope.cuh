@@ -20,7 +20,9 @@ struct Rotation {
   // Sequences of both of LongRoPE's kinds share a step, so each token picks its frequency.
   Angle at(u32 rope_position) const {
     const u32 position = rope_position & ~u32(LONG_ROPE_BIT);
-    const u32 fraction = (position == rope_position ? frequency : long_frequency) * position >> 32;
+    // A choice between the two members would make AMD's compiler keep them in scratch memory.
+    const u32 short_fraction = frequency * position >> 32, long_fraction = long_frequency * position >> 32;
+    const u32 fraction = position == rope_position ? short_fraction : long_fraction;
     const float radians = (__uint_as_float(0x3f800000 | fraction >> 9) - 1.0f) * 6.28318531f;
     return {magnitude * __cosf(radians), magnitude * __sinf(radians)};
   }
