@@ -96,7 +96,7 @@ impl Compile for HostCompiler {
     }
 }
 
-/// The files to compile: the source, and only the headers that it needs: a change to another one leaves its library valid.
+/// The source and only the headers that it needs, so that a change to another header leaves its library valid.
 fn with_included<'a>(source: &'a str, headers: &BTreeMap<&'a str, &'a str>) -> BTreeMap<&'a str, &'a str> {
     let (mut files, mut unread) = (BTreeMap::new(), vec![("kernel.cpp", source)]);
     while let Some((name, text)) = unread.pop() {

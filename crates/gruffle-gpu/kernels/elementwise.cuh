@@ -1,6 +1,6 @@
 // Elementwise and row-wise ops. All but Embed and SelectRows run only where no other kernel fuses them.
 //
-// Maths:  as the graph's ops define it.
+// Maths:  as the program's ops define it.
 // Layout: contiguous rows of f32.
 // Grid:   a block for each ELEMENTWISE_COLUMNS columns of a row; for RmsNorm, a block for each row.
 // Limit:  memory bandwidth.

@@ -10,7 +10,7 @@
 #pragma once
 
 #include "arch/sync.cuh"
-#include "common/ranks.cuh"
+#include "common/radix_key.cuh"
 #include "common/reduce.cuh"
 #include "common/step.cuh"
 

@@ -10,7 +10,7 @@ use gruffle_core::{Batch, Limits, PAGE_TOKENS, Paging, RowCounts, Span, Token};
 
 use crate::driver::Address;
 use crate::heuristics::attention::{AttentionShape, AttentionSpan, AttentionTask, AttentionTasks};
-use crate::kernel::recurrent::Span as ScanSpan;
+use crate::kernel::recurrent::ScanSpan;
 use crate::kernel::sample::{LogitAdjustment, SampleParams};
 use crate::kernel::step::{ListRef, StepHeader, TokenLocation};
 use crate::target::Target;

@@ -261,8 +261,12 @@ fn two_processes_install_once(compiler: &Compiler) -> Outcome {
     }
     assert_has(&without_pip, "there is no pip on PATH); get it with `pip install");
 
+    // An install that cannot be used here must outlive a replacement that fails.
+    let earlier = home.path().join("nvrtc-v1/12.9.86");
+    fs::create_dir_all(&earlier)?;
     set_pip("echo 'no route' >&2; exit 1")?;
     assert_has(&said(&mut installer()), "pip said: no route");
+    assert!(earlier.exists());
 
     set_pip(
         r#"echo >> "$CALLS"; while [ "$1" != --target ]; do shift; done

@@ -38,11 +38,11 @@ const HEAD_SIZES: [usize; 4] = [256, 8, 64, 80];
 type Gpu = (&'static str, &'static str, usize, Instructions);
 
 const GPUS: [Gpu; 14] = [
-    ("H100", "sm_90a", 132, Instructions { bytes: "HGMMA", halves: "HGMMA", dot: "HMMA.16816" }),
+    ("H100", "sm_90a", 132, Instructions { int8: "HGMMA", f16: "HGMMA", dot: "HMMA.16816" }),
     ("GTX 1080", "sm_61", 20, DP4A),
     ("V100", "sm_70", 80, DP4A),
     ("GTX 1660", "sm_75", 22, DP4A),
-    ("T4", "sm_75", 40, Instructions { bytes: "IMMA.8816", halves: "HMMA.1688", ..MMA }),
+    ("T4", "sm_75", 40, Instructions { int8: "IMMA.8816", f16: "HMMA.1688", ..MMA }),
     ("A100", "sm_80", 108, MMA),
     ("RTX 3090", "sm_86", 82, MMA),
     ("RTX 4090", "sm_89", 128, MMA),
@@ -54,32 +54,32 @@ const GPUS: [Gpu; 14] = [
     ("RX 7900 XTX", "gfx1100", 48, Instructions::dot("v_dot4_i32_iu8")),
 ];
 const DP4A: Instructions = Instructions::dot("IDP.4A");
-const MMA: Instructions = Instructions { bytes: "IMMA.168", halves: "HMMA.16816", ..DP4A };
+const MMA: Instructions = Instructions { int8: "IMMA.168", f16: "HMMA.16816", ..DP4A };
 
 /// How the opcodes of products start. An empty one stands for plain arithmetic.
 #[derive(Clone, Copy)]
 struct Instructions {
     /// In a GEMM of quantized weights.
-    bytes: &'static str,
+    int8: &'static str,
     /// In a GEMM of floats, and in prefill attention.
-    halves: &'static str,
+    f16: &'static str,
     /// In a GEMV of quantized weights.
     dot: &'static str,
 }
 
 impl Instructions {
     const fn dot(dot: &'static str) -> Self {
-        Self { bytes: dot, halves: "", dot }
+        Self { int8: dot, f16: "", dot }
     }
 
     /// The opcode that the kernel with this name must multiply with, if it is one that multiplies.
     fn of(self, name: &str) -> Option<&'static str> {
         match has_any(name, &["_Q", "_IQ", "FP4"]) {
-            true if name.contains("Gemm") => Some(self.bytes),
+            true if name.contains("Gemm") => Some(self.int8),
             true if name.contains("Gemv") => Some(self.dot),
             // Hopper's prefill comes here with heads too wide for wgmma.
-            _ if name.contains("gruffle_PrefillAttention") && self.halves == "HGMMA" => Some(MMA.halves),
-            _ => has_any(name, &["Gemm", "PrefillAttention"]).then_some(self.halves),
+            _ if name.contains("gruffle_PrefillAttention") && self.f16 == "HGMMA" => Some(MMA.f16),
+            _ => has_any(name, &["Gemm", "PrefillAttention"]).then_some(self.f16),
         }
     }
 }
@@ -172,7 +172,11 @@ fn kernels(target: &Target, turn: usize, rare: bool) -> Vec<(KernelSource, bool)
         (format!("_{widest}_ToAttention"), format!("_{widest}_ToRows_true"));
 
     let mut all = Vec::new();
+    let [mut wanted, mut matched] = [(); 2].map(|()| HashSet::new());
     let mut add = |sources: Vec<KernelSource>, sampled: bool, parts: &[&str]| {
+        let is_named = |part: &&str| sources.iter().any(|source| source.name.contains(part));
+        matched.extend(parts.iter().copied().filter(is_named).map(String::from));
+        wanted.extend(parts.iter().copied().filter(|_| sampled).map(String::from));
         let in_sample: Vec<_> =
             sources.iter().map(|source| sampled && has_any(&source.name, parts)).collect();
         all.extend(sources.into_iter().zip(in_sample));
@@ -180,8 +184,12 @@ fn kernels(target: &Target, turn: usize, rare: bool) -> Vec<(KernelSource, bool)
     let each_kind =
         [&widest_fused, "Gemv_ToAttention", "PrefillAttention", "DecodeAttention", "NormToInt8", "Sample"];
     add(usual, true, if is_hopper { &[""] } else { &each_kind });
-    let has_rowwise = ["sm_90a", "sm_61", "sm_120", "gfx90a"].contains(&target.arch);
-    add(of(Q4_K, Q4_K, 128, false), has_rowwise, &["RmsNorm", "Binary", "ApplyRope", "StoreHeads", "Select"]);
+    let has_elementwise = ["sm_90a", "sm_61", "sm_120", "gfx90a"].contains(&target.arch);
+    add(
+        of(Q4_K, Q4_K, 128, false),
+        has_elementwise,
+        &["RmsNorm", "Binary", "ApplyRope", "StoreHeads", "Select"],
+    );
     for (index, head_size) in HEAD_SIZES.into_iter().enumerate() {
         add(
             of(Q4_K, Q4_K, head_size, true),
@@ -200,8 +208,8 @@ fn kernels(target: &Target, turn: usize, rare: bool) -> Vec<(KernelSource, bool)
         true => "_128_ToGlu_Silu".into(),
         false => format!("_{widest}_ToGatedRows"),
     };
-    let mixing = ["Route", "Unsort", "ScaleByExpert", "Combine", "SortByExpert", &widest_experts];
-    add(of_experts(Q4_K, Scoring::Softmax), has_rowwise, &mixing);
+    let moe_parts = ["Route", "Unsort", "ScaleByExpert", "Combine", "SortByExpert", &widest_experts];
+    add(of_experts(Q4_K, Scoring::Softmax), has_elementwise, &moe_parts);
     if rare {
         for &kind in SUPPORTED {
             add(of_experts(kind, Scoring::NormalisedSigmoid), false, &[]);
@@ -212,7 +220,7 @@ fn kernels(target: &Target, turn: usize, rare: bool) -> Vec<(KernelSource, bool)
     for head_size in [128, 64, 256, 512].into_iter().take(if rare { 4 } else { 1 }) {
         let coded = layer(Q4_K, Q4_K, head_size).with_cache_types(CacheTypes::Q8_0).unwrap();
         let sources = kernels_of(&coded, &LIMITS, true, target).unwrap();
-        add(sources, has_rowwise && head_size == 128, coded_parts);
+        add(sources, has_elementwise && head_size == 128, coded_parts);
     }
     let linear_formats = SUPPORTED.iter().filter(|&&kind| codebook(kind).is_none()).count();
     for (index, &kind) in SUPPORTED.iter().enumerate() {
@@ -232,6 +240,9 @@ fn kernels(target: &Target, turn: usize, rare: bool) -> Vec<(KernelSource, bool)
             Some(_) => add(sources, is_hopper, &["Repack"]),
         }
     }
+    // The sample would shrink unseen if a kernel were renamed. Each tier lacks the other's kernel of activations.
+    let missing = Vec::from_iter(wanted.difference(&matched).filter(|part| !part.starts_with("NormTo")));
+    assert!(missing.is_empty(), "no kernel for {} is named {missing:?}", target.arch);
     all.sort_by_key(|&(_, sampled)| !sampled);
     let mut seen = HashSet::new();
     all.retain(|(source, _)| seen.insert(source.unit().source.to_owned()));

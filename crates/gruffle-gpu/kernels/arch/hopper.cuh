@@ -17,8 +17,7 @@ inline half2 transpose(half2 core_matrix) {
   return core_matrix;
 }
 
-// Broadcasts one element of a pair to both halves. The assembler folds this into the instruction that uses
-// it.
+// Broadcasts one element of a pair to both halves. The assembler folds this into the next instruction.
 inline half2 broadcast(half2 pair, int index) {
   if (index == 0) {
     asm("{.reg .b16 a, b; mov.b32 {a, b}, %0; mov.b32 %0, {a, a};}" : "+r"(pair.bits));

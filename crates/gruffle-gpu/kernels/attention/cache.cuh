@@ -17,7 +17,7 @@
 #include "common/step.cuh"
 #include "platform/store.cuh"
 
-enum Part { KEY, VALUE, QUERY };
+enum Qkv { KEY, VALUE, QUERY };
 
 enum class KvType { F16, Q8_0 };
 
@@ -29,17 +29,21 @@ struct KvLayout {
   static constexpr int HEAD = round_up(SIZE / SLICES, HEAD_PADDING);
   static_assert(HEAD % MMA_K == 0);
 
-  static constexpr bool is_q8(Part part) {
+  static constexpr bool is_q8(Qkv part) {
     return part != QUERY && (part == KEY ? KEYS : VALUES) == KvType::Q8_0;
   }
   static_assert(SIZE % Q8_GROUP == 0 || !(is_q8(KEY) || is_q8(VALUE)));
 
   // The size, counted in f16, of one slice of the keys or the values. `positions` is a multiple of 8.
-  static constexpr int f16_count(Part part, int positions) {
+  static constexpr int f16_count(Qkv part, int positions) {
     return positions * (is_q8(part) ? HEAD / 2 + HEAD / Q8_GROUP : HEAD);
   }
 
-  static constexpr int bytes(Part part, int positions) { return f16_count(part, positions) * sizeof(half); }
+  static constexpr int bytes(Qkv part, int positions) { return f16_count(part, positions) * sizeof(half); }
+  static constexpr int position_bytes() { return SLICES * (bytes(KEY, 1) + bytes(VALUE, 1)); }
+
+  // Q8_0 keys go through a Hadamard transform, of the largest power of two that divides the head size.
+  static constexpr int HADAMARD_SIZE = KEYS == KvType::Q8_0 ? SIZE & -SIZE : 1;
 };
 
 // The keys and values of POSITIONS consecutive positions, as COUNT contiguous parts: every slice of the keys,
@@ -65,7 +69,7 @@ struct QkvStorage {
   half* cache;
   int heads, kv_heads;
 
-  int count(Part part) const { return part == QUERY ? heads : kv_heads; }
+  int count(Qkv part) const { return part == QUERY ? heads : kv_heads; }
 
   // The flag that fails the step when a query, key or value lies beyond the range of f16.
   u32& fault() const { return step->results->attention_range; }
@@ -81,7 +85,7 @@ struct QkvStorage {
   }
 
   template <class Cache>
-  half* page(Part part, int page, int kv_head) const {
+  half* page(Qkv part, int page, int kv_head) const {
     constexpr int KEYS = Cache::f16_count(KEY, PAGE_TOKENS), VALUES = Cache::f16_count(VALUE, PAGE_TOKENS);
     const i64 index = i64(page) * kv_heads + kv_head;
     if constexpr (KEYS == VALUES) return cache + (index * 2 + part) * KEYS;
@@ -90,7 +94,7 @@ struct QkvStorage {
 
   // The Q8Block that holds `element` of the cache's row `row`.
   template <class Cache>
-  Q8Block* block(Part part, int kv_head, u32 row, int element) const {
+  Q8Block* block(Qkv part, int kv_head, u32 row, int element) const {
     half* row_group = page<Cache>(part, row / PAGE_TOKENS, kv_head) +
                       row % PAGE_TOKENS / CORE_MATRIX * Cache::f16_count(part, CORE_MATRIX);
     return reinterpret_cast<Q8Block*>(row_group) + element / Q8_GROUP;
@@ -131,7 +135,7 @@ struct QkvStorage {
   };
 
   template <class Cache, int HEAD = Cache::HEAD>
-  Column<HEAD> column(Part part, int head, u32 element) const {
+  Column<HEAD> column(Qkv part, int head, u32 element) const {
     if (part == QUERY) return {query<HEAD>(0, head) + element, u32(heads * HEAD), true};
     constexpr int PAGE = Cache::f16_count(KEY, PAGE_TOKENS) + Cache::f16_count(VALUE, PAGE_TOKENS);
     const u32 in_page = element / CORE_MATRIX * CORE_MATRIX * CORE_MATRIX + element % CORE_MATRIX;

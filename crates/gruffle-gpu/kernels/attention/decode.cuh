@@ -2,7 +2,7 @@
 //
 // Maths:  causal softmax(scale * Q K') V. Each range of keys gets its own online softmax, and the partial
 //         results are merged by their row maxima and sums (a log-sum-exp merge).
-// Layout: attention/cache.cuh in; the next projection's operand, or rows of f32, out.
+// Layout: attention/cache.cuh in; the next GEMM's f16 activations, or rows of f32, out.
 // Grid:   persistent blocks loop over tasks of up to 16 rows, for each KV head. A long sequence is split into
 //         several tasks. Crews take tiles of 16 or 32 keys round-robin, each through its own pipeline. With
 //         PDL they prefetch what earlier steps cached before the kernel that makes the queries has ended.

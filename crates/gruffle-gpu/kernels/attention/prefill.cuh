@@ -1,7 +1,7 @@
 // FlashAttention prefill with GQA packing, for the tiers without wgmma and for heads of several slices.
 //
 // Maths:  causal softmax(scale * Q K') V, by an online softmax over tiles of keys.
-// Layout: attention/cache.cuh in; the next projection's operand, or rows of f32, out.
+// Layout: attention/cache.cuh in; the next GEMM's f16 activations, or rows of f32, out.
 // Grid:   a block for each task of 128 rows and each KV head, the longest task first. As in FlashAttention-2,
 //         each crew has 16 rows and all crews share the KV tiles, which are double-buffered in shared memory.
 // Limit:  shared memory bandwidth with tensor cores, and arithmetic without.

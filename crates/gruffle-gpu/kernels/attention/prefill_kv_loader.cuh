@@ -16,7 +16,7 @@ class PrefillKvLoader {
   static constexpr bool DEQUANTIZES = Cache::is_q8(KEY) || Cache::is_q8(VALUE);
 
   struct RawTiles {
-    Q8Block tiles[2][greatest(BLOCKS, 1)];  // a key tile and a value tile, indexed by Part
+    Q8Block tiles[2][greatest(BLOCKS, 1)];  // a key tile and a value tile, indexed by Qkv
     MBarrier full[2];
   };
 
@@ -48,7 +48,7 @@ class PrefillKvLoader {
   }
 
   // Starts the TMA loads of one tile's keys or values. One lane calls it.
-  __forceinline__ void copy(Part part, const Pages& pages, void* to, MBarrier& full) const {
+  __forceinline__ void copy(Qkv part, const Pages& pages, void* to, MBarrier& full) const {
     const int bytes = Cache::bytes(part, PAGE_TOKENS);
     full.arrive_expect_tx(PAGES * bytes);
 #pragma unroll
@@ -63,7 +63,7 @@ class PrefillKvLoader {
       const Pages pages = pages_from(first);
       for (int part = KEY; part <= VALUE; ++part) {
         const Ring<>::ProducerStage stage = ring.acquire();
-        elect_one([&] { copy(Part(part), pages, stage.bytes, *stage.full); });
+        elect_one([&] { copy(Qkv(part), pages, stage.bytes, *stage.full); });
       }
     }
   }
@@ -73,7 +73,7 @@ class PrefillKvLoader {
       if (is_first_warp) elect_one(work);
     };
     const auto prefetch = [&](int part, const Pages& pages) {
-      if (Cache::is_q8(Part(part))) copy(Part(part), pages, raw_.tiles[part], raw_.full[part]);
+      if (Cache::is_q8(Qkv(part))) copy(Qkv(part), pages, raw_.tiles[part], raw_.full[part]);
     };
     Pages pages = pages_from(task_.first_page);
     by_one_thread([&] {
@@ -90,17 +90,17 @@ class PrefillKvLoader {
 #pragma unroll
       for (int part = KEY; part <= VALUE; ++part) {
         const Ring<>::ProducerStage stage = ring.acquire();
-        if (Cache::is_q8(Part(part))) {
+        if (Cache::is_q8(Qkv(part))) {
           raw_.full[part].wait(phase);
           dequantize_tile(raw_.tiles[part], stage.bytes);
         }
         // An f16 tile needs this barrier too, or a slow warp could miss a whole phase of the stage.
         sync_threads(BARRIER, WARPGROUP);
         by_one_thread([&] {
-          if (Cache::is_q8(Part(part))) {
+          if (Cache::is_q8(Qkv(part))) {
             stage.full->arrive();
           } else {
-            copy(Part(part), pages, stage.bytes, *stage.full);
+            copy(Qkv(part), pages, stage.bytes, *stage.full);
           }
           if (next < task_.end_page) prefetch(part, next_pages);
         });

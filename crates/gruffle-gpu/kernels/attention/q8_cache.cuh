@@ -6,8 +6,8 @@
 #include "common/reduce.cuh"
 
 // One quantization group of 32 elements, for eight positions. It is two core matrices of 16-bit cells, so
-// that ldmatrix loads and transposes it like f16. Cell i of a position has the codes of elements i and 16 +
-// i, each plus 128.
+// that ldmatrix loads and transposes it like f16. Cell i of a position has the codes of elements i and
+// 16 + i, each plus 128.
 struct Q8Block {
   Words<4> core_matrices[2][CORE_MATRIX];
   half scales[CORE_MATRIX];

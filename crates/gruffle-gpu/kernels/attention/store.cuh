@@ -47,12 +47,12 @@ struct StoreHeads {
   static constexpr int HEAD_SIZE = Cache::HEAD_SIZE, SLICES = Cache::SLICES, HEAD = Cache::HEAD;
   static constexpr int PER_LANE = 2 * ceil_div(SLICES * HEAD, 2 * LANES);
 
-  int count(Part part) const { return qkv.count(part) / SLICES; }
+  int count(Qkv part) const { return qkv.count(part) / SLICES; }
 
   // The element of the head that this lane holds at index `i`. Pairs go round-robin to the lanes.
   static int element(int i) { return (i / 2 * LANES + lane_index()) * 2 + i % 2; }
 
-  template <Part PART>
+  template <Qkv PART>
   __forceinline__ void store(const HeadSource& source, int token, int head) const {
     const TokenLocation location = qkv.location(token);
     const int start = head * HEAD_SIZE;
@@ -98,14 +98,13 @@ struct StoreHeads {
     write<PART>(results, token, head, location);
   }
 
-  template <Part PART>
+  template <Qkv PART>
   __forceinline__ void write(float (&x)[PER_LANE], int token, int head, TokenLocation location) const {
     constexpr bool HADAMARD = PART != VALUE && Cache::is_q8(KEY);
     if constexpr (HADAMARD || Cache::is_q8(PART)) {
       if (location.cache_row == NO_ROW || !check_range(x)) return;
     }
-    // The transform's size is the largest power of two that divides the head size.
-    if constexpr (HADAMARD) hadamard<HEAD_SIZE & -HEAD_SIZE>(x);
+    if constexpr (HADAMARD) hadamard<Cache::HADAMARD_SIZE>(x);
 #pragma unroll
     for (int i = 0; i < PER_LANE; i += 2) {
       const int slice = i * SLICES / PER_LANE;

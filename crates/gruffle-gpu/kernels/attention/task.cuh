@@ -6,7 +6,7 @@
 
 #include "attention/cache.cuh"
 #include "attention/softmax.cuh"
-#include "matmul/f16_activations.cuh"
+#include "common/f16_activations.cuh"
 
 // A tile of a span's GQA-packed query rows, against a range of its KV pages. It runs once for each KV head.
 struct AttentionTask {
@@ -44,7 +44,7 @@ struct AttentionParams {
   KvTile<Cache, POSITIONS> locate(const AttentionTask& task, int kv_head, u32 position) const {
     constexpr int SLICES = Cache::SLICES;
     const int index = page(task, position / PAGE_TOKENS);
-    const auto source = [&](Part part, int head) {
+    const auto source = [&](Qkv part, int head) {
       const half* page = qkv.page<Cache>(part, index, head);
       return reinterpret_cast<const u8*>(page + Cache::f16_count(part, position % PAGE_TOKENS));
     };

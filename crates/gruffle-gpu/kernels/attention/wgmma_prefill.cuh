@@ -1,7 +1,7 @@
 // FlashAttention prefill on wgmma, with GQA packing and FlashAttention-3's warp-specialized ping-pong.
 //
 // Maths:  causal softmax(scale * Q K') V, by an online softmax over tiles of keys.
-// Layout: attention/cache.cuh in; the next projection's operand, or rows of f32, out.
+// Layout: attention/cache.cuh in; the next GEMM's f16 activations, or rows of f32, out.
 // Grid:   a block for each task of 128 rows and each KV head, the longest task first. By warp specialization,
 //         a producer warpgroup loads K and V tiles by TMA into an mbarrier pipeline. Two consumer warpgroups
 //         have 64 rows each and ping-pong on the tensor cores, so one's softmax overlaps the other's MMAs.

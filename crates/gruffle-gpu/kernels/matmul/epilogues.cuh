@@ -197,7 +197,7 @@ struct ToAttention {
 
   // Finds where a matrix row goes. The column lies `pairs_back` pairs before the row's own.
   Target locate(int row, int pairs_back) const {
-    const Part part = row < key_start ? QUERY : row < value_start ? KEY : VALUE;
+    const Qkv part = row < key_start ? QUERY : row < value_start ? KEY : VALUE;
     const u32 in_part = row - (part == QUERY ? 0 : part == KEY ? key_start : value_start);
     const int head = in_part / HEAD, element = in_part % HEAD;
     return {qkv.column<KvLayout<HEAD>>(part, head, element - 2 * pairs_back),

@@ -2,7 +2,7 @@
 //
 // Maths:  y = x * norm_weight. Each token's y is scaled by a power of two, so that its L2 norm is below 2^15.
 //         No value then overflows f16, and matmul/headroom.cuh can bound its products with the weights.
-// Layout: matmul/prologue.cuh in, matmul/f16_activations.cuh out.
+// Layout: matmul/prologue.cuh in, common/f16_activations.cuh out.
 // Grid:   a block for each TOKENS tokens. A thread takes four columns from each quarter of a K block, which
 //         make one row of each of two core matrices. Such a row is half a 32-byte sector, so long steps take
 //         tokens in pairs, in neighbouring lanes.
@@ -10,9 +10,9 @@
 #pragma once
 
 #include "arch/sync.cuh"
+#include "common/f16_activations.cuh"
 #include "common/reduce.cuh"
 #include "common/scaling.cuh"
-#include "matmul/f16_activations.cuh"
 #include "matmul/headroom.cuh"
 #include "matmul/prologue.cuh"
 

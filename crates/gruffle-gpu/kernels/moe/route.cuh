@@ -1,4 +1,4 @@
-// The MoE router's top-k gating, as the graph's Route op defines it.
+// The MoE router's top-k gating, as the program's Route op defines it.
 //
 // Maths:  an expert's rank is the number of experts with a higher biased score, so top-k needs no sort. The
 //         bias only affects the selection, not the routing weights.
@@ -9,7 +9,7 @@
 
 #include "arch/sync.cuh"
 #include "common/activation.cuh"
-#include "common/ranks.cuh"
+#include "common/radix_key.cuh"
 #include "common/reduce.cuh"
 
 enum class Scoring { Softmax, Sigmoid, NormalisedSigmoid };

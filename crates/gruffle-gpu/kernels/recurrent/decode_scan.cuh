@@ -51,10 +51,11 @@ struct DecodeScan {
     state.store(recurrence.state(span.to_slot, channel), span.to_slot != NO_SLOT);
   }
 
- private:
-  using Vector = StateVector<R::STATE>;
   static constexpr int CHANNELS = THREADS / STATE_LANES;
   using BlockTile = typename R::template BlockTile<CHANNELS>;
+
+ private:
+  using Vector = StateVector<R::STATE>;
 
   Vector load_rates(int head) const {
     if (R::RULE == MAMBA_1) return Vector::load(recurrence.rates + i64(head) * R::STATE);

@@ -6,9 +6,9 @@
 // Consecutive tokens of one sequence. A span reads the state in one slot, and writes that slot or another.
 struct Span {
   int first_token, tokens;
-  int position;  // the first token's position in its sequence
-  int from_slot,
-      to_slot;  // the slots to read and to write; NO_SLOT reads as zeros, and a padding span writes none
+  int position;   // the first token's position in its sequence
+  int from_slot;  // NO_SLOT reads as zeros
+  int to_slot;    // NO_SLOT for a padding span, which writes none
 };
 
 // Spans that are listed in the step's description.

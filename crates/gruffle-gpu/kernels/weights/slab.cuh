@@ -113,7 +113,7 @@ struct CodedSlab {
 };
 
 // A slab of float weights, as ready A fragments of f16. K-step s takes columns 32t + 4s to 32t + 4s + 3 from
-// lane 4g + t, so the activations are permuted to match: see matmul/f16_activations.cuh.
+// lane 4g + t, so the activations are permuted to match: see common/f16_activations.cuh.
 class F16Slab {
  public:
   static constexpr int BYTES = STRIP * BLOCK_K * sizeof(half);

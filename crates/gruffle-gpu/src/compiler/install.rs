@@ -40,7 +40,7 @@ pub fn install(needs: Needs) -> Result<Nvrtc, String> {
     if let Ok(nvrtc) = search::named(&folder, needs) {
         return Ok(nvrtc);
     }
-    remove_leftovers(parent, &folder);
+    remove_interrupted(parent);
     let staging = tempfile::Builder::new().prefix(STAGING_PREFIX).tempdir_in(parent).map_err(unwritable)?;
     let pip = find_pip(staging.path()).ok_or("there is no pip on PATH")?;
     tracing::info!(
@@ -49,14 +49,16 @@ pub fn install(needs: Needs) -> Result<Nvrtc, String> {
     );
     let target = staging.path().join("wheel");
     run_pip(pip, &target)?;
+    // An install that does not suit this GPU may suit another, so it stays until its replacement is whole.
+    _ = fs::remove_dir_all(&folder);
     fs::rename(&target, &folder).map_err(unwritable)?;
     search::named(&folder, needs)
 }
 
-/// Clears away a damaged install and interrupted ones. What cannot be removed fails the final rename instead.
-fn remove_leftovers(parent: &Path, folder: &Path) {
+/// Clears away the staging folders of installs that were interrupted.
+fn remove_interrupted(parent: &Path) {
     for entry in parent.read_dir().into_iter().flatten().flatten() {
-        if entry.path() == folder || entry.file_name().to_string_lossy().starts_with(STAGING_PREFIX) {
+        if entry.file_name().to_string_lossy().starts_with(STAGING_PREFIX) {
             let _ = fs::remove_dir_all(entry.path());
         }
     }

@@ -69,7 +69,7 @@ pub struct AttentionSpan {
     pub page_table: usize,
 }
 
-/// All that tasks depend on of a layer. Layers with the same shape share their tasks.
+/// The parts of a layer's shape that its tasks depend on. Layers with the same shape share their tasks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct AttentionShape {
     /// The KV heads, with each slice of a large head counted as one.
@@ -138,7 +138,7 @@ impl AttentionShape {
 
     /// Split-KV, as in FlashDecoding: each task gets SMs by its length, where that saves more than merging costs.
     fn split_kv(self, tasks: &[AttentionTask], target: &Target) -> Vec<AttentionTask> {
-        // Times are counted in the pages that one block gets through in them.
+        // The unit of time is one block reading one page.
         const MERGE_TIME: usize = 4;
         let pages_of = |task: &AttentionTask| (task.end_page - task.first_page) as usize;
         let all_pages: usize = tasks.iter().map(pages_of).sum();

@@ -55,6 +55,11 @@ impl KvLayout {
         Self { head_size, types }
     }
 
+    /// The bytes of one KV head's key and value at one position.
+    pub fn position_bytes(self) -> usize {
+        self.types.bytes(self.head_size.next_multiple_of(HEAD_PADDING))
+    }
+
     /// The shared memory for the f16 keys of 16 positions and one slice of their values.
     fn decode_stage_bytes(self) -> usize {
         let slices = self.head_size.div_ceil(HEAD_SLICE);
@@ -72,42 +77,47 @@ pub enum AttentionKernel {
 impl AttentionKernel {
     pub fn spec(self, target: &Target) -> Spec {
         match self {
-            Self::StoreHeads(cache) => Spec::new(format!("StoreHeads<{cache}>"), &["attention/store"])
-                .registers((cache.head_size / 2).clamp(64, 255))
-                .expect("sizeof(Q8Block)", CacheType::Q8_0.bytes(8 * Q8_GROUP)),
-            Self::Prefill(cache) if target.has.wgmma && cache.head_size <= HEAD_SLICE => {
-                Spec::new(format!("WgmmaPrefillAttention<{cache}>"), &["attention/wgmma_prefill"])
+            Self::StoreHeads(layout) => Spec::new(format!("StoreHeads<{layout}>"), &["attention/store"])
+                .registers((layout.head_size / 2).clamp(64, 255))
+                .expect("sizeof(Q8Block)", CacheType::Q8_0.bytes(8 * Q8_GROUP))
+                .expect(
+                    format_args!("{layout}::HADAMARD_SIZE"),
+                    layout.types.hadamard_size(layout.head_size),
+                ),
+            Self::Prefill(layout) if target.has.wgmma && layout.head_size <= HEAD_SLICE => {
+                Spec::new(format!("WgmmaPrefillAttention<{layout}>"), &["attention/wgmma_prefill"])
                     .block(12)
                     .registers(168)
                     .shared_bytes(target.shared_bytes)
             }
-            Self::Prefill(cache) => Spec::new(format!("PrefillAttention<{cache}>"), &["attention/prefill"])
+            Self::Prefill(layout) => Spec::new(format!("PrefillAttention<{layout}>"), &["attention/prefill"])
                 .registers(255)
                 .shared_bytes(target.shared_bytes),
-            Self::Decode(cache) => Self::decode_spec(cache, target)
+            Self::Decode(layout) => Self::decode_spec(layout, target)
+                .expect(format_args!("{layout}::position_bytes()"), layout.position_bytes())
                 .expect("sizeof(SplitKvPartial)", SPLIT_KV_PARTIAL_BYTES)
                 .expect_record::<AttentionTask>("AttentionTask")
                 .expect_record::<TokenLocation>("TokenLocation"),
         }
     }
 
-    fn decode_spec(cache: KvLayout, target: &Target) -> Spec {
+    fn decode_spec(layout: KvLayout, target: &Target) -> Spec {
         if target.has.tma {
             let headers = &["attention/decode", "attention/tma_kv_loader"];
-            return Spec::new(format!("DecodeAttention<{cache}, TmaKvLoader>"), headers)
+            return Spec::new(format!("DecodeAttention<{layout}, TmaKvLoader>"), headers)
                 .block(MAX_DECODE_WARPS)
-                .registers(if cache.head_size <= 128 { 152 } else { 255 })
+                .registers(if layout.head_size <= 128 { 152 } else { 255 })
                 .shared_bytes(target.shared_bytes_each(2));
         }
         // Each crew needs at least one pipeline stage of its own.
-        let fits = |crews: &usize| crews * cache.decode_stage_bytes() < target.shared_bytes;
+        let fits = |crews: &usize| crews * layout.decode_stage_bytes() < target.shared_bytes;
         let headers = &["attention/decode", "attention/copy_kv_loader"];
-        let spec = Spec::new(format!("DecodeAttention<{cache}, CopyKvLoader>"), headers)
+        let spec = Spec::new(format!("DecodeAttention<{layout}, CopyKvLoader>"), headers)
             .block([MAX_DECODE_WARPS, 2].into_iter().find(fits).unwrap_or(1))
             .registers(255)
             .shared_bytes(target.shared_bytes);
-        match cache.types {
-            CacheTypes::F16 => spec.expect("Kernel::Stage::BYTES", cache.decode_stage_bytes()),
+        match layout.types {
+            CacheTypes::F16 => spec.expect("Kernel::Stage::BYTES", layout.decode_stage_bytes()),
             _ => spec,
         }
     }

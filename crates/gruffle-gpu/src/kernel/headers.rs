@@ -48,4 +48,29 @@ mod tests {
             );
         }
     }
+
+    #[test]
+    fn folders_of_kernels_include_in_one_direction() {
+        const ORDER: [&str; 10] = [
+            "arch",
+            "common",
+            "weights",
+            "formats",
+            "elementwise",
+            "sample",
+            "attention",
+            "matmul",
+            "moe",
+            "recurrent",
+        ];
+        let layer = |path: &str| match path.split(['/', '.']).next().unwrap() {
+            "platform" | "tier" => 0,
+            folder => ORDER.iter().position(|&known| known == folder).expect(path),
+        };
+        for (name, text) in HEADERS {
+            for included in text.lines().filter_map(|line| line.strip_prefix("#include \"")) {
+                assert!(layer(included) <= layer(name), "{name} includes {included}");
+            }
+        }
+    }
 }

@@ -110,8 +110,8 @@ pub enum MatmulKernel {
 }
 
 impl MatmulKernel {
-    /// The limits on registers let two kernels that follow each other in decode share an SM, as PDL needs.
     pub fn spec(&self, target: &Target) -> Spec {
+        // The limits on registers let two kernels that follow each other in decode share an SM, as PDL needs.
         match *self {
             Self::NormToF16 { block_tokens } => {
                 let spec = Spec::new(format!("NormToF16<{block_tokens}>"), &["matmul/norm_to_f16"])

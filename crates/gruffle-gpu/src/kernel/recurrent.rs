@@ -18,7 +18,7 @@ pub const CHUNK_PREPARE_HEADS: usize = 8;
 
 records! {
     /// Consecutive tokens of one sequence, with the slots that its state is read from and written to.
-    struct Span { first_token: i32, tokens: i32, position: i32, from_slot: i32, to_slot: i32 }
+    struct ScanSpan { first_token: i32, tokens: i32, position: i32, from_slot: i32, to_slot: i32 }
     /// Spans that are listed in the step's description.
     struct ListedSpans { list: Address, count: i64 }
     struct ConvFilters { weights: Address, biases: Address, states: Address }
@@ -82,17 +82,23 @@ impl RecurrentKernel {
                 &["recurrent/conv"],
             )
             .registers(if taps <= 8 { 80 } else { 255 })
-            .expect_record::<Span>("Span"),
+            .expect_record::<ScanSpan>("Span"),
             Self::GroupNorm { size } => Spec::new(format!("GroupNorm<{size}>"), &["recurrent/group_norm"])
-                .registers(if size <= 16 * THREADS { 64 } else { 255 }),
+                .registers(if size <= 16 * THREADS { 64 } else { 255 })
+                .expect("Kernel::GROUP_THREADS", group_norm_threads(size, target)),
             Self::Scan { algorithm, shape, spans } => {
                 scan_spec(algorithm, shape, &format!("{}, {spans:?}", cpp_type(shape)), target)
                     .constant("STATE_LANES", shape.state_lanes())
                     .constant("CHUNK_TOKENS", shape.chunk_tokens())
-                    .expect_record::<Span>("Span")
+                    .expect_record::<ScanSpan>("Span")
             }
         }
     }
+}
+
+/// The threads that share one group of the group norm: a warp for a small group, and a block for a large one.
+pub fn group_norm_threads(size: usize, target: &Target) -> usize {
+    if size <= THREADS { target.lanes } else { THREADS }
 }
 
 /// Each scan's template starts with the same two `parameters`.
@@ -103,6 +109,10 @@ fn scan_spec(algorithm: ScanAlgorithm, shape: ScanShape, parameters: &str, targe
             // With 64 registers, two blocks fit on an SM beside the GEMV before them.
             Spec::new(format!("DecodeScan<{parameters}, {taps}>"), &["recurrent/decode_scan"])
                 .registers(if is_usual { 64 } else { 255 })
+                .expect(
+                    "Kernel::BlockTile::BANDS * Kernel::BlockTile::BLOCKS",
+                    shape.blocks_per_span(THREADS / shape.state_lanes()),
+                )
         }
         ScanAlgorithm::Mamba1 { warps } => {
             Spec::new(format!("Mamba1Scan<{parameters}>"), &["recurrent/mamba1_scan"])

@@ -6,12 +6,12 @@ use super::spec::Spec;
 use crate::driver::Address;
 use crate::heuristics::matmul::slab_bytes;
 use crate::target::Target;
-use crate::target::constants::MAX_SECTIONS;
+use crate::target::constants::MAX_FORMATS;
 use crate::target::twin::{records, twins};
 
 records! {
     /// A repacked matrix, as the matmul kernels take it.
-    struct Matrix { slabs: Address, row_scales: Address, section_ends: [i32; MAX_SECTIONS], k_blocks: i32 }
+    struct Matrix { slabs: Address, row_scales: Address, format_ends: [i32; MAX_FORMATS], k_blocks: i32 }
     /// What repacking measures of a matrix.
     struct WeightStats { max_squared_norms: [f32; 2], bad_row_end: u32 }
 }

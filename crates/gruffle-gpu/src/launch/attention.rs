@@ -18,7 +18,7 @@ use crate::target::constants::DECODE_ROWS;
 
 /// The bytes of a layer's KV cache: see `kernels/attention/cache.cuh`.
 pub fn kv_cache_bytes(layer: &Attention, limits: &Limits) -> usize {
-    limits.pages_of(layer) * PAGE_TOKENS * layer.kv_heads * layer.types.bytes(padded_head(layer))
+    limits.pages_of(layer) * PAGE_TOKENS * layer.kv_heads * KvLayout::of(layer).position_bytes()
 }
 
 /// Where one layer finds its KV cache and its part of the step's description.
@@ -126,7 +126,7 @@ impl AttentionWorkspace {
     ) -> Vec<Launch> {
         let Attention { scale, types, head_size, kv_heads, .. } = layer.shape;
         let shape = AttentionShape::of(&layer.shape);
-        let format = KvLayout::of(&layer.shape);
+        let layout = KvLayout::of(&layer.shape);
         let params = |tasks| AttentionParams {
             qkv: self.qkv(layer),
             tasks,
@@ -141,14 +141,14 @@ impl AttentionWorkspace {
         };
         let prefill = PrefillAttention { params: params(work.prefill_list) };
         let mut launches =
-            vec![Launch::new(AttentionKernel::Prefill(format), work.prefill_tasks * shape.kv_heads, prefill)];
+            vec![Launch::new(AttentionKernel::Prefill(layout), work.prefill_tasks * shape.kv_heads, prefill)];
         if let Some(list) = work.decode_list {
             let decode = DecodeAttention {
                 params: params(list),
                 partials: self.split_kv_partials,
                 arrivals: self.split_kv_arrivals,
             };
-            launches.push(Launch::new(AttentionKernel::Decode(format), self.target.sm_count, decode));
+            launches.push(Launch::new(AttentionKernel::Decode(layout), self.target.sm_count, decode));
         }
         launches
     }

@@ -8,6 +8,7 @@ use crate::kernel::Launch;
 use crate::kernel::recurrent::{
     CHUNK_PREPARE_HEADS, CHUNK_SCAN_CHANNELS, ChunkedScan, Conv, ConvFilters, DecodeScan, GivenSpans,
     GroupNorm, ListedSpans, Recurrence, RecurrentKernel, ScanAlgorithm, SpanSource, THREADS, UnchunkedScan,
+    group_norm_threads,
 };
 use crate::target::Target;
 use crate::target::constants::{MAMBA1_LANES, MAX_GIVEN_SPANS};
@@ -63,7 +64,7 @@ impl Spans {
         RecurrentKernel::Scan { algorithm, shape, spans }
     }
 
-    /// The numbers that their blocks of so many tokens take, gaps included: see `kernels/recurrent/spans.cuh`.
+    /// How many `TokenBlock` indices the spans use, gaps included: see `kernels/recurrent/spans.cuh`.
     fn token_blocks(&self, tokens: usize) -> usize {
         if tokens == 1 || self.count == 0 { self.count } else { self.rows / tokens + self.count }
     }
@@ -163,9 +164,9 @@ pub fn prefill_scan(
     }
 }
 
-/// Applies an RMS norm to each group of `size` columns. A warp takes a small group, and a block a large one.
+/// Applies an RMS norm to each group of `size` columns.
 pub fn group_norm(size: usize, arguments: GroupNorm, target: &Target) -> Launch {
-    let groups_per_block = if size <= THREADS { THREADS / target.lanes } else { 1 };
+    let groups_per_block = THREADS / group_norm_threads(size, target);
     let blocks = (arguments.all_groups as usize).div_ceil(groups_per_block);
     Launch::new(RecurrentKernel::GroupNorm { size }, blocks, arguments)
 }

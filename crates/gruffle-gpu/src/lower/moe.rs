@@ -10,27 +10,27 @@ use crate::launch::moe::{self, InputRows, MoeWorkspace, Routing};
 use crate::plan::{Epilogue, MoeNode, MoeWork, Prologue};
 
 /// Lowers routing, or the scaling of each expert's output.
-pub fn unfused(step: &mut Lowering, op: Op, out: Value) {
-    let program = &step.plan.program;
-    let weights = &step.layout.weights;
-    step.push(match op {
+pub fn unfused(lowering: &mut Lowering, op: Op, out: Value) {
+    let program = &lowering.plan.program;
+    let weights = &lowering.layout.weights;
+    lowering.push(match op {
         Op::Route { logits, weights: own, scoring, experts } => {
             let arguments = Route {
-                out: step.address(out),
-                logits: step.address(logits),
+                out: lowering.address(out),
+                logits: lowering.address(logits),
                 biases: weights.small(own.bias),
                 scales: weights.small(own.gain),
                 experts: experts.count as i32,
                 top_k: experts.chosen as i32,
             };
-            moe::route(scoring, arguments, step.rows(out), &step.layout.target)
+            moe::route(scoring, arguments, lowering.rows(out), &lowering.layout.target)
         }
         Op::ExpertScale { x, route, factors } => {
             let top_k = program.width(route) / 2;
-            step.output(out).launch(MoeKernel::ScaleByExpert, |rows| ScaleByExpert {
+            lowering.output(out).launch(MoeKernel::ScaleByExpert, |rows| ScaleByExpert {
                 rows,
-                x: step.address(x),
-                routes: step.address(route),
+                x: lowering.address(x),
+                routes: lowering.address(route),
                 factors: weights.small(factors),
                 expert_width: (program.width(x) / top_k) as i32,
                 top_k: top_k as i32,
@@ -40,49 +40,50 @@ pub fn unfused(step: &mut Lowering, op: Op, out: Value) {
     });
 }
 
-pub fn lower(step: &mut Lowering, index: usize, MoeNode { route, experts, work }: MoeNode) {
-    let tokens = step.rows(route);
+pub fn lower(lowering: &mut Lowering, index: usize, MoeNode { route, experts, work }: MoeNode) {
+    let tokens = lowering.rows(route);
     if tokens == 0 {
         return;
     }
-    let workspace = step.layout.moe.as_ref().expect("a plan with experts has a workspace for them");
-    let tiling = MoeTiling::new(tokens, experts, &step.layout.target);
-    let routing = Routing { routes: step.address(route), experts, tiling };
+    let workspace = lowering.layout.moe.as_ref().expect("a plan with experts has a workspace for them");
+    let tiling = MoeTiling::new(tokens, experts, &lowering.layout.target);
+    let routing = Routing { routes: lowering.address(route), experts, tiling };
     match work {
-        MoeWork::Sort => step.extend(workspace.sort(routing)),
+        MoeWork::Sort => lowering.extend(workspace.sort(routing)),
         MoeWork::GroupedGemm { prologue, epilogue } => {
-            grouped_gemm(step, workspace, routing, index, prologue, epilogue)
+            grouped_gemm(lowering, workspace, routing, index, prologue, epilogue)
         }
         MoeWork::Unsort { bias, out } => {
-            let output = step.output(out);
-            let outputs = expert_outputs(step, workspace, routing, None, bias, output.width / experts.chosen);
-            step.push(output.launch(MoeKernel::Unsort, |rows| Unsort { rows, outputs }));
+            let output = lowering.output(out);
+            let outputs =
+                expert_outputs(lowering, workspace, routing, None, bias, output.width / experts.chosen);
+            lowering.push(output.launch(MoeKernel::Unsort, |rows| Unsort { rows, outputs }));
         }
         MoeWork::Combine { unsorted, bias, residual, out } => {
-            let output = step.output(out);
-            let outputs = expert_outputs(step, workspace, routing, unsorted, bias, output.width);
-            let residual = step.address(residual);
+            let output = lowering.output(out);
+            let outputs = expert_outputs(lowering, workspace, routing, unsorted, bias, output.width);
+            let residual = lowering.address(residual);
             let kernel = MoeKernel::Combine { top_k: experts.chosen };
-            step.push(output.launch(kernel, |rows| Combine { rows, outputs, residual }));
+            lowering.push(output.launch(kernel, |rows| Combine { rows, outputs, residual }));
         }
     }
 }
 
 fn grouped_gemm(
-    step: &mut Lowering,
+    lowering: &mut Lowering,
     workspace: &MoeWorkspace,
     routing: Routing,
     index: usize,
     prologue: Prologue,
     epilogue: Epilogue,
 ) {
-    let program = &step.plan.program;
-    let matrix = &step.layout.weights.matrices[&index];
+    let program = &lowering.plan.program;
+    let matrix = &lowering.layout.weights.matrices[&index];
     let (input, input_rows) = match prologue {
         Prologue::Rows { x, norm } if program.width(x) == matrix.columns => {
-            (step.normed_rows(x, norm), InputRows::PerToken)
+            (lowering.normed_rows(x, norm), InputRows::PerToken)
         }
-        Prologue::Rows { x, norm } => (step.normed_rows(x, norm), InputRows::PerAssignment),
+        Prologue::Rows { x, norm } => (lowering.normed_rows(x, norm), InputRows::PerAssignment),
         Prologue::Fused(_) => (MatmulInput::Fused(workspace.glu_out), InputRows::Sorted),
     };
     let expert_width = |out| program.width(out) / routing.experts.chosen;
@@ -97,12 +98,12 @@ fn grouped_gemm(
         Epilogue::Rows { out, .. } => MatmulOutput::rows(workspace.outputs, expert_width(out), false),
         _ => unreachable!("a grouped GEMM has no other epilogue"),
     };
-    step.extend(workspace.grouped_gemm(routing, matrix, input, input_rows, output));
+    lowering.extend(workspace.grouped_gemm(routing, matrix, input, input_rows, output));
 }
 
 /// The experts' results: those of an `unsorted` value, or else the sorted rows of the last grouped GEMM.
 fn expert_outputs(
-    step: &Lowering,
+    lowering: &Lowering,
     workspace: &MoeWorkspace,
     routing: Routing,
     unsorted: Option<Value>,
@@ -110,13 +111,13 @@ fn expert_outputs(
     width: usize,
 ) -> ExpertOutputs {
     let (outputs, sorted_rows) = match unsorted {
-        Some(x) => (step.address(x), 0),
+        Some(x) => (lowering.address(x), 0),
         None => (workspace.outputs, workspace.sorted(routing.tiling).sorted_rows),
     };
     ExpertOutputs {
         outputs,
         sorted_rows,
-        biases: step.layout.weights.small(bias),
+        biases: lowering.layout.weights.small(bias),
         routes: routing.routes,
         width: width as i32,
         top_k: routing.experts.chosen as i32,

@@ -9,74 +9,75 @@ use crate::launch::recurrent::{self, Convolution, Spans};
 use crate::plan::{FusedScan, Norm};
 
 /// Lowers a convolution that no scan has absorbed.
-pub fn conv(step: &mut Lowering, out: Value) {
-    let convolution = convolution(step, out);
-    step.extend([decode_spans(step), prefill_spans(step)].map(|spans| convolution.launch(&spans)));
+pub fn conv(lowering: &mut Lowering, out: Value) {
+    let convolution = convolution(lowering, out);
+    lowering
+        .extend([decode_spans(lowering), prefill_spans(lowering)].map(|spans| convolution.launch(&spans)));
 }
 
 /// Decode is one kernel. In a prefill the convolutions run by themselves, before the scan.
-pub fn scan(step: &mut Lowering, FusedScan { scan, unconvolved, gate, out }: FusedScan) {
-    let layout = step.layout;
-    let [keys, queries, x] = scan.vectors.map(|value| step.address(value));
+pub fn scan(lowering: &mut Lowering, FusedScan { scan, unconvolved, gate, out }: FusedScan) {
+    let layout = lowering.layout;
+    let [keys, queries, x] = scan.vectors.map(|value| lowering.address(value));
     let recurrence = Recurrence {
         x,
         keys,
         queries,
-        dt: step.address(scan.dt),
-        beta: step.address(scan.beta),
-        gates: step.address(gate),
-        out: step.address(out),
+        dt: lowering.address(scan.dt),
+        beta: lowering.address(scan.beta),
+        gates: lowering.address(gate),
+        out: lowering.address(out),
         rates: layout.weights.small(scan.rates),
         dt_biases: layout.weights.small(scan.dt_biases),
         skips: layout.weights.small(scan.skips),
         states: layout.states[scan.state.0],
     };
     let shape = ScanShape { gated: gate.is_some(), ..scan.shape };
-    let convolutions = unconvolved.map(|_| scan.vectors.map(|value| convolution(step, value)));
-    step.push(recurrent::decode_scan(shape, recurrence, convolutions.as_ref(), &decode_spans(step)));
+    let convolutions = unconvolved.map(|_| scan.vectors.map(|value| convolution(lowering, value)));
+    lowering.push(recurrent::decode_scan(shape, recurrence, convolutions.as_ref(), &decode_spans(lowering)));
 
-    let spans = prefill_spans(step);
-    step.extend(convolutions.iter().flatten().map(|convolution| convolution.launch(&spans)));
-    step.extend(recurrent::prefill_scan(shape, recurrence, layout.scan_chunks, &spans, &layout.target));
+    let spans = prefill_spans(lowering);
+    lowering.extend(convolutions.iter().flatten().map(|convolution| convolution.launch(&spans)));
+    lowering.extend(recurrent::prefill_scan(shape, recurrence, layout.scan_chunks, &spans, &layout.target));
 }
 
 pub fn group_norm(
-    step: &mut Lowering,
+    lowering: &mut Lowering,
     x: Value,
     Norm { weight, epsilon }: Norm,
     gate: Option<Value>,
     out: Value,
 ) {
-    let tensor = step.plan.program.weight(weight);
+    let tensor = lowering.plan.program.weight(weight);
     let arguments = GroupNorm {
-        out: step.address(out),
-        x: step.address(x),
-        gates: step.address(gate),
-        weights: step.layout.weights.small(weight),
-        all_groups: (step.rows(out) * tensor.rows()) as i64,
+        out: lowering.address(out),
+        x: lowering.address(x),
+        gates: lowering.address(gate),
+        weights: lowering.layout.weights.small(weight),
+        all_groups: (lowering.rows(out) * tensor.rows()) as i64,
         row_groups: tensor.rows() as i32,
         epsilon,
     };
-    step.push(recurrent::group_norm(tensor.columns(), arguments, &step.layout.target));
+    lowering.push(recurrent::group_norm(tensor.columns(), arguments, &lowering.layout.target));
 }
 
-fn decode_spans(step: &Lowering) -> Spans {
-    let shape = step.shape;
-    Spans::listed(step.in_step(shape.decode_spans()), shape.spans.decode, 1, shape.rows.tokens)
+fn decode_spans(lowering: &Lowering) -> Spans {
+    let shape = lowering.shape;
+    Spans::listed(lowering.in_step(shape.decode_spans()), shape.spans.decode, 1, shape.rows.tokens)
 }
 
-fn prefill_spans(step: &Lowering) -> Spans {
-    let shape = step.shape;
+fn prefill_spans(lowering: &Lowering) -> Spans {
+    let shape = lowering.shape;
     Spans::listed(
-        step.in_step(shape.prefill_spans()),
+        lowering.in_step(shape.prefill_spans()),
         shape.spans.prefill,
         shape.spans.longest,
         shape.rows.tokens,
     )
 }
 
-fn convolution(step: &Lowering, out: Value) -> Convolution {
-    let program = &step.plan.program;
+fn convolution(lowering: &Lowering, out: Value) -> Convolution {
+    let program = &lowering.plan.program;
     let Op::Conv { x, weight, bias, silu, state } = program.op(out) else {
         unreachable!("the plan found a convolution")
     };
@@ -85,11 +86,11 @@ fn convolution(step: &Lowering, out: Value) -> Convolution {
         width: program.width(out),
         activation: if silu { Activation::Silu } else { Activation::Identity },
         filters: ConvFilters {
-            weights: step.layout.weights.small(weight),
-            biases: step.layout.weights.small(bias),
-            states: step.layout.states[state.0],
+            weights: lowering.layout.weights.small(weight),
+            biases: lowering.layout.weights.small(bias),
+            states: lowering.layout.states[state.0],
         },
-        x: step.address(x),
-        out: step.address(out),
+        x: lowering.address(x),
+        out: lowering.address(out),
     }
 }

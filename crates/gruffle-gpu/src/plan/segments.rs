@@ -6,7 +6,7 @@ use std::ops::Range;
 use gruffle_core::Value;
 use gruffle_core::split::{OffloadMode, Partition, Segment};
 
-use super::merge::join_matmuls;
+use super::join::join_matmuls;
 use super::node::Node;
 
 /// A segment, with its nodes in place of its ops.

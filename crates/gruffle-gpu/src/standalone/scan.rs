@@ -100,7 +100,8 @@ impl Scan {
         self.allocations.device_bytes()
     }
 
-    /// The lengths go into the kernels' arguments, so that a graph can hold a call. Many take several launches.
+    /// The lengths go into the kernels' arguments, so that a graph can hold a call.
+    /// Each [`MAX_GIVEN_SPANS`] sequences get launches of their own.
     fn launches(&self, buffers: ScanBuffers, lengths: &[usize]) -> Vec<Launch> {
         let ScanShape { heads, state_size, groups, .. } = self.shape;
         let channels = self.shape.channels();

@@ -22,7 +22,7 @@ shared_constants! {
     /// The columns in a slab: the K extent of one iteration of a GEMM's main loop.
     BLOCK_K: usize = 128;
     /// The most formats in one resident matrix, which is enough for Q, K and V to differ.
-    MAX_SECTIONS: usize = 3;
+    MAX_FORMATS: usize = 3;
     /// The most outputs that one joined matmul can write.
     MAX_PARTS: usize = 6;
     /// An epilogue may write up to a multiple of this many tokens, so its buffers are padded to one.

@@ -16,7 +16,7 @@ pub enum Tier {
     Dp4a,
 }
 
-/// What a target's kernels may use. Code asks for a capability and never for a tier, in Rust and in CUDA alike.
+/// What a target's kernels may use. Outside `kernels/arch/`, code asks for a capability and never for a tier.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Capabilities {
     /// Whether `mma.sync` runs on tensor cores.

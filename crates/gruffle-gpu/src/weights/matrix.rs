@@ -8,7 +8,7 @@ use super::section::{RowOrder, Section};
 use crate::driver::{Address, Allocator, Fill, Memory, Purpose};
 use crate::heuristics::matmul::slab_bytes;
 use crate::kernel::weights::{Matrix, WeightStats};
-use crate::target::constants::{BLOCK_K, MAX_SECTIONS, STRIP};
+use crate::target::constants::{BLOCK_K, MAX_FORMATS, STRIP};
 
 /// One or more tensors with the same columns, repacked into one matrix of slabs.
 #[derive(Debug)]
@@ -36,7 +36,7 @@ pub struct ResidentMatrix {
 }
 
 impl ResidentMatrix {
-    /// Makes room for up to [`MAX_SECTIONS`] formats, with the slabs in `memory`.
+    /// Makes room for up to [`MAX_FORMATS`] formats, with the slabs in `memory`.
     pub fn allocate(sections: Vec<Section>, memory: Memory, allocator: &mut dyn Allocator) -> Result<Self> {
         let first = sections[0].tensor();
         let columns = first.columns();
@@ -48,7 +48,7 @@ impl ResidentMatrix {
         let k_blocks = columns.div_ceil(BLOCK_K);
         let mut formats = Vec::new();
         let mut section_starts = Vec::new();
-        let mut section_ends = [0; MAX_SECTIONS];
+        let mut format_ends = [0; MAX_FORMATS];
         let (mut rows, mut padded_rows) = (0, 0);
         let (mut bytes, mut largest_slab) = (0, 0);
         for section in &sections {
@@ -61,7 +61,7 @@ impl ResidentMatrix {
             if formats.last() != Some(&format) {
                 formats.push(format);
             }
-            section_ends[formats.len() - 1] = (padded_rows / STRIP) as i32;
+            format_ends[formats.len() - 1] = (padded_rows / STRIP) as i32;
         }
 
         let on_device = Purpose::Weights(&first.name);
@@ -84,7 +84,7 @@ impl ResidentMatrix {
             slab_bytes: largest_slab,
             rows,
             columns,
-            args: Matrix { slabs, row_scales, section_ends, k_blocks: k_blocks as i32 },
+            args: Matrix { slabs, row_scales, format_ends, k_blocks: k_blocks as i32 },
             storage: slabs,
             bytes,
             column_absmax,

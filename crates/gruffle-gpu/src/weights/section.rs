@@ -41,7 +41,7 @@ impl RowOrder {
     }
 }
 
-/// Consecutive rows of a resident matrix that have one format.
+/// Consecutive rows of a resident matrix that have one [`RowOrder`], and so one format.
 #[derive(Clone, Debug)]
 pub struct Section {
     pub order: RowOrder,

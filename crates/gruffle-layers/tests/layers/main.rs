@@ -10,42 +10,14 @@ use graph::Graph;
 
 const CRATES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
-/// Each crate's top-level modules, the lowest layer first. A module may import only from earlier layers.
-const LAYERS: &[(&str, &[&[&str]])] = &[
-    (
-        "gruffle",
-        &[
-            &["tokenizer"],
-            &["error"],
-            &["gpu", "convert", "model"],
-            &["grammar", "hub"],
-            &["chat"],
-            &["options"],
-            &["scheduler"],
-            &["placement"],
-            &["engine"],
-            &["unstable"],
-        ],
-    ),
-    (
-        "gruffle-gpu",
-        &[
-            &["target", "threads"],
-            &["loader"],
-            &["driver", "compiler"],
-            &["heuristics"],
-            &["kernel"],
-            &["weights"],
-            &["launch", "plan"],
-            &["step"],
-            &["memory"],
-            &["lower"],
-            &["runtime"],
-            &["device"],
-            &["standalone", "offline"],
-        ],
-    ),
-];
+/// A crate's top-level modules as the architecture's table lists them, with a layer in each row and the lowest first.
+fn layers_of(name: &str) -> Vec<Vec<&'static str>> {
+    const ARCHITECTURE: &str = include_str!("../../../../ARCHITECTURE.md");
+    let (_, text) = ARCHITECTURE.split_once(&format!("In `{name}/src`")).unwrap();
+    let is_row = |line: &&str| line.starts_with("| `");
+    let rows = text.lines().skip_while(|line| !is_row(line)).take_while(is_row);
+    rows.map(|row| row.split('|').nth(1).unwrap().split('`').skip(1).step_by(2).collect()).collect()
+}
 
 #[test]
 fn no_files_import_each_other_in_a_circle() {
@@ -64,9 +36,11 @@ fn no_files_import_each_other_in_a_circle() {
 #[test]
 fn folders_import_only_from_lower_layers() {
     let mut faults = Vec::new();
-    for (name, layers) in LAYERS {
+    for name in ["gruffle", "gruffle-gpu"] {
+        let layers = layers_of(name);
+        let layers = Vec::from_iter(layers.iter().map(Vec::as_slice));
         let graph = Graph::read(&Path::new(CRATES).join(name).join("src/lib.rs"));
-        faults.extend(graph.breaches(layers).iter().map(|breach| format!("{name}: {breach}")));
+        faults.extend(graph.breaches(&layers).iter().map(|breach| format!("{name}: {breach}")));
     }
     assert!(faults.is_empty(), "these break the table of layers:\n{}", faults.join("\n"));
 }

@@ -57,11 +57,11 @@ fn bytes(format: TensorType, rows: usize, columns: usize) -> Result<usize> {
 }
 
 impl Gpu {
-    /// Uploads and repacks the weights, compiles for calls of up to `most_tokens`, and allocates for those.
+    /// Uploads and repacks the weights, compiles for calls of up to `max_tokens`, and allocates for those.
     ///
     /// The columns must be a multiple of 4. Weights that hold NaN or infinity are an error.
-    pub fn matmul(&self, weights: &Weights, most_tokens: usize) -> Result<Matmul> {
-        Ok(Matmul(gruffle_gpu::standalone::Matmul::new(&self.0, &weights.0, most_tokens)?))
+    pub fn matmul(&self, weights: &Weights, max_tokens: usize) -> Result<Matmul> {
+        Ok(Matmul(gruffle_gpu::standalone::Matmul::new(&self.0, &weights.0, max_tokens)?))
     }
 }
 

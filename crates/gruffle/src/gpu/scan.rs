@@ -27,11 +27,11 @@ impl ScanShape {
     }
 
     fn check(&self) -> Result<()> {
-        const MOST_CHANNELS: usize = 1 << 22;
+        const MAX_CHANNELS: usize = 1 << 22;
         let gruffle_core::Scan { heads, head_size, state_size, groups } = self.sizes;
         let channels = heads.saturating_mul(head_size);
         let invalid = |why| Err(Error::Invalid(why));
-        if !(1..=MOST_CHANNELS).contains(&channels) {
+        if !(1..=MAX_CHANNELS).contains(&channels) {
             invalid(format!("a scan has 1 to 2^22 channels, not {heads} heads of {head_size}"))
         } else if !(1..=256).contains(&state_size) {
             invalid(format!("a channel's state has 1 to 256 elements, not {state_size}"))
@@ -98,11 +98,11 @@ pub struct ScanBuffers {
 }
 
 impl Gpu {
-    /// Uploads the weights, compiles, and allocates for calls of up to `most_tokens` over all their sequences.
-    pub fn scan(&self, weights: &ScanWeights, most_tokens: usize) -> Result<Scan> {
+    /// Uploads the weights, compiles, and allocates for calls of up to `max_tokens` over all their sequences.
+    pub fn scan(&self, weights: &ScanWeights, max_tokens: usize) -> Result<Scan> {
         let gruffle_core::ScanWeights { a, dt_bias, d } = &weights.numbers;
         let numbers = gruffle_core::ScanWeights::<&[f32]> { a, dt_bias, d };
-        Ok(Scan(gruffle_gpu::standalone::Scan::new(&self.0, weights.shape.sizes, numbers, most_tokens)?))
+        Ok(Scan(gruffle_gpu::standalone::Scan::new(&self.0, weights.shape.sizes, numbers, max_tokens)?))
     }
 }
 

@@ -12,7 +12,7 @@ inline void sync_warp() { __syncwarp(); }
 // each TMA copy in a loop over the lanes, and keep what follows out of uniform registers.
 __forceinline__ void elect_one(auto work) {
   u32 elected = threadIdx.x % LANES == 0;
-  if constexpr (HAS_TMA) {
+  if constexpr (TIER == WGMMA) {
     asm volatile("{.reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p;}" : "=r"(elected));
   }
   if (elected) work();

@@ -4,7 +4,7 @@
 // Maths:  quantized weights multiply int8 activations. Each k-step of 32 columns is one integer MMA, whose
 //         results two FMAs scale and add to f32 accumulators. A further MMA multiplies the weights' offsets
 //         by the activations' sums (the zero-point correction). Float weights multiply f16 activations.
-// Layout: weights/slab.cuh, and matmul/int8/activations.cuh or matmul/f16_activations.cuh.
+// Layout: weights/slab.cuh, and matmul/int8/activations.cuh or common/f16_activations.cuh.
 // Grid:   persistent blocks take tiles of ROWS x TOKENS from the scheduler. Each crew multiplies two strips
 //         by all the tile's tokens. No other crew needs those weights, so they go straight to its registers,
 //         and shared memory holds only activations. Both are double-buffered, a K block ahead. Two blocks
@@ -12,8 +12,9 @@
 // Limit:  with tensor cores, the FMAs that scale the MMAs' results; without, the dp4a instructions.
 #pragma once
 
+#include "arch/sync.cuh"
+#include "common/f16_activations.cuh"
 #include "matmul/epilogues.cuh"
-#include "matmul/f16_activations.cuh"
 #include "matmul/int8/activations.cuh"
 #include "matmul/scheduler.cuh"
 #include "tier.cuh"
@@ -56,6 +57,8 @@ struct Int8Gemm {
   Epilogue epilogue;
 
   void run() const {
+    pdl_launch_dependents();
+    pdl_wait();
     for_each_work_tile<TOKENS>(scheduler, [&](WorkTile work) {
       matrix.with_strip<Formats...>(work.weight_tile * (ROWS / STRIP),
                                     [&]<class Slab>(const u8* slabs) { multiply_tile<Slab>(work, slabs); });

@@ -8,6 +8,7 @@
 // Limit:  memory bandwidth, and the gaps between kernels.
 #pragma once
 
+#include "arch/sync.cuh"
 #include "matmul/epilogues.cuh"
 #include "matmul/int8/norm_to_int8.cuh"
 #include "weights/matrix.cuh"
@@ -21,6 +22,8 @@ struct Int8Gemv {
   Epilogue epilogue;
 
   void run() const {
+    pdl_launch_dependents();
+    pdl_wait();
     const int warp = warp_index();
     const int first = i64(strips) * blockIdx.x / gridDim.x;
     const int end = i64(strips) * (blockIdx.x + 1) / gridDim.x;

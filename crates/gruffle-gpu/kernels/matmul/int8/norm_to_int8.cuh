@@ -7,6 +7,7 @@
 // Limit:  memory bandwidth for many tokens, and latency for few.
 #pragma once
 
+#include "arch/sync.cuh"
 #include "matmul/int8/activations.cuh"
 
 // Calls `store(column, quantized)` for each four columns below `end`, a multiple of 4 * LANES, and returns
@@ -37,6 +38,8 @@ struct NormToInt8 {
   Int8Activations activations;
 
   void run() const {
+    pdl_launch_dependents();
+    pdl_wait();
     const int token = blockIdx.x;
     const int in_eight = token % CORE_MATRIX;
     const int end = round_up(prologue.columns, BLOCK_K);

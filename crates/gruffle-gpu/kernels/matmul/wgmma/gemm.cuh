@@ -2,7 +2,7 @@
 // moe/scheduler.cuh it is a grouped GEMM.
 //
 // Maths:  acc[row][token] = weights[row] . activations[token], in f16 with f32 accumulators.
-// Layout: weights/slab.cuh and matmul/f16_activations.cuh. The weights are operand A, because only A may come
+// Layout: weights/slab.cuh and common/f16_activations.cuh. The weights are operand A, because only A may come
 //         from registers: they are dequantized on their way there, and never exist as f16 in memory.
 // Grid:   persistent blocks take tiles of ROWS x TOKENS from the scheduler. Two producer warps fill an
 //         mbarrier pipeline by TMA, a K block to a stage: one loads weights, and one activations. Each

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "arch/hopper.cuh"
+#include "common/f16_activations.cuh"
 #include "matmul/epilogues.cuh"
-#include "matmul/f16_activations.cuh"
 
 // Matrix rows 2p and 2p + 1 are the gate and the up of the column at index p of F16Activations' permuted
 // order.

@@ -11,7 +11,7 @@ use crate::target::constants::{BLOCK_K, TOKEN_PADDING};
 /// The type that a GEMM's activations are rounded to.
 #[derive(Clone, Copy, Debug)]
 pub enum ActivationType {
-    /// See `kernels/matmul/f16_activations.cuh`.
+    /// See `kernels/common/f16_activations.cuh`.
     F16,
     /// See `kernels/matmul/int8/activations.cuh`.
     Int8,
@@ -89,7 +89,8 @@ impl FusedActivations {
         Ok(fused)
     }
 
-    /// Allocates for attention, which sets no scales and skips the padding. So the zeros there must never move.
+    /// Allocates for attention, which sets no scales and skips the padding. The stride between K blocks is the same
+    /// in every step, so that the padding stays zero.
     pub fn for_attention(
         target: &Target,
         tokens: usize,

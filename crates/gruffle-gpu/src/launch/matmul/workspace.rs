@@ -143,7 +143,7 @@ impl MatmulWorkspace {
         let prologue = input.prologue(matrix);
         let strips = matrix.rows.div_ceil(STRIP) as i32;
         let blocks = self.target.sm_count;
-        Ok(if self.target.has.wgmma {
+        Ok(if self.target.has.tma && self.target.has.f16_activations {
             let (config, stages) =
                 WgmmaGemvConfig::choose(matrix.k_blocks(), matrix.slab_bytes, &self.target)?;
             let norm = prologue.norm_weights != 0;

@@ -3,23 +3,23 @@
 use gruffle_core::{Program, TensorType, Value, WeightId};
 
 use super::node::{Epilogue, Node, Parts, Prologue};
-use crate::target::constants::{MAX_PARTS, MAX_SECTIONS};
+use crate::target::constants::{MAX_FORMATS, MAX_PARTS};
 
 /// Each matmul into rows joins the first before it that has its prologue and room for it.
 pub fn join_matmuls(program: &Program, nodes: Vec<Node>) -> Vec<Node> {
-    let mut merged: Vec<Node> = Vec::with_capacity(nodes.len());
+    let mut joined: Vec<Node> = Vec::with_capacity(nodes.len());
     for node in nodes {
         if let Node::Matmul {
             prologue: prologue @ Prologue::Rows { .. },
             epilogue: Epilogue::Rows { weight, out },
         } = node
-            && merged.iter_mut().any(|earlier| join(earlier, prologue, (weight, out), program).is_some())
+            && joined.iter_mut().any(|earlier| join(earlier, prologue, (weight, out), program).is_some())
         {
             continue;
         }
-        merged.push(node);
+        joined.push(node);
     }
-    merged
+    joined
 }
 
 fn join(earlier: &mut Node, wanted: Prologue, part: (WeightId, Value), program: &Program) -> Option<()> {
@@ -43,7 +43,6 @@ fn with_part(parts: Parts, part: (WeightId, Value), program: &Program) -> Option
     let mut formats: Vec<TensorType> = all.iter().map(format).collect();
     formats.dedup();
     let floats = formats.iter().filter(|format| format.block_weights() == 1).count();
-    let fits =
-        all.len() <= MAX_PARTS && formats.len() <= MAX_SECTIONS && [0, formats.len()].contains(&floats);
+    let fits = all.len() <= MAX_PARTS && formats.len() <= MAX_FORMATS && [0, formats.len()].contains(&floats);
     fits.then(|| Parts(std::array::from_fn(|index| all.get(index).copied())))
 }
