@@ -24,6 +24,15 @@ impl ReasoningMarkers {
     pub fn opener(self) -> String {
         [self.open, self.label].concat()
     }
+
+    /// The offset after the closing marker, if an assistant's text starts with reasoning between these markers.
+    pub fn end_of_reasoning(self, text: &str) -> Option<usize> {
+        let (before, _) = text.split_once(self.close)?;
+        // Where the prompt opened the reasoning, the model wrote only the closing marker, at a line's start.
+        let is_reasoning = before.trim_start().starts_with(self.open)
+            || before.ends_with('\n') && !before.contains(self.open);
+        is_reasoning.then_some(before.len() + self.close.len())
+    }
 }
 
 /// Where the end of a prompt leaves the model.

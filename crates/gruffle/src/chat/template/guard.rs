@@ -61,15 +61,8 @@ fn checked_arguments(call: &ToolCall) -> Result<ExactJson> {
 fn hide_reasoning_markers(message: &Message, mark: &Mark) -> String {
     let mut content = message.content.clone();
     for markers in REASONING_MARKERS.iter().filter(|_| message.role == Role::Assistant) {
-        // Where the prompt opened the reasoning, the model wrote only the closing marker, at a line's start.
-        let is_reasoning = |before: &str| {
-            before.trim_start().starts_with(markers.open)
-                || before.ends_with('\n') && !before.contains(markers.open)
-        };
-        let answer_start = match content.split_once(markers.close) {
-            Some((before, _)) if message.reasoning.is_empty() && is_reasoning(before) => before.len() + 1,
-            _ => 0,
-        };
+        let answer_start =
+            markers.end_of_reasoning(&content).filter(|_| message.reasoning.is_empty()).unwrap_or(0);
         let found =
             [markers.open, markers.close].into_iter().flat_map(|marker| content.match_indices(marker));
         let mut offsets = Vec::from_iter(found.map(|(at, _)| at).filter(|&at| at >= answer_start));

@@ -65,8 +65,11 @@ fn start_of_calls(prompt: &str, format: ToolCallFormat) -> Option<usize> {
         // DeepSeek's templates open only the chat's first group of calls.
         _ => [layout.open, layout.before_name],
     };
-    let is_near = |start: &usize| prompt.len() - start <= MAX_OPENING_BYTES;
-    openers.into_iter().filter(|opener| !opener.is_empty()).find_map(|it| prompt.rfind(it).filter(is_near))
+    let near = (prompt.len().saturating_sub(MAX_OPENING_BYTES)..).find(|&at| prompt.is_char_boundary(at))?;
+    openers
+        .into_iter()
+        .filter(|opener| !opener.is_empty())
+        .find_map(|it| Some(near + prompt[near..].rfind(it)?))
 }
 
 fn as_written(text: &str, format: ToolCallFormat) -> String {

@@ -45,10 +45,17 @@ pub fn render(
     let mark = Mark::random();
     let guard = |text: &str| mark.guard(tokenizer, text);
     let history = &chat.messages[..chat.messages.len() - usize::from(chat.continued().is_some())];
-    let messages = guard_messages(history, &mark, &guard)?;
+    let mut messages = guard_messages(history, &mark, &guard)?;
+    if messages.is_empty() && chat.continued().is_some() {
+        // Most templates fail on a chat without messages.
+        messages.push(Message::user(""));
+    }
     let renderer = Renderer::new(templates, caps, tokenizer, chat, &guard);
+    // The tools go in before the check, since a template may drop a system message without an error.
+    let added = renderer.add_tools(&mut messages);
     let mut text = renderer.render_every_message(&messages).map_err(|error| match error {
         ChatError::Refused(reason) => ChatError::Refused(mark.remove(&reason).0),
+        ChatError::Omitted(index) => ChatError::Omitted(index.saturating_sub(added)),
         other => other,
     })?;
 
@@ -138,7 +145,9 @@ impl<'a> Renderer<'a> {
         Err(first_error.expect("the first attempt is always made"))
     }
 
-    fn rewrite(&self, mut messages: Vec<Message>, rewrites: &[Rewrite]) -> Vec<Message> {
+    /// Gives the tools a system message to stand in, if they need one. Returns how many messages that added.
+    fn add_tools(&self, messages: &mut Vec<Message>) -> usize {
+        let given = messages.len();
         let has_system = messages.first().is_some_and(|first| first.role == Role::System);
         match (&self.tools_text, self.caps.tool_listing) {
             (Some(text), ToolListing::Nowhere) if has_system => {
@@ -150,6 +159,10 @@ impl<'a> Renderer<'a> {
             }
             _ => {}
         }
+        messages.len() - given
+    }
+
+    fn rewrite(&self, messages: Vec<Message>, rewrites: &[Rewrite]) -> Vec<Message> {
         rewrites.iter().fold(messages, |messages, rewrite| rewrite.apply(messages, self.caps.format()))
     }
 

@@ -3,7 +3,7 @@
 use std::mem;
 
 use super::variables::arguments_of;
-use crate::chat::format::ToolCallFormat;
+use crate::chat::format::{REASONING_MARKERS, ToolCallFormat};
 use crate::chat::message::{Message, Role};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -57,10 +57,15 @@ impl Rewrite {
     }
 }
 
+/// Moves a message's name before its text, but after any reasoning there, which templates cut off.
 pub fn inline_name(message: &mut Message) {
-    if let Some(name) = message.name.take() {
-        message.content = format!("{name}: {}", message.content);
-    }
+    let Some(name) = message.name.take() else { return };
+    let content = &mut message.content;
+    let reasoning_end = REASONING_MARKERS.iter().find_map(|markers| markers.end_of_reasoning(content));
+    let start = reasoning_end
+        .filter(|_| message.role == Role::Assistant)
+        .map_or(0, |end| content.len() - content[end..].trim_start().len());
+    content.insert_str(start, &format!("{name}: "));
 }
 
 fn strict_turns(messages: Vec<Message>) -> Vec<Message> {

@@ -81,6 +81,26 @@ fn a_name_goes_before_the_text_unless_the_template_writes_it() {
 }
 
 #[test]
+fn a_name_follows_the_reasoning_that_a_template_cuts_off() {
+    let source = template("true", "{{ m.content.split('</think>')[-1] | trim }}");
+    let chat = [Message::user("Hi"), named("Bo", Message::assistant("<think>Hm.</think>\n\nHo"))];
+    assert_eq!(render(&source, chat).unwrap(), "user:Hi;assistant:Bo: Ho;");
+}
+
+#[test]
+fn tools_reach_the_prompt_of_a_template_that_drops_system_messages() {
+    let chat = Chat::new([Message::user("Hi")]).tools([Tool::new("f", "Paints.", json!(null))]);
+    let text = render(&template("m.role != 'system'", "{{ m.content }}"), chat).unwrap();
+    assert!(text.starts_with("user:") && text.contains("Paints.") && text.ends_with("\n\nHi;"), "{text}");
+}
+
+#[test]
+fn a_lone_message_from_the_assistant_can_be_continued() {
+    let chat = Chat::new([Message::assistant("Once")]).ending(Ending::ContinueLast);
+    assert_eq!(render("{{ messages[0].role }}:{{ messages[0].content }};", chat).unwrap(), "user:;Once");
+}
+
+#[test]
 fn text_beside_a_call_comes_before_it_as_the_model_wrote_it() {
     let chat = [Message::user("Hi"), calling("Wait.", "{}"), Message::tool("1", "Done.")];
     for (call, expected) in [
