@@ -169,6 +169,17 @@ fn a_grammar_lets_the_model_say_what_it_would_anyway() {
             ("".into(), lead.trim().into(), painted(1)),
             "{name}"
         );
+        // A model that wants to write on after a call must not be pushed into a second call.
+        if ["generic", "hermes", "xml", "mistral", "gemma"].contains(&name) {
+            for (rest, calls) in [(String::new(), 1), (format!("\n{call}"), 2)] {
+                let said = format!("{call}\n\nWait.{rest}");
+                assert_eq!(
+                    parts(&rig, &said, strict()),
+                    ("".into(), "Wait.".into(), painted(calls)),
+                    "{name}"
+                );
+            }
+        }
     }
 }
 

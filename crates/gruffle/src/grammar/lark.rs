@@ -17,6 +17,8 @@ pub fn json_expression(mut schema: Json) -> String {
         && let Some(options) = keywords.entry("x-guidance").or_insert(json!({})).as_object_mut()
     {
         options.entry("whitespace_pattern").or_insert(JSON_SPACE.into());
+        // Otherwise a model that begins `\u00e9` could end it only as a control character.
+        options.entry("json_allow_general_unicode_escapes").or_insert(true.into());
     }
     format!("%json {schema}")
 }

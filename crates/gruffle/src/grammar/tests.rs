@@ -62,6 +62,14 @@ fn each_construct_means_what_it_does_in_llama_cpp() {
 }
 
 #[test]
+fn a_string_under_a_schema_may_escape_any_character() {
+    let tokenizer = tokenizer();
+    let grammar = GrammarCompiler::new(&tokenizer).unwrap().json_schema(r#"{"type": "string"}"#).unwrap();
+    assert!(allows(&grammar, &tokenizer, r#""\u00e9\ud83d\ude42""#));
+    assert!(!allows(&grammar, &tokenizer, r#""\ud83d""#));
+}
+
+#[test]
 fn a_fault_is_named_with_its_line() {
     let compiler = GrammarCompiler::new(&tokenizer()).unwrap();
     for (source, cause) in [

@@ -269,7 +269,7 @@ impl<'a, 'b> Values<'a, 'b> {
         }
         // A keyword that cannot be enforced is no reason to refuse a tool that did not ask for a guarantee.
         let lenient = !self.is_strict;
-        part["x-guidance"] = json!({ "lenient": lenient, "coerce_one_of": lenient, "json_allow_general_unicode_escapes": true });
+        part["x-guidance"] = json!({ "lenient": lenient, "coerce_one_of": lenient });
         self.lark.json(part)
     }
 }
