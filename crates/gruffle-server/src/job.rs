@@ -17,6 +17,8 @@ pub struct Job {
     /// Biases for each token of a text.
     pub text_biases: Vec<(String, f32)>,
     pub max_tokens: Option<usize>,
+    /// The most tokens in a chat's reasoning.
+    pub reasoning_budget: Option<usize>,
     pub stops: Vec<String>,
     pub stop_tokens: Vec<u32>,
     pub shown_tokens: ShownTokens,

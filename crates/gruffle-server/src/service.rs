@@ -177,6 +177,9 @@ impl Service {
             .cache_salt(&job.cache_salt)
             .prefix_reuse(job.reuses_prefix)
             .stop_tokens(job.stop_tokens.iter().copied());
+        if let Some(tokens) = job.reasoning_budget {
+            request = request.reasoning_budget(tokens);
+        }
         for stop in &job.stops {
             request = request.stop(stop);
         }

@@ -114,8 +114,9 @@ pub fn job(service: &Service, body: &Body, mut input: Input, convention: Convent
         if !stops.is_empty() {
             body.refuse_if_set(&["include_stop_str_in_output"])?;
         }
-        for path in ["verbosity", "text.verbosity"] {
-            body.refuse_unless(path, |level| level == "medium")?;
+        // OpenAI's own clients send this hint by default, so it is left to the template, as an effort is.
+        if let Some(level) = body.get("verbosity").or(body.get("text.verbosity")) {
+            chat.variables.insert("verbosity".into(), level.clone());
         }
         chat.variables.extend(reasoning::variables(body)?);
         chat.variables.extend(fields.chat_template_kwargs);
@@ -131,6 +132,7 @@ pub fn job(service: &Service, body: &Body, mut input: Input, convention: Convent
         sampling,
         text_biases,
         max_tokens,
+        reasoning_budget: reasoning::budget(body)?,
         stops,
         stop_tokens: fields.stop_token_ids,
         shown_tokens: match fields.skip_special_tokens {

@@ -1,10 +1,11 @@
-//! The fields that turn reasoning on or off, or set its effort. Every chat route takes every spelling.
+//! The fields that turn reasoning on or off, or set its effort or its budget. Every chat route takes every spelling.
 
 use serde::Deserialize;
 use serde_json::{Map, Value as Json, json};
 
 use super::body::Body;
-use crate::error::Result;
+use super::sampling;
+use crate::error::{ApiError, Result};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -32,8 +33,9 @@ struct Thinking {
     r#type: String,
 }
 
-/// Hard limits on the tokens of reasoning, as vLLM, llama-server and OpenRouter spell them.
+/// Limits on the tokens of reasoning, as Anthropic, vLLM, llama-server and OpenRouter spell them.
 const BUDGETS: &[&str] = &[
+    "thinking.budget_tokens",
     "thinking_token_budget",
     "thinking_budget_tokens",
     "reasoning_budget",
@@ -41,17 +43,24 @@ const BUDGETS: &[&str] = &[
     "reasoning.max_tokens",
 ];
 
+/// The most tokens of reasoning, if the request limits them.
+pub fn budget(body: &Body) -> Result<Option<usize>> {
+    let Some((path, given)) = BUDGETS.iter().find_map(|path| Some((path, body.get(path)?))) else {
+        return Ok(None);
+    };
+    let count = given.as_i64().ok_or_else(|| ApiError::invalid(format!("{path} must be an integer")))?;
+    sampling::limit(path, Some(count))
+}
+
 /// Returns the template's variables `enable_thinking` and `reasoning_effort`, where the request sets them.
 pub fn variables(body: &Body) -> Result<Map<String, Json>> {
     body.refuse(&[("reasoning.mode", json!("standard"))])?;
     body.refuse_unless("reasoning_format", |format| format == "auto" || format == "deepseek")?;
-    BUDGETS.iter().try_for_each(|path| body.refuse_unless(path, |budget| budget == 0 || budget == -1))?;
-    let has_no_budget = BUDGETS.iter().any(|path| body.get(path).is_some_and(|budget| budget == 0));
 
     let fields: Fields = body.read()?;
     let effort = fields.reasoning_effort.or(fields.reasoning.effort);
     let switches = [
-        has_no_budget.then_some(false),
+        (budget(body)? == Some(0)).then_some(false),
         fields.thinking.map(|thinking| thinking.r#type != "disabled"),
         fields.enable_thinking,
         fields.reasoning.enabled,

@@ -4,6 +4,7 @@ use serde_json::{Value as Json, json};
 
 use super::rig::{CHAT, Reply, Rig, TEMPLATE, chat};
 use super::scripted::Markers;
+use super::tools::parts;
 use crate::settings::Settings;
 
 const COMPLETIONS: &str = "/v1/completions";
@@ -69,6 +70,7 @@ fn raw_prompts_honour_the_fields_of_llama_server_and_vllm() {
         answer_text(&complete("abc", json!({ "stop": "b", "include_stop_str_in_output": true }))),
         "ab"
     );
+    assert_eq!(answer_text(&complete(marked, json!({ "stop": "<tool_call>" }))), "a");
     assert_eq!(complete("a", json!({ "min_tokens": 5, "max_tokens": 5 }))["usage"]["completion_tokens"], 5);
     assert_eq!(complete("a", json!({ "add_special_tokens": false }))["usage"]["prompt_tokens"], 2);
 
@@ -98,8 +100,34 @@ fn a_chat_reports_n_probs_and_can_leave_its_reasoning_out() {
 }
 
 #[test]
+fn reasoning_is_closed_at_its_budget_and_the_answer_follows() {
+    let opened = format!("{TEMPLATE}<think>");
+    for markers in [Markers::Control, Markers::Text] {
+        for (template, opener) in [(TEMPLATE, "<think>"), (&opened, "")] {
+            let rig = Rig::new(template, markers, Settings::default());
+            for (fields, said, reasoning) in [
+                (json!({ "thinking": { "type": "enabled", "budget_tokens": 3 } }), "abcd7", "abc"),
+                (json!({ "reasoning": { "max_tokens": 3 }, "json_schema": { "const": 7 } }), "abcd7", "abc"),
+                (json!({ "thinking_token_budget": 3 }), "ab</think>7", "ab"),
+                (json!({ "reasoning_budget": -1 }), "abcd</think>7", "abcd"),
+                (json!({ "reasoning_budget": 0 }), "a7", ""),
+            ] {
+                let parts = parts(&rig, &format!("{opener}{said}"), fields.clone());
+                assert_eq!(parts, (reasoning.into(), "7".into(), vec![]), "{fields}");
+            }
+        }
+    }
+    // This vocabulary spells the closing marker in eight tokens.
+    let rig = Rig::new(&format!("{TEMPLATE}[THINK]"), Markers::Text, Settings::default());
+    assert_eq!(
+        parts(&rig, "ab12345678z", json!({ "reasoning_budget": 2 })),
+        ("ab".into(), "z".into(), vec![])
+    );
+}
+
+#[test]
 fn every_spelling_of_reasoning_reaches_the_template() {
-    let template = "{{ raise_exception('<' ~ (enable_thinking | default('-') | string | lower) ~ ',' ~ reasoning_effort | default('-') ~ '>') }}";
+    let template = "{{ raise_exception('<' ~ (enable_thinking | default('-') | string | lower) ~ ',' ~ reasoning_effort | default('-') ~ '>' ~ verbosity | default('')) }}";
     let rig = Rig::new(template, Markers::Text, Settings::default());
     for (fields, expected) in [
         (json!({}), "<-,->"),
@@ -109,6 +137,7 @@ fn every_spelling_of_reasoning_reaches_the_template() {
         (json!({ "output_config": { "effort": "low" }, "thinking": { "type": "disabled" } }), "<false,low>"),
         (json!({ "enable_thinking": false }), "<false,->"),
         (json!({ "thinking_budget_tokens": 0 }), "<false,->"),
+        (json!({ "text": { "verbosity": "low" } }), "<-,->low"),
     ] {
         for route in [CHAT, MESSAGES, RESPONSES] {
             post(&rig, route, &fields).refuses(400, expected);
@@ -132,9 +161,8 @@ fn what_the_server_lacks_is_refused_by_name_unless_it_is_neutral() {
         ("n", json!(1), json!(2), &[MESSAGES, RESPONSES]),
         ("n_probs", json!(0), json!(2), &[MESSAGES, RESPONSES]),
         ("reasoning_format", json!("auto"), json!("none"), &[CHAT]),
-        ("thinking_token_budget", json!(-1), json!(9), &[CHAT]),
+        ("thinking_token_budget", json!(-1), json!(-2), &[CHAT]),
         ("function_call", json!("none"), json!({ "name": "f" }), &[CHAT]),
-        ("text", json!({ "verbosity": "medium" }), json!({ "verbosity": "low" }), &[RESPONSES]),
     ] {
         for route in routes {
             post(rig.will_say("a"), route, &json!({ name: neutral })).json();

@@ -1,5 +1,6 @@
 //! A model on a device, with its requests: text in, text out.
 
+mod budget;
 mod load;
 mod reply;
 mod request;

@@ -20,6 +20,7 @@ pub struct Request {
     /// None takes the model's settings.
     pub(super) sampling: Option<Sampling>,
     pub(super) max_tokens: usize,
+    pub(super) reasoning_budget: Option<usize>,
     pub(super) stops: Vec<String>,
     pub(super) stop_tokens: Vec<u32>,
     pub(super) ignore_end_tokens: bool,
@@ -65,6 +66,7 @@ impl Request {
             prompt,
             sampling: None,
             max_tokens: usize::MAX,
+            reasoning_budget: None,
             stops: Vec::new(),
             stop_tokens: Vec::new(),
             ignore_end_tokens: false,
@@ -85,6 +87,12 @@ impl Request {
     /// Ends the reply after this many tokens. By default only the context limits it.
     pub fn max_tokens(self, max_tokens: usize) -> Self {
         Self { max_tokens, ..self }
+    }
+
+    /// Closes a chat's reasoning after this many tokens, so that the model goes on to its answer. By default only
+    /// the [most tokens](Self::max_tokens) limit it. With 0, a GPU that is a step ahead may still draw one.
+    pub fn reasoning_budget(self, tokens: usize) -> Self {
+        Self { reasoning_budget: Some(tokens), ..self }
     }
 
     /// Adds a string that ends the reply, and is left out of it. In a chat it applies to the answer alone, not to

@@ -126,6 +126,8 @@ impl Engine {
         let Some(update) = transcript.push(&self.tokenizer, event) else { return };
         if update.finish.is_some() {
             self.close(update.request);
+        } else if let Some(steering) = transcript.steering(&self.tokenizer, update.token) {
+            self.scheduler.steer(update.request, steering);
         }
         self.ready.push_back(update);
     }

@@ -9,7 +9,7 @@ use super::transcript::Transcript;
 use crate::chat::PreparedChat;
 use crate::error::{Error, Result};
 use crate::options::Sampling;
-use crate::scheduler::{Goal, RequestId, Sampler};
+use crate::scheduler::{Goal, RequestId, Sampler, Steering};
 
 impl Engine {
     /// Starts a request, and returns its reply as an iterator. Other requests go on meanwhile, and their
@@ -25,11 +25,14 @@ impl Engine {
         self.check_settings(&request, &sampling)?;
         let prepared = self.prepare(&mut request)?;
         self.check_prompt(prepared.tokens())?;
-        let transcript = Transcript::new(&request, &prepared);
+        // A control token leaves no text, so a stop string that spells one could never match.
+        request.spelled.extend(request.stops.iter().filter_map(|stop| self.tokenizer.control_token_of(stop)));
+        let mut transcript = Transcript::new(&request, &prepared);
         let PreparedChat { tokens, grammar, .. } = prepared;
         let mut sampler = Sampler::new(sampling);
         sampler.grammar = grammar;
         sampler.logprobs = request.logprobs;
+        sampler.steering = transcript.steering(&self.tokenizer, None).unwrap_or(Steering::Free);
         // The last token is never an input, so it needs no place in the context.
         let mut goal = Goal::generate(request.max_tokens.clamp(1, self.context - tokens.len() + 1), sampler);
         goal.scored.end = request.prompt_logprobs.map_or(0, |_| tokens.len() - 1);

@@ -5,11 +5,12 @@ use std::mem;
 
 use rayon::prelude::*;
 
+use super::budget::ReasoningBudget;
 use super::request::Request;
 use super::stop::StopFilter;
 use super::update::{Finish, FinishReason, Update};
 use crate::chat::{Parser, Piece, PreparedChat};
-use crate::scheduler::{Event, Logprobs, Output};
+use crate::scheduler::{Event, Logprobs, Output, Steering};
 use crate::tokenizer::{Decoder, Tokenizer};
 
 pub struct Transcript {
@@ -24,6 +25,7 @@ pub struct Transcript {
     prompt_tokens: usize,
     generated_tokens: usize,
     reasoning_tokens: usize,
+    reasoning_budget: Option<ReasoningBudget>,
     prompt_scores: PromptScores,
 }
 
@@ -49,6 +51,7 @@ impl Transcript {
             prompt_tokens: prompt.len(),
             generated_tokens: 0,
             reasoning_tokens: 0,
+            reasoning_budget: request.reasoning_budget.map(ReasoningBudget::new),
             prompt_scores: request.prompt_logprobs.map(scores).unwrap_or_default(),
         }
     }
@@ -78,7 +81,7 @@ impl Transcript {
             Output::DeadEnd => (None, None, Some(FinishReason::DeadEnd)),
         };
         self.generated_tokens += usize::from(token.is_some());
-        self.reasoning_tokens += usize::from(token.is_some() && self.parser.is_reasoning());
+        self.reasoning_tokens += usize::from(token.is_some() && self.parser.reasoning_closer().is_some());
         let is_end = token.is_some_and(|token| self.ends_with(tokenizer, token));
         let mut decoded = self.decoder.push(match token.filter(|_| !is_end) {
             Some(token) if self.spelled.contains(&token) => tokenizer.spelling(token),
@@ -116,6 +119,12 @@ impl Transcript {
             failure,
             device_failed,
         })
+    }
+
+    /// How the token after `last` is to be drawn, if the request has a budget for its reasoning.
+    pub fn steering(&mut self, tokenizer: &Tokenizer, last: Option<u32>) -> Option<Steering> {
+        let budget = self.reasoning_budget.as_mut()?;
+        Some(budget.steer(tokenizer, self.parser.reasoning_closer(), self.reasoning_tokens, last))
     }
 
     fn ends_with(&self, tokenizer: &Tokenizer, token: u32) -> bool {

@@ -26,6 +26,6 @@ mod tests;
 pub use cache::size_pools;
 pub use event::{Event, Occupancy, Output, RequestId};
 pub use logprobs::Logprobs;
-pub use sampler::Sampler;
+pub use sampler::{Sampler, Steering};
 pub use sequence::Goal;
 pub use steps::Scheduler;

@@ -6,6 +6,16 @@ use super::logprobs::Logprobs;
 use crate::grammar::Grammar;
 use crate::options::Sampling;
 
+/// How the engine steers a request's next draws.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Steering {
+    Free,
+    /// The host draws, so that no step runs ahead and the draw after it can be forced.
+    OnHost,
+    /// This token is drawn, unless the grammar forbids it.
+    Forced(u32),
+}
+
 /// One request's sampling settings, with its seed decided.
 pub struct Sampler {
     settings: Sampling,
@@ -13,18 +23,19 @@ pub struct Sampler {
     pub grammar: Option<Grammar>,
     /// How many of the likeliest tokens to report with each drawn token.
     pub logprobs: Option<usize>,
+    pub steering: Steering,
 }
 
 impl Sampler {
     pub fn new(settings: Sampling) -> Self {
         let seed =
             settings.seed.unwrap_or_else(|| getrandom::u64().expect("the system has a source of randomness"));
-        Self { settings, seed, grammar: None, logprobs: None }
+        Self { settings, seed, grammar: None, logprobs: None, steering: Steering::Free }
     }
 
-    /// Whether the host must sample, because a device applies no grammar and reports no log-probabilities.
+    /// Whether the host must sample, because a device takes no grammar or steering and reports no log-probabilities.
     pub fn needs_logits(&self) -> bool {
-        self.grammar.is_some() || self.logprobs.is_some()
+        self.grammar.is_some() || self.logprobs.is_some() || self.steering != Steering::Free
     }
 
     /// Samples a token on the host. Returns None if the grammar cannot go on.
@@ -35,12 +46,16 @@ impl Sampler {
         last: u32,
     ) -> Option<(u32, Option<Logprobs>)> {
         let unadjusted = self.logprobs.map(|count| (logits.to_vec(), count));
+        let choose = |logits: &mut [f32]| match self.steering {
+            Steering::Forced(token) if logits[token as usize] != f32::NEG_INFINITY => token,
+            _ => params.sample(logits, last),
+        };
         let token = match &mut self.grammar {
             Some(grammar) => grammar
-                .advance(logits, |logits| params.sample(logits, last))
+                .advance(logits, choose)
                 // If the biases ban all that the grammar allows, the draw gives a banned token.
                 .filter(|&token| logits[token as usize] != f32::NEG_INFINITY)?,
-            None => params.sample(logits, last),
+            None => choose(logits),
         };
         Some((token, unadjusted.map(|(logits, count)| Logprobs::new(&logits, token, count))))
     }

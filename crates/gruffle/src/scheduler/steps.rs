@@ -11,6 +11,7 @@ use super::event::{Event, Occupancy, Output, RequestId};
 use super::pools::Pools;
 use super::queue::Queue;
 use super::recovery::{is_overflow, isolate_suspect, oldest_suspect, roll_back};
+use super::sampler::Steering;
 use super::sequence::{Goal, Sequence};
 
 /// Drives one executable for many sequences.
@@ -77,6 +78,13 @@ impl Scheduler {
     /// Forgets a sequence, if it is still there. No later step reports on it.
     pub fn cancel(&mut self, id: RequestId) {
         self.queue.remove(id);
+    }
+
+    /// Steers a sequence's draws, but for one that a device has already begun.
+    pub fn steer(&mut self, id: RequestId, steering: Steering) {
+        if let Some(index) = self.queue.find(id) {
+            self.queue.sequences[index].goal.sampler.steering = steering;
+        }
     }
 
     /// Keeps the device's queue full and collects its oldest step. An error drops every sequence.

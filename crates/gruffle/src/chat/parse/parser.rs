@@ -101,8 +101,9 @@ impl Parser {
         of_calls.iter().copied().chain(REASONING_MARKERS.iter().flat_map(|it| [it.open, it.close]))
     }
 
-    pub fn is_reasoning(&self) -> bool {
-        matches!(self.state, State::Reasoning(_))
+    /// The marker that would end the reasoning, if the model is reasoning.
+    pub fn reasoning_closer(&self) -> Option<&'static str> {
+        if let State::Reasoning(close) = self.state { Some(close) } else { None }
     }
 
     /// Takes more of the reply, and returns what is now certain. `ended` says that no more follows.
