@@ -173,6 +173,9 @@ fn a_grammar_lets_the_model_say_what_it_would_anyway() {
         if ["generic", "hermes", "xml", "mistral", "gemma"].contains(&name) {
             for (rest, calls) in [(String::new(), 1), (format!("\n{call}"), 2)] {
                 let said = format!("{call}\n\nWait.{rest}");
+                let required = || json!({ "tools": tools(false), "tool_choice": "required" });
+                assert_eq!(parts(&rig, &said, required()), ("".into(), "".into(), painted(1)), "{name}");
+                assert_eq!(parts(&rig, &format!("{call}{rest}"), required()).2, painted(calls), "{name}");
                 assert_eq!(
                     parts(&rig, &said, strict()),
                     ("".into(), "Wait.".into(), painted(calls)),

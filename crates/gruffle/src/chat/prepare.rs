@@ -84,6 +84,7 @@ impl ChatFormat {
         }
         let mut parser = Parser::new(prompt.reply_start, format, chat.offered_tools());
         parser.streams_calls = chat.stream_tool_calls;
+        parser.ends_after_calls = chat.tool_choice.is_required() || chat.answer_format != AnswerFormat::Text;
         if chat.continued().is_some_and(|last| !last.content.is_empty() || !last.reasoning.is_empty()) {
             parser.keep_leading_space();
         }

@@ -97,7 +97,7 @@ impl Transcript {
         let reasons = [
             failure.as_ref().map(|_| FinishReason::Failed),
             stop.map(|_| FinishReason::Stop),
-            is_end.then_some(FinishReason::EndToken),
+            (is_end || self.parser.is_over()).then_some(FinishReason::EndToken),
             is_full.then_some(FinishReason::MaxTokens),
             cut_off,
         ];

@@ -61,6 +61,7 @@ pub struct Finish {
 #[non_exhaustive]
 pub enum FinishReason {
     /// The model ended it, with an end token or one of the request's [stop tokens](crate::Request::stop_tokens).
+    /// Where a chat requires a call or has a schema, text after the calls ends it too.
     EndToken,
     /// It reached one of the request's stop strings.
     Stop,

@@ -9,6 +9,7 @@ use crate::error::Result;
 use crate::grammar::{AnswerFormat, check_schema, literal};
 use crate::tokenizer::Tokenizer;
 
+/// The white space that models put around calls and after reasoning.
 const SPACE: &str = r"/[ \n]{1,4}/?";
 const CALL_ID: &str = "/[a-zA-Z0-9]{9}/";
 
@@ -32,10 +33,7 @@ pub fn reply_grammar(
 
     let mut turn = Turn { lark: Lark::new(tokenizer), format, layout: format.layout(), start };
     let is_single = !chat.parallel_tool_calls || matches!(chat.tool_choice, ToolChoice::Named(_));
-    // If only another call or the end could follow a call, a model that wants to write text would call again.
-    let resumes_text = !(is_single || must_call || schema.is_some() || turn.layout.open.is_empty())
-        && turn.layout.grouping == Grouping::Single;
-    let calls = if tools.is_empty() { None } else { Some(turn.calls(&tools, is_single || resumes_text)?) };
+    let calls = if tools.is_empty() { None } else { Some(turn.calls(&tools, is_single)?) };
     let mut answers = Vec::new();
     // Free text that may lead to the marker of a call covers that marker alone too.
     if must_call || schema.is_some() || turn.layout.open.is_empty() {
@@ -44,7 +42,7 @@ pub fn reply_grammar(
     match schema {
         _ if must_call => {}
         Some(schema) => answers.push(format!("{} {}", turn.answer_header(), turn.lark.json(schema.clone()))),
-        None => answers.push(turn.free_text(calls, resumes_text)),
+        None => answers.push(turn.free_text(calls)),
     }
     Ok(Some(format!("start: {} {}\n{}", turn.reasoning(), any_of(answers), turn.lark.source)))
 }
@@ -102,17 +100,14 @@ impl Turn<'_> {
         self.text(if self.continues_message() { harmony::NEXT_MESSAGE } else { self.layout.open })
     }
 
-    /// Any text that holds no call, or that leads to these calls. With `resumes`, more of both may follow them.
-    fn free_text(&mut self, calls: Option<String>, resumes: bool) -> String {
+    /// Any text that holds no call, or that leads to these calls.
+    fn free_text(&mut self, calls: Option<String>) -> String {
         match (self.format, calls) {
             (ToolCallFormat::Llama, _) => r"/\s*[^{\s](?s:.*)/".into(),
             (ToolCallFormat::Harmony, Some(calls)) if !self.continues_message() => {
                 format!("{} {ANY_TEXT} | {} {calls}", self.answer_header(), self.message(harmony::COMMENTARY))
             }
             (ToolCallFormat::Harmony, _) => format!("{} {ANY_TEXT}", self.answer_header()),
-            (_, Some(calls)) if resumes => {
-                format!("({} {calls})* {ANY_TEXT}", self.lark.until(self.layout.open))
-            }
             (_, Some(calls)) => format!("{} {calls} | {ANY_TEXT}", self.lark.until(self.layout.open)),
             (_, None) => {
                 let open = literal(self.layout.open);
@@ -131,12 +126,16 @@ impl Turn<'_> {
         let close = self.text(close);
         let calls = match grouping {
             // Without a marker, a call is the whole answer.
-            _ if is_single || open.is_empty() => format!("{first} {call} {last} {close}"),
-            Grouping::Single => format!("{call} {close} ({SPACE} {} {call} {close})*", self.text(open)),
-            Grouping::List | Grouping::Lines => format!("{first} {call} ({between} {call})* {last} {close}"),
+            _ if is_single || open.is_empty() => format!("{first} {call} {last} {close} {SPACE}"),
+            // If only another call or the end could follow, a model that wants to write text would call again.
+            Grouping::Single => {
+                format!("{call} {close} ({} {call} {close})* {ANY_TEXT}", self.lark.until(open))
+            }
+            Grouping::List | Grouping::Lines => {
+                format!("{first} {call} ({between} {call})* {last} {close} {SPACE}")
+            }
         };
-        // Some models end the last call's line too, which must not commit them to another call.
-        Ok(self.lark.rule(&format!("{calls} {SPACE}")))
+        Ok(self.lark.rule(&calls))
     }
 
     fn call(&mut self, tool: &Tool) -> Result<String> {

@@ -41,6 +41,9 @@ impl Piece {
 pub struct Parser {
     /// Whether a call is passed on from when its name is known, rather than once it is whole.
     pub streams_calls: bool,
+    /// Whether the reply is over, and its text dropped, once anything but another call follows a call.
+    pub ends_after_calls: bool,
+    has_called: bool,
     state: State,
     /// Text that has not been passed on yet.
     held: String,
@@ -67,6 +70,8 @@ enum State {
     #[default]
     Text,
     Calls,
+    /// The reply is over, though the model has not ended it.
+    Over,
 }
 
 impl Parser {
@@ -106,6 +111,11 @@ impl Parser {
         if let State::Reasoning(close) = self.state { Some(close) } else { None }
     }
 
+    /// Whether the reply has [ended after its calls](Self::ends_after_calls).
+    pub fn is_over(&self) -> bool {
+        self.state == State::Over
+    }
+
     /// Takes more of the reply, and returns what is now certain. `ended` says that no more follows.
     pub fn push(&mut self, text: &str, ended: bool) -> Vec<Piece> {
         self.held += text;
@@ -142,10 +152,16 @@ impl Parser {
             }
             State::Text => {
                 let open = self.format.map(|format| format.layout().open).filter(|open| !open.is_empty());
+                let next = self.held.trim_start();
+                let may_call = open.is_some_and(|open| next.starts_with(open) || open.starts_with(next));
+                if self.ends_after_calls && self.has_called && !next.is_empty() && !may_call {
+                    return Some(State::Over);
+                }
                 self.emit_before(open, ended, Part::Text);
                 self.held.trim_start().starts_with(open?).then_some(State::Calls)
             }
             State::Calls => self.calls(ended),
+            State::Over => None,
         }
     }
 
@@ -224,6 +240,7 @@ impl Parser {
             }
         }
         self.skips_space = halt.is_none();
+        self.has_called |= halt.is_none();
         Some(if halt.is_none() { State::Answering } else { State::Text })
     }
 
