@@ -51,3 +51,5 @@ inline u8* shared_memory() { return emulator::place().shared; }
   extern "C" [[gnu::visibility("default")]] emulator::Exports emulator_connect(const emulator::Host* host) { \
     return emulator::connect<Type>(*host, #name);                                                            \
   }
+
+inline void prefetch_l2(const void*) {}

@@ -56,6 +56,7 @@ fn is_shared_out(case: &Case) -> bool {
         "Q6_K, 136 x",
         "short spans at depth",
         "two layers of Q4_K",
+        "SharedExpert",
     ];
     words.iter().any(|word| case.description.contains(word))
 }
@@ -142,7 +143,9 @@ fn trials(tier: Tier) -> Vec<Trial> {
     let mut trials = vec![
         on_tier(tier, "self_test", |gpu| Ok(gpu.self_test()?)),
         on_tier(tier, "unfused_layers", |gpu| {
-            passes(&gpu.clone().with_fusion(false), |case| ["layer", "scan", "delta"].contains(&case.op))
+            passes(&gpu.clone().with_fusion(false), |case| {
+                ["layer", "mixture", "prologue", "scan", "delta"].contains(&case.op)
+            })
         }),
         on_tier(tier, "outputs_stay_within_their_guards", edges),
         on_tier(tier, "offsets_pass_two_billion", past_two_billion),

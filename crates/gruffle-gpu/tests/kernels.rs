@@ -150,6 +150,43 @@ fn mixture(kind: TensorType, scoring: Scoring) -> Program {
     b.finish(x)
 }
 
+/// A block with each prologue, and with experts that fuse whole beside a dense branch.
+fn fused_block(kind: TensorType) -> Program {
+    let (count, hidden) = (256, 256);
+    let [gain, numbers] =
+        [("gain", WIDTH / 2), ("numbers", count)].map(|(name, size)| zeros(name, F32, &[size]));
+    let width = gain.columns();
+    let mut b = ProgramBuilder::default();
+    let norm = |b: &mut ProgramBuilder, x| b.rms_norm(x, &gain, 1e-5);
+    let [x, gate] = [(); 2].map(|()| b.embed(&zeros("table", F32, &[width, 1])));
+    let normed = b.group_norm(x, &zeros("groups", F32, &[128, width / 128]), 1e-5);
+    let gated = b.glu(gate, normed, Activation::Silu);
+    let update = b.matmul(gated, &zeros("output", kind, &[width, width]));
+    let update = norm(&mut b, update);
+    let x = b.add(x, update);
+
+    let normed = norm(&mut b, x);
+    let [gate, up] = [(); 2].map(|()| b.matmul(normed, &zeros("gate", kind, &[width, hidden])));
+    let gated = b.glu(gate, up, Activation::Gelu);
+    let dense = b.matmul(gated, &zeros("down", kind, &[hidden, width]));
+    let logits = b.matmul(normed, &zeros("router", F32, &[width, count]));
+    let route = b.route(logits, RouteWeights { bias: &numbers, gain: &numbers }, Scoring::Softmax, 8);
+    let [gate, up] = [(); 2]
+        .map(|()| b.expert_matmul(normed, route, &zeros("gates", kind, &[width, hidden, count]), None));
+    let gated = b.glu(gate, up, Activation::ClampedSilu);
+    let parts = b.expert_matmul(gated, route, &zeros("downs", kind, &[hidden, width, count]), None);
+    let routed = b.combine(parts, route);
+    let [dense, routed] = [dense, routed].map(|x| norm(&mut b, x));
+    let update = b.add(dense, routed);
+    let update = norm(&mut b, update);
+    let x = b.add(x, update);
+
+    let normed = norm(&mut b, x);
+    let next = b.matmul(normed, &zeros("next", kind, &[width, width]));
+    let logits = b.select_outputs(next);
+    b.finish(logits)
+}
+
 /// Every kernel of a target, each with whether it is in the sample.
 ///
 /// The sample has each kind of kernel, in its forms with the fewest registers to spare. Hopper's has every format
@@ -181,8 +218,14 @@ fn kernels(target: &Target, turn: usize, rare: bool) -> Vec<(KernelSource, bool)
             sources.iter().map(|source| sampled && has_any(&source.name, parts)).collect();
         all.extend(sources.into_iter().zip(in_sample));
     };
-    let each_kind =
-        [&widest_fused, "Gemv_ToAttention", "PrefillAttention", "DecodeAttention", "NormToInt8", "Sample"];
+    let each_kind = [
+        &widest_fused,
+        "Row_PlainRows_ToAttention",
+        "PrefillAttention",
+        "DecodeAttention",
+        "NormToInt8",
+        "Sample",
+    ];
     add(usual, true, if is_hopper { &[""] } else { &each_kind });
     let has_elementwise = ["sm_90a", "sm_61", "sm_120", "gfx90a"].contains(&target.arch);
     add(
@@ -205,13 +248,30 @@ fn kernels(target: &Target, turn: usize, rare: bool) -> Vec<(KernelSource, bool)
     );
     let of_experts = |kind, scoring| kernels_of(&mixture(kind, scoring), &LIMITS, true, target).unwrap();
     let widest_experts = match is_hopper {
-        true => "_128_ToGlu_Silu".into(),
+        true => "_160_ToGlu_Silu".into(),
         false => format!("_{widest}_ToGatedRows"),
     };
-    let moe_parts = ["Route", "Unsort", "ScaleByExpert", "Combine", "SortByExpert", &widest_experts];
+    let moe_parts = [
+        "Route",
+        "Unsort",
+        "ScaleByExpert",
+        "Combine",
+        "ExpertSelector",
+        "GatherByExpert",
+        "SortByExpert",
+        &widest_experts,
+    ];
     add(of_experts(Q4_K, Scoring::Softmax), has_elementwise, &moe_parts);
+    let fused = |kind| kernels_of(&fused_block(kind), &LIMITS, true, target).unwrap();
+    add(
+        fused(Q4_K),
+        has_elementwise,
+        &["ResidualRows", "KBlock_GatedRows", "CombineSelector", "_64_ToGlu_Clamped"]
+            [..3 + usize::from(is_hopper)],
+    );
     if rare {
         for &kind in SUPPORTED {
+            add(fused(kind), false, &[]);
             add(of_experts(kind, Scoring::NormalisedSigmoid), false, &[]);
         }
         add(of_experts(Q4_K, Scoring::Sigmoid), false, &[]);
@@ -230,8 +290,8 @@ fn kernels(target: &Target, turn: usize, rare: bool) -> Vec<(KernelSource, bool)
         let mut sources = if has_layer { of(kind, kind, 128, true) } else { Vec::new() };
         sources.push(repack_kernel(kind, target));
         let products = match is_hopper {
-            true => &["Gemv_true_ToGlu", "128_256_ToGlu", "256_32_ToGlu"][..],
-            false => &["Gemv_ToRows_true", &widest_residual, "NormToF16_1"],
+            true => &["Row_PlainRows_ToGlu", "128_256_ToGlu", "256_32_ToGlu"][..],
+            false => &["PlainRows_ToRows_true", &widest_residual, "NormToF16_1"],
         };
         let parts = [products, &["Embed", "Repack"]].concat();
         match codebook(kind) {

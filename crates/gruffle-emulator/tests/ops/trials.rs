@@ -64,6 +64,12 @@ const USUAL: &[&str] = &[
     "layer: 3 projections of one input",
     "sample: draws among spans",
     "sample: 320 logits, greedy, the last token alone",
+    // Fused prologues, and experts as GEMVs beside a shared one.
+    "residual of 2, Q4_K",
+    "gated norm of 3 x 128",
+    "8 of 40 experts",
+    "4 of 32 experts",
+    "ties among the logits",
     // Every epilogue, and two formats in one matrix.
     "layer: two layers of Q4_K and Q6_K, few outputs",
 ];
@@ -73,8 +79,9 @@ const USUAL: &[&str] = &[
 const USUAL_WITH_CODEBOOK: &[&str] =
     &["lone tokens", "matmul: IQ4_XS, 24 x 256", "matmul: IQ2_XS, 24 x 256", "embed: IQ3_S, width 768"];
 
-/// So do these, since no tier has tables of its own, and the widest heads are slow to compile.
-const ON_ONE_DEVICE: &[&str] = &[", width 768", "heads of 512"];
+/// So do these, since no tier has tables of its own, and the widest heads and the fused blocks are slow to compile.
+const ON_ONE_DEVICE: &[&str] =
+    &[", width 768", "heads of 512", "residual of 2", "gated norm", "of 40 experts", "of 32 experts"];
 
 /// The usual tests, and with `rare` the others as ignored ones. They are too many to list on every run.
 pub fn all(rare: bool) -> Vec<Trial> {

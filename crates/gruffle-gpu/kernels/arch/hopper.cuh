@@ -9,8 +9,6 @@ inline T* shared_pointer(u32 address) {
   return static_cast<T*>(__cvta_shared_to_generic(address));
 }
 
-inline u32 warp_max(u32 value) { return __reduce_max_sync(ALL_LANES, value); }
-
 // Transposes a core matrix of f16 across the warp's registers: see arch/fragment.cuh.
 inline half2 transpose(half2 core_matrix) {
   asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(core_matrix.bits));

@@ -8,7 +8,9 @@ constexpr float LOG2_E = 1.44269504f;
 
 constexpr int ceil_div(int n, int d) { return (n + d - 1) / d; }
 constexpr int round_up(int n, int d) { return ceil_div(n, d) * d; }
-constexpr int least(int a, int b) { return a < b ? a : b; }
+constexpr int power_of_two_from(int n) { return n <= 1 ? 1 : 2 * power_of_two_from(ceil_div(n, 2)); }
+constexpr int least(int a) { return a; }
+constexpr int least(int a, int b, auto... rest) { return least(a < b ? a : b, rest...); }
 constexpr int greatest(int a) { return a; }
 constexpr int greatest(int a, int b, auto... rest) { return greatest(a > b ? a : b, rest...); }
 

@@ -108,7 +108,8 @@ inline void wgmma(float* acc, const Fragment& a, SmemDescriptor b, bool accumula
 // Takes both operands from shared memory.
 template <int N>
 inline void wgmma(float* acc, SmemDescriptor a, SmemDescriptor b, bool accumulate) {
-  static_assert(N == 64 || N == 128);
+  static_assert(N == 32 || N == 64 || N == 128);
+  WGMMA_OF(32, "%16", "%17, %18, keep, 1, 1, 0, 0", "l"(a.descriptor), "l"(b.descriptor));
   WGMMA_OF(64, "%32", "%33, %34, keep, 1, 1, 0, 0", "l"(a.descriptor), "l"(b.descriptor));
   WGMMA_OF(128, "%64", "%65, %66, keep, 1, 1, 0, 0", "l"(a.descriptor), "l"(b.descriptor));
 }

@@ -9,10 +9,11 @@
 #include "attention/task.cuh"
 #include "common/ring.cuh"
 
-// A tile has PAGES pages. BARRIER is the id of a named barrier for the warpgroup's own use.
-template <class Cache, int PAGES, int BARRIER>
+// A tile has KEYS positions. BARRIER is the id of a named barrier for the warpgroup's own use.
+template <class Cache, int KEYS, int BARRIER>
 class PrefillKvLoader {
-  static constexpr int KEYS = PAGES * PAGE_TOKENS, BLOCKS = KEYS / CORE_MATRIX * Cache::HEAD / Q8_GROUP;
+  static constexpr int PAGES = ceil_div(KEYS, PAGE_TOKENS),
+                       BLOCKS = KEYS / CORE_MATRIX * Cache::HEAD / Q8_GROUP;
   static constexpr bool DEQUANTIZES = Cache::is_q8(KEY) || Cache::is_q8(VALUE);
 
   struct RawTiles {
@@ -27,7 +28,10 @@ class PrefillKvLoader {
       : params_(params), task_(task), kv_head_(kv_head), raw_(*reinterpret_cast<RawTiles*>(raw)) {}
 
   __forceinline__ void run(Ring<>& ring, bool is_first_warp) const {
-    if constexpr (DEQUANTIZES) {
+    if constexpr (Cache::SLICES > 1) {
+      static_assert(!DEQUANTIZES);
+      if (is_first_warp) copy_slices(ring);
+    } else if constexpr (DEQUANTIZES) {
       dequantize_tiles(ring, is_first_warp);
     } else if (is_first_warp) {
       copy_tiles(ring);
@@ -65,6 +69,17 @@ class PrefillKvLoader {
         const Ring<>::ProducerStage stage = ring.acquire();
         elect_one([&] { copy(Qkv(part), pages, stage.bytes, *stage.full); });
       }
+    }
+  }
+
+  // Each slice of a tile's keys takes a stage, and so does the block's slice of its values.
+  __forceinline__ void copy_slices(Ring<>& ring) const {
+    constexpr int BYTES = Cache::bytes(KEY, KEYS);
+    for (int key = task_.first_page * PAGE_TOKENS; key < task_.end_page * PAGE_TOKENS; key += KEYS) {
+      const auto tile = params_.locate<Cache, KEYS>(task_, kv_head_, key);
+#pragma unroll
+      for (const u8* source : tile.sources)
+        ring.fill(BYTES, [&](u8* stage, MBarrier& full) { tma_load(stage, source, BYTES, full); });
     }
   }
 

@@ -1,9 +1,10 @@
 // Stores the queries and appends to the KV cache, where the QKV projection cannot do so in its epilogue.
 //
-// Maths:  each head gets its bias, its RMS norm (QK-norm) and RoPE, in that order, if it has them. With Q8_0
+// Maths:  each head gets its RMS norm (QK-norm) and RoPE, in that order, if it has them. With Q8_0
 //         keys, the keys and the queries then go through a Hadamard transform.
 // Layout: rows of f32 in, attention/cache.cuh out.
-// Grid:   a warp for each head of each token: the queries, and then any keys and values.
+// Grid:   a warp for each run of `run_heads` heads of each token: the queries, and then any keys and values. A run
+//         shares its sines and cosines.
 // Limit:  memory bandwidth for many tokens, and latency for few.
 #pragma once
 
@@ -15,7 +16,6 @@
 // The projected queries, keys or values, and what is applied to each of their heads.
 struct HeadSource {
   const float* x;
-  const float* biases;        // null without a bias
   const float* norm_weights;  // null without a norm
   Rope rope;                  // has no pairs without RoPE
   float epsilon;
@@ -26,20 +26,20 @@ template <class Cache>
 struct StoreHeads {
   QkvStorage qkv;
   HeadSource queries, keys, values;
-  int all_heads, tokens;
+  int query_runs, kv_runs;  // the runs in a token's queries, and in its keys or its values
+  int run_heads, tokens;
 
   void run() const {
     pdl_launch_dependents();
     const u32 index = blockIdx.x * (THREADS / LANES) + warp_index();
-    const int token = index / all_heads, head = index % all_heads;
-    const int kv_head = head - count(QUERY);
+    const int token = index / (query_runs + 2 * kv_runs), run = index % (query_runs + 2 * kv_runs);
     if (token >= tokens) return pdl_wait();
-    if (kv_head < 0) {
-      store<QUERY>(queries, token, head);
-    } else if (kv_head < count(KEY)) {
-      store<KEY>(keys, token, kv_head);
+    if (run < query_runs) {
+      store<QUERY>(queries, token, run * run_heads);
+    } else if (run < query_runs + kv_runs) {
+      store<KEY>(keys, token, (run - query_runs) * run_heads);
     } else {
-      store<VALUE>(values, token, kv_head - count(KEY));
+      store<VALUE>(values, token, (run - query_runs - kv_runs) * run_heads);
     }
   }
 
@@ -53,49 +53,60 @@ struct StoreHeads {
   static int element(int i) { return (i / 2 * LANES + lane_index()) * 2 + i % 2; }
 
   template <Qkv PART>
-  __forceinline__ void store(const HeadSource& source, int token, int head) const {
+  __forceinline__ void store(const HeadSource& source, int token, int first_head) const {
     const TokenLocation location = qkv.location(token);
-    const int start = head * HEAD_SIZE;
+    const int end_head = min(first_head + run_heads, count(PART));
+    const float* x = source.x + i64(token) * count(PART) * HEAD_SIZE;
+    constexpr int LINE_FLOATS = 32;
+    // The first head's loads need no prefetch. L2 is coherent, so this may precede the PDL wait.
+    for (int column = (first_head + 1) * HEAD_SIZE + lane_index() * LINE_FLOATS;
+         column < end_head * HEAD_SIZE; column += LANES * LINE_FLOATS)
+      prefetch_l2(x + column);
+
+    // RoPE makes an element own * cos + partner * sin, with the sign in the sine.
     const int pairs = source.rope.pairs;
-    // RoPE and the norm's weights fold into two coefficients, which PDL lets the warp compute before x
-    // exists. A result is (own * coefficients[0] + partner * coefficients[1]) * inv_rms.
-    int columns[PER_LANE][2];
-    float coefficients[PER_LANE][2], biases[PER_LANE][2];
+    int partners[PER_LANE];
+    Angle angles[PER_LANE];
 #pragma unroll
     for (int i = 0; i < PER_LANE; ++i) {
       const int own = min(element(i), HEAD_SIZE - 1);
       const bool is_rotated = own < 2 * pairs;
       const bool is_second = source.neox ? own >= pairs : own % 2;
-      const int partner = is_rotated ? own + (is_second ? -1 : 1) * (source.neox ? pairs : 1) : own;
-      const Angle angle =
-          is_rotated
-              ? source.rope.rotation(source.neox ? min(own, partner) : own / 2).at(location.rope_position)
-              : Angle{1, 0};
-#pragma unroll
-      for (int j = 0; j < 2; ++j) {
-        const int column = columns[i][j] = start + (j ? partner : own);
-        biases[i][j] = source.biases ? source.biases[column] : 0;
-        coefficients[i][j] = (j ? is_second ? angle.sin : -angle.sin : angle.cos) *
-                             (source.norm_weights ? source.norm_weights[column] : 1);
-      }
+      partners[i] = is_rotated ? own + (is_second ? -1 : 1) * (source.neox ? pairs : 1) : own;
+      const int pair = source.neox ? min(own, partners[i]) : own / 2;
+      angles[i] = is_rotated ? source.rope.rotation(pair).at(location.rope_position) : Angle{1, 0};
+      if (!is_second) angles[i].sin = -angles[i].sin;
     }
-    pdl_wait();
 
-    const float* x = source.x + i64(token) * count(PART) * HEAD_SIZE;
-    float results[PER_LANE];
-    float sum_of_squares = 0;
+#pragma unroll 1
+    for (int head = first_head; head < end_head; ++head) {
+      const int start = head * HEAD_SIZE;
+      const auto weight = [&](int element) {
+        return source.norm_weights ? source.norm_weights[start + element] : 1;
+      };
+      // The norm's weights fold into the angle, which PDL lets the warp do before x exists.
+      Angle weighted[PER_LANE];
 #pragma unroll
-    for (int i = 0; i < PER_LANE; ++i) {
-      const float own = x[columns[i][0]] + biases[i][0], partner = x[columns[i][1]] + biases[i][1];
-      const bool exists = element(i) < HEAD_SIZE;
-      results[i] = exists ? own * coefficients[i][0] + partner * coefficients[i][1] : 0;
-      sum_of_squares += exists ? own * own : 0;
+      for (int i = 0; i < PER_LANE; ++i)
+        weighted[i] = {angles[i].cos * weight(min(element(i), HEAD_SIZE - 1)),
+                       angles[i].sin * weight(partners[i])};
+      pdl_wait();
+
+      float results[PER_LANE];
+      float sum_of_squares = 0;
+#pragma unroll
+      for (int i = 0; i < PER_LANE; ++i) {
+        const float own = x[start + min(element(i), HEAD_SIZE - 1)], partner = x[start + partners[i]];
+        const bool exists = element(i) < HEAD_SIZE;
+        results[i] = exists ? own * weighted[i].cos + partner * weighted[i].sin : 0;
+        sum_of_squares += exists ? own * own : 0;
+      }
+      const float inv_rms =
+          source.norm_weights ? rsqrtf(reduce_lanes(sum_of_squares, Plus{}) / HEAD_SIZE + source.epsilon) : 1;
+#pragma unroll
+      for (int i = 0; i < PER_LANE; ++i) results[i] *= inv_rms;
+      write<PART>(results, token, head, location);
     }
-    const float inv_rms =
-        source.norm_weights ? rsqrtf(reduce_lanes(sum_of_squares, Plus{}) / HEAD_SIZE + source.epsilon) : 1;
-#pragma unroll
-    for (int i = 0; i < PER_LANE; ++i) results[i] *= inv_rms;
-    write<PART>(results, token, head, location);
   }
 
   template <Qkv PART>

@@ -5,7 +5,8 @@
 // Grid:   a block for each task of 128 rows and each KV head, the longest task first. By warp specialization,
 //         a producer warpgroup loads K and V tiles by TMA into an mbarrier pipeline. Two consumer warpgroups
 //         have 64 rows each and ping-pong on the tensor cores, so one's softmax overlaps the other's MMAs.
-// Limit:  the tensor cores; for heads of 64, the exponentials.
+//         The queries of a sliced head fill over half of shared memory, so its tiles are half a page.
+// Limit:  the tensor cores; for heads of 64, the exponentials; for sliced heads, the bandwidth of shared memory.
 #pragma once
 
 #include "arch/wgmma.cuh"
@@ -36,19 +37,36 @@ struct WgmmaPrefillAttention {
   }
 
  private:
-  static constexpr int HEAD = Cache::HEAD;
+  static constexpr int HEAD = Cache::HEAD, SLICES = Cache::SLICES;
   static constexpr int CONSUMER_WARPS = PREFILL_ROWS / 16;
-  static constexpr int PAGES = HEAD <= 128 ? 2 : 1, KEYS = PAGES * PAGE_TOKENS;  // the size of a tile
+  static constexpr int KEYS = (HEAD <= 128 ? 2 : 1) * PAGE_TOKENS / SLICES;  // the size of a tile
   static constexpr int ROW_BYTES = HEAD * sizeof(half), ROW_GROUP_BYTES = CORE_MATRIX * ROW_BYTES;
-  static constexpr int QUERY_BYTES = CONSUMER_WARPS * 16 * ROW_BYTES, TILE_BYTES = KEYS * ROW_BYTES;
+  static constexpr int QUERY_BYTES = CONSUMER_WARPS * 16 * SLICES * ROW_BYTES, TILE_BYTES = KEYS * ROW_BYTES;
 
   // The ids of named barriers. The first two names stand for two ids each, one for each consumer warpgroup.
   static constexpr int QUERIES_LOADED = 1, PING_PONG = 3, PRODUCER_SYNC = 5;
 
-  using KvLoader = PrefillKvLoader<Cache, PAGES, PRODUCER_SYNC>;
+  using KvLoader = PrefillKvLoader<Cache, KEYS, PRODUCER_SYNC>;
   static constexpr int RING_START = QUERY_BYTES + KvLoader::RAW_BYTES;
   static constexpr int STAGES = least(8, Ring<>::stages_in(SHARED_BYTES - RING_START, TILE_BYTES));
-  static_assert(THREADS == 3 * WARPGROUP && STAGES >= 4 && Cache::SLICES == 1);
+  static_assert(THREADS == 3 * WARPGROUP && STAGES >= 4);
+
+  // The stages that hold a tile's keys, one for each slice.
+  struct KeyStages {
+    Ring<>::ConsumerStage slices[SLICES];
+
+    static KeyStages wait_full(Ring<>& ring) {
+      KeyStages stages;
+#pragma unroll
+      for (auto& slice : stages.slices) slice = ring.wait_full();
+      return stages;
+    }
+
+    void release() const {
+#pragma unroll
+      for (const auto& slice : slices) slice.release();
+    }
+  };
 
   __forceinline__ void attend(Ring<>& ring, const AttentionTask& task, int kv_head, int warp) const {
     const int warpgroup = warp / 4;
@@ -56,7 +74,7 @@ struct WgmmaPrefillAttention {
     load_queries(task, kv_head, first_row);
     sync_threads(QUERIES_LOADED + warpgroup, WARPGROUP);
     const SmemDescriptor queries(shared_memory() + warpgroup * QUERY_BYTES / 2, CORE_MATRIX_BYTES,
-                                 ROW_GROUP_BYTES);
+                                 SLICES * ROW_GROUP_BYTES);
     const auto row = [&](int row_half) {
       return params.row(task, kv_head, first_row + row_half * CORE_MATRIX + fragment_row());
     };
@@ -89,19 +107,19 @@ struct WgmmaPrefillAttention {
 
     // Warpgroup 0 gets the first turn.
     if (warpgroup == 1) arrive_threads(PING_PONG, 2 * WARPGROUP);
-    Ring<>::ConsumerStage keys = ring.wait_full();
+    KeyStages keys = KeyStages::wait_full(ring);
     Ring<>::ConsumerStage values;
-    ping_pong([&] { mma_qk(scores, queries, keys.bytes()); });
+    ping_pong([&] { mma_qk(scores, queries, keys); });
     keys.release();
     int first_key = task.first_page * PAGE_TOKENS;
     // Each turn issues one tile's P V together with the next tile's Q K'.
     for (; first_key + KEYS < task.end_page * PAGE_TOKENS; first_key += KEYS) {
       run_softmax(first_key);
       values = ring.wait_full();
-      keys = ring.wait_full();
+      keys = KeyStages::wait_full(ring);
       ping_pong([&] {
         mma_pv(softmax.acc, probs, values.bytes());
-        mma_qk(scores, queries, keys.bytes());
+        mma_qk(scores, queries, keys);
       });
       values.release();
       keys.release();
@@ -110,7 +128,7 @@ struct WgmmaPrefillAttention {
     values = ring.wait_full();
     ping_pong([&] { mma_pv(softmax.acc, probs, values.bytes()); });
 
-    params.store_rows<Cache::HEAD_SIZE>(task, kv_head, first_row, softmax);
+    params.store_rows<Cache::HEAD_SIZE / SLICES>(task, kv_head, first_row, softmax);
     // Warpgroup 1 has passed on one last turn, whose barrier must complete.
     if (warpgroup == 0) sync_threads(PING_PONG, 2 * WARPGROUP);
   }
@@ -121,25 +139,30 @@ struct WgmmaPrefillAttention {
 #pragma unroll
     for (int row_half = 0; row_half < 2; ++row_half) {
       const auto row = params.row(task, kv_head, first_row + row_half * CORE_MATRIX + matrix_row);
-      const auto* from = reinterpret_cast<const Words<4>*>(params.qkv.query<HEAD>(row.token, row.head));
-      auto* to =
-          reinterpret_cast<Words<4>*>(shared_memory() + (first_row + row_half * CORE_MATRIX) * ROW_BYTES);
+      const auto* from =
+          reinterpret_cast<const Words<4>*>(params.qkv.query<HEAD>(row.token, row.head / SLICES * SLICES));
+      auto* to = reinterpret_cast<Words<4>*>(shared_memory() +
+                                             (first_row + row_half * CORE_MATRIX) * SLICES * ROW_BYTES);
 #pragma unroll
-      for (int first = 0; first < HEAD / CORE_MATRIX; first += LANES / CORE_MATRIX) {
+      for (int first = 0; first < SLICES * HEAD / CORE_MATRIX; first += LANES / CORE_MATRIX) {
         const int core_matrix = first + lane_index() / CORE_MATRIX;
-        if (core_matrix < HEAD / CORE_MATRIX) to[core_matrix * CORE_MATRIX + matrix_row] = from[core_matrix];
+        if (core_matrix < SLICES * HEAD / CORE_MATRIX)
+          to[core_matrix * CORE_MATRIX + matrix_row] = from[core_matrix];
       }
     }
     fence_proxy_async();
   }
 
   // S = Q K', for one tile of keys.
-  static __forceinline__ void mma_qk(float* scores, SmemDescriptor queries, const u8* tile) {
-    const SmemDescriptor keys(tile, CORE_MATRIX_BYTES, ROW_GROUP_BYTES);
+  static __forceinline__ void mma_qk(float* scores, SmemDescriptor queries, const KeyStages& stages) {
 #pragma unroll
-    for (int k_step = 0; k_step < HEAD / MMA_K; ++k_step) {
-      wgmma<KEYS>(scores, queries + 2 * CORE_MATRIX_BYTES * k_step, keys + 2 * CORE_MATRIX_BYTES * k_step,
-                  k_step > 0);
+    for (int slice = 0; slice < SLICES; ++slice) {
+      const SmemDescriptor keys(stages.slices[slice].bytes(), CORE_MATRIX_BYTES, ROW_GROUP_BYTES);
+#pragma unroll
+      for (int k_step = 0; k_step < HEAD / MMA_K; ++k_step) {
+        const int offset = 2 * CORE_MATRIX_BYTES * k_step;
+        wgmma<KEYS>(scores, queries + (slice * ROW_GROUP_BYTES + offset), keys + offset, slice + k_step > 0);
+      }
     }
   }
 

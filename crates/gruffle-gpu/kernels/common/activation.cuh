@@ -28,7 +28,7 @@ inline float activate(float x) {
   return x * Activation::multiplier(x);
 }
 
-// The sigmoid is not x times a bounded multiplier, so it is never fused into a GEMM.
+// The sigmoid is not x times a bounded multiplier, so it is never a GEMM's epilogue.
 struct Sigmoid;
 
 template <>
@@ -41,9 +41,9 @@ inline float gated(float gate, float up) {
   return activate<Activation>(gate) * up;
 }
 
-// This is the clamped SwiGLU of gpt-oss. It adds one to `up`, so it is never fused into a GEMM. The clamps
+// This is the clamped SwiGLU of gpt-oss. Its magnitude is at most 56. The clamps
 // are comparisons, because fminf and fmaxf would hide a NaN.
-struct ClampedSilu;
+struct ClampedSilu {};
 
 template <>
 inline float gated<ClampedSilu>(float gate, float up) {

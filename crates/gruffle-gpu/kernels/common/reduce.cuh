@@ -11,6 +11,24 @@ struct Max {
   auto operator()(auto a, auto b) const { return max(a, b); }
 };
 
+// Several sums that are reduced together.
+template <int N>
+struct Sums {
+  float at[N];
+
+  Sums operator+(Sums other) const {
+#pragma unroll
+    for (int i = 0; i < N; ++i) other.at[i] += at[i];
+    return other;
+  }
+
+  friend Sums shuffle_xor(Sums sums, int mask) {
+#pragma unroll
+    for (float& sum : sums.at) sum = ::shuffle_xor(sum, mask);
+    return sums;
+  }
+};
+
 // A butterfly all-reduce over the lanes that are a multiple of STRIDE apart, in each segment of WIDTH lanes.
 template <int WIDTH = LANES, int STRIDE = 1, class T>
 inline T reduce_lanes(T value, auto combine) {

@@ -2,11 +2,12 @@
 // scale is halved.
 #pragma once
 
+#include "weights/fp4_codes.cuh"
 #include "weights/indexed_slab.cuh"
 
 struct MXFP4 {
   static constexpr int WEIGHTS = 32;
-  using Slab = IndexedSlab<NibbleCodes<MXFP4_BOOK>, PowerScale>;
+  using Slab = IndexedSlab<Fp4Codes<MXFP4_BOOK>, PowerScale>;
 
   u8 exponent;
   u8 codes[16];

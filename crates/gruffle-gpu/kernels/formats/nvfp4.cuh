@@ -2,11 +2,12 @@
 // them integers, so the scale is halved.
 #pragma once
 
+#include "weights/fp4_codes.cuh"
 #include "weights/indexed_slab.cuh"
 
 struct NVFP4 {
   static constexpr int WEIGHTS = 64;
-  using Slab = IndexedSlab<NibbleCodes<NVFP4_BOOK>, HalfScale<16, 8, 7>>;
+  using Slab = IndexedSlab<Fp4Codes<NVFP4_BOOK>, HalfScale<16, 8, 7>>;
 
   u8 scales[4];
   u8 codes[32];

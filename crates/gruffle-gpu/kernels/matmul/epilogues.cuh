@@ -3,7 +3,7 @@
 //
 // An epilogue has two entry points. Each does the work that depends on the rows alone, and returns a function
 // that does the rest:
-//   for_gemv(row)         Serves a step's only token. The function takes the two rows' accumulators.
+//   for_gemv(row, token)  Serves one token. The function takes the two rows' results.
 //   for_gemm(row, token)  Serves a whole crew, from the lane's first token on. The function takes each Patch
 //                         in turn.
 #pragma once
@@ -18,18 +18,20 @@ struct Patch {
   float2 acc[2];        // by token; the rows' scales are applied, but not the tokens'
   float scales[2];      // the tokens' activation scales
   float inv_scales[2];  // loaded only if the epilogue has an array of this name
+  float2 biases;        // the rows' biases
   int offset;           // the even token's distance from the lane's first token
   // The number of the step's tokens from the lane's first on. Padding up to TOKEN_PADDING may be written too.
   int remaining;
 
   bool exists(int i) const { return offset + i < remaining; }
-  float2 scaled(int i) const { return {acc[i].x * scales[i], acc[i].y * scales[i]}; }
+  float2 scaled(int i) const { return {acc[i].x * scales[i] + biases.x, acc[i].y * scales[i] + biases.y}; }
 };
 
 // Runs an epilogue over a crew's accumulators for one strip, from the tile's first token on.
 template <int TOKENS>
 __forceinline__ void run_epilogue(const auto& epilogue, const float* acc, float2 row_scales,
-                                  const float* token_scales, int row, int first_token, int tokens) {
+                                  float2 row_biases, const float* token_scales, int row, int first_token,
+                                  int tokens) {
   // A batch's scales are loaded before its first store, because the compiler moves no load across a store.
   constexpr int BATCH = least(TOKENS, 128) / CORE_MATRIX;
   const int token = first_token + 2 * quad_lane();
@@ -51,6 +53,7 @@ __forceinline__ void run_epilogue(const auto& epilogue, const float* acc, float2
         Patch{.acc = {{c[0] * row_scales.x, c[2] * row_scales.y}, {c[1] * row_scales.x, c[3] * row_scales.y}},
               .scales = {scales[n_tile % BATCH].x, scales[n_tile % BATCH].y},
               .inv_scales = {inv_scales[n_tile % BATCH].x, inv_scales[n_tile % BATCH].y},
+              .biases = row_biases,
               .offset = n_tile * CORE_MATRIX,
               .remaining = tokens - token});
   }
@@ -63,8 +66,8 @@ struct ToRows {
   float* rows;
   i64 width;
 
-  auto for_gemv(int row) const {
-    return [=, *this](float2 acc) { put(rows + row, row, acc, true); };
+  auto for_gemv(int row, int token) const {
+    return [=, *this](float2 acc) { put(rows + token * width + row, row, acc, true); };
   }
 
   auto for_gemm(int row, int token) const {
@@ -97,9 +100,9 @@ struct ToParts {
   Part parts[MAX_PARTS];
   int starts[MAX_PARTS];  // the first matrix row of each part, ascending
 
-  auto for_gemv(int row) const {
+  auto for_gemv(int row, int token) const {
     const auto [part, start] = find(row);
-    return part.for_gemv(row - start);
+    return part.for_gemv(row - start, token);
   }
 
   auto for_gemm(int row, int token) const {
@@ -129,9 +132,10 @@ struct ToGatedRows {
   float* rows;
   i64 width;
 
-  auto for_gemv(int row) const {
-    return
-        [=, this](float2 acc) { store_if(row / 2 < width, rows + row / 2, gated<Activation>(acc.x, acc.y)); };
+  auto for_gemv(int row, int token) const {
+    return [=, this](float2 acc) {
+      store_if(row / 2 < width, rows + token * width + row / 2, gated<Activation>(acc.x, acc.y));
+    };
   }
 
   auto for_gemm(int row, int token) const {
@@ -154,10 +158,10 @@ struct ToAttention {
   Rope rope;
   int key_start, value_start;  // the first matrix rows of K and of V
 
-  auto for_gemv(int row) const {
+  auto for_gemv(int row, int token) const {
     const Target target = locate(row, 0);
-    const TokenLocation location = qkv.location(0);
-    const QkvStorage::Cell cell = target.column.cell(target.exists, 0, location);
+    const TokenLocation location = qkv.location(token);
+    const QkvStorage::Cell cell = target.column.cell(target.exists, token, location);
     const Angle angle = target.rotation.at(location.rope_position);
     return [=, this](float2 acc) {
       if (!cell.store(Words<1>{rotate_to_f16(angle, acc)})) qkv.fault() = 1;

@@ -16,57 +16,59 @@
 #include "matmul/headroom.cuh"
 #include "matmul/prologue.cuh"
 
-template <int TOKENS>
+template <int TOKENS, class Prologue>
 struct NormToF16 {
-  NormPrologue prologue;
-  RowGather gather;
+  Prologue prologue;
+  RowScatter scatter;
   F16Activations activations;
   Headroom headroom;
-  i64 tokens;
+  i64 rows;
 
   void run() const {
     pdl_launch_dependents();
     const u32 thread = threadIdx.x / TOKENS;
     const int first = thread / 8 * BLOCK_K + thread % 8 * 4;
     const int end = round_up(prologue.columns, BLOCK_K);
-    // Most rows take one pass of the block, so the first pass stays in registers. Its factors are weights,
-    // which may be loaded before the PDL wait.
-    const Factors first_factors = factors(first);
+    // Most rows take one pass of the block, so the first pass stays in registers. Its weights may be loaded before
+    // the PDL wait.
+    const Weights first_weights = weights(first);
     pdl_wait();
 
-    const int row = gather[min(token(), int(tokens) - 1)];
     RowStats stats = {};
-    const Columns16 first_y = load_y(row, first, first_factors, stats);
-    for (int column = first + PASS; column < end; column += PASS) load_y(row, column, factors(column), stats);
+    const Columns16 first_y = load_y(first, first_weights, stats);
+    // The loops' bounds are the same for all threads, because a norm of each K block shuffles.
+    for (int column = first + PASS; column - first < end; column += PASS)
+      load_y(column, weights(column), stats);
     stats = reduce_block<TOKENS>(stats, Plus{});
 
     // The squares of very large or very small numbers leave f32's range. A looser bound then serves.
     const bool squares_fit = stats.y_squares > 0x1p-100f && is_finite(stats.y_squares);
     const Scaling scaling = Scaling::to_fit(squares_fit ? sqrtf(stats.y_squares) : stats.y_l2_bound);
     if (first < end) store(first, first_y, scaling.apply);
-    for (int column = first + PASS; column < end; column += PASS) {
+    for (int column = first + PASS; column - first < end; column += PASS) {
       RowStats unused = {};
-      store(column, load_y(row, column, factors(column), unused), scaling.apply);
+      const Columns16 y = load_y(column, weights(column), unused);
+      if (column < end) store(column, y, scaling.apply);
     }
-    if (thread == 0) {
-      const float scale = scaling.undo * prologue.norm_factor(stats.x_squares);
-      activations.scales[token()] = scale;
-      if (headroom.column_absmax)
-        headroom.set(token(), squares_fit ? stats.dot_bound * scaling.apply : FLOAT_MAX, scale);
-    }
+    scatter.for_each(row(), thread, THREADS / TOKENS, [&](int token) {
+      const float scale = scaling.undo * prologue.row_factor(stats.x_squares);
+      activations.scales[token] = scale;
+      if (headroom.inv_scales)
+        headroom.set(token, squares_fit ? stats.dot_bound * scaling.apply : FLOAT_MAX, scale);
+    });
   }
 
  private:
   static constexpr int PASS = THREADS / TOKENS * 16;  // the columns that the block covers at once
 
-  static int token() { return blockIdx.x * TOKENS + threadIdx.x % TOKENS; }
+  int row() const { return min(int(blockIdx.x * TOKENS + threadIdx.x % TOKENS), int(rows) - 1); }
 
   struct Columns16 {
     float4 quarters[4];
   };
 
-  struct Factors {
-    Columns16 norm_weights, column_absmax;
+  struct Weights {
+    Columns16 norm, column_absmax;
   };
 
   struct RowStats {
@@ -85,40 +87,50 @@ struct NormToF16 {
     }
   };
 
-  Factors factors(int column) const {
-    Factors factors;
+  Weights weights(int column) const {
+    Weights weights;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      factors.norm_weights.quarters[i] = prologue.norm_weights_at(column + 32 * i);
-      factors.column_absmax.quarters[i] = headroom.column_absmax_at(column + 32 * i, prologue.columns);
+      weights.norm.quarters[i] = prologue.weights_at(column + 32 * i);
+      weights.column_absmax.quarters[i] = headroom.column_absmax_at(column + 32 * i, prologue.columns);
     }
-    return factors;
+    return weights;
   }
 
   // Loads this thread's columns of one pass, returns their y, and adds them to `stats`.
-  Columns16 load_y(int row, int column, const Factors& factors, RowStats& stats) const {
+  __forceinline__ Columns16 load_y(int column, const Weights& weights, RowStats& stats) const {
     Columns16 values;
+    float squares = 0;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      const float4 x = prologue.values(row, column + 32 * i);
-      const float4 y = factors.norm_weights.quarters[i] * x;
-      values.quarters[i] = y;
-      const float4 terms = factors.column_absmax.quarters[i] * y;
+      const SourceVector x =
+          prologue.source.at(prologue.cursor(row(), column + 32 * i), ElementwiseSource::Factors{});
+      values.quarters[i] = x.values;
+      squares += x.squares;
+    }
+    stats.x_squares += squares;
+    float factor = 1;
+    if (Prologue::NORM == NormOver::KBlock)
+      factor = prologue.norm_factor(reduce_lanes<8 * TOKENS, TOKENS>(squares, Plus{}));
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const float4 y = values.quarters[i] = scaled(weights.norm.quarters[i] * values.quarters[i], factor);
+      const float4 terms = weights.column_absmax.quarters[i] * y;
       const float dot_bound = fabsf(terms.x) + fabsf(terms.y) + fabsf(terms.z) + fabsf(terms.w);
-      stats = stats + RowStats{sum_of_squares(x), sum_of_squares(y), 2 * absmax(y), dot_bound};
+      stats = stats + RowStats{0, dot(y, y), 2 * absmax(y), dot_bound};
     }
     return values;
   }
 
   void store(int column, const Columns16& values, float factor) const {
-    Words<4> rows[2];
+    Words<4> cores[2];
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const float4 y = values.quarters[i];
-      rows[0].at[i] = half2::round(y.x * factor, y.y * factor).bits;
-      rows[1].at[i] = half2::round(y.z * factor, y.w * factor).bits;
+      cores[0].at[i] = half2::round(y.x * factor, y.y * factor).bits;
+      cores[1].at[i] = half2::round(y.z * factor, y.w * factor).bits;
     }
-    *activations.at<Words<4>>(token(), F16Activations::permuted_index(column)) = rows[0];
-    *activations.at<Words<4>>(token(), F16Activations::permuted_index(column + 2)) = rows[1];
+    *activations.at<Words<4>>(row(), F16Activations::permuted_index(column)) = cores[0];
+    *activations.at<Words<4>>(row(), F16Activations::permuted_index(column + 2)) = cores[1];
   }
 };

@@ -1,41 +1,111 @@
-// The input of a GEMM or GEMV: rows of f32, with an optional fused RMS norm.
+// The input of a GEMM or GEMV: a source of matmul/sources.cuh, with an optional fused RMS norm.
 //
-// The norm's weights are applied on the way in. Its division is the same for a whole row, so it is deferred
-// until after the dot products, and nothing waits for the sum of squares.
+// The norm's weights are applied on the way in. The division of a whole row's norm is deferred until after the
+// dot products, so that nothing waits for the sum of squares.
 #pragma once
 
-#include "arch/prelude.cuh"
-
-inline float sum_of_squares(float4 x) { return x.x * x.x + x.y * x.y + x.z * x.z + x.w * x.w; }
+#include "arch/fragment.cuh"
+#include "arch/sync.cuh"
+#include "matmul/sources.cuh"
 
 inline float absmax(float4 x) { return fmaxf(fmaxf(fabsf(x.x), fabsf(x.y)), fmaxf(fabsf(x.z), fabsf(x.w))); }
 
-inline float4 operator*(float4 a, float4 b) { return {a.x * b.x, a.y * b.y, a.z * b.z, a.w * b.w}; }
+// Maps each input row to the tokens of a GEMM that it becomes: for a grouped GEMM, its assignments' sorted rows.
+// Only a row's scales go straight to those tokens. Its values follow by moe/gather.cuh.
+struct RowScatter {
+  const int* tokens;  // null means the identity
+  int* sources;       // gets each token's input row, unless `tokens` is null
+  i64 copies;         // the tokens of each row
 
-// Maps each token of a GEMM to its input row, as a grouped GEMM needs. Null `rows` means the identity.
-struct RowGather {
-  const int* rows;
-
-  int operator[](int token) const { return rows ? rows[token] : token; }
+  // Calls `use(token)` for each token of a row, spread over so many threads.
+  void for_each(int row, int thread, int threads, auto use) const {
+#pragma unroll 1
+    for (int i = thread; i < int(copies); i += threads) {
+      const int token = tokens ? tokens[row * int(copies) + i] : row;
+      if (tokens) sources[token] = row;
+      use(token);
+    }
+  }
 };
 
-struct NormPrologue {
-  const float* rows;
-  const float* norm_weights;  // null without a norm
-  int columns;                // a multiple of 4
+// The threads that read a row, where those are the whole block.
+struct RowThreads {
+  static constexpr int COUNT = THREADS;
+
+  static auto sum(auto value) { return reduce_block(value, Plus{}); }
+};
+
+// The columns over which a norm takes its mean.
+enum class NormOver { Nothing, Row, KBlock };
+
+template <NormOver OVER, class ItsSource>
+struct Prologue {
+  using Source = ItsSource;
+  using Factors = typename Source::Factors;
+  static constexpr NormOver NORM = OVER;
+
+  Source source;
+  const float* norm_weights;
+  int columns;      // a multiple of 4
+  float inv_count;  // one over the number of columns in the norm's mean
   float epsilon;
+  float scale;  // multiplies the norm's result
 
-  // Loads four columns, or zeros past the row's end.
-  float4 values(i64 row, int column) const {
-    return column < columns ? *reinterpret_cast<const float4*>(rows + row * columns + column) : float4{};
+  Cursor cursor(i64 row, int column) const { return {row * columns, column, column < columns}; }
+
+  __forceinline__ Factors factors(i64 row, const auto& threads) const {
+    return source.factors(row * columns, columns, threads);
   }
 
-  // Loads four norm weights. It avoids __ldg, because the assembler would move such a load past the PDL wait.
-  float4 norm_weights_at(int column) const {
-    return norm_weights && column < columns ? *reinterpret_cast<const float4*>(norm_weights + column)
-                                            : float4{1, 1, 1, 1};
+  // Loads four norm weights. They do not depend on the kernel before, so this may precede the PDL wait.
+  float4 weights_at(int column) const {
+    return NORM == NormOver::Nothing ? float4{1, 1, 1, 1} : cursor(0, column).in_weights(norm_weights);
   }
 
-  // Returns the factor by which the norm multiplies a row: 1 / RMS.
-  float norm_factor(float squares) const { return norm_weights ? rsqrtf(squares / columns + epsilon) : 1.0f; }
+  float norm_factor(float squares) const { return scale * rsqrtf(squares * inv_count + epsilon); }
+
+  // Returns the factor that the dot products of a row still lack.
+  float row_factor(float squares) const { return NORM == NormOver::Row ? norm_factor(squares) : 1.0f; }
+
+  // Multiplies N vectors of norm weights by the source at `cursor_of(i)`, and returns this lane's part of the
+  // row's sum of squares. Each crew must cover one K block with each vector.
+  template <int N>
+  __forceinline__ float read(float4 (&y)[N], auto cursor_of, Factors factors, bool keeps) const {
+    SourceVector x[N];
+#pragma unroll
+    for (int i = 0; i < N; ++i) x[i] = source.at(cursor_of(i), factors);
+    float squares = 0;
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      if (keeps) source.keep(cursor_of(i), x[i].values);
+      y[i] = y[i] * x[i].values;
+      squares += x[i].squares;
+      if (NORM == NormOver::KBlock)
+        y[i] = scaled(y[i], norm_factor(reduce_lanes<CREW>(x[i].squares, Plus{})));
+    }
+    return squares;
+  }
+};
+
+// Stores a source by itself, where no GEMV follows to do so. It has a block for each row.
+template <class Source>
+struct StoreSource {
+  Source source;
+  i64 columns;
+
+  void run() const {
+    pdl_launch_dependents();
+    pdl_wait();
+    const i64 start = blockIdx.x * columns;
+    const auto factors = source.factors(start, columns, RowThreads{});
+    // The compiler moves no load across a store, so each round loads for two stores.
+#pragma unroll 1
+    for (int column = 4 * threadIdx.x; column < columns; column += 8 * THREADS) {
+      const Cursor first = {start, column, true},
+                   second = {start, column + 4 * THREADS, column + 4 * THREADS < columns};
+      const float4 values[] = {source.at(first, factors).values, source.at(second, factors).values};
+      source.keep(first, values[0]);
+      source.keep(second, values[1]);
+    }
+  }
 };

@@ -1,27 +1,25 @@
 // The MoE kernels that follow the grouped GEMM: they un-permute the experts' outputs back to their tokens.
 //
-// Maths:  an assignment's output gets its expert's bias. Combine adds up a token's outputs in the order of
-//         their ranks, each times its routing weight.
+// Maths:  Combine adds up a token's outputs in the order of their ranks, each times its routing weight.
 // Layout: rows of f32. The experts' outputs are sorted as by moe/sort.cuh, or else are in assignment order.
 // Grid:   a block for each ELEMENTWISE_COLUMNS columns of a row.
 // Limit:  memory bandwidth.
 #pragma once
 
 #include "elementwise.cuh"
+#include "moe/addends.cuh"
 
 // The results of a grouped GEMM, with a row for each assignment (a token-expert pair).
 struct ExpertOutputs {
   const float* outputs;
   const int* sorted_rows;  // each assignment's row; null if the outputs are in assignment order
-  const float* biases;     // a row for each expert, or null
   const float* routes;     // the output of Route: see moe/route.cuh
   int width, top_k;
 
   float at(i64 token, int rank, int column) const {
     const i64 assignment = token * top_k + rank;
     const i64 row = sorted_rows ? sorted_rows[assignment] : assignment;
-    const float bias = biases ? biases[i64(routes[assignment + token * top_k]) * width + column] : 0;
-    return outputs[row * width + column] + bias;
+    return outputs[row * width + column];
   }
 };
 
@@ -53,12 +51,12 @@ struct ScaleByExpert {
   }
 };
 
-// Computes each token's weighted sum of its experts' outputs, and adds any residual.
+// Computes each token's weighted sum of its experts' outputs, and adds the addends.
 template <int TOP_K>
 struct Combine {
   OutputRows rows;
   ExpertOutputs outputs;
-  const float* residual;  // null without a residual
+  Addends addends;
 
   void run() const {
     rows.fill([&](i64 token, int column) {
@@ -66,7 +64,7 @@ struct Combine {
       float sum = 0;
 #pragma unroll 8
       for (int rank = 0; rank < TOP_K; ++rank) sum += routing_weights[rank] * outputs.at(token, rank, column);
-      return residual ? residual[token * rows.width + column] + sum : sum;
+      return addends.at(token, column, rows.width) + sum;
     });
   }
 };

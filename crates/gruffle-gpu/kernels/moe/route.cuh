@@ -1,10 +1,14 @@
 // The MoE router's top-k gating, as the program's Route op defines it.
 //
-// Maths:  an expert's rank is the number of experts with a higher biased score, so top-k needs no sort. The
-//         bias only affects the selection, not the routing weights.
-// Layout: rows of logits in. An output row has the top-k experts' indices, as f32, and then their weights.
-// Grid:   a block for each token, and a thread for each expert.
+// Maths:  each round of a selection takes the highest biased score that is left. The bias only affects the
+//         selection, not the routing weights.
+// Layout: rows of logits in. A route has the top-k experts' indices, as f32, and then their weights.
+// Grid:   a warp for each token, with all the scores in its registers. So a GEMV can route for itself.
 // Limit:  latency.
+//
+// A router's `choose<WEIGHTS>(token, ranks, waits, use)` calls `use(rank, expert, weight)` for the first
+// `ranks` ranks, each in some lane. A whole warp must call it. It gives weights only with WEIGHTS, which needs
+// all ranks. With `waits` it does the PDL wait, as late as it can, and then lets the next kernel start.
 #pragma once
 
 #include "arch/sync.cuh"
@@ -14,44 +18,130 @@
 
 enum class Scoring { Softmax, Sigmoid, NormalisedSigmoid };
 
-template <Scoring SCORING>
-struct Route {
-  float* out;
+template <Scoring SCORING, int EXPERTS, int CHOSEN>
+struct TopKRouter {
   const float* logits;
   const float* biases;
   const float* scales;
-  int experts, top_k;
+
+  static constexpr int TOP_K = CHOSEN;
+
+  template <bool WEIGHTS>
+  __forceinline__ void choose(i64 token, int ranks, bool waits, auto use) const {
+    float own_biases[PER_LANE];
+#pragma unroll
+    for (int i = 0; i < PER_LANE; ++i) own_biases[i] = biases[min(expert_at(i), EXPERTS - 1)];
+    if (waits) {
+      pdl_wait();
+      pdl_launch_dependents();
+    }
+    // These loads bypass L1, which only the PDL wait would have made current.
+    const float* row = logits + token * EXPERTS;
+    u32 keys[PER_LANE];
+    bool all_finite = true;
+#pragma unroll
+    for (int i = 0; i < PER_LANE; ++i) {
+      const float logit = __ldcg(row + min(expert_at(i), EXPERTS - 1));
+      all_finite &= is_finite(logit);
+      // Zero stands for no expert. All other keys are above it, so even NaN leaves enough experts to choose.
+      keys[i] = expert_at(i) < EXPERTS ? max(radix_key(score(logit) + own_biases[i]), 1u) : 0;
+    }
+
+    int experts[HELD] = {};
+#pragma unroll
+    for (int i = 0; i < HELD; ++i) {
+#pragma unroll 1
+      for (int lane = 0; lane < min(LANES, ranks - i * LANES); ++lane) {
+        const int best = take_best(keys);
+        if (lane == lane_index()) experts[i] = best;
+      }
+    }
+    float weights[HELD] = {};
+    if constexpr (WEIGHTS) weigh(weights, experts, row, warp_any(!all_finite));
+#pragma unroll
+    for (int i = 0; i < HELD; ++i) {
+      if (rank_at(i) < ranks) use(rank_at(i), experts[i], weights[i]);
+    }
+  }
+
+ private:
+  static constexpr int PER_LANE = ceil_div(EXPERTS, LANES);  // the scores in a lane
+  static constexpr int HELD = ceil_div(TOP_K, LANES);        // the chosen experts in a lane
+
+  static int expert_at(int i) { return i * LANES + lane_index(); }
+  static int rank_at(int i) { return i * LANES + lane_index(); }
+  static float score(float logit) { return SCORING == Scoring::Softmax ? logit : sigmoid(logit); }
+
+  // Removes the expert with the highest key, the first of equals, and returns it.
+  static __forceinline__ int take_best(u32 (&keys)[PER_LANE]) {
+    u32 best = 0;
+#pragma unroll
+    for (u32 key : keys) best = max(best, key);
+    int own = 0;
+#pragma unroll
+    for (int i = PER_LANE - 1; i >= 0; --i) own = keys[i] == best ? expert_at(i) : own;
+    const int winner = ~warp_max(best == warp_max(best) ? ~u32(own) : 0);
+#pragma unroll
+    for (int i = 0; i < PER_LANE; ++i) keys[i] = expert_at(i) == winner ? 0 : keys[i];
+    return winner;
+  }
+
+  __forceinline__ void weigh(float (&weights)[HELD], const int (&experts)[HELD], const float* row,
+                             bool is_faulty) const {
+    float own_scales[HELD], highest = minus_infinity(), sum = 0;
+#pragma unroll
+    for (int i = 0; i < HELD; ++i) {
+      own_scales[i] = scales[experts[i]];
+      weights[i] = score(__ldcg(row + experts[i]));
+      if (rank_at(i) < TOP_K) highest = fmaxf(highest, weights[i]);
+    }
+    if constexpr (SCORING == Scoring::Softmax) highest = reduce_lanes(highest, Max{});
+#pragma unroll
+    for (int i = 0; i < HELD; ++i) {
+      if constexpr (SCORING == Scoring::Softmax) weights[i] = fast_exp2((weights[i] - highest) * LOG2_E);
+      if (rank_at(i) < TOP_K) sum += weights[i];
+    }
+    sum = SCORING == Scoring::Sigmoid ? 1 : reduce_lanes(sum, Plus{});
+    // A logit that is not finite makes all the token's weights NaN, so that the fault is not lost.
+#pragma unroll
+    for (int i = 0; i < HELD; ++i)
+      weights[i] = is_faulty ? __uint_as_float(~0u) : own_scales[i] * (weights[i] / sum);
+  }
+};
+
+// Reads the routes that an earlier kernel has stored.
+template <int CHOSEN>
+struct StoredRouter {
+  const float* routes;
+
+  static constexpr int TOP_K = CHOSEN;
+
+  template <bool WEIGHTS>
+  void choose(i64 token, int ranks, bool waits, auto use) const {
+    if (waits) {
+      pdl_wait();
+      pdl_launch_dependents();
+    }
+    const float* route = routes + 2 * token * TOP_K;
+    for (int rank = lane_index(); rank < ranks; rank += LANES)
+      use(rank, int(__ldcg(route + rank)), WEIGHTS ? __ldcg(route + TOP_K + rank) : 0.0f);
+  }
+};
+
+template <class Router>
+struct Route {
+  Router router;
+  float* routes;
+  i64 tokens;
 
   void run() const {
-    __shared__ u64 keys[THREADS];
-    __shared__ float top_scores[THREADS];
     pdl_launch_dependents();
-    const int expert = min(int(threadIdx.x), experts - 1);
-    const float bias = biases[expert];
-    const float scale = scales[expert];
-    pdl_wait();
-    const float logit = logits[i64(blockIdx.x) * experts + expert];
-    const float score = SCORING == Scoring::Softmax ? logit : sigmoid(logit);
-    // The sort keys are distinct integers, so even NaN has one rank. Of equal scores the lower index wins.
-    const u64 key = keys[threadIdx.x] = u64(radix_key(score + bias)) << 32 | ~threadIdx.x;
-    const bool any_non_finite = __syncthreads_or(!is_finite(logit));
-    int rank = 0;
-#pragma unroll 8
-    for (int other = 0; other < experts; ++other) rank += keys[other] > key;
-    const bool is_selected = threadIdx.x < experts && rank < top_k;
-    if (is_selected) top_scores[rank] = score;
-    __syncthreads();
-    if (!is_selected) return;
-
-    float sum = 0;
-    for (int i = 0; i < top_k; ++i) {
-      sum += SCORING == Scoring::Softmax ? fast_exp2((top_scores[i] - score) * LOG2_E) : top_scores[i];
-    }
-    const float weight =
-        SCORING == Scoring::Sigmoid ? score : (SCORING == Scoring::Softmax ? 1 : score) / sum;
-    float* row = out + i64(blockIdx.x) * 2 * top_k;
-    row[rank] = expert;
-    // A logit that is not finite makes all the token's weights NaN, so that the fault is not lost.
-    row[top_k + rank] = any_non_finite ? __uint_as_float(~0u) : scale * weight;
+    const i64 token = blockIdx.x * (THREADS / LANES) + warp_index();
+    if (token >= tokens) return pdl_wait();
+    float* route = routes + 2 * token * Router::TOP_K;
+    router.template choose<true>(token, Router::TOP_K, true, [&](int rank, int expert, float weight) {
+      route[rank] = expert;
+      route[Router::TOP_K + rank] = weight;
+    });
   }
 };

@@ -15,17 +15,13 @@ struct alignas(16) ExpertTile {
 struct MoeTileScheduler {
   const ExpertTile* tiles;
   const int* tile_count;
-  // The route of a step of one token, or else null. That token's top-k experts are distinct and so need no
-  // sort: each assignment gets a tile of MOE_MIN_TILE_TOKENS tokens.
-  const float* single_route;
-  i64 top_k;
   int row_tiles;  // the row tiles of one expert
   int k_blocks;
 
   // Counts this block's work tiles. They depend on the routing, so PDL cannot prefetch even the weights.
   int work_count() const {
     pdl_wait();
-    return ((single_route ? int(top_k) : *tile_count) * row_tiles + gridDim.x - 1 - blockIdx.x) / gridDim.x;
+    return (*tile_count * row_tiles + gridDim.x - 1 - blockIdx.x) / gridDim.x;
   }
 
   template <int TOKENS>
@@ -33,10 +29,7 @@ struct MoeTileScheduler {
     const u32 work_index = index * gridDim.x + blockIdx.x;
     const int row_tile = work_index % row_tiles;
     const int token_tile = work_index / row_tiles;
-    const ExpertTile tile = single_route
-                                ? ExpertTile{int(single_route[token_tile]), token_tile * MOE_MIN_TILE_TOKENS,
-                                             token_tile * MOE_MIN_TILE_TOKENS + 1}
-                                : tiles[token_tile];
+    const ExpertTile tile = tiles[token_tile];
     return {.weight_tile = tile.expert * row_tiles + row_tile,
             .row_tile = row_tile,
             .first_token = tile.first_token,

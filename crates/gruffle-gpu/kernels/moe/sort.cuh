@@ -13,8 +13,6 @@
 
 struct SortedAssignments {
   int* sorted_rows;  // each assignment's sorted row
-  int* assignments;  // each sorted row's assignment; 0 for padding
-  int* tokens;       // each sorted row's token; 0 for padding
   ExpertTile* tiles;
   int* tile_count;
 };
@@ -24,32 +22,29 @@ struct SortByExpert {
   const float* routes;
   int assignments, top_k;
   int experts;
-  int tile_tokens, padding;  // powers of two
-  int padded_rows;           // the sorted rows that the grouped GEMM may read
+  int tile_tokens;
+  i64 padding;  // a power of two
 
   void run() const {
-    __shared__ int counts[THREADS], next_row[THREADS];
+    __shared__ int counts[THREADS], tile_counts[THREADS], next_row[THREADS];
     pdl_launch_dependents();
     const int expert = threadIdx.x;
     counts[expert] = 0;
     __syncthreads();
     pdl_wait();
     for_each_assignment([&](int, int its_expert) { atomicAdd(counts + its_expert, 1); });
-    for (int row = threadIdx.x; row < padded_rows; row += THREADS)
-      sorted.assignments[row] = sorted.tokens[row] = 0;
+    __syncthreads();
+    tile_counts[expert] = ceil_div(counts[expert], tile_tokens);
     __syncthreads();
 
     // An exclusive prefix sum of the padded counts gives each expert its first row and its first tile.
     if (expert < experts) {
       int start = 0, tile = 0;
-      // This rounding needs `unit` to be a power of two.
-      const auto padded = [](int size, int unit) { return (size + unit - 1) & -unit; };
 #pragma unroll 8
       for (int before = 0; before < expert; ++before) {
-        start += padded(counts[before], padding);
-        tile += padded(counts[before], tile_tokens);
+        start += (counts[before] + int(padding) - 1) & -int(padding);
+        tile += tile_counts[before];
       }
-      tile /= tile_tokens;
       const int end = start + counts[expert];
       for (int first = start; first < end; first += tile_tokens) sorted.tiles[tile++] = {expert, first, end};
       if (expert == experts - 1) *sorted.tile_count = tile;
@@ -57,9 +52,7 @@ struct SortByExpert {
     }
     __syncthreads();
     for_each_assignment([&](int assignment, int its_expert) {
-      const int row = sorted.sorted_rows[assignment] = atomicAdd(next_row + its_expert, 1);
-      sorted.assignments[row] = assignment;
-      sorted.tokens[row] = assignment / top_k;
+      sorted.sorted_rows[assignment] = atomicAdd(next_row + its_expert, 1);
     });
   }
 

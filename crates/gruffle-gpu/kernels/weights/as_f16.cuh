@@ -96,5 +96,35 @@ class IndexedAsF16 {
   Affine affines_[Slab::GROUPS];
 };
 
+// Dequantizes an IndexedSlab whose codes are floats, with one multiplication for each pair of weights.
 template <class Slab>
-using AsF16 = Either<Slab::IS_INDEXED, IndexedAsF16<Slab>, Either<Slab::IS_CODED, CodedAsF16<Slab>, F16Slab>>;
+class Fp4AsF16 {
+ public:
+  explicit Fp4AsF16(const u8* bytes) : slab_(bytes) {
+    constexpr float FACTOR = 1 / Slab::Layout::GAIN;
+#pragma unroll
+    for (int group = 0; group < Slab::GROUPS; ++group)
+      scales_[group] = half2::round(slab_.group(0, group).d * FACTOR, slab_.group(1, group).d * FACTOR);
+  }
+
+  Fragment fragment(int k_step) const {
+    return {weights(0, 2 * k_step), weights(1, 2 * k_step), weights(0, 2 * k_step + 1),
+            weights(1, 2 * k_step + 1)};
+  }
+
+ private:
+  u32 weights(int row, int pair) const {
+    return (slab_.pair(row, pair) * broadcast(scales_[2 * pair * Slab::GROUPS / LANE_COLUMNS], row)).bits;
+  }
+
+  Slab slab_;
+  half2 scales_[Slab::GROUPS];
+};
+
+template <class Slab>
+constexpr bool IS_FP4 = requires { requires Slab::GIVES_F16; };
+
+template <class Slab>
+using AsF16 =
+    Either<IS_FP4<Slab>, Fp4AsF16<Slab>,
+           Either<Slab::IS_INDEXED, IndexedAsF16<Slab>, Either<Slab::IS_CODED, CodedAsF16<Slab>, F16Slab>>>;

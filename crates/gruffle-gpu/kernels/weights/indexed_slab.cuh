@@ -67,6 +67,12 @@ class IndexedSlab {
   // Looks up this lane's levels of one row. A whole warp must call this.
   Levels row(int row) const { return Levels::of<Book>(CodeLayout::octets(bits_, row * CodeLayout::BITS)); }
 
+  // Whether the layout gives f16 with no lookup. If so, `pair` returns them, and they are GAIN times too large.
+  static constexpr bool GIVES_F16 = requires { CodeLayout::GAIN; };
+  using Layout = CodeLayout;
+
+  half2 pair(int row, int index) const { return CodeLayout::pair(bits_, row * CodeLayout::BITS, index); }
+
   Group group(int row, int group) const {
     const float scale = Scale::unpack(bits_.get(scale_at(row, group), Scale::BITS));
     return {.d = Scale::HAS_D ? d_[row] * scale : scale};

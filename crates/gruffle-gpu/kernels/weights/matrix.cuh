@@ -6,6 +6,7 @@
 struct Matrix {
   const u8* slabs;
   const float* row_scales;       // the factor that undoes each row's power-of-two scaling
+  const float* row_biases;       // null without a bias
   int format_ends[MAX_FORMATS];  // the end of each format's run, in strips
   int k_blocks;                  // the number of slabs in a strip
 
@@ -26,4 +27,9 @@ struct Matrix {
 
   // Returns the scales of an even row and the next.
   float2 scales(int row) const { return __ldg(reinterpret_cast<const float2*>(row_scales + row)); }
+
+  // Returns the biases of an even row and the next.
+  float2 biases(int row) const {
+    return row_biases ? __ldg(reinterpret_cast<const float2*>(row_biases + row)) : float2{};
+  }
 };

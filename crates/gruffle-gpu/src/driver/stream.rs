@@ -37,13 +37,14 @@ pub struct Function {
 }
 
 impl Function {
-    /// Loads the kernel `name` from an image that the compiler made.
+    /// Loads the kernel `name` from an image that the compiler made. A launch may add `spare_bytes` of shared memory.
     pub fn load(
         context: &Arc<Context>,
         image: &[u8],
         name: &str,
         threads: usize,
         shared_bytes: usize,
+        spare_bytes: usize,
     ) -> Result<Self> {
         let name = CString::new(name).expect("a kernel's name is an identifier");
         let threads = threads as u32;
@@ -51,7 +52,7 @@ impl Function {
         // SAFETY: the image is whole.
         let module = Owned::new(context, Object::Module, unsafe { context.load_module(image)? });
         // SAFETY: the module is alive.
-        let raw = unsafe { context.function(module.raw, &name, shared_bytes)? };
+        let raw = unsafe { context.function(module.raw, &name, shared_bytes + spare_bytes as u32)? };
         Ok(Self { _module: module, raw, threads, shared_bytes })
     }
 }
@@ -92,12 +93,21 @@ impl Stream {
         unsafe { self.context.download(self.raw, from, bytes) }
     }
 
-    /// Queues a kernel. With `pdl` it may start while the one before it runs.
+    /// Queues a kernel. With `pdl` it may start while the one before it runs. It takes `spare_bytes` more shared
+    /// memory than it uses.
     ///
     /// # Safety
     /// `arguments` are the kernel's one parameter, and what they point to is valid until it has run.
-    pub unsafe fn launch(&self, function: &Function, blocks: u32, arguments: &[u8], pdl: bool) -> Result<()> {
-        let grid = Grid { blocks, threads: function.threads, shared_bytes: function.shared_bytes, pdl };
+    pub unsafe fn launch(
+        &self,
+        function: &Function,
+        blocks: u32,
+        spare_bytes: usize,
+        arguments: &[u8],
+        pdl: bool,
+    ) -> Result<()> {
+        let shared_bytes = function.shared_bytes + spare_bytes as u32;
+        let grid = Grid { blocks, threads: function.threads, shared_bytes, pdl };
         // SAFETY: the caller's promise.
         unsafe { self.context.launch(self.raw, function.raw, grid, arguments) }
     }

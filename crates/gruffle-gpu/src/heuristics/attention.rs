@@ -44,6 +44,13 @@ pub fn padded_head(layer: &Attention) -> usize {
     layer.head_size.next_multiple_of(HEAD_PADDING)
 }
 
+/// The consecutive heads that one warp stores, given the step's total. Longer runs do less work, but need enough heads to keep
+/// the SMs busy.
+pub fn store_run_heads(heads: usize, target: &Target) -> usize {
+    const WARPS_PER_SM: usize = 12;
+    1 << (heads / (WARPS_PER_SM * target.sm_count)).clamp(1, 8).ilog2()
+}
+
 records! {
     /// Some query rows of a span against some of its pages. A block runs it for one KV head.
     struct AttentionTask {

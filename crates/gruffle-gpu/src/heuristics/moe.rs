@@ -5,14 +5,18 @@
 
 use gruffle_core::{Error, Experts, Result};
 
-use super::matmul::{GemmConfig, Tile};
+use super::matmul::{GemmConfig, STAGE_BARRIER_BYTES, Tile};
 use crate::target::Target;
-use crate::target::constants::{MOE_MIN_TILE_TOKENS, TOKEN_PADDING};
+use crate::target::constants::TOKEN_PADDING;
 
 /// The rows in a tile of the grouped GEMM. Each expert's matrix is padded to a multiple of them.
 pub const MOE_TILE_ROWS: usize = 128;
-const MAX_TILE_TOKENS: usize = 128;
-/// Routing and sorting give each expert a thread of one block.
+/// The tokens in the grouped GEMM's narrowest tile.
+pub const MOE_MIN_TILE_TOKENS: usize = 8;
+/// The tokens in the widest tile on wgmma. A step's tokens over its experts is often a power of two, and about half of
+/// the experts have a little more than that.
+const WIDEST_WGMMA_TILE: usize = 160;
+/// Sorting gives each expert a thread of one block.
 const MAX_EXPERTS: usize = 1024;
 
 /// Refuses a mixture that the kernels cannot route.
@@ -30,8 +34,6 @@ pub fn check(Experts { count, .. }: Experts) -> Result<()> {
 pub struct MoeTiling {
     pub tile: Tile,
     pub assignments: usize,
-    /// False for one token: its top-k experts are distinct, so it is already grouped by expert.
-    pub needs_sort: bool,
     /// Each expert's sorted rows are padded to a multiple of this, since an epilogue may write that far.
     pub padding: usize,
     /// The most sorted rows, padding included, that any routing makes.
@@ -43,32 +45,39 @@ pub struct MoeTiling {
 impl MoeTiling {
     pub fn new(tokens: usize, Experts { count, chosen: top_k }: Experts, target: &Target) -> Self {
         let assignments = tokens * top_k;
-        let widest =
-            Tile::all(target).iter().map(|tile| tile.tokens).fold(0, usize::max).min(MAX_TILE_TOKENS);
+        let widest = if target.has.wgmma {
+            WIDEST_WGMMA_TILE
+        } else {
+            Tile::all(target).last().map_or(0, |tile| tile.tokens)
+        };
         // An expert with more tokens than a tile is dequantized twice, so a tile has room for twice the mean.
         let wanted = (2 * assignments).div_ceil(count).min(tokens);
-        let width = wanted.next_power_of_two().clamp(MOE_MIN_TILE_TOKENS, widest);
+        let width = if wanted <= widest {
+            wanted.next_power_of_two().clamp(MOE_MIN_TILE_TOKENS, widest.min(128))
+        } else {
+            widest
+        };
         let padding = width.min(TOKEN_PADDING);
         let active_experts = count.min(assignments);
         let max_units = |unit: usize| (assignments + active_experts * (unit - 1)) / unit;
         Self {
             tile: Tile { rows: MOE_TILE_ROWS, tokens: width },
             assignments,
-            needs_sort: tokens > 1,
             padding,
             padded_rows: max_units(padding) * padding,
             token_tiles: max_units(width),
         }
     }
 
-    /// Whether two blocks share an SM. Narrow tiles wait for memory, so two get more done than one.
-    pub fn is_co_resident(&self, target: &Target) -> bool {
-        target.has.wgmma && self.tile.tokens <= 16
+    /// Whether two blocks share an SM. Narrow tiles are bound by latency, so two get more done than one.
+    pub fn is_co_resident(&self, slab_bytes: usize, target: &Target) -> bool {
+        let stages = target.shared_bytes_each(2) / (self.tile.stage_bytes(slab_bytes) + STAGE_BARRIER_BYTES);
+        target.has.wgmma && self.tile.tokens <= 64 && stages >= 3
     }
 
     /// The blocks of the grouped GEMM's persistent grid, if each expert has so many tiles of rows.
-    pub fn blocks(&self, row_tiles: usize, target: &Target) -> usize {
-        let resident = GemmConfig::blocks(target) * if self.is_co_resident(target) { 2 } else { 1 };
+    pub fn blocks(&self, row_tiles: usize, co_resident: bool, target: &Target) -> usize {
+        let resident = GemmConfig::blocks(target) * if co_resident { 2 } else { 1 };
         resident.min(self.token_tiles * row_tiles)
     }
 
@@ -83,7 +92,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::heuristics::matmul::token_counts_covering;
+    use crate::heuristics::matmul::{GEMV_MAX_TOKENS, token_counts_covering};
     use crate::target::H100;
 
     proptest! {
@@ -101,7 +110,8 @@ mod tests {
             prop_assert!(tiling.token_tiles <= tiling.padded_rows / MOE_MIN_TILE_TOKENS);
             prop_assert!(tiling.padded_rows <= MoeTiling::new(tokens + more, experts, &H100).padded_rows);
             let compiled = |count| MoeTiling::new(count, experts, &H100).tile == tiling.tile;
-            prop_assert!(token_counts_covering(tokens + more).any(compiled));
+            let mut gemms = token_counts_covering(tokens + more).filter(|&count| count > GEMV_MAX_TOKENS);
+            prop_assert!(tokens <= GEMV_MAX_TOKENS || gemms.any(compiled));
         }
     }
 }

@@ -10,7 +10,7 @@ use super::step::{Rope, TokenLocation};
 use crate::driver::Address;
 use crate::heuristics::attention::AttentionTask;
 use crate::target::Target;
-use crate::target::constants::{HEAD_PADDING, HEAD_SLICE, Q8_GROUP};
+use crate::target::constants::{CREW, HEAD_PADDING, HEAD_SLICE, Q8_GROUP};
 use crate::target::twin::{records, twins};
 
 /// The bytes that split-KV keeps for four elements of a row's partial result.
@@ -18,13 +18,13 @@ pub const SPLIT_KV_PARTIAL_BYTES: usize = 32;
 /// The most warps in a block of the decode kernel.
 pub const MAX_DECODE_WARPS: usize = 4;
 /// The threads in a block of [`AttentionKernel::StoreHeads`].
-pub const STORE_THREADS: usize = Spec::THREADS;
+pub const STORE_THREADS: usize = 128;
 
 records! {
     /// Where a layer's queries and its KV cache are.
     struct QkvStorage { step: Address, locations: Address, queries: Address, cache: Address, heads: i32, kv_heads: i32 }
-    /// Queries, keys or values as rows of f32, with the bias, norm and RoPE to apply to each head.
-    struct HeadSource { x: Address, biases: Address, norm_weights: Address, rope: Rope, epsilon: f32, neox: i32 }
+    /// Queries, keys or values as rows of f32, with the norm and RoPE to apply to each head.
+    struct HeadSource { x: Address, norm_weights: Address, rope: Rope, epsilon: f32, neox: i32 }
     /// What the prefill and decode kernels both take.
     struct AttentionParams {
         qkv: QkvStorage, tasks: Address, f16_out: Activations, f32_out: Address, sinks: Address, scale: f32,
@@ -36,7 +36,8 @@ twins! {
     /// The matmul epilogue that does the work of [`StoreHeads`].
     struct ToAttention { qkv: QkvStorage, rope: Rope, key_start: i32, value_start: i32 }
     struct StoreHeads {
-        qkv: QkvStorage, queries: HeadSource, keys: HeadSource, values: HeadSource, all_heads: i32, tokens: i32,
+        qkv: QkvStorage, queries: HeadSource, keys: HeadSource, values: HeadSource, query_runs: i32, kv_runs: i32,
+        run_heads: i32, tokens: i32,
     }
     /// The twin of both prefill kernels.
     struct PrefillAttention { params: AttentionParams }
@@ -78,13 +79,18 @@ impl AttentionKernel {
     pub fn spec(self, target: &Target) -> Spec {
         match self {
             Self::StoreHeads(layout) => Spec::new(format!("StoreHeads<{layout}>"), &["attention/store"])
-                .registers((layout.head_size / 2).clamp(64, 255))
+                .block(STORE_THREADS / CREW)
+                .registers(layout.head_size.clamp(96, 255))
                 .expect("sizeof(Q8Block)", CacheType::Q8_0.bytes(8 * Q8_GROUP))
                 .expect(
                     format_args!("{layout}::HADAMARD_SIZE"),
                     layout.types.hadamard_size(layout.head_size),
                 ),
-            Self::Prefill(layout) if target.has.wgmma && layout.head_size <= HEAD_SLICE => {
+            // The queries of a sliced head leave no room to dequantize a Q8_0 cache in.
+            Self::Prefill(layout)
+                if target.has.wgmma
+                    && (layout.head_size <= HEAD_SLICE || layout.types == CacheTypes::F16) =>
+            {
                 Spec::new(format!("WgmmaPrefillAttention<{layout}>"), &["attention/wgmma_prefill"])
                     .block(12)
                     .registers(168)

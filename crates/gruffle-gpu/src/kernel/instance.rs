@@ -2,6 +2,7 @@
 
 use super::attention::AttentionKernel;
 use super::elementwise::ElementwiseKernel;
+use super::gemv::GemvKernel;
 use super::matmul::MatmulKernel;
 use super::moe::MoeKernel;
 use super::recurrent::RecurrentKernel;
@@ -15,11 +16,15 @@ macro_rules! families {
     ($($family:ident($kind:ty)),* $(,)?) => {
         /// One instance of a kernel template, which is compiled by itself.
         #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-        pub enum Kernel { $($family($kind)),* }
+        pub enum Kernel {
+            $($family($kind),)*
+        }
 
         impl Kernel {
             pub fn spec(&self, target: &Target) -> Spec {
-                match self { $(Self::$family(kernel) => kernel.spec(target)),* }
+                match self {
+                    $(Self::$family(kernel) => kernel.spec(target),)*
+                }
             }
         }
 
@@ -34,6 +39,7 @@ macro_rules! families {
 families! {
     Attention(AttentionKernel),
     Elementwise(ElementwiseKernel),
+    Gemv(GemvKernel),
     Matmul(MatmulKernel),
     Moe(MoeKernel),
     Recurrent(RecurrentKernel),
@@ -47,10 +53,12 @@ pub struct Launch {
     pub blocks: usize,
     /// The twin of the kernel's struct. The kernel compiles only if the two agree.
     pub arguments: AnyTwin,
+    /// Whether a block takes [`Target::LARGER_HALF_BYTES`] more shared memory than it uses.
+    pub takes_larger_half: bool,
 }
 
 impl Launch {
     pub fn new(kernel: impl Into<Kernel>, blocks: usize, arguments: impl Twin + 'static) -> Self {
-        Self { kernel: kernel.into(), blocks, arguments: Box::new(arguments) }
+        Self { kernel: kernel.into(), blocks, arguments: Box::new(arguments), takes_larger_half: false }
     }
 }

@@ -48,9 +48,18 @@ impl Library {
                 ))
             })?;
             let pdl = index > 0 && self.target.has.pdl;
+            let spare_bytes = if launch.takes_larger_half { Target::LARGER_HALF_BYTES } else { 0 };
             let function = self.function(launch)?;
             // SAFETY: the caller's promise, and compiling has checked the layout of the arguments.
-            unsafe { stream.launch(&function, blocks.cast_unsigned(), &launch.arguments.to_bytes(), pdl)? };
+            unsafe {
+                stream.launch(
+                    &function,
+                    blocks.cast_unsigned(),
+                    spare_bytes,
+                    &launch.arguments.to_bytes(),
+                    pdl,
+                )?
+            };
         }
         Ok(())
     }
@@ -69,6 +78,8 @@ impl Library {
     fn load(&self, launch: &Launch) -> Result<Function> {
         let source = KernelSource::of(launch, &self.target);
         let image = self.compiler.image(&source.unit())?;
-        Function::load(&self.context, &image, &source.name, source.threads, source.shared_bytes)
+        let takes_half = source.shared_bytes == self.target.shared_bytes_each(2);
+        let spare_bytes = if takes_half { Target::LARGER_HALF_BYTES } else { 0 };
+        Function::load(&self.context, &image, &source.name, source.threads, source.shared_bytes, spare_bytes)
     }
 }

@@ -1,19 +1,40 @@
-//! The kernels of `kernels/matmul/`: a GEMM and a GEMV for wgmma and for int8, and those that make their activations.
+//! The kernels of `kernels/matmul/`: the GEMMs for wgmma and for int8, those that make their activations, and
+//! the epilogues that they share with the GEMVs.
 
 use std::fmt;
 
 use gruffle_core::{Activation, TensorType};
 
+use super::prologue::{Prologue, PrologueType, RowScatter, SourceType};
 use super::spec::Spec;
 use super::weights::Matrix;
 use crate::driver::Address;
-use crate::heuristics::matmul::{Int8GemvConfig, STAGE_BARRIER_BYTES, Tile, WgmmaGemvConfig, slab_bytes};
+use crate::heuristics::matmul::{STAGE_BARRIER_BYTES, Tile, slab_bytes};
 use crate::target::Target;
 use crate::target::constants::{BLOCK_K, MAX_PARTS, STRIP};
 use crate::target::twin::{AnyTwin, records, twins};
 
 /// The bytes that eight tokens take in one K block of int8 activations, with their scales and sums.
-pub const INT8_TILE_BYTES: usize = 1408;
+const INT8_TILE_BYTES: usize = 1408;
+
+/// The type that a GEMM's activations are rounded to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum ActivationType {
+    /// See `kernels/common/f16_activations.cuh`.
+    F16,
+    /// See `kernels/matmul/int8/activations.cuh`.
+    Int8,
+}
+
+impl ActivationType {
+    /// The bytes that a token takes in one K block.
+    pub fn token_bytes(self) -> usize {
+        match self {
+            Self::F16 => BLOCK_K * size_of::<u16>(),
+            Self::Int8 => INT8_TILE_BYTES / 8,
+        }
+    }
+}
 
 /// The column that f16 activations hold at an index. Each K block is permuted to the order of a slab's fragments.
 pub fn f16_column_at(index: usize) -> usize {
@@ -21,10 +42,6 @@ pub fn f16_column_at(index: usize) -> usize {
 }
 
 records! {
-    /// Rows of f32, with the RMS norm to apply to them.
-    struct NormPrologue { rows: Address, norm_weights: Address, columns: i32, epsilon: f32 }
-    /// The input row for each token of a grouped GEMM. It is null if each token has its own row.
-    struct RowGather { rows: Address }
     /// A GEMM's activations: the twin of `F16Activations` and of `Int8Activations`.
     struct Activations { bytes: Address, scales: Address, k_block_bytes: i64 }
     /// Rows of f32 that an epilogue writes: the twin of `ToRows` and of `ToGatedRows`.
@@ -40,19 +57,17 @@ twins! {
         split_k: i32, k_blocks: i32, tokens: i64,
     }
     struct ToParts { parts: [ToRows; MAX_PARTS], starts: [i32; MAX_PARTS] }
-    struct ToGlu { f16_out: Activations, f32_out: Address, width: i64, inv_scales: Address }
+    struct ToGlu { f16_out: Activations, f32_out: Address, inv_scales: Address, width: i32, half_block: i32 }
 
     struct NormToF16 {
-        prologue: NormPrologue, gather: RowGather, activations: Activations, headroom: Headroom, tokens: i64,
+        prologue: Prologue, scatter: RowScatter, activations: Activations, headroom: Headroom, rows: i64,
     }
-    struct NormToInt8 { prologue: NormPrologue, gather: RowGather, activations: Activations }
+    struct NormToInt8 { prologue: Prologue, scatter: RowScatter, activations: Activations }
     struct WgmmaGemm { matrix: Matrix, activations: Activations, scheduler: AnyTwin, epilogue: AnyTwin }
-    struct WgmmaGemv { matrix: Matrix, prologue: NormPrologue, strips: i32, stages: i32, epilogue: AnyTwin }
     struct Int8Gemm {
         matrix: Matrix, f16_activations: Activations, int8_activations: Activations, scheduler: AnyTwin,
         epilogue: AnyTwin,
     }
-    struct Int8Gemv { matrix: Matrix, prologue: NormPrologue, strips: i32, split_k: i32, epilogue: AnyTwin }
 }
 
 /// The epilogue that a matmul kernel is instantiated with: see `kernels/matmul/epilogues.cuh`.
@@ -68,6 +83,8 @@ pub enum EpilogueType {
     GatedRows(Activation),
     /// Applies RoPE, and stores queries, keys and values.
     Attention { padded_head: usize },
+    /// Adds a GEMV's combined experts to their addends.
+    Combined,
 }
 
 /// The tile scheduler that a GEMM is instantiated with. The variants are spelled as the types in C++.
@@ -82,18 +99,14 @@ pub enum SchedulerType {
 pub enum MatmulKernel {
     NormToF16 {
         block_tokens: usize,
+        prologue: PrologueType,
     },
-    NormToInt8,
+    NormToInt8(PrologueType),
+    StoreSource(SourceType),
     WgmmaGemm {
         tile: Tile,
         co_resident: bool,
         scheduler: SchedulerType,
-        epilogue: EpilogueType,
-        formats: Vec<TensorType>,
-    },
-    WgmmaGemv {
-        config: WgmmaGemvConfig,
-        norm: bool,
         epilogue: EpilogueType,
         formats: Vec<TensorType>,
     },
@@ -103,31 +116,39 @@ pub enum MatmulKernel {
         epilogue: EpilogueType,
         formats: Vec<TensorType>,
     },
-    Int8Gemv {
-        epilogue: EpilogueType,
-        formats: Vec<TensorType>,
-    },
 }
 
 impl MatmulKernel {
     pub fn spec(&self, target: &Target) -> Spec {
         // The limits on registers let two kernels that follow each other in decode share an SM, as PDL needs.
         match *self {
-            Self::NormToF16 { block_tokens } => {
-                let spec = Spec::new(format!("NormToF16<{block_tokens}>"), &["matmul/norm_to_f16"])
-                    .block(8 * block_tokens)
-                    .registers(if target.has.wgmma { 64 } else { 96 });
+            Self::NormToF16 { block_tokens, prologue } => {
+                let spec =
+                    Spec::new(format!("NormToF16<{block_tokens}, {prologue}>"), &["matmul/norm_to_f16"])
+                        .block(8 * block_tokens)
+                        .registers(if prologue.source == SourceType::Plain && target.has.wgmma {
+                            64
+                        } else {
+                            96
+                        });
                 (0..2 * BLOCK_K).fold(spec, |spec, index| {
                     spec.expect(format_args!("F16Activations::column_at({index})"), f16_column_at(index))
                 })
             }
-            Self::NormToInt8 => Spec::new("NormToInt8", &["matmul/int8/norm_to_int8"])
-                .expect("sizeof(Int8Tile)", INT8_TILE_BYTES),
+            Self::StoreSource(source) => {
+                Spec::new(format!("StoreSource<{source}>"), &["matmul/prologue"]).registers(96)
+            }
+            Self::NormToInt8(prologue) => {
+                Spec::new(format!("NormToInt8<{prologue}>"), &["matmul/int8/norm_to_int8"])
+                    .registers(if prologue.source == SourceType::Plain { 64 } else { 128 })
+                    .expect("sizeof(Int8Tile)", INT8_TILE_BYTES)
+            }
             Self::WgmmaGemm { tile, co_resident, scheduler, epilogue, ref formats } => {
                 let Tile { rows, tokens } = tile;
                 // Two producer warps would do, but the widest tile needs the registers of a whole warpgroup.
                 let producers = if tokens > 128 { 4 } else { 2 };
                 let registers = match (co_resident, rows) {
+                    (true, _) if tokens > 16 => 96,
                     (true, _) => 72,
                     (false, 129..) => 96,
                     (false, _) => 168,
@@ -143,15 +164,6 @@ impl MatmulKernel {
                     .expect("Kernel::STAGE_BYTES", tile.stage_bytes(largest_slab))
                     .expect("sizeof(Ring<2>::Barriers)", STAGE_BARRIER_BYTES)
             }
-            Self::WgmmaGemv { config, norm, epilogue, ref formats } => {
-                Spec::new(format!("WgmmaGemv<{norm}, {epilogue}, {}>", list(formats)), &["matmul/wgmma/gemv"])
-                    .formats(formats)
-                    .block(config.warps + 1)
-                    .registers(if config.warps > 8 { 56 } else { 96 })
-                    .shared_bytes(target.shared_bytes_each(config.blocks_per_sm))
-                    .expect("sizeof(Kernel::XBlock)", WgmmaGemvConfig::X_BLOCK_BYTES)
-                    .expect("sizeof(Kernel::SplitKPartials)", config.partials_bytes(target))
-            }
             Self::Int8Gemm { tile: Tile { rows, tokens }, scheduler, epilogue, ref formats } => {
                 let name =
                     format!("Int8Gemm<{rows}, {tokens}, {epilogue}, {scheduler:?}, {}>", list(formats));
@@ -161,20 +173,11 @@ impl MatmulKernel {
                     .registers(255)
                     .shared_bytes(2 * tokens * BLOCK_K * size_of::<u16>())
             }
-            Self::Int8Gemv { epilogue, ref formats } => {
-                Spec::new(format!("Int8Gemv<{epilogue}, {}>", list(formats)), &["matmul/int8/gemv"])
-                    .formats(formats)
-                    .block(16)
-                    .registers(128)
-                    .shared_bytes(Int8GemvConfig::shared_bytes(target))
-                    .expect("sizeof(Kernel::XBlock)", Int8GemvConfig::X_BLOCK_BYTES)
-                    .expect("sizeof(Kernel::SplitKPartials)", Int8GemvConfig::PARTIALS_BYTES)
-            }
         }
     }
 }
 
-fn list(formats: &[TensorType]) -> String {
+pub(super) fn list(formats: &[TensorType]) -> String {
     Vec::from_iter(formats.iter().map(|format| format.name())).join(", ")
 }
 
@@ -187,6 +190,7 @@ impl fmt::Display for EpilogueType {
             Self::Glu(activation) => write!(f, "ToGlu<{activation:?}>"),
             Self::GatedRows(activation) => write!(f, "ToGatedRows<{activation:?}>"),
             Self::Attention { padded_head } => write!(f, "ToAttention<{padded_head}>"),
+            Self::Combined => write!(f, "ToCombined"),
         }
     }
 }

@@ -6,11 +6,13 @@
 pub mod attention;
 mod codebook;
 pub mod elementwise;
+pub mod gemv;
 mod headers;
 mod instance;
 mod library;
 pub mod matmul;
 pub mod moe;
+pub mod prologue;
 pub mod recurrent;
 pub mod sample;
 mod source;

@@ -1,13 +1,16 @@
 //! The kernels of `kernels/moe/`, which stand around the grouped GEMM of a mixture of experts.
 
-use gruffle_core::Scoring;
+use std::fmt;
+
+use gruffle_core::{Experts, Scoring};
 
 use super::elementwise::OutputRows;
+use super::matmul::{ActivationType, Activations};
 use super::spec::Spec;
 use crate::driver::Address;
 use crate::target::Target;
 use crate::target::constants::CREW;
-use crate::target::twin::{records, twins};
+use crate::target::twin::{AnyTwin, records, twins};
 
 /// The bytes that describe one token tile of the grouped GEMM.
 pub const EXPERT_TILE_BYTES: usize = 16;
@@ -15,34 +18,89 @@ pub const EXPERT_TILE_BYTES: usize = 16;
 records! {
     /// A step's assignments, sorted by expert and cut into tiles.
     struct SortedAssignments {
-        sorted_rows: Address, assignments: Address, tokens: Address, tiles: Address, tile_count: Address,
+        sorted_rows: Address, tiles: Address, tile_count: Address,
     }
     /// The experts' results, with a row for each assignment.
     struct ExpertOutputs {
-        outputs: Address, sorted_rows: Address, biases: Address, routes: Address, width: i32, top_k: i32,
+        outputs: Address, sorted_rows: Address, routes: Address, width: i32, top_k: i32,
     }
+    struct TopKRouter { logits: Address, biases: Address, scales: Address }
+    struct StoredRouter { routes: Address }
+    struct Addends { residual: Address, shared: Address, gate_logits: Address, gate_scale: Address }
 }
 
 twins! {
     struct MoeTileScheduler {
-        tiles: Address, tile_count: Address, single_route: Address, top_k: i64, row_tiles: i32, k_blocks: i32,
+        tiles: Address, tile_count: Address, row_tiles: i32, k_blocks: i32,
     }
-    struct Route { out: Address, logits: Address, biases: Address, scales: Address, experts: i32, top_k: i32 }
+    struct Route { router: AnyTwin, routes: Address, tokens: i64 }
     struct SortByExpert {
         sorted: SortedAssignments, routes: Address, assignments: i32, top_k: i32, experts: i32, tile_tokens: i32,
-        padding: i32, padded_rows: i32,
+        padding: i64,
+    }
+    struct GatherByExpert {
+        from: Activations, to: Activations, tiles: Address, tile_count: Address, sources: Address, tile_eights: i32,
+        k_blocks: i32,
     }
     struct Unsort { rows: OutputRows, outputs: ExpertOutputs }
     struct ScaleByExpert {
         rows: OutputRows, x: Address, routes: Address, factors: Address, expert_width: i32, top_k: i32,
     }
-    struct Combine { rows: OutputRows, outputs: ExpertOutputs, residual: Address }
+    struct Combine { rows: OutputRows, outputs: ExpertOutputs, addends: Addends }
+    struct ToCombined { rows: Address, width: i64, addends: Addends }
+}
+
+/// Where a kernel gets a token's experts from.
+#[derive(Clone, Copy, Debug)]
+pub enum Router {
+    TopK { scoring: Scoring, experts: Experts, arguments: TopKRouter },
+    Stored { top_k: usize, routes: Address },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum RouterType {
+    TopK { scoring: Scoring, experts: usize, top_k: usize },
+    Stored { top_k: usize },
+}
+
+impl Router {
+    pub fn kind(self) -> RouterType {
+        match self {
+            Self::TopK { scoring, experts, .. } => {
+                RouterType::TopK { scoring, experts: experts.count, top_k: experts.chosen }
+            }
+            Self::Stored { top_k, .. } => RouterType::Stored { top_k },
+        }
+    }
+
+    pub fn arguments(self) -> AnyTwin {
+        match self {
+            Self::TopK { arguments, .. } => Box::new(arguments),
+            Self::Stored { routes, .. } => Box::new(StoredRouter { routes }),
+        }
+    }
+}
+
+/// Writes the type in C++.
+impl fmt::Display for RouterType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::TopK { scoring, experts, top_k } => {
+                write!(f, "TopKRouter<Scoring::{scoring:?}, {experts}, {top_k}>")
+            }
+            Self::Stored { top_k } => write!(f, "StoredRouter<{top_k}>"),
+        }
+    }
+}
+
+/// The threads in a block of [`MoeKernel::Route`].
+pub const ROUTE_THREADS: usize = 128;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum MoeKernel {
-    Route { scoring: Scoring, threads: usize },
+    Route(RouterType),
     SortByExpert { threads: usize },
+    GatherByExpert(ActivationType),
     Unsort,
     ScaleByExpert,
     Combine { top_k: usize },
@@ -51,12 +109,19 @@ pub enum MoeKernel {
 impl MoeKernel {
     pub fn spec(self, target: &Target) -> Spec {
         match self {
-            Self::Route { scoring, threads } => {
-                Spec::new(format!("Route<Scoring::{scoring:?}>"), &["moe/route"]).block(threads / CREW)
-            }
+            Self::Route(router) => Spec::new(format!("Route<{router}>"), &["moe/route"])
+                .block(ROUTE_THREADS / CREW)
+                .registers(128),
             Self::SortByExpert { threads } => Spec::new("SortByExpert", &["moe/sort"])
                 .block(threads / CREW)
                 .expect("sizeof(ExpertTile)", EXPERT_TILE_BYTES),
+            Self::GatherByExpert(kind) => {
+                let layout = if kind == ActivationType::F16 { "16, 0" } else { "8, 12" };
+                Spec::new(format!("GatherByExpert<{layout}>"), &["moe/gather"])
+                    .block(4)
+                    .registers(96)
+                    .expect("Kernel::EIGHT_BYTES", 8 * kind.token_bytes())
+            }
             Self::Unsort | Self::ScaleByExpert => Spec::new(format!("{self:?}"), &["moe/combine"]),
             // With PDL the block must fit beside the next kernel's.
             Self::Combine { top_k } => Spec::new(format!("Combine<{top_k}>"), &["moe/combine"])

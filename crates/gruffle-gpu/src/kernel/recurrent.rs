@@ -106,9 +106,13 @@ fn scan_spec(algorithm: ScanAlgorithm, shape: ScanShape, parameters: &str, targe
     match algorithm {
         ScanAlgorithm::Decode { taps } => {
             let is_usual = taps <= 4 && shape.state_size <= if shape.rule == Rule::Mamba1 { 32 } else { 128 };
-            // With 64 registers, two blocks fit on an SM beside the GEMV before them.
+            // With 56 registers, two blocks fit on an SM beside the GEMV before them.
             Spec::new(format!("DecodeScan<{parameters}, {taps}>"), &["recurrent/decode_scan"])
-                .registers(if is_usual { 64 } else { 255 })
+                .registers(match (is_usual, shape.rule) {
+                    (true, Rule::Delta) if target.has.pdl => 56,
+                    (true, _) => 64,
+                    (false, _) => 255,
+                })
                 .expect(
                     "Kernel::BlockTile::BANDS * Kernel::BlockTile::BLOCKS",
                     shape.blocks_per_span(THREADS / shape.state_lanes()),

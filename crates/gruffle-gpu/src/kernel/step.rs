@@ -13,5 +13,5 @@ records! {
     /// Where a token stands in its sequence and in the KV cache.
     struct TokenLocation { rope_position: u32, cache_row: i32 }
     /// A table of RoPE frequencies on the device.
-    struct Rope { frequencies: Address, long_frequencies: Address, pairs: i32, magnitude: f32 }
+    struct Rope { frequencies: Address, pairs: i32, magnitude: f32 }
 }

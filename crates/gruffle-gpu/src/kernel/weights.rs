@@ -11,7 +11,7 @@ use crate::target::twin::{records, twins};
 
 records! {
     /// A repacked matrix, as the matmul kernels take it.
-    struct Matrix { slabs: Address, row_scales: Address, format_ends: [i32; MAX_FORMATS], k_blocks: i32 }
+    struct Matrix { slabs: Address, row_scales: Address, row_biases: Address, format_ends: [i32; MAX_FORMATS], k_blocks: i32 }
     /// What repacking measures of a matrix.
     struct WeightStats { max_squared_norms: [f32; 2], bad_row_end: u32 }
 }

@@ -6,13 +6,12 @@ use gruffle_core::{Attention, Limits, PAGE_TOKENS, Result};
 
 use super::matmul::FusedActivations;
 use crate::driver::{Address, Allocator, Fill, Purpose};
-use crate::heuristics::attention::{AttentionShape, padded_head, sliced};
+use crate::heuristics::attention::{AttentionShape, padded_head, sliced, store_run_heads};
 use crate::kernel::Launch;
 use crate::kernel::attention::{
     AttentionKernel, AttentionParams, DecodeAttention, HeadSource, KvLayout, MAX_DECODE_WARPS,
     PrefillAttention, QkvStorage, SPLIT_KV_PARTIAL_BYTES, STORE_THREADS, StoreHeads,
 };
-use crate::kernel::matmul::Activations;
 use crate::target::Target;
 use crate::target::constants::DECODE_ROWS;
 
@@ -98,24 +97,28 @@ impl AttentionWorkspace {
         keys_and_values: Option<[HeadSource; 2]>,
         tokens: usize,
     ) -> Launch {
-        let all_heads =
-            layer.shape.heads + if keys_and_values.is_some() { 2 * layer.shape.kv_heads } else { 0 };
+        let Attention { heads, kv_heads, .. } = layer.shape;
+        let run_heads = store_run_heads(tokens * heads, &self.target);
+        let query_runs = heads.div_ceil(run_heads);
+        let kv_runs = if keys_and_values.is_some() { kv_heads.div_ceil(run_heads) } else { 0 };
         let [keys, values] = keys_and_values.unwrap_or_default();
         Launch::new(
             AttentionKernel::StoreHeads(KvLayout::of(&layer.shape)),
-            (tokens * all_heads).div_ceil(STORE_THREADS / self.target.lanes),
+            (tokens * (query_runs + 2 * kv_runs)).div_ceil(STORE_THREADS / self.target.lanes),
             StoreHeads {
                 qkv: self.qkv(layer),
                 queries,
                 keys,
                 values,
-                all_heads: all_heads as i32,
+                query_runs: query_runs as i32,
+                kv_runs: kv_runs as i32,
+                run_heads: run_heads as i32,
                 tokens: tokens as i32,
             },
         )
     }
 
-    /// Attends, into rows of f32 at `out`, or else into [`Self::fused_out`]. `sinks` may be null.
+    /// Attends, into rows of f32 at `out`, or else into [`Self::fused_out`] as a GEMM reads it. `sinks` may be null.
     pub fn attend(
         &self,
         layer: &AttentionLayer,
@@ -130,7 +133,7 @@ impl AttentionWorkspace {
         let params = |tasks| AttentionParams {
             qkv: self.qkv(layer),
             tasks,
-            f16_out: if out.is_some() { Activations::default() } else { self.fused_out.f16(tokens) },
+            f16_out: self.fused_out.f16(tokens).filter(|_| out.is_none()).unwrap_or_default(),
             f32_out: out.unwrap_or(self.fused_out.f32_rows()),
             sinks,
             // The softmax works in powers of two, and a Hadamard transform of queries and keys shrinks their products.

@@ -7,3 +7,4 @@ pub mod elementwise;
 pub mod matmul;
 pub mod moe;
 pub mod recurrent;
+pub mod residency;

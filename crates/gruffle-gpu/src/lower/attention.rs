@@ -35,9 +35,8 @@ pub fn store(
     cache: CacheId,
 ) {
     let weights = &lowering.layout.weights;
-    let source = |FusedHead { x, bias, norm, rope }| HeadSource {
+    let source = |FusedHead { x, norm, rope }| HeadSource {
         x: lowering.address(x),
-        biases: weights.small(bias),
         norm_weights: weights.small(norm.map(|norm| norm.weight)),
         rope: rope.map(|rope| weights.ropes[rope.0]).unwrap_or_default(),
         epsilon: norm.map_or(0.0, |norm| norm.epsilon),
@@ -54,7 +53,7 @@ pub fn store(
     ));
 }
 
-pub fn attend(lowering: &mut Lowering, cache: CacheId, out: Value, fused: bool) {
+pub fn attend(lowering: &mut Lowering, node: usize, cache: CacheId, out: Value, fused: bool) {
     let index = shape_index(lowering, cache);
     let counts = lowering.shape.attention[index];
     let work = AttentionWork {
@@ -64,7 +63,10 @@ pub fn attend(lowering: &mut Lowering, cache: CacheId, out: Value, fused: bool) 
     };
     let sinks = if let Op::Attention { sinks, .. } = lowering.plan.program.op(out) { sinks } else { None };
     let sinks = lowering.layout.weights.small(sinks);
-    let rows_out = (!fused).then(|| lowering.address(out));
+    let rows_out = match fused {
+        true => lowering.is_gemv(node, out).then(|| lowering.layout.attention.fused_out.f32_rows()),
+        false => Some(lowering.address(out)),
+    };
     lowering.extend(lowering.layout.attention.attend(
         &layer(lowering, cache),
         work,

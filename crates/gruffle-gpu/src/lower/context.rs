@@ -5,9 +5,8 @@ use gruffle_core::Value;
 use crate::driver::Address;
 use crate::kernel::Launch;
 use crate::launch::elementwise::ElementwiseOutput;
-use crate::launch::matmul::MatmulInput;
 use crate::memory::Layout;
-use crate::plan::{FusionPlan, Norm};
+use crate::plan::FusionPlan;
 use crate::step::StepShape;
 
 pub struct Lowering<'a> {
@@ -17,11 +16,20 @@ pub struct Lowering<'a> {
     /// The address of each of the plan's buffers, which two buffers may trade within a step.
     buffers: Vec<Address>,
     pub launches: Vec<Launch>,
+    /// The route that a GEMV of this segment has waited for, which later kernels may read before their PDL wait.
+    pub settled_route: Option<Value>,
 }
 
 impl<'a> Lowering<'a> {
     pub fn new(plan: &'a FusionPlan, layout: &'a Layout, shape: &'a StepShape) -> Self {
-        Self { plan, layout, shape, buffers: layout.buffers.clone(), launches: Vec::new() }
+        Self {
+            plan,
+            layout,
+            shape,
+            buffers: layout.buffers.clone(),
+            launches: Vec::new(),
+            settled_route: None,
+        }
     }
 
     /// The address of a value's rows of f32, or null for none.
@@ -52,12 +60,9 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    pub fn normed_rows(&self, x: Value, norm: Option<Norm>) -> MatmulInput {
-        MatmulInput::Rows {
-            rows: self.address(x),
-            norm_weights: self.layout.weights.small(norm.map(|norm| norm.weight)),
-            epsilon: norm.map_or(0.0, |norm| norm.epsilon),
-        }
+    /// Whether a node with as many rows as this value runs as a GEMV, or feeds one.
+    pub fn is_gemv(&self, node: usize, value: Value) -> bool {
+        (1..=self.layout.gemv_limits[node]).contains(&self.rows(value))
     }
 
     pub fn push(&mut self, launch: Launch) {

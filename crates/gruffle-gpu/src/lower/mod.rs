@@ -17,8 +17,11 @@ use gruffle_core::{Limits, Op, Result, RowCounts};
 use crate::driver::{Address, Pinned};
 use crate::heuristics::matmul::token_counts_covering;
 use crate::kernel::Launch;
+use crate::kernel::prologue::ResidualRows;
 use crate::kernel::sample::{Sample, SampleKernel};
 use crate::launch::elementwise::ElementwiseOutput;
+use crate::launch::matmul::{Gemv, RowSource};
+use crate::launch::residency::alternate_halves;
 use crate::memory::{Layout, transfer_ranges};
 use crate::plan::{FusionPlan, Node, PlannedSegment};
 use crate::step::{SpanCounts, StepShape, TaskCounts};
@@ -56,10 +59,12 @@ pub fn covering_launches(plan: &FusionPlan, layout: &Layout, limits: &Limits) ->
     let all_outputs = token_counts_covering(limits.tokens)
         .map(|tokens| RowCounts { tokens, outputs: tokens.min(limits.outputs) });
     let one_output = RowCounts { tokens: limits.tokens, outputs: limits.outputs.min(1) };
-    let mut launches = Vec::new();
-    for rows in all_outputs.chain([one_output]) {
+    let shapes = all_outputs.chain([one_output]).map(|rows| {
         let spans = SpanCounts { decode: 1, prefill: usize::from(rows.tokens > 1), longest: rows.tokens };
-        let shape = StepShape { rows, samples: 1, spans, attention: attention.clone() };
+        StepShape { rows, samples: 1, spans, attention: attention.clone() }
+    });
+    let mut launches = Vec::new();
+    for shape in shapes {
         for mode in OffloadMode::ALL {
             launches
                 .extend(lower(plan, layout, &shape, mode)?.segments.into_iter().flat_map(|it| it.launches));
@@ -68,7 +73,7 @@ pub fn covering_launches(plan: &FusionPlan, layout: &Layout, limits: &Limits) ->
     Ok(launches)
 }
 
-impl Lowering<'_> {
+impl<'a> Lowering<'a> {
     /// A segment first fetches what it receives, and copies out each value that it sends as soon as that is made.
     fn segment(&mut self, segment: &PlannedSegment) -> Result<LoweredSegment> {
         let Self { plan, layout, shape, .. } = *self;
@@ -79,14 +84,16 @@ impl Lowering<'_> {
             self.push(self.output(value).copy(staged(layout.transfers.received, range)));
         }
         let mut streamed_readers = Vec::new();
-        for index in segment.nodes.clone() {
+        self.settled_route = None;
+        let mut index = segment.nodes.start;
+        while index < segment.nodes.end {
             let first = self.launches.len();
-            self.node(index)?;
+            let lowered = index..index + self.nodes_from(index)?;
             if layout.weights.matrices.contains_key(&index) && plan.is_streamed(index) {
                 streamed_readers.push(first..self.launches.len());
             }
             for (value, range) in transfer_ranges(&plan.program, shape.rows, &segment.sends) {
-                if plan.nodes[index].writes().contains(&value) {
+                if plan.nodes[lowered.clone()].iter().any(|node| node.writes().contains(&value)) {
                     let to = ElementwiseOutput {
                         address: staged(layout.transfers.sent, range),
                         ..self.output(value)
@@ -94,31 +101,73 @@ impl Lowering<'_> {
                     self.push(to.copy(self.address(value)));
                 }
             }
+            index = lowered.end;
         }
         if plan.has_logits() && segment.nodes.end == plan.nodes.len() {
             self.sample();
         }
-        Ok(LoweredSegment { launches: mem::take(&mut self.launches), streamed_readers })
+        let mut launches = mem::take(&mut self.launches);
+        alternate_halves(&mut launches, &layout.target);
+        Ok(LoweredSegment { launches, streamed_readers })
     }
 
-    fn node(&mut self, index: usize) -> Result<()> {
-        match self.plan.nodes[index] {
+    /// Lowers a node, and the next too if their GEMVs can share a launch. Returns how many it lowered.
+    fn nodes_from(&mut self, index: usize) -> Result<usize> {
+        let Self { plan, layout, .. } = *self;
+        let Some(first) = self.gemv(index) else {
+            self.node(index);
+            return Ok(1);
+        };
+        let is_paired = plan.pairs.contains(&index) && !plan.is_streamed(index);
+        let Some(mut second) = is_paired.then(|| self.gemv(index + 1)).flatten() else {
+            self.push(first.launch(&layout.target)?);
+            return Ok(1);
+        };
+        // The second cannot wait for a residual update that the first stores, so it computes that too.
+        if let (RowSource::Residual(rows), RowSource::Plain(x)) = (first.input.source, second.input.source)
+            && rows.out == x
+        {
+            second.input.source = RowSource::Residual(ResidualRows { out: 0, ..rows });
+        }
+        self.push(first.launch_beside(second, &layout.target)?);
+        Ok(2)
+    }
+
+    /// The node as a GEMV, if it is one in this step.
+    fn gemv(&mut self, index: usize) -> Option<Gemv<'a>> {
+        let node = self.plan.nodes[index];
+        let (prologue, epilogue) =
+            node.matmul().filter(|(prologue, _)| self.is_gemv(index, prologue.value()))?;
+        Some(match node {
+            Node::Moe(node) => moe::gemv(self, index, node),
+            _ => matmul::gemv(self, index, prologue, epilogue),
+        })
+    }
+
+    /// Lowers a node that is no GEMV.
+    fn node(&mut self, index: usize) {
+        let node = self.plan.nodes[index];
+        if node.matmul().is_some_and(|(prologue, _)| self.rows(prologue.value()) == 0) {
+            return;
+        }
+        match node {
             Node::Unfused { op: Op::Elsewhere, .. } => {}
             Node::Unfused { op: Op::Conv { .. }, out } => recurrent::conv(self, out),
             Node::Unfused { op: op @ (Op::Route { .. } | Op::ExpertScale { .. }), out } => {
                 moe::unfused(self, op, out)
             }
             Node::Unfused { op, out } => elementwise::lower(self, index, op, out),
-            Node::Matmul { prologue, epilogue } => matmul::lower(self, index, prologue, epilogue)?,
+            Node::Matmul { prologue, epilogue } => matmul::gemm(self, index, prologue, epilogue),
+            Node::Residual(residual) => matmul::residual(self, residual),
             Node::Scan(scan) => recurrent::scan(self, scan),
             Node::GroupNorm { x, norm, gate, out } => recurrent::group_norm(self, x, norm, gate, out),
-            Node::Moe(node) => moe::lower(self, index, node),
+            Node::Moe(node) => moe::grouped_gemm(self, index, node),
+            Node::Combine { x, route, addends, out } => moe::unfused_combine(self, x, route, addends, out),
             Node::StoreHeads { queries, keys_and_values, cache } => {
                 attention::store(self, queries, keys_and_values, cache)
             }
-            Node::Attention { cache, out, fused } => attention::attend(self, cache, out, fused),
+            Node::Attention { cache, out, fused } => attention::attend(self, index, cache, out, fused),
         }
-        Ok(())
     }
 
     fn sample(&mut self) {
@@ -135,5 +184,80 @@ impl Lowering<'_> {
             vocabulary: self.plan.program.width(logits) as i64,
         };
         self.push(Launch::new(SampleKernel, self.shape.samples, arguments));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use gruffle_core::TensorType::{F32, Q8_0};
+    use gruffle_core::split::Partition;
+    use gruffle_core::{Activation, Attention, ProgramBuilder, RouteWeights, Scoring, Tensor};
+
+    use super::*;
+    use crate::memory::DryRun;
+    use crate::target::{Target, Tier};
+
+    /// Attention with norms of heads, and then a mixture of few experts, whose tiles change soonest.
+    fn plan() -> FusionPlan {
+        let zeros = |name, kind: gruffle_core::TensorType, shape: &[usize]| {
+            Tensor::new(name, shape, kind, vec![0; kind.bytes(shape).unwrap()])
+        };
+        let mut b = ProgramBuilder::default();
+        let x = b.embed(&zeros("table", F32, &[256, 1]));
+        let heads = b.group_norm(x, &zeros("gains", F32, &[64, 4]), 1e-5);
+        let attended = b.attention(heads, x, x, Attention::new(4, 4, 64));
+        let x = b.matmul(attended, &zeros("output", Q8_0, &[256, 256]));
+        let x = b.select_outputs(x);
+        let logits = b.matmul(x, &zeros("router", F32, &[256, 6]));
+        let numbers = zeros("numbers", F32, &[6]);
+        let route = b.route(logits, RouteWeights { bias: &numbers, gain: &numbers }, Scoring::Softmax, 2);
+        let bank = zeros("bank", Q8_0, &[256, 256, 6]);
+        let [gate, up] = [(); 2].map(|()| b.expert_matmul(x, route, &bank, None));
+        let gated = b.glu(gate, up, Activation::Silu);
+        let parts = b.expert_matmul(gated, route, &bank, None);
+        let result = b.combine(parts, route);
+        FusionPlan::new(&Partition::whole(&b.finish(result)), true)
+    }
+
+    #[test]
+    fn no_step_needs_a_kernel_that_loading_did_not_compile() {
+        let limits = Limits {
+            tokens: 300,
+            sequences: 20,
+            outputs: 20,
+            context: 64,
+            pages: 20,
+            window_pages: 0,
+            slots: 0,
+            adjustments: 0,
+        };
+        let plan = plan();
+        for tier in [Tier::Wgmma, Tier::Mma] {
+            let layout = Layout::new(&plan, &limits, &Target::new(tier, 28), &mut DryRun::default()).unwrap();
+            let covering = covering_launches(&plan, &layout, &limits).unwrap();
+            let compiled: HashSet<_> = covering.into_iter().map(|launch| launch.kernel).collect();
+            for tokens in (1..=20).chain([33, 100, 257]) {
+                for (outputs, prefill) in
+                    (0..=tokens.min(20)).flat_map(|outputs| [(outputs, 0), (outputs, 1)])
+                {
+                    let spans = SpanCounts { decode: 1, prefill, longest: tokens };
+                    let shape = StepShape {
+                        rows: RowCounts { tokens, outputs },
+                        spans,
+                        ..StepShape::decode(outputs, 1)
+                    };
+                    let lowered = lower(&plan, &layout, &shape, OffloadMode::OnHost).unwrap();
+                    for launch in &lowered.segments[0].launches {
+                        assert!(
+                            tokens == prefill || compiled.contains(&launch.kernel),
+                            "{shape:?}: {:?}",
+                            launch.kernel
+                        );
+                    }
+                }
+            }
+        }
     }
 }

@@ -1,125 +1,156 @@
-//! Lowers the nodes of a mixture of experts.
+//! Lowers the nodes of a mixture of experts: to GEMVs for a few tokens, and to a sort and grouped GEMMs for more.
 
-use gruffle_core::{Op, Value, WeightId};
+use gruffle_core::{Experts, Op, Value};
 
 use super::context::Lowering;
+use super::matmul::{gemm_input, row_input};
 use crate::heuristics::moe::MoeTiling;
-use crate::kernel::moe::{Combine, ExpertOutputs, MoeKernel, Route, ScaleByExpert, Unsort};
-use crate::launch::matmul::{MatmulInput, MatmulOutput};
+use crate::kernel::moe::{
+    self as kernel, Combine, ExpertOutputs, MoeKernel, ScaleByExpert, TopKRouter, Unsort,
+};
+use crate::launch::matmul::{Gemv, MatmulOutput, Selector};
 use crate::launch::moe::{self, InputRows, MoeWorkspace, Routing};
-use crate::plan::{Epilogue, MoeNode, MoeWork, Prologue};
+use crate::plan::{Addends, Epilogue, MoeNode, Router};
 
 /// Lowers routing, or the scaling of each expert's output.
 pub fn unfused(lowering: &mut Lowering, op: Op, out: Value) {
     let program = &lowering.plan.program;
-    let weights = &lowering.layout.weights;
-    lowering.push(match op {
-        Op::Route { logits, weights: own, scoring, experts } => {
-            let arguments = Route {
-                out: lowering.address(out),
-                logits: lowering.address(logits),
-                biases: weights.small(own.bias),
-                scales: weights.small(own.gain),
-                experts: experts.count as i32,
-                top_k: experts.chosen as i32,
-            };
-            moe::route(scoring, arguments, lowering.rows(out), &lowering.layout.target)
+    match op {
+        Op::Route { logits, weights, scoring, experts } => {
+            route(lowering, Router { logits, weights, scoring }, experts, out)
         }
         Op::ExpertScale { x, route, factors } => {
             let top_k = program.width(route) / 2;
-            lowering.output(out).launch(MoeKernel::ScaleByExpert, |rows| ScaleByExpert {
+            lowering.push(lowering.output(out).launch(MoeKernel::ScaleByExpert, |rows| ScaleByExpert {
                 rows,
                 x: lowering.address(x),
                 routes: lowering.address(route),
-                factors: weights.small(factors),
+                factors: lowering.layout.weights.small(factors),
                 expert_width: (program.width(x) / top_k) as i32,
                 top_k: top_k as i32,
-            })
+            }));
         }
         _ => unreachable!("{op:?} belongs to another family"),
-    });
-}
-
-pub fn lower(lowering: &mut Lowering, index: usize, MoeNode { route, experts, work }: MoeNode) {
-    let tokens = lowering.rows(route);
-    if tokens == 0 {
-        return;
-    }
-    let workspace = lowering.layout.moe.as_ref().expect("a plan with experts has a workspace for them");
-    let tiling = MoeTiling::new(tokens, experts, &lowering.layout.target);
-    let routing = Routing { routes: lowering.address(route), experts, tiling };
-    match work {
-        MoeWork::Sort => lowering.extend(workspace.sort(routing)),
-        MoeWork::GroupedGemm { prologue, epilogue } => {
-            grouped_gemm(lowering, workspace, routing, index, prologue, epilogue)
-        }
-        MoeWork::Unsort { bias, out } => {
-            let output = lowering.output(out);
-            let outputs =
-                expert_outputs(lowering, workspace, routing, None, bias, output.width / experts.chosen);
-            lowering.push(output.launch(MoeKernel::Unsort, |rows| Unsort { rows, outputs }));
-        }
-        MoeWork::Combine { unsorted, bias, residual, out } => {
-            let output = lowering.output(out);
-            let outputs = expert_outputs(lowering, workspace, routing, unsorted, bias, output.width);
-            let residual = lowering.address(residual);
-            let kernel = MoeKernel::Combine { top_k: experts.chosen };
-            lowering.push(output.launch(kernel, |rows| Combine { rows, outputs, residual }));
-        }
     }
 }
 
-fn grouped_gemm(
-    lowering: &mut Lowering,
-    workspace: &MoeWorkspace,
-    routing: Routing,
-    index: usize,
-    prologue: Prologue,
-    epilogue: Epilogue,
-) {
+/// Lowers a combination that is no matmul's epilogue.
+pub fn unfused_combine(lowering: &mut Lowering, x: Value, route: Value, addends: Addends, out: Value) {
+    let outputs = ExpertOutputs {
+        outputs: lowering.address(x),
+        sorted_rows: 0,
+        routes: lowering.address(route),
+        width: lowering.plan.program.width(out) as i32,
+        top_k: (lowering.plan.program.width(route) / 2) as i32,
+    };
+    combine(lowering, outputs, addends, out);
+}
+
+pub fn gemv<'a>(lowering: &mut Lowering<'a>, index: usize, node: MoeNode) -> Gemv<'a> {
+    let MoeNode { route, experts, router, prologue, epilogue } = node;
     let program = &lowering.plan.program;
     let matrix = &lowering.layout.weights.matrices[&index];
-    let (input, input_rows) = match prologue {
-        Prologue::Rows { x, norm } if program.width(x) == matrix.columns => {
-            (lowering.normed_rows(x, norm), InputRows::PerToken)
+    let glu_out = &workspace(lowering).glu_out;
+    let tokens = lowering.rows(route);
+    let router = match router {
+        Some(router) => top_k(lowering, router, experts),
+        None => kernel::Router::Stored { top_k: experts.chosen, routes: lowering.address(route) },
+    };
+    let each_expert =
+        Selector::Expert { router, experts, shares_x: program.width(prologue.value()) == matrix.columns };
+    let expert_width = |out| program.width(out) / experts.chosen;
+    let (selector, output) = match epilogue {
+        Epilogue::Glu { activation, out, .. } => {
+            (each_expert, MatmulOutput::glu(activation, matrix, glu_out, expert_width(out), tokens))
         }
-        Prologue::Rows { x, norm } => (lowering.normed_rows(x, norm), InputRows::PerAssignment),
-        Prologue::Fused(_) => (MatmulInput::Fused(workspace.glu_out), InputRows::Sorted),
-    };
-    let expert_width = |out| program.width(out) / routing.experts.chosen;
-    let output = match epilogue {
-        Epilogue::Glu { activation, out, .. } => MatmulOutput::glu(
-            activation,
-            matrix,
-            &workspace.glu_out,
-            expert_width(out),
-            routing.tiling.padded_rows,
+        Epilogue::Rows { out, .. } => {
+            (each_expert, MatmulOutput::rows(lowering.address(out), expert_width(out), false))
+        }
+        Epilogue::Combine { addends, out, .. } => (
+            Selector::Combine { router, experts, is_settled: lowering.settled_route == Some(route) },
+            MatmulOutput::combined(lowering.address(out), program.width(out), addresses(lowering, addends)),
         ),
-        Epilogue::Rows { out, .. } => MatmulOutput::rows(workspace.outputs, expert_width(out), false),
-        _ => unreachable!("a grouped GEMM has no other epilogue"),
+        _ => unreachable!("experts have no other epilogue"),
     };
-    lowering.extend(workspace.grouped_gemm(routing, matrix, input, input_rows, output));
+    if let Selector::Expert { .. } = selector {
+        lowering.settled_route = Some(route);
+    }
+    Gemv { matrix, selector, input: row_input(lowering, prologue, glu_out), output, tokens }
 }
 
-/// The experts' results: those of an `unsorted` value, or else the sorted rows of the last grouped GEMM.
-fn expert_outputs(
-    lowering: &Lowering,
-    workspace: &MoeWorkspace,
-    routing: Routing,
-    unsorted: Option<Value>,
-    bias: Option<WeightId>,
-    width: usize,
-) -> ExpertOutputs {
-    let (outputs, sorted_rows) = match unsorted {
-        Some(x) => (lowering.address(x), 0),
-        None => (workspace.outputs, workspace.sorted(routing.tiling).sorted_rows),
+pub fn grouped_gemm(lowering: &mut Lowering, index: usize, node: MoeNode) {
+    let MoeNode { route: routes, experts, router, prologue, epilogue } = node;
+    let program = &lowering.plan.program;
+    let matrix = &lowering.layout.weights.matrices[&index];
+    let workspace = workspace(lowering);
+    let tiling = MoeTiling::new(lowering.rows(routes), experts, &lowering.layout.target);
+    let routing = Routing { routes: lowering.address(routes), experts, tiling };
+    if node.is_first() {
+        if let Some(router) = router {
+            route(lowering, router, experts, routes);
+        }
+        lowering.push(workspace.sort(routing));
+    }
+
+    let input_rows = match program.width(prologue.value()) == matrix.columns {
+        _ if !node.is_first() => InputRows::Sorted,
+        true => InputRows::PerToken,
+        false => InputRows::PerAssignment,
     };
-    ExpertOutputs {
-        outputs,
-        sorted_rows,
-        biases: lowering.layout.weights.small(bias),
-        routes: routing.routes,
-        width: width as i32,
-        top_k: routing.experts.chosen as i32,
+    let width = matrix.result_width();
+    let input = gemm_input(lowering, prologue, &workspace.glu_out, tiling.padded_rows);
+    let output = match epilogue {
+        Epilogue::Glu { activation, .. } => {
+            MatmulOutput::glu(activation, matrix, &workspace.glu_out, width, tiling.padded_rows)
+        }
+        _ => MatmulOutput::rows(workspace.outputs, width, false),
+    };
+    lowering.extend(workspace.grouped_gemm(routing, matrix, input, input_rows, output));
+
+    let outputs = workspace.sorted_outputs(routing, width);
+    match epilogue {
+        Epilogue::Rows { out, .. } => {
+            lowering.push(lowering.output(out).launch(MoeKernel::Unsort, |rows| Unsort { rows, outputs }));
+        }
+        Epilogue::Combine { addends, out, .. } => combine(lowering, outputs, addends, out),
+        _ => {}
+    }
+}
+
+fn workspace<'a>(lowering: &Lowering<'a>) -> &'a MoeWorkspace {
+    lowering.layout.moe.as_ref().expect("a plan with experts has a workspace for them")
+}
+
+fn top_k(
+    lowering: &Lowering,
+    Router { logits, weights, scoring }: Router,
+    experts: Experts,
+) -> kernel::Router {
+    let small = |weight| lowering.layout.weights.small(weight);
+    let arguments = TopKRouter {
+        logits: lowering.address(logits),
+        biases: small(weights.bias),
+        scales: small(weights.gain),
+    };
+    kernel::Router::TopK { scoring, experts, arguments }
+}
+
+fn route(lowering: &mut Lowering, router: Router, experts: Experts, out: Value) {
+    let router = top_k(lowering, router, experts);
+    lowering.push(moe::route(router, lowering.address(out), lowering.rows(out), &lowering.layout.target));
+}
+
+fn combine(lowering: &mut Lowering, outputs: ExpertOutputs, addends: Addends, out: Value) {
+    let addends = addresses(lowering, addends);
+    let kernel = MoeKernel::Combine { top_k: outputs.top_k as usize };
+    lowering.push(lowering.output(out).launch(kernel, |rows| Combine { rows, outputs, addends }));
+}
+
+fn addresses(lowering: &Lowering, Addends { residual, shared, gate }: Addends) -> kernel::Addends {
+    kernel::Addends {
+        residual: lowering.address(residual),
+        shared: lowering.address(shared),
+        gate_logits: lowering.address(gate.map(|(logits, _)| logits)),
+        gate_scale: lowering.layout.weights.small(gate.map(|(_, scale)| scale)),
     }
 }

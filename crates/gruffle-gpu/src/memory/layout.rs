@@ -2,10 +2,12 @@
 
 use gruffle_core::{Limits, Op, Result, RowCounts};
 
+use super::gemv_limits::gemv_limits;
 use super::resident::ResidentWeights;
 use super::staging::{StepBuffers, TransferBuffers};
 use crate::driver::{Address, Allocator, Fill, Purpose};
 use crate::heuristics::attention::{self, AttentionShape};
+use crate::heuristics::matmul::GEMV_MAX_TOKENS;
 use crate::heuristics::moe::{self, MoeTiling};
 use crate::heuristics::recurrent::check_conv;
 use crate::launch::attention::{AttentionWorkspace, kv_cache_bytes};
@@ -19,6 +21,8 @@ use crate::target::Target;
 pub struct Layout {
     pub target: Target,
     pub weights: ResidentWeights,
+    /// For each node, the most tokens with which it runs as a GEMV.
+    pub gemv_limits: Vec<usize>,
     /// The address of each of the plan's buffers.
     pub buffers: Vec<Address>,
     /// The KV cache of each attention layer.
@@ -62,6 +66,7 @@ impl Layout {
             plan.buffers.shapes.iter().map(|&(rows, width)| RowCounts::max(limits).of(rows) * width);
         Ok(Self {
             target: *target,
+            gemv_limits: gemv_limits(plan, &weights.matrices, target),
             weights,
             buffers: buffer_floats
                 .map(|floats| allocator.scratch::<f32>(Purpose::ACTIVATIONS, floats))
@@ -74,7 +79,7 @@ impl Layout {
             attention_shapes,
             transfers: TransferBuffers::allocate(plan, limits, allocator)?,
             matmul: MatmulWorkspace::allocate(target, limits.tokens, activation_widths, allocator)?,
-            glu_out: FusedActivations::for_glu(target, limits.tokens, glu_width, allocator)?,
+            glu_out: FusedActivations::for_glu(target, limits.tokens, GEMV_MAX_TOKENS, glu_width, allocator)?,
             attention: AttentionWorkspace::allocate(layers, limits.tokens, target, allocator)?,
             moe: moe_sizes.map(|sizes| MoeWorkspace::allocate(sizes, target, allocator)).transpose()?,
             scan_chunks: allocator.scratch::<u8>(Purpose::ACTIVATIONS, scan_bytes(plan, limits, target))?,
@@ -128,18 +133,19 @@ fn moe_sizes(
 ) -> Option<MoeSizes> {
     let mut all: Option<MoeSizes> = None;
     for (index, node) in plan.nodes.iter().enumerate() {
-        let Node::Moe(MoeNode { experts, .. }) = *node else { continue };
+        let Node::Moe(MoeNode { experts, prologue, epilogue, .. }) = *node else { continue };
         let sizes = all.get_or_insert_default();
         sizes.padded_rows = MoeTiling::new(limits.tokens, experts, target).padded_rows.max(sizes.padded_rows);
         sizes.top_k = experts.chosen.max(sizes.top_k);
-        let Some((prologue, epilogue)) = node.matmul() else { continue };
-        sizes.activations.include(&weights.matrices[&index], matches!(prologue, Prologue::Fused(_)), target);
-        let expert_width = |out| plan.program.width(out) / experts.chosen;
-        match epilogue {
-            Epilogue::Glu { out, .. } => sizes.glu_width = expert_width(out).max(sizes.glu_width),
-            Epilogue::Rows { out, .. } => sizes.output_width = expert_width(out).max(sizes.output_width),
-            _ => unreachable!("a grouped GEMM has no other epilogue"),
+        let matrix = &weights.matrices[&index];
+        if !matches!(prologue, Prologue::Fused(_)) {
+            let rows = limits.tokens * plan.program.width(prologue.value()) / matrix.columns;
+            sizes.unsorted_rows = rows.max(sizes.unsorted_rows);
         }
+        sizes.activations.include(matrix, matches!(prologue, Prologue::Fused(_)), target);
+        let width =
+            if let Epilogue::Glu { .. } = epilogue { &mut sizes.glu_width } else { &mut sizes.output_width };
+        *width = matrix.result_width().max(*width);
     }
     all
 }

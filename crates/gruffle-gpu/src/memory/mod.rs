@@ -1,5 +1,6 @@
 //! What a plan needs in memory and where it lies. All of it is allocated at load, or counted in a dry run.
 
+mod gemv_limits;
 mod layout;
 mod resident;
 mod staging;

@@ -3,13 +3,15 @@
 use std::collections::{BTreeMap, HashMap};
 use std::f64::consts::TAU;
 
-use gruffle_core::{Error, Op, Program, Result, Tensor, WeightId, formats};
+use gruffle_core::{Op, Program, Result, WeightId};
 
 use crate::driver::{Address, Allocator, Fill, Memory, Purpose};
 use crate::kernel::step::Rope;
-use crate::plan::{Epilogue, FusionPlan, Node};
+use crate::plan::{Epilogue, FusionPlan, Linear, Node};
 use crate::target::Target;
-use crate::weights::{ResidentMatrix, RowOrder, Section, Upload, Uploader, resident_format};
+use crate::weights::{
+    Member, ResidentMatrix, RowOrder, Section, Upload, Uploader, as_floats, resident_format,
+};
 
 /// Streamed matrices are double-buffered on the device: one is read while the next arrives.
 pub const STREAMING_BUFFERS: usize = 2;
@@ -51,13 +53,14 @@ impl ResidentWeights {
 
         let mut tables = HashMap::new();
         let mut small = HashMap::new();
-        for (_, op) in program.ops() {
+        // An expert's bias is part of its matrix.
+        for (_, op) in program.ops().filter(|(_, op)| !matches!(op, Op::ExpertMatmul { .. })) {
             for weight in op.weights().small {
                 if !small.contains_key(&weight) {
                     let tensor = program.weight(weight);
                     small.extend([(
                         weight,
-                        allocator.copy_of(Purpose::Weights(&tensor.name), &dequantize(tensor)?)?,
+                        allocator.copy_of(Purpose::Weights(&tensor.name), &as_floats(tensor)?)?,
                     )]);
                 }
             }
@@ -88,27 +91,34 @@ impl ResidentWeights {
 
 /// The tensors that a node multiplies by, in the row order that its epilogue needs.
 fn sections(program: &Program, node: &Node, target: &Target) -> Option<Vec<Section>> {
-    let tensor = |weight| program.weight(weight).clone();
-    let orders = match node.matmul()?.1 {
-        Epilogue::Rows { weight, .. } | Epilogue::Add { weight, .. } => {
-            vec![RowOrder::AsStored(tensor(weight))]
+    let (_, epilogue) = node.matmul()?;
+    let experts = if let Node::Moe(node) = node { Some(node.experts.count) } else { None };
+    let section = |order, linears: &[Linear]| {
+        let tensor = |weight| program.weight(weight).clone();
+        let members = linears
+            .iter()
+            .map(|linear| Member { weight: tensor(linear.weight), bias: linear.bias.map(tensor) });
+        Section { members: members.collect(), order, experts }
+    };
+    let linears = epilogue.linears();
+    Some(match epilogue {
+        Epilogue::Glu { .. } => {
+            vec![section(RowOrder::Gated { f16_out: target.has.f16_activations }, &linears)]
         }
-        Epilogue::Parts(parts) => {
-            let tensors: Vec<_> = parts.weights().into_iter().map(tensor).collect();
-            tensors.chunk_by(|a, b| a.kind == b.kind).map(|alike| RowOrder::Joined(alike.into())).collect()
-        }
-        Epilogue::Glu { gate, up, .. } => {
-            vec![RowOrder::Gated { gate: tensor(gate), up: tensor(up), f16_out: target.has.f16_activations }]
-        }
-        Epilogue::Attention { weights: [q, k, v], rope, cache } => {
+        Epilogue::Attention { linears: [q, k, v], rope, cache } => {
             let rope = Some(&program.ropes()[rope.0]);
             let head_size = program.caches()[cache.0].head_size;
-            let heads = |(weight, rope)| RowOrder::heads(program.weight(weight), head_size, rope);
+            let heads = |(linear, rope)| section(RowOrder::heads(head_size, rope), &[linear]);
             [(q, rope), (k, rope), (v, None)].map(heads).into()
         }
-    };
-    let experts = if let Node::Moe(node) = node { Some(node.experts.count) } else { None };
-    Some(orders.into_iter().map(|order| Section { order, experts }).collect())
+        _ => {
+            let format = |linear: &Linear| program.weight(linear.weight).kind;
+            linears
+                .chunk_by(|a, b| format(a) == format(b))
+                .map(|alike| section(RowOrder::Joined, alike))
+                .collect()
+        }
+    })
 }
 
 /// Allocates the device's buffers for streamed matrices, and points the matrices' kernels at them in turn.
@@ -131,32 +141,15 @@ fn allocate_streaming(
     Ok(matrices.into_iter().map(copy).collect())
 }
 
-fn dequantize(tensor: &Tensor) -> Result<Vec<f32>> {
-    resident_format(tensor)?;
-    let mut floats = vec![0.0; tensor.rows() * tensor.columns()];
-    formats::dequantize(tensor.kind, &tensor.data, &mut floats);
-    formats::check_finite(&floats).map_err(|_| Error::NonFiniteWeight(tensor.name.clone()))?;
-    Ok(floats)
-}
-
 /// Frequencies go to the device as fixed-point turns: see `kernels/common/rope.cuh`.
 fn rope_table(rope: &gruffle_core::Rope, allocator: &mut dyn Allocator) -> Result<Rope> {
     let fixed_point = |radians: &f64| ((radians / TAU).rem_euclid(1.0) * 2_f64.powi(64)) as u64;
-    let mut table = |radians: &[f64]| {
-        allocator.copy_of(
-            Purpose::Workspace("RoPE's frequencies"),
-            &Vec::from_iter(radians.iter().map(fixed_point)),
-        )
-    };
-    let frequencies = table(&rope.frequencies)?;
-    let long_frequencies = match &rope.long {
-        Some(long) => table(&long.frequencies)?,
-        None => frequencies,
-    };
+    let long = rope.long.as_ref().map_or(&rope.frequencies, |long| &long.frequencies);
+    let table =
+        Vec::from_iter(rope.frequencies.iter().zip(long).map(|both| <[_; 2]>::from(both).map(fixed_point)));
     Ok(Rope {
-        frequencies,
-        long_frequencies,
-        pairs: rope.frequencies.len() as i32,
+        frequencies: allocator.copy_of(Purpose::Workspace("RoPE's frequencies"), &table)?,
+        pairs: table.len() as i32,
         magnitude: rope.magnitude,
     })
 }

@@ -1,10 +1,11 @@
 //! The rules by which RoPE and the store into the KV cache join the QKV matmul, or else make one kernel with each
-//! head's bias and norm.
+//! head's norm.
 
 use gruffle_core::{Attention, CacheId, CacheTypes, Op, Value};
 
 use super::matmul::{normed_rows, siblings};
-use super::node::{Epilogue, FusedHead, Node, Norm};
+use super::node::{FusedHead, Node};
+use super::operands::{Epilogue, Norm};
 use super::walk::Walk;
 use crate::target::constants::HEAD_SLICE;
 
@@ -29,7 +30,7 @@ pub fn fuse(walk: &Walk, out: Value, op: Op) -> Option<Vec<Node>> {
 fn qkv_matmul(walk: &Walk, [q, k, v]: [Value; 3], cache: CacheId) -> Option<Node> {
     let Op::Rope { x: q, rope } = walk.absorbable(q)? else { return None };
     let Op::Rope { x: k, rope: of_keys } = walk.absorbable(k)? else { return None };
-    let (x, weights) = siblings(walk, [q, k, v])?;
+    let (x, linears) = siblings(walk, [q, k, v])?;
     let Attention { head_size, types, .. } = walk.program.caches()[cache.0];
     let has_whole_heads = walk.program.ropes()[rope.0].head_size == head_size && head_size <= HEAD_SLICE;
     // The epilogue may reorder the elements of the keys, which another layer's queries would not know.
@@ -41,13 +42,13 @@ fn qkv_matmul(walk: &Walk, [q, k, v]: [Value; 3], cache: CacheId) -> Option<Node
     let fits = rope == of_keys && has_whole_heads && !is_shared && types == CacheTypes::F16;
     fits.then(|| Node::Matmul {
         prologue: normed_rows(walk, x),
-        epilogue: Epilogue::Attention { weights, rope, cache },
+        epilogue: Epilogue::Attention { linears, rope, cache },
     })
 }
 
 fn fused_head(walk: &Walk, x: Value, cache: CacheId) -> FusedHead {
     let head_size = walk.program.caches()[cache.0].head_size;
-    let mut head = FusedHead { x, bias: None, norm: None, rope: None };
+    let mut head = FusedHead { x, norm: None, rope: None };
     if let Some(Op::Rope { x, rope }) = walk.absorbable(head.x)
         && walk.program.ropes()[rope.0].head_size == head_size
     {
@@ -57,9 +58,6 @@ fn fused_head(walk: &Walk, x: Value, cache: CacheId) -> FusedHead {
         && walk.program.weight(gain).columns() == head_size
     {
         head = FusedHead { x, norm: Some(Norm { weight: gain, epsilon }), ..head };
-    }
-    if let Some(Op::Bias { x, bias }) = walk.absorbable(head.x) {
-        head = FusedHead { x, bias: Some(bias), ..head };
     }
     head
 }

@@ -1,10 +1,11 @@
 //! Liveness: gives each value of f32 a buffer, which a later value of the same shape takes over.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use gruffle_core::{Program, Rows, Value};
 
-use super::node::{Epilogue, Node};
+use super::node::Node;
+use super::operands::Epilogue;
 
 /// Which buffer holds each value.
 pub struct Buffers {
@@ -15,7 +16,7 @@ pub struct Buffers {
 }
 
 impl Buffers {
-    pub(super) fn assign(program: &Program, nodes: &[Node]) -> Self {
+    pub(super) fn assign(program: &Program, nodes: &[Node], pairs: &BTreeSet<usize>) -> Self {
         let mut buffers = Self { shapes: Vec::new(), of_value: HashMap::new(), last_reader: HashMap::new() };
         for (index, node) in nodes.iter().enumerate() {
             buffers.last_reader.extend(node.reads().into_iter().map(|value| (value, index)));
@@ -23,9 +24,11 @@ impl Buffers {
         // For each buffer, this is the last node that needs what it holds.
         let mut live_until: Vec<usize> = Vec::new();
         for (index, node) in nodes.iter().enumerate() {
+            // The second node of a pair may start with the first.
+            let start = index.checked_sub(1).filter(|first| pairs.contains(first)).unwrap_or(index);
             for out in node.writes() {
                 let shape = (program.rows(out), program.width(out));
-                let is_free = |&buffer: &usize| live_until[buffer] < index && buffers.shapes[buffer] == shape;
+                let is_free = |&buffer: &usize| live_until[buffer] < start && buffers.shapes[buffer] == shape;
                 let buffer = match (node, (0..live_until.len()).find(is_free)) {
                     (Node::Matmul { epilogue: Epilogue::Add { residual, .. }, .. }, _) => {
                         buffers.of(*residual)

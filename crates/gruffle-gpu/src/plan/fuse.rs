@@ -5,7 +5,7 @@ use gruffle_core::{Op, Value};
 
 use super::node::Node;
 use super::walk::Walk;
-use super::{attention, matmul, moe, recurrent};
+use super::{attention, matmul, moe, recurrent, residual};
 
 /// The nodes in the order in which they run, each with the last op that it covers.
 pub fn nodes(partition: &Partition, fusion: bool) -> Vec<(Value, Node)> {
@@ -27,6 +27,7 @@ fn ending_in(walk: &Walk, out: Value, op: Op) -> Vec<Node> {
     if let Some(nodes) = attention::fuse(walk, out, op).or_else(|| moe::fuse(walk, out, op)) {
         return nodes;
     }
-    let fused = matmul::fuse(walk, out, op).or_else(|| recurrent::fuse(walk, out, op));
+    let fused =
+        [matmul::fuse, residual::fuse, recurrent::fuse].into_iter().find_map(|rule| rule(walk, out, op));
     vec![fused.unwrap_or(Node::Unfused { op, out })]
 }

@@ -1,17 +1,21 @@
 //! All that the back end decides from a program alone.
 
+use std::collections::BTreeSet;
+
 use gruffle_core::split::{OffloadMode, Partition};
 use gruffle_core::{Op, Program};
 
 use super::buffers::Buffers;
 use super::node::Node;
-use super::segments::PlannedSegment;
+use super::segments::{Arrangement, PlannedSegment};
 use super::{fuse, segments};
 
 /// A partition's nodes in the order in which they run, with their buffers.
 pub struct FusionPlan {
     pub program: Program,
     pub nodes: Vec<Node>,
+    /// The nodes that may run at the same time as the next.
+    pub pairs: BTreeSet<usize>,
     pub buffers: Buffers,
     /// The segments of each offload mode.
     segments: [Vec<PlannedSegment>; 2],
@@ -20,9 +24,10 @@ pub struct FusionPlan {
 impl FusionPlan {
     /// Without `fusion`, each op is a node of its own.
     pub fn new(partition: &Partition, fusion: bool) -> Self {
-        let (nodes, segments) = segments::arrange(partition, fuse::nodes(partition, fusion), fusion);
-        let buffers = Buffers::assign(&partition.program, &nodes);
-        Self { program: partition.program.clone(), nodes, buffers, segments }
+        let Arrangement { nodes, pairs, segments } =
+            segments::arrange(partition, fuse::nodes(partition, fusion), fusion);
+        let buffers = Buffers::assign(&partition.program, &nodes, &pairs);
+        Self { program: partition.program.clone(), nodes, pairs, buffers, segments }
     }
 
     pub fn segments(&self, mode: OffloadMode) -> &[PlannedSegment] {

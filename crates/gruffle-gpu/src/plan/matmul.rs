@@ -1,62 +1,73 @@
-//! The rules by which norms, residuals and GLUs become a matmul's prologue and epilogue.
+//! The rules by which norms, biases, residuals and GLUs become a matmul's prologue and epilogue.
 
-use gruffle_core::{Activation, Op, Value, WeightId};
+use gruffle_core::{Activation, Op, Value};
 
-use super::node::{Epilogue, Node, Norm, Prologue};
+use super::node::Node;
+use super::operands::{Epilogue, GluWeights, Linear, Norm, Prologue, Source};
 use super::walk::Walk;
+use crate::target::constants::BLOCK_K;
 
 /// The matmul that ends in this op, if there is one.
 pub fn fuse(walk: &Walk, out: Value, op: Op) -> Option<Node> {
     match op {
-        Op::Matmul { x, weight } => {
-            Some(Node::Matmul { prologue: prologue(walk, x, out), epilogue: Epilogue::Rows { weight, out } })
-        }
         Op::Add { a, b } => with_residual(walk, a, b, out).or_else(|| with_residual(walk, b, a, out)),
         Op::Glu { activation, .. } if walk.is_fused(out) => {
-            let (x, [gate, up]) = glu_matmuls(walk, out)?;
+            let (x, weights) = glu_matmuls(walk, out)?;
             Some(Node::Matmul {
                 prologue: normed_rows(walk, x),
-                epilogue: Epilogue::Glu { gate, up, activation, out },
+                epilogue: Epilogue::Glu { weights, activation, out },
             })
         }
-        _ => None,
+        _ => {
+            let (x, linear) = linear(walk, op)?;
+            Some(Node::Matmul { prologue: prologue(walk, x, out), epilogue: Epilogue::Rows { linear, out } })
+        }
     }
+}
+
+/// The input and the weights of an op that is a matmul, or the bias after one.
+fn linear(walk: &Walk, op: Op) -> Option<(Value, Linear)> {
+    let (op, bias) = match op {
+        Op::Bias { x, bias } => (walk.absorbable(x)?, Some(bias)),
+        _ => (op, None),
+    };
+    let Op::Matmul { x, weight } = op else { return None };
+    Some((x, Linear { weight, bias }))
 }
 
 /// The residual is changed in place, so neither this matmul nor a later node may read it.
 fn with_residual(walk: &Walk, residual: Value, product: Value, out: Value) -> Option<Node> {
-    let (x, [weight]) = siblings(walk, [product])?;
+    let (x, [linear]) = siblings(walk, [product])?;
     let prologue = prologue(walk, x, out);
-    let is_read =
-        walk.is_read_later(residual) || matches!(prologue, Prologue::Rows { x, .. } if x == residual);
-    (!is_read).then_some(Node::Matmul { prologue, epilogue: Epilogue::Add { weight, residual, out } })
+    let is_read = walk.is_read_later(residual) || prologue.reads().contains(&residual);
+    (!is_read).then_some(Node::Matmul { prologue, epilogue: Epilogue::Add { linear, residual, out } })
 }
 
-/// The input and the gate and up weights of a GLU that can be an epilogue.
-fn glu_matmuls(walk: &Walk, value: Value) -> Option<(Value, [WeightId; 2])> {
+/// The input and the weights of a GLU that can be an epilogue.
+fn glu_matmuls(walk: &Walk, value: Value) -> Option<(Value, GluWeights)> {
     let Op::Glu { gate, up, activation } = walk.program.op(value) else { return None };
-    siblings(walk, [gate, up]).filter(|&(_, weights)| can_fuse_glu(walk, weights, activation))
+    let (x, [gate, up]) = siblings(walk, [gate, up])?;
+    can_fuse_glu(walk, [gate, up], activation).then_some((x, GluWeights::Apart { gate, up }))
 }
 
-/// Gate and up share their slabs, and so their format. The bound on the f16 result holds only for an activation that
-/// never enlarges the product of gate and up.
-pub fn can_fuse_glu(walk: &Walk, weights: [WeightId; 2], activation: Activation) -> bool {
-    let [gate, up] = weights.map(|weight| walk.program.weight(weight).kind);
-    gate == up && !matches!(activation, Activation::Sigmoid | Activation::ClampedSilu)
+/// Gate and up share their slabs, and so their format. The result must have a bound, so that it fits f16. That holds
+/// for a clamped unit, and without biases for an activation that never enlarges the product of gate and up.
+pub fn can_fuse_glu(walk: &Walk, linears: [Linear; 2], activation: Activation) -> bool {
+    let [gate, up] = linears.map(|linear| walk.program.weight(linear.weight));
+    let is_bounded = match activation {
+        Activation::ClampedSilu => true,
+        Activation::Sigmoid => false,
+        _ => linears.iter().all(|linear| linear.bias.is_none()),
+    };
+    gate.kind == up.kind && gate.columns() == up.columns() && is_bounded
 }
 
 /// The input and the weights of absorbable matmuls that all have the same input.
-pub fn siblings<const N: usize>(walk: &Walk, products: [Value; N]) -> Option<(Value, [WeightId; N])> {
-    let mut input = None;
-    let mut weights = [WeightId(0); N];
-    for (product, found) in products.into_iter().zip(&mut weights) {
-        let Op::Matmul { x, weight } = walk.absorbable(product)? else { return None };
-        if *input.get_or_insert(x) != x {
-            return None;
-        }
-        *found = weight;
-    }
-    Some((input?, weights))
+pub fn siblings<const N: usize>(walk: &Walk, products: [Value; N]) -> Option<(Value, [Linear; N])> {
+    let found = products.map(|product| linear(walk, walk.absorbable(product)?));
+    let (x, _) = found[0]?;
+    let linears = found.into_iter().map(|it| it.filter(|&(input, _)| input == x).map(|(_, linear)| linear));
+    Some((x, linears.collect::<Option<Vec<_>>>()?.try_into().ok()?))
 }
 
 /// Fused activations share their buffers, so no others may be written between `x` and its `reader`.
@@ -69,18 +80,39 @@ fn prologue(walk: &Walk, x: Value, reader: Value) -> Prologue {
     if walk.absorbable(x).is_some() && could_be_fused(x) && is_undisturbed() {
         Prologue::Fused(x)
     } else {
-        normed_rows(walk, x)
+        gated_rows(walk, x).unwrap_or_else(|| normed_rows(walk, x))
+    }
+}
+
+/// A GLU as a prologue, with a norm before it if that norm's groups are K blocks.
+fn gated_rows(walk: &Walk, x: Value) -> Option<Prologue> {
+    let Op::Glu { gate, up, activation } = walk.absorbable(x)? else { return None };
+    let rows =
+        |up, norm| Some(Prologue::Rows { source: Source::Gated { gate, up, activation }, norm, scale: 1.0 });
+    match (walk.absorbable(up), activation) {
+        (Some(Op::GroupNorm { x, gain, epsilon }), Activation::Silu)
+            if walk.program.weight(gain).columns() == BLOCK_K =>
+        {
+            rows(x, Some(Norm { weight: gain, epsilon }))
+        }
+        // These have kernels that apply the gate themselves.
+        (Some(Op::GroupNorm { .. } | Op::Scan { .. } | Op::Delta { .. }), Activation::Silu) => None,
+        _ => rows(up, None),
     }
 }
 
 /// Reads x as rows of f32. A norm of whole rows costs a prologue almost nothing, so every reader applies it anew.
 pub fn normed_rows(walk: &Walk, x: Value) -> Prologue {
-    match walk.program.op(x) {
+    let (normed, scale) = match walk.program.op(x) {
+        Op::Scale { x, factor } => (x, factor),
+        _ => (x, 1.0),
+    };
+    match walk.program.op(normed) {
         Op::RmsNorm { x, gain, epsilon } | Op::GroupNorm { x, gain, epsilon }
             if walk.fusion && walk.program.weight(gain).rows() == 1 =>
         {
-            Prologue::Rows { x, norm: Some(Norm { weight: gain, epsilon }) }
+            Prologue::Rows { source: Source::Plain(x), norm: Some(Norm { weight: gain, epsilon }), scale }
         }
-        _ => Prologue::Rows { x, norm: None },
+        _ => Prologue::plain(x),
     }
 }

@@ -10,13 +10,16 @@ mod join;
 mod matmul;
 mod moe;
 mod node;
+mod operands;
 mod print;
 mod recurrent;
+mod residual;
 mod segments;
 #[cfg(test)]
 mod tests;
 mod walk;
 
 pub use fusion_plan::FusionPlan;
-pub use node::{Epilogue, FusedHead, FusedScan, MoeNode, MoeWork, Node, Norm, Prologue};
+pub use node::{FusedHead, FusedScan, MoeNode, Node, Router};
+pub use operands::{Addends, Epilogue, Linear, Norm, Prologue, Residual, Source, Update};
 pub use segments::PlannedSegment;

@@ -1,68 +1,124 @@
-//! The rules by which a mixture of experts becomes a sort, one or two grouped GEMMs and a combination.
+//! The rules by which a mixture of experts becomes two nodes: the routing with gate, up and GLU, and then down with
+//! the combination, a shared expert and the residual.
 
-use gruffle_core::{Op, Value, WeightId};
+use gruffle_core::{Experts, Op, Runs, Scoring, Value};
 
 use super::matmul::{can_fuse_glu, normed_rows};
-use super::node::{Epilogue, MoeNode, MoeWork, Node, Prologue};
+use super::node::{MoeNode, Node, Router};
+use super::operands::{Addends, Epilogue, GluWeights, Linear, Prologue};
 use super::walk::Walk;
 
 /// The nodes of the mixture that ends in this op, in the order in which they run.
 pub fn fuse(walk: &Walk, out: Value, op: Op) -> Option<Vec<Node>> {
-    let (route, works) = match op {
-        Op::ExpertMatmul { route, bias, .. } => {
-            (route, [grouped_gemms(walk, out), vec![MoeWork::Unsort { bias, out }]].concat())
-        }
-        Op::Add { a, b } => [(a, b), (b, a)]
-            .into_iter()
-            .find_map(|(residual, sum)| combination(walk, walk.absorbable(sum)?, Some(residual), out))?,
-        _ => combination(walk, op, None, out)?,
-    };
-    let Op::Route { experts, .. } = walk.program.op(route) else { unreachable!("the builder checks routes") };
-    Some(works.into_iter().map(|work| Node::Moe(MoeNode { route, experts, work })).collect())
-}
-
-/// The route and the work of a combination, which reads the sorted rows if it can absorb the last matmul.
-fn combination(walk: &Walk, op: Op, residual: Option<Value>, out: Value) -> Option<(Value, Vec<MoeWork>)> {
-    let Op::Combine { x, route } = op else { return None };
-    let works = match walk.absorbable(x) {
-        Some(Op::ExpertMatmul { route: its, bias, .. }) if its == route => {
-            [grouped_gemms(walk, x), vec![MoeWork::Combine { unsorted: None, bias, residual, out }]].concat()
-        }
-        _ => vec![MoeWork::Combine { unsorted: Some(x), bias: None, residual, out }],
-    };
-    Some((route, works))
-}
-
-/// The sort, the GLU before an experts' matmul if that can be fused, and the matmul itself.
-fn grouped_gemms(walk: &Walk, out: Value) -> Vec<MoeWork> {
-    let Op::ExpertMatmul { x, route, weight, experts, .. } = walk.program.op(out) else {
-        unreachable!("the callers have matched the op")
-    };
-    let is_per_assignment = walk.program.width(x) == experts.chosen * walk.program.weight(weight).columns();
-    let glu = gate_and_up(walk, x, route).filter(|_| is_per_assignment);
-    let prologue = if glu.is_some() { Prologue::Fused(x) } else { expert_input(walk, x, weight) };
-    let last = MoeWork::GroupedGemm { prologue, epilogue: Epilogue::Rows { weight, out } };
-    [MoeWork::Sort].into_iter().chain(glu).chain([last]).collect()
-}
-
-/// One grouped GEMM for gate and up, with the GLU as its epilogue.
-fn gate_and_up(walk: &Walk, out: Value, route: Value) -> Option<MoeWork> {
-    let Op::Glu { gate, up, activation } = walk.absorbable(out)? else { return None };
-    let input_and_weight = |value| match walk.absorbable(value) {
-        Some(Op::ExpertMatmul { x, route: its, weight, bias: None, .. }) if its == route => Some((x, weight)),
+    match op {
+        Op::ExpertMatmul { .. } => Some(matmuls(walk, op, |linear| Epilogue::Rows { linear, out })),
+        Op::Combine { .. } => combination(walk, op, Addends::default(), out),
+        Op::Add { a, b } => sum(walk, [a, b], out),
         _ => None,
+    }
+}
+
+/// A combination plus one or two other terms, in any order.
+fn sum(walk: &Walk, [a, b]: [Value; 2], out: Value) -> Option<Vec<Node>> {
+    let terms_of = |value| match walk.absorbable(value) {
+        Some(Op::Add { a, b }) => vec![a, b],
+        _ => vec![value],
     };
-    let (x, gate) = input_and_weight(gate)?;
-    let (x_of_up, up) = input_and_weight(up)?;
-    let are_alike = x == x_of_up && walk.program.weight(gate).columns() == walk.program.weight(up).columns();
-    (are_alike && can_fuse_glu(walk, [gate, up], activation)).then(|| MoeWork::GroupedGemm {
-        prologue: expert_input(walk, x, gate),
-        epilogue: Epilogue::Glu { gate, up, activation, out },
+    [[vec![a], terms_of(b)], [vec![b], terms_of(a)], [vec![a], vec![b]]].into_iter().find_map(|terms| {
+        let mut terms = terms.concat();
+        let is_routed = |&term: &Value| {
+            matches!(walk.absorbable(term), Some(Op::Combine { .. })) && gated_shared(walk, term).is_none()
+        };
+        let routed = terms.remove(terms.iter().position(is_routed)?);
+        let gated =
+            terms.iter().enumerate().find_map(|(index, &term)| Some((index, gated_shared(walk, term)?)));
+        let shared = match gated {
+            Some((index, addends)) => {
+                terms.remove(index);
+                addends
+            }
+            None => Addends { shared: terms.get(1).copied(), ..Addends::default() },
+        };
+        combination(
+            walk,
+            walk.program.op(routed),
+            Addends { residual: terms.first().copied(), ..shared },
+            out,
+        )
     })
 }
 
+/// A shared expert with a sigmoid gate, which a program writes as a mixture of one.
+fn gated_shared(walk: &Walk, value: Value) -> Option<Addends> {
+    let Op::Combine { x, route } = walk.absorbable(value)? else { return None };
+    let Op::Route { logits, weights, scoring: Scoring::Sigmoid, experts: Experts { count: 1, .. } } =
+        walk.absorbable(route)?
+    else {
+        return None;
+    };
+    Some(Addends { residual: None, shared: Some(x), gate: Some((logits, weights.gain)) })
+}
+
+/// A combination is the epilogue of the experts' last matmul, if it can absorb that.
+fn combination(walk: &Walk, op: Op, addends: Addends, out: Value) -> Option<Vec<Node>> {
+    let Op::Combine { x, route } = op else { return None };
+    Some(match walk.absorbable(x) {
+        Some(last @ Op::ExpertMatmul { route: its, .. }) if its == route => {
+            matmuls(walk, last, |linear| Epilogue::Combine { linear, addends, out })
+        }
+        _ => vec![Node::Combine { x, route, addends, out }],
+    })
+}
+
+/// The node of an experts' matmul, after that of the GLU before it if that can be fused.
+fn matmuls(walk: &Walk, op: Op, epilogue: impl FnOnce(Linear) -> Epilogue) -> Vec<Node> {
+    let Op::ExpertMatmul { x, route, weight, bias, experts } = op else {
+        unreachable!("the callers have matched the op")
+    };
+    let last = Linear { weight, bias };
+    let is_per_assignment = walk.program.width(x) == experts.chosen * walk.program.weight(weight).columns();
+    let glu = gate_and_up(walk, x, route).filter(|_| is_per_assignment);
+    let prologue = if glu.is_some() { Prologue::Fused(x) } else { expert_input(walk, x, last) };
+    let matmuls = Vec::from_iter(glu.into_iter().chain([(prologue, epilogue(last))]));
+
+    let ops_on_route = |(_, epilogue): &(_, Epilogue)| {
+        epilogue.linears().len() + usize::from(matches!(epilogue, Epilogue::Combine { .. }))
+    };
+    let router = match walk.absorbable_by(route, matmuls.iter().map(ops_on_route).sum()) {
+        Some(Op::Route { logits, weights, scoring, .. }) => Some(Router { logits, weights, scoring }),
+        _ => None,
+    };
+    let node = |(prologue, epilogue)| Node::Moe(MoeNode { route, experts, router, prologue, epilogue });
+    matmuls.into_iter().map(node).collect()
+}
+
+/// One matmul for gate and up, with the GLU as its epilogue.
+fn gate_and_up(walk: &Walk, out: Value, route: Value) -> Option<(Prologue, Epilogue)> {
+    let Op::Glu { gate, up, activation } = walk.absorbable(out)? else { return None };
+    let matmul = |op| match op {
+        Op::ExpertMatmul { x, route: its, weight, bias, experts } if its == route => {
+            Some((x, Linear { weight, bias }, experts))
+        }
+        _ => None,
+    };
+    let (x, weights, linears) = match [walk.absorbable(gate)?, walk.absorbable(up)?] {
+        [Op::Columns { x: both, runs: gates }, Op::Columns { x: other, runs: ups }] if both == other => {
+            let (x, linear, experts) = matmul(walk.absorbable_by(both, 2)?)?;
+            let length = walk.program.width(out) / experts.chosen;
+            let halves = [0, length].map(|start| Runs { start, length, period: 2 * length });
+            ([gates, ups] == halves).then_some((x, GluWeights::Stacked(linear), [linear; 2]))?
+        }
+        [gate, up] => {
+            let [(x, gate, _), (x_of_up, up, _)] = [matmul(gate)?, matmul(up)?];
+            (x == x_of_up).then_some((x, GluWeights::Apart { gate, up }, [gate, up]))?
+        }
+    };
+    can_fuse_glu(walk, linears, activation)
+        .then(|| (expert_input(walk, x, linears[0]), Epilogue::Glu { weights, activation, out }))
+}
+
 /// A norm is of the whole row, so it is fused only where all of a token's experts read that whole row.
-fn expert_input(walk: &Walk, x: Value, weight: WeightId) -> Prologue {
-    let is_per_token = walk.program.width(x) == walk.program.weight(weight).columns();
-    if is_per_token { normed_rows(walk, x) } else { Prologue::Rows { x, norm: None } }
+fn expert_input(walk: &Walk, x: Value, linear: Linear) -> Prologue {
+    let is_per_token = walk.program.width(x) == walk.program.weight(linear.weight).columns();
+    if is_per_token { normed_rows(walk, x) } else { Prologue::plain(x) }
 }

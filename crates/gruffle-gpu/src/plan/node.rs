@@ -1,9 +1,9 @@
 //! The nodes of a plan. Each is one op with the neighbours that were fused into it, and runs as a kernel or a few.
 
-use gruffle_core::{Activation, CacheId, Experts, Op, Program, RopeId, StateId, Value, WeightId};
+use gruffle_core::{CacheId, Experts, Op, Program, RopeId, RouteWeights, Scoring, StateId, Value, WeightId};
 
+use super::operands::{Addends, Epilogue, Norm, Prologue, Residual};
 use crate::heuristics::recurrent::ScanShape;
-use crate::target::constants::MAX_PARTS;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Node {
@@ -16,6 +16,8 @@ pub enum Node {
         prologue: Prologue,
         epilogue: Epilogue,
     },
+    /// A post-norm residual update that no matmul's prologue has absorbed.
+    Residual(Residual),
     Scan(FusedScan),
     /// An RMS norm of each group of columns, times the SiLU of the gate.
     GroupNorm {
@@ -25,6 +27,13 @@ pub enum Node {
         out: Value,
     },
     Moe(MoeNode),
+    /// Sums each token's parts of x by their routing weights, where no matmul's epilogue does.
+    Combine {
+        x: Value,
+        route: Value,
+        addends: Addends,
+        out: Value,
+    },
     /// Stores attention's queries, and its keys and values unless an earlier layer has stored them.
     StoreHeads {
         queries: FusedHead,
@@ -39,56 +48,10 @@ pub enum Node {
     },
 }
 
-/// An RMS norm of each row, or of each group of its columns if the weight has several rows.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Norm {
-    pub weight: WeightId,
-    pub epsilon: f32,
-}
-
-/// What a matmul multiplies its weights by.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Prologue {
-    /// Rows of f32, perhaps through a norm.
-    Rows { x: Value, norm: Option<Norm> },
-    /// The result of attention or of a GLU, which its node wrote for this matmul alone.
-    Fused(Value),
-}
-
-/// A matmul's weights, and what becomes of its accumulators.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Epilogue {
-    /// Writes rows of f32.
-    Rows { weight: WeightId, out: Value },
-    /// Writes rows of f32 for each of several matmuls that share their input.
-    Parts(Parts),
-    /// Adds to `residual` in place, whose buffer then holds `out`.
-    Add { weight: WeightId, residual: Value, out: Value },
-    /// Applies a GLU, whose result goes straight into the next matmul.
-    Glu { gate: WeightId, up: WeightId, activation: Activation, out: Value },
-    /// Applies RoPE, and stores queries, keys and values.
-    Attention { weights: [WeightId; 3], rope: RopeId, cache: CacheId },
-}
-
-/// The results of matmuls that were joined into one, with those of one format next to each other.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Parts(pub(super) [Option<(WeightId, Value)>; MAX_PARTS]);
-
-impl Parts {
-    pub fn values(self) -> Vec<Value> {
-        self.0.into_iter().flatten().map(|(_, value)| value).collect()
-    }
-
-    pub fn weights(self) -> Vec<WeightId> {
-        self.0.into_iter().flatten().map(|(weight, _)| weight).collect()
-    }
-}
-
-/// Queries, keys or values on their way to attention: x with its bias, then each head's norm, and then RoPE.
+/// Queries, keys or values on their way to attention: x through each head's norm, and then RoPE.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct FusedHead {
     pub x: Value,
-    pub bias: Option<WeightId>,
     pub norm: Option<Norm>,
     pub rope: Option<RopeId>,
 }
@@ -149,42 +112,36 @@ pub struct FusedScan {
     pub out: Value,
 }
 
-/// One node of a mixture of experts.
+/// A matmul of the chosen experts.
 ///
-/// From the sort to the combination, values have a row for each assignment, sorted by expert. They lie in a
-/// workspace that all mixtures share, so no other mixture may come between these nodes.
+/// A GLU and the matmul after it share a workspace with all other mixtures, so no other may come between them.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct MoeNode {
     pub route: Value,
     pub experts: Experts,
-    pub work: MoeWork,
+    /// The routing, if no other node needs its result. A GEMV then routes for itself.
+    pub router: Option<Router>,
+    pub prologue: Prologue,
+    pub epilogue: Epilogue,
 }
 
+/// The top-k choice of experts from their logits.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum MoeWork {
-    Sort,
-    /// The epilogue writes sorted rows, or applies a GLU.
-    GroupedGemm {
-        prologue: Prologue,
-        epilogue: Epilogue,
-    },
-    /// Puts the last grouped GEMM's rows back in the order of their tokens.
-    Unsort {
-        bias: Option<WeightId>,
-        out: Value,
-    },
-    /// Sums each token's experts by their weights. Without `unsorted`, it reads the last grouped GEMM's rows.
-    Combine {
-        unsorted: Option<Value>,
-        bias: Option<WeightId>,
-        residual: Option<Value>,
-        out: Value,
-    },
+pub struct Router {
+    pub logits: Value,
+    pub weights: RouteWeights,
+    pub scoring: Scoring,
 }
 
-impl Prologue {
-    fn rows(self) -> Option<Value> {
-        if let Self::Rows { x, .. } = self { Some(x) } else { None }
+impl MoeNode {
+    /// Whether this is the first node of its mixture, which routes and sorts for the grouped GEMMs.
+    pub fn is_first(&self) -> bool {
+        !matches!(self.prologue, Prologue::Fused(_))
+    }
+
+    /// The route, if this node makes it.
+    pub(super) fn made_route(&self) -> Option<Value> {
+        (self.router.is_some() && self.is_first()).then_some(self.route)
     }
 }
 
@@ -192,8 +149,7 @@ impl Node {
     /// The prologue and the epilogue, if the node multiplies by a matrix.
     pub fn matmul(&self) -> Option<(Prologue, Epilogue)> {
         match *self {
-            Self::Matmul { prologue, epilogue }
-            | Self::Moe(MoeNode { work: MoeWork::GroupedGemm { prologue, epilogue }, .. }) => {
+            Self::Matmul { prologue, epilogue } | Self::Moe(MoeNode { prologue, epilogue, .. }) => {
                 Some((prologue, epilogue))
             }
             _ => None,
@@ -205,20 +161,18 @@ impl Node {
         let present = |values: &[Option<Value>]| values.iter().flatten().copied().collect();
         match *self {
             Self::Unfused { op, .. } => op.inputs(),
-            Self::Matmul { prologue, epilogue: Epilogue::Add { residual, .. } } => {
-                present(&[prologue.rows(), Some(residual)])
-            }
-            Self::Matmul { prologue, .. } => present(&[prologue.rows()]),
+            Self::Matmul { prologue, epilogue } => [prologue.reads(), epilogue.reads()].concat(),
+            Self::Residual(residual) => residual.reads(),
             Self::Scan(FusedScan { scan, unconvolved, gate, .. }) => {
                 [unconvolved.unwrap_or(scan.vectors).to_vec(), present(&[Some(scan.dt), scan.beta, gate])]
                     .concat()
             }
             Self::GroupNorm { x, gate, .. } => present(&[Some(x), gate]),
-            Self::Moe(MoeNode { route, work, .. }) => match work {
-                MoeWork::Sort | MoeWork::Unsort { .. } => vec![route],
-                MoeWork::GroupedGemm { prologue, .. } => present(&[prologue.rows(), Some(route)]),
-                MoeWork::Combine { unsorted, residual, .. } => present(&[unsorted, residual, Some(route)]),
-            },
+            Self::Moe(node @ MoeNode { route, router, prologue, epilogue, .. }) => {
+                let route = node.made_route().is_none().then_some(route);
+                [prologue.reads(), epilogue.reads(), present(&[route, router.map(|it| it.logits)])].concat()
+            }
+            Self::Combine { x, route, addends, .. } => [vec![x, route], addends.reads()].concat(),
             Self::StoreHeads { queries, keys_and_values, .. } => [queries]
                 .into_iter()
                 .chain(keys_and_values.into_iter().flatten())
@@ -231,23 +185,34 @@ impl Node {
     /// The values that the node writes as rows of f32.
     pub fn writes(&self) -> Vec<Value> {
         match *self {
-            Self::Matmul { epilogue: Epilogue::Parts(parts), .. } => parts.values(),
+            Self::Matmul { prologue, epilogue } => prologue
+                .residual()
+                .map(|residual| residual.out)
+                .into_iter()
+                .chain(epilogue.writes())
+                .collect(),
+            Self::Moe(node) => node.made_route().into_iter().chain(node.epilogue.writes()).collect(),
             // In a prefill the convolutions are kernels of their own, so their results need buffers.
             Self::Scan(FusedScan { scan, unconvolved: Some(_), out, .. }) => {
                 scan.vectors.into_iter().chain([out]).collect()
             }
             Self::Unfused { out, .. }
-            | Self::Matmul { epilogue: Epilogue::Rows { out, .. } | Epilogue::Add { out, .. }, .. }
+            | Self::Residual(Residual { out, .. })
             | Self::Scan(FusedScan { out, .. })
             | Self::GroupNorm { out, .. }
-            | Self::Moe(MoeNode {
-                work: MoeWork::Unsort { out, .. } | MoeWork::Combine { out, .. }, ..
-            })
+            | Self::Combine { out, .. }
             | Self::Attention { out, fused: false, .. } => vec![out],
-            Self::Matmul { epilogue: Epilogue::Glu { .. } | Epilogue::Attention { .. }, .. }
-            | Self::Moe(MoeNode { work: MoeWork::Sort | MoeWork::GroupedGemm { .. }, .. })
-            | Self::StoreHeads { .. }
-            | Self::Attention { fused: true, .. } => vec![],
+            Self::StoreHeads { .. } | Self::Attention { fused: true, .. } => vec![],
+        }
+    }
+
+    /// The value that the node leaves for a [`Prologue::Fused`].
+    pub fn fused_result(&self) -> Option<Value> {
+        match (*self, self.matmul()) {
+            (Self::Attention { out, fused: true, .. }, _) | (_, Some((_, Epilogue::Glu { out, .. }))) => {
+                Some(out)
+            }
+            _ => None,
         }
     }
 }

@@ -1,15 +1,19 @@
-//! A plan as text: a line for each node, with values named by their buffers.
+//! A plan as text: a line for each node or pair of nodes, with values named by their buffers.
 
 use std::fmt;
 
-use gruffle_core::{Value, WeightId};
+use gruffle_core::Value;
 
 use super::fusion_plan::FusionPlan;
-use super::node::{Epilogue, FusedHead, FusedScan, MoeNode, MoeWork, Node, Prologue};
+use super::node::{FusedHead, FusedScan, MoeNode, Node};
+use super::operands::{Addends, Epilogue, Linear, Prologue, Residual, Source, Update};
 
 impl fmt::Display for FusionPlan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.nodes.iter().try_for_each(|&node| writeln!(f, "{}", self.line(node)))
+        for (index, &node) in self.nodes.iter().enumerate() {
+            write!(f, "{}{}", self.line(node), if self.pairs.contains(&index) { "  |  " } else { "\n" })?;
+        }
+        Ok(())
     }
 }
 
@@ -24,7 +28,8 @@ impl FusionPlan {
                 let name = text.split(' ').next().unwrap_or(&text);
                 format!("{} = {name}({})", buffer(out), self.buffer_list(op.inputs()))
             }
-            Node::Matmul { prologue, epilogue } => self.matmul_line(prologue, epilogue),
+            Node::Matmul { prologue, epilogue } => self.matmul_line(prologue, epilogue, ""),
+            Node::Residual(residual) => self.residual(residual),
             Node::Scan(FusedScan { scan, unconvolved, gate, out }) => {
                 let vectors = match unconvolved {
                     Some(inputs) => format!("Conv({})", self.buffer_list(inputs)),
@@ -36,10 +41,22 @@ impl FusionPlan {
             Node::GroupNorm { x, gate, out, .. } => {
                 format!("{} = GroupNorm({}){}", buffer(out), buffer(x), gating(gate))
             }
-            Node::Moe(node) => self.moe_line(node),
+            Node::Moe(MoeNode { route, router, prologue, epilogue, .. }) => {
+                let route =
+                    router.map_or_else(|| buffer(route), |it| format!("Route({})", buffer(it.logits)));
+                self.matmul_line(prologue, epilogue, &format!(" by {route}"))
+            }
+            Node::Combine { x, route, addends, out } => {
+                format!(
+                    "{} = {}Combine({})",
+                    buffer(out),
+                    self.addends(addends),
+                    self.buffer_list([x, route])
+                )
+            }
             Node::StoreHeads { queries, keys_and_values, cache } => {
-                let head = |FusedHead { x, bias, norm, rope }| {
-                    let ops = [bias.map(|_| "Bias"), norm.map(|_| "GroupNorm"), rope.map(|_| "Rope")];
+                let head = |FusedHead { x, norm, rope }| {
+                    let ops = [norm.map(|_| "GroupNorm"), rope.map(|_| "Rope")];
                     ops.into_iter().flatten().fold(buffer(x), |inner, op| format!("{op}({inner})"))
                 };
                 let heads = [queries].into_iter().chain(keys_and_values.into_iter().flatten());
@@ -51,47 +68,47 @@ impl FusionPlan {
         }
     }
 
-    fn matmul_line(&self, prologue: Prologue, epilogue: Epilogue) -> String {
+    /// `chosen` follows the names of the matrices, to say how experts are chosen among them.
+    fn matmul_line(&self, prologue: Prologue, epilogue: Epilogue, chosen: &str) -> String {
         let x = self.input(prologue);
+        let names = self.names(epilogue.linears()) + chosen;
+        let outs = self.buffer_list(epilogue.writes());
         match epilogue {
-            Epilogue::Rows { weight, out } => {
-                format!("{} = {} * {x}", self.buffer(out), self.names([weight]))
-            }
-            Epilogue::Parts(parts) => {
-                format!("{} = [{}] * {x}", self.buffer_list(parts.values()), self.names(parts.weights()))
-            }
-            Epilogue::Add { weight, out, .. } => {
-                format!("{} += {} * {x}", self.buffer(out), self.names([weight]))
-            }
-            Epilogue::Glu { gate, up, .. } => format!("fused = Glu([{}] * {x})", self.names([gate, up])),
-            Epilogue::Attention { weights, cache, .. } => {
-                format!("cache {} = Rope([{}] * {x})", cache.0, self.names(weights))
+            Epilogue::Rows { .. } => format!("{outs} = {names} * {x}"),
+            Epilogue::Parts(_) => format!("{outs} = [{names}] * {x}"),
+            Epilogue::Add { .. } => format!("{outs} += {names} * {x}"),
+            Epilogue::Glu { .. } => format!("fused = Glu([{names}] * {x})"),
+            Epilogue::Attention { cache, .. } => format!("cache {} = Rope([{names}] * {x})", cache.0),
+            Epilogue::Combine { addends, .. } => {
+                format!("{outs} = {}Combine({names} * {x})", self.addends(addends))
             }
         }
     }
 
-    fn moe_line(&self, MoeNode { route, work, .. }: MoeNode) -> String {
-        match work {
-            MoeWork::Sort => format!("Sort({})", self.buffer(route)),
-            MoeWork::GroupedGemm { prologue, epilogue: Epilogue::Rows { weight, .. } } => {
-                format!("sorted = {} * {}", self.names([weight]), self.input(prologue))
-            }
-            MoeWork::GroupedGemm { prologue, epilogue } => self.matmul_line(prologue, epilogue),
-            MoeWork::Unsort { out, .. } => format!("{} = Unsort(sorted)", self.buffer(out)),
-            MoeWork::Combine { unsorted, residual, out, .. } => {
-                let residual = residual.map(|x| format!("{} + ", self.buffer(x))).unwrap_or_default();
-                let input = unsorted.map_or("sorted".into(), |x| self.buffer(x));
-                format!("{} = {residual}Combine({input})", self.buffer(out))
-            }
-        }
+    fn addends(&self, Addends { residual, shared, gate }: Addends) -> String {
+        let gate = gate.map(|(logit, _)| format!(" * Sigmoid({})", self.buffer(logit))).unwrap_or_default();
+        let terms = [residual.map(|x| self.buffer(x)), shared.map(|x| self.buffer(x) + &gate)];
+        terms.into_iter().flatten().map(|term| term + " + ").collect()
     }
 
     fn input(&self, prologue: Prologue) -> String {
-        match prologue {
-            Prologue::Rows { x, norm: None } => self.buffer(x),
-            Prologue::Rows { x, norm: Some(_) } => format!("RmsNorm({})", self.buffer(x)),
-            Prologue::Fused(_) => "fused".into(),
+        let Prologue::Rows { source, norm, .. } = prologue else { return "fused".into() };
+        let normed = |name, x: String| if norm.is_some() { format!("{name}({x})") } else { x };
+        match source {
+            Source::Plain(x) => normed("RmsNorm", self.buffer(x)),
+            Source::Gated { gate, up, .. } => {
+                format!("Glu({}, {})", self.buffer(gate), normed("GroupNorm", self.buffer(up)))
+            }
+            Source::Residual(residual) => normed("RmsNorm", self.residual(residual)),
         }
+    }
+
+    fn residual(&self, Residual { residual, update, out, .. }: Residual) -> String {
+        let update = match update {
+            Update::Plain(x) => self.buffer(x),
+            Update::Branches(both) => both.map(|(x, _)| format!("RmsNorm({})", self.buffer(x))).join(" + "),
+        };
+        format!("{} = {} + RmsNorm({update})", self.buffer(out), self.buffer(residual))
     }
 
     fn buffer(&self, value: Value) -> String {
@@ -102,7 +119,9 @@ impl FusionPlan {
         Vec::from_iter(values.into_iter().map(|value| self.buffer(value))).join(", ")
     }
 
-    fn names(&self, weights: impl IntoIterator<Item = WeightId>) -> String {
-        Vec::from_iter(weights.into_iter().map(|weight| self.program.weight(weight).name.as_str())).join(", ")
+    /// The matrices' names, with a plus for each bias.
+    fn names(&self, linears: Vec<Linear>) -> String {
+        let name = |it: &Linear| self.program.weight(it.weight).name.clone() + it.bias.map_or("", |_| "+");
+        Vec::from_iter(linears.iter().map(name)).join(", ")
     }
 }

@@ -2,7 +2,8 @@
 
 use gruffle_core::{Activation, Op, Value};
 
-use super::node::{FusedScan, Node, Norm, ScanOp};
+use super::node::{FusedScan, Node, ScanOp};
+use super::operands::Norm;
 use super::walk::Walk;
 
 /// The scan or the group norm that ends in this op, if there is one.

@@ -1,13 +1,14 @@
 //! Finds the nodes of each segment of a partition.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use gruffle_core::Value;
 use gruffle_core::split::{OffloadMode, Partition, Segment};
 
-use super::join::join_matmuls;
+use super::join::{join_matmuls, pairs};
 use super::node::Node;
+use super::residual::absorb_into_matmuls;
 
 /// A segment, with its nodes in place of its ops.
 #[derive(Clone, Debug)]
@@ -17,22 +18,31 @@ pub struct PlannedSegment {
     pub sends: Vec<Value>,
 }
 
-/// The final nodes, and each offload mode's segments. Each node comes with the last op that it covers.
-///
-/// Matmuls are joined here, since they must not be joined across the edge of a segment.
-pub fn arrange(
-    partition: &Partition,
-    fused: Vec<(Value, Node)>,
-    fusion: bool,
-) -> (Vec<Node>, [Vec<PlannedSegment>; 2]) {
+/// A partition's final nodes.
+pub struct Arrangement {
+    pub nodes: Vec<Node>,
+    /// The nodes that may run at the same time as the next.
+    pub pairs: BTreeSet<usize>,
+    /// The segments of each offload mode.
+    pub segments: [Vec<PlannedSegment>; 2],
+}
+
+/// Applies the rules that join whole nodes, which must not reach across the edge of a segment. Each node comes with
+/// the last op that it covers.
+pub fn arrange(partition: &Partition, fused: Vec<(Value, Node)>, fusion: bool) -> Arrangement {
     let edges = partition.all_segments().flat_map(|segment| [segment.ops.start, segment.ops.end]);
     let mut nodes_before: BTreeMap<usize, usize> = edges.map(|edge| (edge, 0)).collect();
     let mut fused = fused.into_iter().peekable();
     let mut nodes = Vec::new();
+    let mut all_pairs = BTreeSet::new();
     for (&edge, count) in &mut nodes_before {
         let next = || fused.next_if(|(value, _)| value.0 < edge).map(|(_, node)| node);
-        let between_edges = Vec::from_iter(std::iter::from_fn(next));
-        nodes.extend(if fusion { join_matmuls(&partition.program, between_edges) } else { between_edges });
+        let mut between_edges = Vec::from_iter(std::iter::from_fn(next));
+        if fusion {
+            between_edges = absorb_into_matmuls(join_matmuls(&partition.program, between_edges));
+            all_pairs.extend(pairs(&between_edges).into_iter().map(|index| nodes.len() + index));
+        }
+        nodes.extend(between_edges);
         *count = nodes.len();
     }
     let planned = |Segment { ops, receives, sends }: &Segment| PlannedSegment {
@@ -40,5 +50,6 @@ pub fn arrange(
         receives: receives.clone(),
         sends: sends.clone(),
     };
-    (nodes, OffloadMode::ALL.map(|mode| partition.segments(mode).iter().map(planned).collect()))
+    let segments = OffloadMode::ALL.map(|mode| partition.segments(mode).iter().map(planned).collect());
+    Arrangement { nodes, pairs: all_pairs, segments }
 }

@@ -1,8 +1,8 @@
 use gruffle_core::TensorType::{F32, Q4_0, Q8_0};
 use gruffle_core::split::Partition;
 use gruffle_core::{
-    Activation, Attention, Delta, DeltaInputs, DeltaWeights, Pairing, ProgramBuilder, Rope, Scan, ScanInputs,
-    ScanWeights, Tensor, TensorType, Value,
+    Activation, Attention, Delta, DeltaInputs, DeltaWeights, Pairing, ProgramBuilder, Rope, RouteWeights,
+    Runs, Scan, ScanInputs, ScanWeights, Scoring, Tensor, TensorType, Value,
 };
 use insta::assert_snapshot;
 
@@ -177,6 +177,86 @@ fn a_delta_layer_is_four_nodes() {
     ");
 }
 
+const EXPERTS: usize = 4;
+
+fn route(b: &mut ProgramBuilder, x: Value, name: &str, count: usize, scoring: Scoring) -> Value {
+    let logits = b.matmul(x, &floats(name, &[WIDTH, count]));
+    let numbers = floats(&format!("{count} numbers"), &[count]);
+    b.route(logits, RouteWeights { bias: &numbers, gain: &numbers }, scoring, count.min(2))
+}
+
+fn bank(name: &str, rows: usize) -> Tensor {
+    let shape = [WIDTH, rows, EXPERTS];
+    Tensor::new(name, &shape, Q4_0, vec![0; Q4_0.bytes(&shape).unwrap()])
+}
+
+fn combined(b: &mut ProgramBuilder, [gate, up]: [Value; 2], activation: Activation, route: Value) -> Value {
+    let product = b.glu(gate, up, activation);
+    let parts = b.expert_matmul(product, route, &bank("downs", WIDTH), None);
+    b.combine(parts, route)
+}
+
+fn dense(b: &mut ProgramBuilder, x: Value) -> Value {
+    let product = gated(b, x, Q4_0);
+    b.matmul(product, &square("down", Q4_0))
+}
+
+#[test]
+fn experts_with_biases_and_a_gated_shared_one_are_three_launches() {
+    let text = plan(true, |b, x| {
+        let normed = norm(b, x);
+        let chosen = route(b, normed, "router", EXPERTS, Scoring::Softmax);
+        let biases = floats("biases", &[WIDTH, EXPERTS]);
+        let both =
+            ["gates", "ups"].map(|name| b.expert_matmul(normed, chosen, &bank(name, WIDTH), Some(&biases)));
+        let routed = combined(b, both, Activation::ClampedSilu, chosen);
+        let gate = route(b, normed, "shared router", 1, Scoring::Sigmoid);
+        let shared = dense(b, normed);
+        let shared = b.combine(shared, gate);
+        let update = b.add(routed, shared);
+        b.add(x, update)
+    });
+    assert_snapshot!(text, @r"
+    b0 = Embed()
+    b1, b2 = [router, shared router] * RmsNorm(b0)  |  fused = Glu([gate, up] * RmsNorm(b0))
+    b3 = down * fused  |  fused = Glu([gates+, ups+ by Route(b1)] * RmsNorm(b0))
+    b5 = b0 + b3 * Sigmoid(b2) + Combine(downs by Route(b1) * fused)
+    b6 = SelectOutputs(b5)
+    ");
+}
+
+#[test]
+fn norms_after_a_block_go_into_the_next_prologue() {
+    let text = plan(true, |b, x| {
+        let [update] = project(b, x, ["output"]);
+        let update = norm(b, update);
+        let x = b.add(x, update);
+        let [for_dense, for_router, for_experts] = [(); 3].map(|()| norm(b, x));
+        let dense = dense(b, for_dense);
+        let for_router = b.scale(for_router, 0.5);
+        let chosen = route(b, for_router, "router", EXPERTS, Scoring::Softmax);
+        let both = b.expert_matmul(for_experts, chosen, &bank("stacked", 2 * WIDTH), None);
+        let both = [0, WIDTH].map(|start| b.columns(both, Runs { start, length: WIDTH, period: 2 * WIDTH }));
+        let routed = combined(b, both, Activation::Gelu, chosen);
+        let [dense, routed] = [dense, routed].map(|branch| norm(b, branch));
+        let update = b.add(dense, routed);
+        let update = norm(b, update);
+        let x = b.add(x, update);
+        let x = b.scale(x, 0.9);
+        let normed = norm(b, x);
+        project(b, normed, ["next"])[0]
+    });
+    assert_snapshot!(text, @r"
+    b0 = Embed()
+    b1 = output * b0
+    fused = Glu([gate, up] * RmsNorm(b2 = b0 + RmsNorm(b1)))  |  b3 = router * RmsNorm(b2)
+    b0 = down * fused  |  fused = Glu([stacked by Route(b3)] * RmsNorm(b2))
+    b1 = Combine(downs by Route(b3) * fused)
+    b6 = next * RmsNorm(b5 = b2 + RmsNorm(RmsNorm(b0) + RmsNorm(b1)))
+    b7 = SelectOutputs(b6)
+    ");
+}
+
 #[test]
 fn joined_matmuls_are_sorted_by_format_and_floats_stay_apart() {
     let text = plan(true, |b, x| {
@@ -188,12 +268,12 @@ fn joined_matmuls_are_sorted_by_format_and_floats_stay_apart() {
 }
 
 #[test]
-fn a_gate_and_an_up_of_two_formats_stay_apart() {
+fn a_gate_and_an_up_of_two_formats_meet_in_the_next_prologue() {
     let text = plan(true, |b, x| {
         let product = gated(b, x, Q8_0);
         b.matmul(product, &square("down", Q4_0))
     });
-    assert!(text.contains("b0 = Glu(b1, b2)"), "{text}");
+    assert!(text.contains("= down * Glu(b1, b2)"), "{text}");
 }
 
 #[test]

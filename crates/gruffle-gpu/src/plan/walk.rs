@@ -8,7 +8,8 @@ use std::collections::HashSet;
 use gruffle_core::split::Partition;
 use gruffle_core::{Op, Program, Value};
 
-use super::node::{Node, Prologue};
+use super::node::Node;
+use super::operands::Prologue;
 
 pub struct Walk<'a> {
     pub program: &'a Program,
@@ -41,6 +42,11 @@ impl<'a> Walk<'a> {
         if let Node::Matmul { prologue: Prologue::Fused(x), .. } = *node {
             self.fused.insert(x);
         }
+        if let Node::Moe(node) = node
+            && let Some(route) = node.made_route()
+        {
+            self.read_later.remove(&route);
+        }
     }
 
     /// Whether an op needs a node, and has not been absorbed by later ones.
@@ -61,6 +67,11 @@ impl<'a> Walk<'a> {
 
     /// The op that writes a value, if that value's reader may absorb it because there is no other reader.
     pub fn absorbable(&self, value: Value) -> Option<Op> {
-        (self.fusion && self.readers[value.0] == 1).then(|| self.program.op(value))
+        self.absorbable_by(value, 1)
+    }
+
+    /// The op that writes a value, if so many of its readers may absorb it together because there are no others.
+    pub fn absorbable_by(&self, value: Value, readers: usize) -> Option<Op> {
+        (self.fusion && self.readers[value.0] == readers).then(|| self.program.op(value))
     }
 }

@@ -8,15 +8,19 @@ use gruffle_core::{Result, Tensor};
 use super::checks::{MAX_TOKENS, check_addresses, check_tokens};
 use crate::device::Gpu;
 use crate::driver::{Address, Allocations, Memory, Stream};
-use crate::heuristics::matmul::token_counts_covering;
+use crate::heuristics::matmul::{dense_gemv_tokens, token_counts_covering};
 use crate::kernel::{Launch, Library};
-use crate::launch::matmul::{ActivationWidths, MatmulInput, MatmulOutput, MatmulWorkspace};
-use crate::weights::{ResidentMatrix, RowOrder, Upload, Uploader};
+use crate::launch::matmul::{
+    ActivationWidths, GemmInput, Gemv, MatmulOutput, MatmulWorkspace, RowInput, Selector,
+};
+use crate::target::Target;
+use crate::weights::{ResidentMatrix, Upload, Uploader};
 
 /// A resident matrix, with the kernels and the workspace to multiply by it.
 pub struct Matmul {
     matrix: ResidentMatrix,
     workspace: MatmulWorkspace,
+    target: Target,
     max_tokens: usize,
     allocations: Allocations,
     library: Arc<Library>,
@@ -28,7 +32,7 @@ impl Matmul {
         check_tokens(max_tokens, MAX_TOKENS)?;
         let target = gpu.target();
         let (allocations, (mut matrix, workspace)) = Allocations::make(&gpu.library.context, |allocator| {
-            let sections = vec![RowOrder::AsStored(weights.clone()).into()];
+            let sections = vec![weights.clone().into()];
             let matrix = ResidentMatrix::allocate(sections, Memory::Device, allocator)?;
             let mut widths = ActivationWidths::default();
             widths.include(&matrix, false, &target);
@@ -38,7 +42,8 @@ impl Matmul {
         // The sections would keep the caller's weights alive in host memory.
         matrix.sections.clear();
 
-        let matmul = Self { matrix, workspace, max_tokens, allocations, library: gpu.library.clone() };
+        let matmul =
+            Self { matrix, workspace, target, max_tokens, allocations, library: gpu.library.clone() };
         let mut launches = Vec::new();
         for tokens in token_counts_covering(max_tokens).filter(|&tokens| tokens > 0) {
             launches.extend(matmul.launches(0, 0, tokens)?);
@@ -75,12 +80,12 @@ impl Matmul {
     }
 
     fn launches(&self, input: Address, output: Address, tokens: usize) -> Result<Vec<Launch>> {
-        let input = MatmulInput::Rows { rows: input, norm_weights: 0, epsilon: 0.0 };
-        self.workspace.matmul(
-            &self.matrix,
-            input,
-            MatmulOutput::rows(output, self.matrix.rows, false),
-            tokens,
-        )
+        let Self { matrix, target, .. } = self;
+        let input = RowInput::plain(input);
+        let output = MatmulOutput::rows(output, matrix.rows, false);
+        Ok(match tokens <= dense_gemv_tokens(matrix.bytes, target) {
+            true => vec![Gemv { matrix, selector: Selector::Dense, input, output, tokens }.launch(target)?],
+            false => self.workspace.dense_gemm(matrix, GemmInput::Rows(input), output, tokens),
+        })
     }
 }

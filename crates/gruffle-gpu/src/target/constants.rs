@@ -27,12 +27,12 @@ shared_constants! {
     MAX_PARTS: usize = 6;
     /// An epilogue may write up to a multiple of this many tokens, so its buffers are padded to one.
     TOKEN_PADDING: usize = 32;
-    /// The strips whose partial sums a GEMV's block gathers between two barriers.
+    /// The most strips whose partial sums a GEMV's block gathers between two barriers.
     GEMV_ROUND_STRIPS: usize = 8;
-    /// The most warps that share one strip in the int8 GEMV's split-K.
-    INT8_GEMV_MAX_SPLIT_K: usize = 8;
-    /// The slabs that a crew of the int8 GEMV loads before it uses the first.
-    INT8_GEMV_BATCH_SLABS: usize = 4;
+    /// The most warps that multiply in a GEMV's block, and so the most experts that it combines.
+    GEMV_MAX_WARPS: usize = 16;
+    /// The pairs of partial sums that a block of the int8 GEMV has room for.
+    INT8_GEMV_PARTIALS: usize = 512;
 
     /// The positions in a page of the KV cache.
     PAGE_TOKENS: usize = gruffle_core::PAGE_TOKENS;
@@ -50,8 +50,6 @@ shared_constants! {
     /// Marks the position of a token whose sequence takes LongRoPE's long frequencies.
     LONG_ROPE_BIT: i32 = i32::MIN;
 
-    /// The tokens in the grouped GEMM's narrowest tile.
-    MOE_MIN_TILE_TOKENS: usize = 8;
     /// The columns that one block of an elementwise kernel writes.
     ELEMENTWISE_COLUMNS: usize = 1024;
 

@@ -26,6 +26,9 @@ impl Target {
     /// Hopper takes this much of an SM's shared memory for each resident block.
     const RESERVED_BYTES: usize = 1024;
 
+    /// The two halves of an SM's shared memory differ by this much: see `launch/residency.rs`.
+    pub(crate) const LARGER_HALF_BYTES: usize = 512;
+
     /// A Hopper GPU that keeps within the limits of the tier's least device.
     pub const fn new(tier: Tier, sm_count: usize) -> Self {
         Self {
@@ -41,7 +44,8 @@ impl Target {
 
     /// The shared memory that each block may have, if so many blocks are to be resident on one SM.
     pub(crate) fn shared_bytes_each(&self, blocks_per_sm: usize) -> usize {
-        (self.shared_bytes + Self::RESERVED_BYTES) / blocks_per_sm - Self::RESERVED_BYTES
+        let spare = if blocks_per_sm > 1 { Self::LARGER_HALF_BYTES } else { 0 };
+        (self.shared_bytes + Self::RESERVED_BYTES - spare) / blocks_per_sm - Self::RESERVED_BYTES
     }
 }
 

@@ -2,11 +2,11 @@
 
 use std::sync::OnceLock;
 
-use gruffle_core::{Error, Result, Tensor, TensorType};
+use gruffle_core::{Error, Result, Tensor, TensorType, formats};
 
 use super::section::{RowOrder, Section};
 use crate::driver::{Address, Allocator, Fill, Memory, Purpose};
-use crate::heuristics::matmul::slab_bytes;
+use crate::heuristics::matmul::{GemvShape, slab_bytes};
 use crate::kernel::weights::{Matrix, WeightStats};
 use crate::target::constants::{BLOCK_K, MAX_FORMATS, STRIP};
 
@@ -22,6 +22,8 @@ pub struct ResidentMatrix {
     pub slab_bytes: usize,
     /// The rows up to the last that is not padding.
     pub rows: usize,
+    /// The rows that make a result: those of one expert without its padding, or else all.
+    pub used_rows: usize,
     pub columns: usize,
     /// What the kernels are given. For a streamed matrix, its slabs are where it arrives on the device.
     pub args: Matrix,
@@ -70,21 +72,26 @@ impl ResidentMatrix {
         let slabs = allocator.allocate(of_slabs, bytes, Fill::Uninitialised)?;
         let row_scales =
             allocator.allocate(on_device, padded_rows * size_of::<f32>(), Fill::Uninitialised)?;
+        let row_biases = match sections.iter().any(Section::has_bias) {
+            true => allocator.allocate(on_device, padded_rows * size_of::<f32>(), Fill::Uninitialised)?,
+            false => 0,
+        };
         let column_absmax = match sections[0].order {
-            RowOrder::Gated { f16_out: true, .. } => {
+            RowOrder::Gated { f16_out: true } => {
                 allocator.allocate(on_device, columns * size_of::<f32>(), Fill::Zeros)?
             }
             _ => 0,
         };
         Ok(Self {
             stats: allocator.allocate(on_device, size_of::<WeightStats>(), Fill::Zeros)?,
+            used_rows: if sections[0].experts.is_some() { sections[0].used_rows() } else { rows },
             sections,
             section_starts,
             formats,
             slab_bytes: largest_slab,
             rows,
             columns,
-            args: Matrix { slabs, row_scales, format_ends, k_blocks: k_blocks as i32 },
+            args: Matrix { slabs, row_scales, row_biases, format_ends, k_blocks: k_blocks as i32 },
             storage: slabs,
             bytes,
             column_absmax,
@@ -96,10 +103,25 @@ impl ResidentMatrix {
         self.args.k_blocks as usize
     }
 
+    /// The shape of a GEMV whose rows consist of so many of this matrix's.
+    pub fn gemv_shape(&self, segments: usize) -> GemvShape {
+        GemvShape {
+            segments,
+            k_blocks: self.k_blocks(),
+            slab_bytes: self.slab_bytes,
+            has_quantized: self.has_quantized(),
+        }
+    }
+
+    /// The columns of one expert's result.
+    pub fn result_width(&self) -> usize {
+        self.sections[0].stored_rows()
+    }
+
     /// The first row of each tensor that was joined.
     pub fn part_starts(&self) -> impl Iterator<Item = usize> {
         let sections = self.sections.iter().zip(&self.section_starts);
-        sections.flat_map(|(section, start)| section.joined_rows().map(move |(_, rows)| start + rows.start))
+        sections.flat_map(|(section, start)| section.joined_rows().map(move |rows| start + rows.start))
     }
 
     /// The norm of the longest gate row times that of the longest up row. It is one until the upload has measured it.
@@ -122,4 +144,13 @@ pub fn resident_format(tensor: &Tensor) -> Result<(TensorType, usize)> {
     slab_bytes(tensor.kind).map(|bytes| (format, bytes)).ok_or_else(|| {
         Error::Unsupported(format!("tensor {} is in {}, which the GPU cannot read", tensor.name, tensor.kind))
     })
+}
+
+/// The numbers of a small tensor. NaN or infinity among them is an error.
+pub fn as_floats(tensor: &Tensor) -> Result<Vec<f32>> {
+    resident_format(tensor)?;
+    let mut floats = vec![0.0; tensor.rows() * tensor.columns()];
+    formats::dequantize(tensor.kind, &tensor.data, &mut floats);
+    formats::check_finite(&floats).map_err(|_| Error::NonFiniteWeight(tensor.name.clone()))?;
+    Ok(floats)
 }

@@ -4,6 +4,6 @@ mod matrix;
 mod section;
 mod upload;
 
-pub use matrix::{ResidentMatrix, resident_format};
-pub use section::{RowOrder, Section};
+pub use matrix::{ResidentMatrix, as_floats, resident_format};
+pub use section::{Member, RowOrder, Section};
 pub use upload::{Upload, Uploader};

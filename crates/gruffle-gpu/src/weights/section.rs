@@ -11,68 +11,66 @@ use crate::heuristics::moe::MOE_TILE_ROWS;
 use crate::kernel::matmul::f16_column_at;
 use crate::target::constants::{BLOCK_K, HEAD_PADDING, STRIP};
 
-/// The order in which a section holds the rows of its tensors.
-#[derive(Clone, Debug)]
+/// The order in which a section holds the rows of its members.
+#[derive(Clone, Copy, Debug)]
 pub enum RowOrder {
-    AsStored(Tensor),
-    /// Several tensors of one format, each from the start of a strip.
-    Joined(Vec<Tensor>),
-    /// Gate and up rows alternate. With `f16_out`, the pairs come in the column order of the next GEMM's activations.
-    Gated {
-        gate: Tensor,
-        up: Tensor,
-        f16_out: bool,
-    },
+    /// The members follow each other as they are stored, each from the start of a strip.
+    Joined,
+    /// Gate and up rows alternate. They come from two members, or from the two halves of one. With `f16_out`, the
+    /// pairs come in the column order of the next GEMM's activations: see `kernels/matmul/wgmma/glu.cuh`.
+    Gated { f16_out: bool },
     /// Each head is padded. Its first `neox_pairs` RoPE pairs, whose elements lie that far apart, become neighbours.
-    Heads {
-        tensor: Tensor,
-        head_size: usize,
-        neox_pairs: usize,
-    },
+    Heads { head_size: usize, neox_pairs: usize },
 }
 
 impl RowOrder {
-    pub fn heads(tensor: &Tensor, head_size: usize, rope: Option<&Rope>) -> Self {
+    pub fn heads(head_size: usize, rope: Option<&Rope>) -> Self {
         let neox_pairs = match rope {
             Some(rope) if rope.pairing == Pairing::Halves => rope.frequencies.len(),
             _ => 0,
         };
-        Self::Heads { tensor: tensor.clone(), head_size, neox_pairs }
+        Self::Heads { head_size, neox_pairs }
     }
 }
 
-/// Consecutive rows of a resident matrix that have one [`RowOrder`], and so one format.
+/// A tensor in a section, with a bias for each of its rows.
+#[derive(Clone, Debug)]
+pub struct Member {
+    pub weight: Tensor,
+    pub bias: Option<Tensor>,
+}
+
+/// Consecutive rows of a resident matrix that have one [`RowOrder`], and one format.
 #[derive(Clone, Debug)]
 pub struct Section {
+    pub members: Vec<Member>,
     pub order: RowOrder,
-    /// The experts that the tensors hold one after another, if they do. Each is ordered and padded by itself.
+    /// The experts that the members hold one after another, if they do. Each is ordered and padded by itself.
     pub experts: Option<usize>,
 }
 
-impl From<RowOrder> for Section {
-    fn from(order: RowOrder) -> Self {
-        Self { order, experts: None }
+impl From<Tensor> for Section {
+    fn from(weight: Tensor) -> Self {
+        Self { members: vec![Member { weight, bias: None }], order: RowOrder::Joined, experts: None }
     }
 }
 
 impl Section {
     /// The first tensor, which has the format and the columns of them all.
     pub fn tensor(&self) -> &Tensor {
-        match &self.order {
-            RowOrder::Joined(tensors) => &tensors[0],
-            RowOrder::AsStored(tensor)
-            | RowOrder::Gated { gate: tensor, .. }
-            | RowOrder::Heads { tensor, .. } => tensor,
-        }
+        &self.members[0].weight
     }
 
-    /// Each joined tensor with its resident rows. There are none in any other order.
-    pub fn joined_rows(&self) -> impl Iterator<Item = (&Tensor, Range<usize>)> {
-        let tensors = if let RowOrder::Joined(tensors) = &self.order { &tensors[..] } else { &[] };
-        tensors.iter().scan(0_usize, |end, tensor| {
+    pub fn has_bias(&self) -> bool {
+        self.members.iter().any(|member| member.bias.is_some())
+    }
+
+    /// The resident rows that each member has in the [`RowOrder::Joined`] order, within one expert.
+    pub fn joined_rows(&self) -> impl Iterator<Item = Range<usize>> {
+        self.members.iter().scan(0_usize, |end, member| {
             let start = end.next_multiple_of(STRIP);
-            *end = start + tensor.rows();
-            Some((tensor, start..*end))
+            *end = start + self.rows_of(member);
+            Some(start..*end)
         })
     }
 
@@ -85,47 +83,71 @@ impl Section {
         self.rows().next_multiple_of(ROW_PADDING)
     }
 
-    /// The tensor and the row that a resident row comes from, unless it is padding.
-    pub fn source(&self, resident_row: usize) -> Option<(&Tensor, usize)> {
+    /// The index of the member and the row that a resident row comes from, unless it is padding.
+    pub fn source(&self, resident_row: usize) -> Option<(usize, usize)> {
         let expert = resident_row / self.rows_per_expert();
         let row = resident_row % self.rows_per_expert();
-        let (tensor, row) = match &self.order {
-            RowOrder::AsStored(tensor) => (tensor, row),
-            RowOrder::Joined(_) => {
-                let (tensor, rows) = self.joined_rows().find(|(_, rows)| rows.contains(&row))?;
-                (tensor, row - rows.start)
+        let stored = |row: usize| Some(row).filter(|&row| row < self.stored_rows());
+        let (member, row) = match self.order {
+            RowOrder::Joined => {
+                let (member, rows) = self.joined_rows().enumerate().find(|(_, rows)| rows.contains(&row))?;
+                (member, row - rows.start)
             }
-            RowOrder::Gated { gate, up, f16_out } => {
-                ([gate, up][row % 2], if *f16_out { f16_column_at(row / 2) } else { row / 2 })
+            RowOrder::Gated { f16_out } => {
+                let column = stored(if f16_out { self.f16_column(row / 2) } else { row / 2 })?;
+                match self.members.len() {
+                    1 => (0, row % 2 * self.stored_rows() + column),
+                    _ => (row % 2, column),
+                }
             }
-            RowOrder::Heads { tensor, head_size, neox_pairs } => {
+            RowOrder::Heads { head_size, neox_pairs } => {
                 let padded = head_size.next_multiple_of(HEAD_PADDING);
-                let element = Some(row % padded).filter(|element| element < head_size)?;
+                let element = Some(row % padded).filter(|&element| element < head_size)?;
                 let element =
                     if element < 2 * neox_pairs { element / 2 + element % 2 * neox_pairs } else { element };
-                (tensor, row / padded * head_size + element)
+                (0, stored(row / padded * head_size + element)?)
             }
         };
-        let stored_rows = self.stored_rows(tensor);
-        (row < stored_rows && resident_row < self.rows()).then_some((tensor, expert * stored_rows + row))
+        (resident_row < self.rows()).then(|| (member, expert * self.rows_of(&self.members[member]) + row))
     }
 
-    /// The rows that a tensor has for each expert.
-    fn stored_rows(&self, tensor: &Tensor) -> usize {
-        tensor.rows() / self.experts.unwrap_or(1)
+    /// The rows that the first member has for each expert. Of a gate and an up in one member, only the gate counts.
+    pub fn stored_rows(&self) -> usize {
+        let is_stacked = matches!(self.order, RowOrder::Gated { .. }) && self.members.len() == 1;
+        self.rows_of(&self.members[0]) / if is_stacked { 2 } else { 1 }
     }
 
-    fn rows_per_expert(&self) -> usize {
-        let stored_rows = self.stored_rows(self.tensor());
-        let rows = match &self.order {
-            RowOrder::AsStored(_) => stored_rows,
-            RowOrder::Joined(_) => self.joined_rows().last().map_or(0, |(_, rows)| rows.end),
+    /// The resident rows of one expert, without those that only pad it to a tile.
+    pub fn used_rows(&self) -> usize {
+        let stored_rows = self.stored_rows();
+        match self.order {
+            RowOrder::Joined => self.joined_rows().last().map_or(0, |rows| rows.end),
+            RowOrder::Gated { f16_out: false } => 2 * stored_rows,
+            // A tile of the grouped GEMM is half a K block of results, and one of the dense GEMM may be a whole one.
+            RowOrder::Gated { .. } if self.experts.is_some() => {
+                (2 * stored_rows).next_multiple_of(MOE_TILE_ROWS)
+            }
             RowOrder::Gated { .. } => 2 * stored_rows.next_multiple_of(BLOCK_K),
             RowOrder::Heads { head_size, .. } => {
                 stored_rows / head_size * head_size.next_multiple_of(HEAD_PADDING)
             }
-        };
-        if self.experts.is_some() { rows.next_multiple_of(MOE_TILE_ROWS) } else { rows }
+        }
+    }
+
+    fn rows_of(&self, member: &Member) -> usize {
+        member.weight.rows() / self.experts.unwrap_or(1)
+    }
+
+    fn rows_per_expert(&self) -> usize {
+        self.used_rows().next_multiple_of(if self.experts.is_some() { MOE_TILE_ROWS } else { 1 })
+    }
+
+    /// The column that a pair of rows makes. A last half block has only the left half of each core matrix.
+    fn f16_column(&self, pair: usize) -> usize {
+        let half_block = self.used_rows() / 2 / BLOCK_K * BLOCK_K;
+        f16_column_at(
+            pair.checked_sub(half_block).map_or(pair, |index| half_block + index / 4 * 8 + index % 4),
+        )
     }
 }
 
@@ -135,12 +157,17 @@ mod tests {
 
     use super::*;
 
-    fn tensor(name: &str, rows: usize) -> Tensor {
-        Tensor::new(name, &[4, rows], TensorType::F16, vec![0; 8 * rows])
+    fn section(order: RowOrder, tensors: &[(&str, usize)], experts: Option<usize>) -> Section {
+        let member = |&(name, rows): &(&str, usize)| Member {
+            weight: Tensor::new(name, &[4, rows], TensorType::F16, vec![0; 8 * rows]),
+            bias: None,
+        };
+        Section { members: tensors.iter().map(member).collect(), order, experts }
     }
 
     fn sources(section: &Section) -> Vec<Option<(&str, usize)>> {
-        let source = |row| section.source(row).map(|(tensor, row)| (&*tensor.name, row));
+        let source =
+            |row| section.source(row).map(|(member, row)| (&*section.members[member].weight.name, row));
         (0..section.padded_rows()).map(source).collect()
     }
 
@@ -150,8 +177,7 @@ mod tests {
 
     #[test]
     fn gates_stand_beside_their_ups_and_each_row_is_there_once() {
-        let section =
-            RowOrder::Gated { gate: tensor("gate", 172), up: tensor("up", 172), f16_out: true }.into();
+        let section = section(RowOrder::Gated { f16_out: true }, &[("gate", 172), ("up", 172)], None);
         let rows = sources(&section);
         assert_eq!(
             rows[..6],
@@ -165,14 +191,22 @@ mod tests {
     #[test]
     fn heads_are_padded_and_their_neox_pairs_become_neighbours() {
         let rows =
-            source_rows(&RowOrder::Heads { tensor: tensor("q", 20), head_size: 10, neox_pairs: 3 }.into());
+            source_rows(&section(RowOrder::Heads { head_size: 10, neox_pairs: 3 }, &[("q", 20)], None));
         assert_eq!(rows[..19], [0, 3, 1, 4, 2, 5, 6, 7, 8, 9, -1, -1, -1, -1, -1, -1, 10, 13, 11]);
         assert!(rows[26..].iter().all(|&row| row == -1));
     }
 
     #[test]
+    fn stacked_experts_of_one_and_a_half_k_blocks_need_no_padding() {
+        let mut rows = source_rows(&section(RowOrder::Gated { f16_out: true }, &[("both", 768)], Some(2)));
+        assert_eq!(rows[256..266], [128, 320, 129, 321, 160, 352, 161, 353, 130, 322]);
+        rows.sort_unstable();
+        assert_eq!(rows, Vec::from_iter(0..768));
+    }
+
+    #[test]
     fn each_expert_starts_a_tile() {
-        let rows = source_rows(&Section { order: RowOrder::AsStored(tensor("bank", 6)), experts: Some(3) });
+        let rows = source_rows(&section(RowOrder::Joined, &[("bank", 6)], Some(3)));
         let held: Vec<_> = rows.iter().copied().enumerate().filter(|&(_, row)| row >= 0).collect();
         assert_eq!(held, [(0, 0), (1, 1), (128, 2), (129, 3), (256, 4), (257, 5)]);
     }

@@ -5,7 +5,7 @@
 
 use gruffle_core::{Error, Result, Tensor};
 
-use super::matrix::{ResidentMatrix, resident_format};
+use super::matrix::{ResidentMatrix, as_floats, resident_format};
 use super::section::Section;
 use crate::driver::{Address, Allocations, Allocator, Fill, Pinned, Purpose, Stream};
 use crate::kernel::weights::{Repack, RepackKernel, WeightStats};
@@ -31,6 +31,11 @@ enum Piece<'a> {
         bytes: &'a [u8],
         to: Address,
     },
+    /// The biases of a section's rows, which go in the rows' order.
+    Biases {
+        section: &'a Section,
+        to: Address,
+    },
     /// The arguments lack only the address that the rows are sent to.
     Strips {
         section: &'a Section,
@@ -44,6 +49,7 @@ impl Piece<'_> {
     fn bytes(&self) -> usize {
         match self {
             Self::Raw { bytes, .. } => bytes.len(),
+            Self::Biases { section, .. } => section.padded_rows() * size_of::<f32>(),
             Self::Strips { section, strips, .. } => strips * STRIP * section.tensor().row_bytes(),
         }
     }
@@ -81,6 +87,10 @@ impl<'a> Uploader<'a> {
         let mut slabs = matrix.storage;
         for (section, start) in matrix.sections.iter().zip(&matrix.section_starts) {
             let (_, slab_bytes) = resident_format(section.tensor())?;
+            if matrix.args.row_biases != 0 {
+                let to = matrix.args.row_biases + (start * size_of::<f32>()) as Address;
+                self.pieces.push(Piece::Biases { section, to });
+            }
             let all_strips = section.padded_rows() / STRIP;
             let piece_strips = (PIECE_BYTES / (STRIP * section.tensor().row_bytes())).max(1);
             for first in (0..all_strips).step_by(piece_strips) {
@@ -142,6 +152,11 @@ fn send(piece: &Piece, staging: &Staging, stream: &Stream, library: &Library) ->
             // SAFETY: the tensor has room there.
             unsafe { stream.upload(to, gathered)? };
         }
+        Piece::Biases { section, to } => {
+            gather_biases(section, bytemuck::cast_slice_mut(gathered))?;
+            // SAFETY: the matrix has room for a bias of each row.
+            unsafe { stream.upload(to, gathered)? };
+        }
         Piece::Strips { section, first_row, strips, arguments } => {
             gather(section, first_row, gathered);
             let kernel = RepackKernel(section.tensor().kind);
@@ -160,10 +175,20 @@ fn send(piece: &Piece, staging: &Staging, stream: &Stream, library: &Library) ->
 fn gather(section: &Section, first_row: usize, bytes: &mut [u8]) {
     for (bytes, row) in bytes.chunks_exact_mut(section.tensor().row_bytes()).zip(first_row..) {
         match section.source(row) {
-            Some((tensor, row)) => bytes.copy_from_slice(tensor.row(row)),
+            Some((member, row)) => bytes.copy_from_slice(section.members[member].weight.row(row)),
             None => bytes.fill(0),
         }
     }
+}
+
+fn gather_biases(section: &Section, resident: &mut [f32]) -> Result<()> {
+    let biases = section.members.iter().map(|member| member.bias.as_ref().map(as_floats).transpose());
+    let biases = biases.collect::<Result<Vec<_>>>()?;
+    for (row, bias) in resident.iter_mut().enumerate() {
+        *bias =
+            section.source(row).and_then(|(member, row)| Some(biases[member].as_ref()?[row])).unwrap_or(0.0);
+    }
+    Ok(())
 }
 
 fn read_stats(matrix: &ResidentMatrix, stream: &Stream) -> Result<()> {
@@ -171,8 +196,9 @@ fn read_stats(matrix: &ResidentMatrix, stream: &Stream) -> Result<()> {
     stream.download(matrix.stats, bytemuck::bytes_of_mut(&mut stats))?;
     if let Some(row) = (stats.bad_row_end as usize).checked_sub(1) {
         let index = matrix.section_starts.partition_point(|&start| start <= row) - 1;
-        let source = matrix.sections[index].source(row - matrix.section_starts[index]);
-        return Err(Error::NonFiniteWeight(source.expect("padding is finite").0.name.clone()));
+        let section = &matrix.sections[index];
+        let (member, _) = section.source(row - matrix.section_starts[index]).expect("padding is finite");
+        return Err(Error::NonFiniteWeight(section.members[member].weight.name.clone()));
     }
     let [even, odd] = stats.max_squared_norms;
     matrix.row_norm_product.get_or_init(|| even.sqrt() * odd.sqrt());

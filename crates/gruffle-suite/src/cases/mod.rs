@@ -6,12 +6,14 @@ pub mod experts;
 mod layer;
 mod matmul;
 mod mixer;
+mod mixture;
+mod prologue;
 pub mod recurrent;
 mod sample;
 
 use crate::case::{Case, Cases};
 
-/// The names that [`Case::op`] takes. A `layer` is several ops that a back end may fuse.
+/// The names that [`Case::op`] takes. The last three are runs of ops that a back end may fuse.
 pub const OPS: &[&str] = &[
     "embed",
     "rms_norm",
@@ -43,6 +45,8 @@ pub const OPS: &[&str] = &[
     "expert_scale",
     "combine",
     "sample",
+    "prologue",
+    "mixture",
     "layer",
 ];
 
@@ -57,6 +61,8 @@ pub fn cases() -> Vec<Case> {
         mixer::cases,
         experts::cases,
         sample::cases,
+        prologue::cases,
+        mixture::cases,
         layer::cases,
     ] {
         add(&mut cases);

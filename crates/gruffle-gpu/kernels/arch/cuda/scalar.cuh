@@ -48,6 +48,9 @@ inline u32 pick_bytes(u32 low, u32 high, u32 selectors) {
   return selectors;
 }
 
+// Starts to fetch the 128 bytes at an address into L2.
+inline void prefetch_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
 // Returns the block's dynamic shared memory, which has SHARED_BYTES bytes.
 inline u8* shared_memory() {
   extern __shared__ __align__(128) u8 bytes[];

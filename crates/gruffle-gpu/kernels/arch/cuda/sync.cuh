@@ -9,8 +9,9 @@ inline void pdl_launch_dependents() {
 }
 
 // Waits for the kernels before this one (PDL). Until then a kernel must write nothing, and read only weights,
-// the step's description and what earlier steps cached. Every kernel that is launched with PDL must call
-// this, so that waiting is transitive.
+// the step's description and what earlier steps cached. It may also read what the kernel before it had
+// waited for when it let this one start. Every kernel that is launched with PDL must call this, so that waiting is
+// transitive.
 inline void pdl_wait() {
   if constexpr (HAS_PDL) asm volatile("griddepcontrol.wait;" ::: "memory");
 }

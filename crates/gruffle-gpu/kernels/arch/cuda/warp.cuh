@@ -32,3 +32,12 @@ inline T shuffle(T value, int index) {
 }
 
 inline bool warp_any(bool condition) { return __any_sync(ALL_LANES, condition); }
+
+inline u32 warp_max(u32 value) {
+  if constexpr (TIER >= MMA) {
+    asm volatile("redux.sync.max.u32 %0, %0, 0xffffffff;" : "+r"(value));
+  } else {
+    for (int mask = LANES / 2; mask > 0; mask /= 2) value = max(value, shuffle_xor(value, mask));
+  }
+  return value;
+}

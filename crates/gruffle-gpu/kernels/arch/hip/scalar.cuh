@@ -69,3 +69,6 @@ inline u8* shared_memory() {
       const Type kernel) {                                                                        \
     kernel.run();                                                                                 \
   }
+
+// AMD's GPUs have no prefetch instruction.
+inline void prefetch_l2(const void*) {}

@@ -41,3 +41,8 @@ inline T shuffle(T value, int index) {
 }
 
 inline bool warp_any(bool condition) { return __any(condition); }
+
+inline u32 warp_max(u32 value) {
+  for (int mask = LANES / 2; mask > 0; mask /= 2) value = max(value, shuffle_xor(value, mask));
+  return value;
+}

@@ -1,4 +1,4 @@
-// The int8 GEMM of the tiers without wgmma: weights of any format times two or more tokens. With
+// The int8 GEMM of the tiers without wgmma: weights of any format times many tokens. With
 // moe/scheduler.cuh it is a grouped GEMM.
 //
 // Maths:  quantized weights multiply int8 activations. Each k-step of 32 columns is one integer MMA, whose
@@ -125,8 +125,10 @@ struct Int8Gemm {
 #pragma unroll
     for (int strip = 0; strip < STRIPS; ++strip) {
       const int row = (first_strip + strip) * STRIP + 2 * fragment_row();
-      run_epilogue<TOKENS>(epilogue, acc + strip * ACCS, matrix.scales(work.weight_tile * ROWS + row),
-                           activations.scales, work.row_tile * ROWS + row, first_token, work.end_token);
+      const int resident_row = work.weight_tile * ROWS + row;
+      run_epilogue<TOKENS>(epilogue, acc + strip * ACCS, matrix.scales(resident_row),
+                           matrix.biases(resident_row), activations.scales, work.row_tile * ROWS + row,
+                           first_token, work.end_token);
     }
   }
 

@@ -10,50 +10,59 @@
 #include "arch/sync.cuh"
 #include "matmul/int8/activations.cuh"
 
-// Calls `store(column, quantized)` for each four columns below `end`, a multiple of 4 * LANES, and returns
-// the norm's factor. The whole block must call this, and is synchronised by it.
-template <int BATCH>
-__forceinline__ float quantize_row(const NormPrologue& prologue, i64 row, int end, auto store) {
+// Quantizes the four columns at `cursor_of(index)` for each multiple of four below `end`, which is a multiple of
+// 4 * LANES, and calls `store(index, quantized)`. It returns the factor that the dot products lack. The whole block
+// must call this, and is synchronised by it.
+template <class Prologue>
+__forceinline__ float quantize_row(const Prologue& prologue, typename Prologue::Factors factors, bool keeps,
+                                   int end, auto cursor_of, auto store) {
+  constexpr int BATCH = Prologue::Source::LOADS <= 2 ? 4 : Prologue::Source::LOADS == 3 ? 3 : 2;
   float squares = 0;
   for (int first = 4 * threadIdx.x; first < end; first += BATCH * 4 * THREADS) {
-    const auto column = [&](int i) { return first + i * 4 * THREADS; };
-    float4 x[BATCH], norm_weights[BATCH];
+    const auto index = [&](int i) { return first + i * 4 * THREADS; };
+    const auto cursor = [&](int i) { return cursor_of(index(i)); };
+    float4 x[BATCH];
+#pragma unroll
+    for (int i = 0; i < BATCH; ++i) x[i] = prologue.weights_at(cursor(i).column);
+    squares += prologue.read(x, cursor, factors, keeps);
 #pragma unroll
     for (int i = 0; i < BATCH; ++i) {
-      x[i] = prologue.values(row, column(i));
-      norm_weights[i] = prologue.norm_weights_at(column(i));
-    }
-#pragma unroll
-    for (int i = 0; i < BATCH; ++i) {
-      squares += sum_of_squares(x[i]);
-      if (column(i) < end) store(column(i), Quantized::of(x[i] * norm_weights[i]));
+      if (index(i) < end) store(index(i), Quantized::of(x[i]));
     }
   }
-  return prologue.norm_factor(reduce_block(squares, Plus{}));
+  if constexpr (Prologue::NORM == NormOver::Row) return prologue.norm_factor(reduce_block(squares, Plus{}));
+  __syncthreads();
+  return 1;
 }
 
+template <class Prologue>
 struct NormToInt8 {
-  NormPrologue prologue;
-  RowGather gather;
+  Prologue prologue;
+  RowScatter scatter;
   Int8Activations activations;
 
   void run() const {
     pdl_launch_dependents();
     pdl_wait();
-    const int token = blockIdx.x;
-    const int in_eight = token % CORE_MATRIX;
+    const int row = blockIdx.x;
     const int end = round_up(prologue.columns, BLOCK_K);
-    const float factor =
-        quantize_row<4>(prologue, gather[token], round_up(end, 4 * LANES), [&](int column, Quantized x) {
-          if (column >= end) return;
-          Int8Tile& to = *activations.at(token, column / BLOCK_K);
-          const int k_step = column % BLOCK_K / LANE_COLUMNS;
-          to.core_matrices[column % BLOCK_K / 16][in_eight].at[column / 4 % 4] = x.bytes;
-          if (column % LANE_COLUMNS > 0) return;
-          to.scales[k_step][in_eight] = x.scale;
-          to.sums[k_step][in_eight] = x.sum;
-          to.first_half_sums[k_step][in_eight] = x.first_half_sum;
-        });
-    if (threadIdx.x == 0) activations.scales[token] = factor;
+    const auto cursor = [&](int column) { return prologue.cursor(row, column); };
+    const auto store_within = [&](int column, Quantized x) {
+      if (column < end) store(row, column, x);
+    };
+    const float factor = quantize_row(prologue, ElementwiseSource::Factors{}, false, round_up(end, 4 * LANES),
+                                      cursor, store_within);
+    scatter.for_each(row, threadIdx.x, THREADS, [&](int token) { activations.scales[token] = factor; });
+  }
+
+ private:
+  void store(int token, int column, Quantized x) const {
+    Int8Tile& to = *activations.at(token, column / BLOCK_K);
+    const int in_eight = token % CORE_MATRIX, k_step = column % BLOCK_K / LANE_COLUMNS;
+    to.core_matrices[column % BLOCK_K / 16][in_eight].at[column / 4 % 4] = x.bytes;
+    if (column % LANE_COLUMNS > 0) return;
+    to.scales[k_step][in_eight] = x.scale;
+    to.sums[k_step][in_eight] = x.sum;
+    to.first_half_sums[k_step][in_eight] = x.first_half_sum;
   }
 };

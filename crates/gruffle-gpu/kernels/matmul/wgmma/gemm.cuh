@@ -1,4 +1,4 @@
-// The warp-specialized mixed-input GEMM on wgmma: weights of any format times two or more tokens. With
+// The warp-specialized mixed-input GEMM on wgmma: weights of any format times many tokens. With
 // moe/scheduler.cuh it is a grouped GEMM.
 //
 // Maths:  acc[row][token] = weights[row] . activations[token], in f16 with f32 accumulators.
@@ -110,8 +110,9 @@ struct WgmmaGemm {
       }
       pin(acc);
       if (scheduler.template reduce_split_k<CONSUMERS>(work, warp, acc)) {
-        run_epilogue<TOKENS>(epilogue, acc, row_scales, activations.scales, work.row_tile * ROWS + row,
-                             work.first_token, work.end_token);
+        run_epilogue<TOKENS>(epilogue, acc, row_scales, matrix.biases(work.weight_tile * ROWS + row),
+                             activations.scales, work.row_tile * ROWS + row, work.first_token,
+                             work.end_token);
       }
       // Unless it knows that the lanes reconverge, the compiler keeps the ring out of uniform registers.
       sync_warp();

@@ -1,56 +1,65 @@
-// The GEMV of the wgmma tier: weights of any format times one token, with a fused RMS norm. It loads by TMA
-// and multiplies with mma.sync.
+// The GEMV of the wgmma tier: weights of any format times one token. It loads by TMA and multiplies with
+// mma.sync. matmul/gemv.cuh describes its batches, and how it meets experts.
 //
 // Maths:  acc[row] = weights[row] . x, in f16 with f32 accumulators. Each K block of x has its own
 //         power-of-two scale.
-// Layout: weights/slab.cuh. A block's strips are contiguous in memory.
+// Layout: weights/slab.cuh. A block's strips are contiguous in memory, within each segment.
 // Grid:   one producer warp streams the block's strips through an mbarrier pipeline, and by PDL starts before
 //         the kernel that makes x has ended. A stage has a slab for each consumer warp, which is split-K
 //         across warps. A warp thus always meets the same K blocks of x. It converts those itself, and waits
-//         for no other warp until the reduction that ends each round of GEMV_ROUND_STRIPS strips.
+//         for no other warp until the reduction that ends each round.
 // Limit:  memory bandwidth. Where it can, a block takes only half an SM, so that the next kernel's block can
 //         start beside it and fill its own pipeline.
 #pragma once
 
-#include "common/reduce.cuh"
 #include "common/ring.cuh"
 #include "common/scaling.cuh"
-#include "matmul/prologue.cuh"
+#include "matmul/gemv.cuh"
 #include "matmul/wgmma/glu.cuh"
 #include "tier.cuh"
 #include "weights/as_f16.cuh"
-#include "weights/matrix.cuh"
 
-template <bool NORM, class Epilogue, class... Formats>
+template <int CONSUMERS, class Selector, class Prologue, class Epilogue, class... Formats>
 struct WgmmaGemv {
   Matrix matrix;
-  NormPrologue prologue;
-  int strips;
-  int stages;
+  Selector selector;
+  Prologue prologue;
   Epilogue epilogue;
+  i64 stages;
 
-  void run() const {
-    pdl_launch_dependents();
-    Ring<> ring(reinterpret_cast<u8*>(x_blocks() + matrix.k_blocks), stages, STAGE_BYTES);
+  __forceinline__ void run(u32 block = blockIdx.x) const {
+    selector.start();
+    Ring<> ring(reinterpret_cast<u8*>(x_blocks() + steps() * CONSUMERS), stages, STAGE_BYTES);
     const int warp = warp_index();
-    const int first = i64(strips) * blockIdx.x / gridDim.x;
-    const int end = i64(strips) * (blockIdx.x + 1) / gridDim.x;
+    const GemvWork work = selector.grid.work(block);
+    if (work.first_strip == work.end_strip) return pdl_wait();
     if (warp == CONSUMERS) ring.initialize(CONSUMERS * LANES);
     __syncthreads();
     if (warp < CONSUMERS) {
-      multiply_strips(ring, warp, first, end);
-    } else {
-      load_strips(ring, first, end);
+      convert_x(work, warp);
+      if (Selector::IS_ROUTED) sync_threads(ROUTED, (CONSUMERS + 1) * LANES);
+      multiply_strips(ring, work, warp);
+    } else if (warp == CONSUMERS) {
+      if constexpr (Selector::IS_ROUTED) {
+        selector.select(work.problem, Shared::get().segments);
+        sync_warp();
+        arrive_threads(ROUTED, (CONSUMERS + 1) * LANES);
+      }
+      load_strips(ring, work);
     }
   }
 
-  static constexpr int CONSUMERS = THREADS / LANES - 1;  // consumer warps
   static constexpr int STAGE_BYTES = CONSUMERS * greatest(Formats::Slab::BYTES...);
 
-  // The warps' split-K partial sums. Shared memory holds these, then the K blocks of x, then the ring.
-  struct SplitKPartials {
-    float2 partials[CONSUMERS][GEMV_ROUND_STRIPS * CORE_MATRIX];
-    float squares[LANES];  // each warp's part of x's sum of squares
+  using Round =
+      GemvRound<Selector, CONSUMERS * GEMV_ROUND_STRIPS * CORE_MATRIX, CONSUMERS, CONSUMERS * LANES>;
+
+  // Shared memory holds this, then the K blocks of x, and then the ring.
+  struct Shared : Round::Shared {
+    float squares[GEMV_MAX_WARPS];        // each warp's part of x's sum of squares
+    Sums<5> source_sums[GEMV_MAX_WARPS];  // each warp's part of what a source adds up
+
+    static Shared& get() { return *reinterpret_cast<Shared*>(shared_memory()); }
   };
 
   // One K block of x, as B fragments of f16.
@@ -60,82 +69,99 @@ struct WgmmaGemv {
   };
 
  private:
-  static SplitKPartials& shared_sums() { return *reinterpret_cast<SplitKPartials*>(shared_memory()); }
-  static XBlock* x_blocks() { return reinterpret_cast<XBlock*>(shared_memory() + sizeof(SplitKPartials)); }
+  enum Barrier { CONSUMED = 1, ROUTED };
 
-  __forceinline__ void load_strips(Ring<>& ring, int first, int end) const {
-    for (int strip = first; strip < end; ++strip) {
+  static constexpr int SPLITS = CONSUMERS / Selector::SEGMENTS;  // the warps of each segment
+  static_assert(SPLITS * Selector::SEGMENTS == CONSUMERS);
+
+  // The consumer warps, which read a row of x between them.
+  struct Consumers {
+    static constexpr int COUNT = CONSUMERS * LANES;
+
+    template <class T>
+    static T sum(T value) {
+      T* sums = reinterpret_cast<T*>(Shared::get().source_sums);
+      value = reduce_lanes(value, Plus{});
+      if (lane_index() == 0) sums[threadIdx.x / LANES] = value;
+      sync_threads(CONSUMED, COUNT);
+      const int warp = lane_index() % GEMV_MAX_WARPS;
+      return reduce_lanes<GEMV_MAX_WARPS>(warp < CONSUMERS ? sums[warp] : T{}, Plus{});
+    }
+  };
+
+  // The blocks of x lie as [step] [warp].
+  static XBlock* x_blocks() { return reinterpret_cast<XBlock*>(shared_memory() + sizeof(Shared)); }
+
+  // Returns the number of stages that a strip takes.
+  int steps() const { return ceil_div(matrix.k_blocks, SPLITS); }
+
+  __forceinline__ void load_strips(Ring<>& ring, GemvWork work) const {
+    for (int strip = work.first_strip; strip < work.end_strip; ++strip) {
       matrix.with_strip<Formats...>(strip, [&]<class Slab>(const u8* slabs) {
-        for (int k_block = 0; k_block < matrix.k_blocks; k_block += CONSUMERS) {
-          const int bytes = min(CONSUMERS, matrix.k_blocks - k_block) * Slab::BYTES;
+        for (int k_block = 0; k_block < matrix.k_blocks; k_block += SPLITS) {
+          const int bytes = min(SPLITS, matrix.k_blocks - k_block) * Slab::BYTES;
           ring.throttle(CONSUMERS * Slab::BYTES);
-          ring.fill(bytes, [&](u8* stage, MBarrier& full) {
-            tma_load_evict_first(stage, slabs + k_block * Slab::BYTES, bytes, full);
+          ring.fill(Selector::SEGMENTS * bytes, [&](u8* stage, MBarrier& full) {
+#pragma unroll
+            for (int i = 0; i < Selector::SEGMENTS; ++i) {
+              const i64 slab = i64(Round::segment(i).first_strip) * matrix.k_blocks + k_block;
+              tma_load_evict_first(stage + i * SPLITS * Slab::BYTES, slabs + slab * Slab::BYTES, bytes, full);
+            }
           });
         }
       });
     }
   }
 
-  __forceinline__ void multiply_strips(Ring<>& ring, int warp, int first, int end) const {
-    SplitKPartials& shared = shared_sums();
-    convert_x(warp);
-    for (int round = first; round < end; round += GEMV_ROUND_STRIPS) {
-      // One thread runs the epilogue of each pair of rows. Its loads start here, to overlap with the round.
-      const int round_end = min(round + GEMV_ROUND_STRIPS, end);
-      const bool runs_epilogue = threadIdx.x < (round_end - round) * CORE_MATRIX;
-      const int row = round * STRIP + (runs_epilogue ? 2 * threadIdx.x : 0);
-      const float2 row_scales = matrix.scales(row);
-      const auto store = epilogue.for_gemv(row);
-
-      for (int strip = round; strip < round_end; ++strip) {
+  __forceinline__ void multiply_strips(Ring<>& ring, GemvWork work, int warp) const {
+    for (int round = work.first_strip; round < work.end_strip; round += Round::STRIPS) {
+      const int strips = min(Round::STRIPS, work.end_strip - round);
+      const auto end_round = Round::begin(matrix, epilogue, work.problem, round, strips);
+      for (int strip = 0; strip < strips; ++strip) {
         float2 acc;
-        matrix.with_strip<Formats...>(strip,
+        matrix.with_strip<Formats...>(round + strip,
                                       [&]<class Slab>(const u8*) { acc = multiply_strip<Slab>(ring, warp); });
         // The previous round's partial sums must be read before they are overwritten.
-        if (strip == round && round > first) sync_threads(1, CONSUMERS * LANES);
-        if (quad_lane() == 0) shared.partials[warp][(strip - round) * CORE_MATRIX + fragment_row()] = acc;
+        if (strip == 0 && round > work.first_strip) sync_threads(CONSUMED, Consumers::COUNT);
+        if (quad_lane() == 0) Round::partial(warp, strip * CORE_MATRIX + fragment_row()) = acc;
       }
-      sync_threads(1, CONSUMERS * LANES);
-
-      if (runs_epilogue) {
-        float2 acc = {};
+      sync_threads(CONSUMED, Consumers::COUNT);
+      end_round(SPLITS, [&] {
         float squares = 0;
 #pragma unroll
-        for (int w = 0; w < CONSUMERS; ++w) {
-          acc.x += shared.partials[w][threadIdx.x].x;
-          acc.y += shared.partials[w][threadIdx.x].y;
-          if (NORM) squares += shared.squares[w];
-        }
-        const float factor = NORM ? prologue.norm_factor(squares) : 1.0f;
-        store({acc.x * row_scales.x * factor, acc.y * row_scales.y * factor});
-      }
+        for (int w = 0; w < CONSUMERS; ++w) squares += Shared::get().squares[w];
+        return prologue.row_factor(squares);
+      });
     }
   }
 
   // Converts this warp's K blocks of x to f16. It loads several at once, because each round trip to L2 delays
   // the whole step.
-  __forceinline__ void convert_x(int warp) const {
-    constexpr int BATCH = (NORM ? 32 : 112) / CONSUMERS;
+  __forceinline__ void convert_x(GemvWork work, int warp) const {
+    constexpr int LOADS = Prologue::Source::LOADS + (Prologue::NORM != NormOver::Nothing);
+    constexpr int BATCH = (LOADS == 1 ? 7 : LOADS <= 4 ? 3 : 2) * (THREADS <= 9 * LANES ? 2 : 1);
     const int lane = lane_index();
+    const int row = selector.x_row(work.problem, warp / SPLITS);
+    const auto column = [&](int step) { return (step * SPLITS + warp % SPLITS) * BLOCK_K + 4 * lane; };
+    float4 x[BATCH];
+    const auto load_weights = [&](int first) {
+#pragma unroll
+      for (int i = 0; i < BATCH; ++i) x[i] = prologue.weights_at(column(first + i));
+    };
+    load_weights(0);
+    pdl_wait();
+    const auto factors = prologue.factors(row, Consumers{});
     float squares = 0;
-    for (int batch = warp; batch == warp || batch < matrix.k_blocks; batch += BATCH * CONSUMERS) {
-      const auto column = [&](int i) { return (batch + i * CONSUMERS) * BLOCK_K + 4 * lane; };
-      float4 norm_weights[BATCH], x[BATCH];
-#pragma unroll
-      for (int i = 0; i < BATCH && NORM; ++i) norm_weights[i] = prologue.norm_weights_at(column(i));
-      pdl_wait();
-#pragma unroll
-      for (int i = 0; i < BATCH; ++i) x[i] = prologue.values(0, column(i));
+#pragma unroll 1
+    for (int first = 0; first < steps(); first += BATCH) {
+      if (first > 0 || Prologue::NORM == NormOver::Nothing) load_weights(first);
+      const auto cursor = [&](int i) { return prologue.cursor(row, column(first + i)); };
+      squares += prologue.read(x, cursor, factors, work.leads);
 #pragma unroll
       for (int i = 0; i < BATCH; ++i) {
-        if (NORM) {
-          squares += sum_of_squares(x[i]);
-          x[i] = x[i] * norm_weights[i];
-        }
         const Scaling scaling = Scaling::to_fit(__uint_as_float(warp_max(__float_as_uint(absmax(x[i])))));
-        if (batch + i * CONSUMERS >= matrix.k_blocks) continue;
-        XBlock& x_block = x_blocks()[batch + i * CONSUMERS];
+        if (first + i >= steps()) continue;
+        XBlock& x_block = x_blocks()[(first + i) * CONSUMERS + warp];
         const int t = lane / F16_K_STEPS, k_step = lane % F16_K_STEPS;
         reinterpret_cast<Words<2>*>(&x_block.values[k_step / 2 % 2][k_step / 4][t])[k_step % 2] = {
             half2::round(x[i].x * scaling.apply, x[i].y * scaling.apply).bits,
@@ -143,9 +169,9 @@ struct WgmmaGemv {
         if (lane == 0) x_block.scale = scaling.undo;
       }
     }
-    if (NORM) {
+    if constexpr (Prologue::NORM == NormOver::Row) {
       squares = reduce_lanes(squares, Plus{});
-      if (lane == 0) shared_sums().squares[warp] = squares;
+      if (lane == 0) Shared::get().squares[warp] = squares;
     }
     sync_warp();
   }
@@ -155,13 +181,13 @@ struct WgmmaGemv {
   template <class Slab>
   __forceinline__ float2 multiply_strip(Ring<>& ring, int warp) const {
     float2 acc = {};
+    const XBlock* x_block = x_blocks() + warp;
 #pragma unroll 1
-    for (int first = 0; first < matrix.k_blocks; first += CONSUMERS) {
+    for (int first = 0; first < matrix.k_blocks; first += SPLITS, x_block += CONSUMERS) {
       const Ring<>::ConsumerStage stage = ring.wait_full();
-      if (first + warp < matrix.k_blocks) {
-        const XBlock& x_block = x_blocks()[first + warp];
-        const Words<4> x[2] = {x_block.values[0][fragment_row() % 2][quad_lane()],
-                               x_block.values[1][fragment_row() % 2][quad_lane()]};
+      if (first + warp % SPLITS < matrix.k_blocks) {
+        const Words<4> x[2] = {x_block->values[0][fragment_row() % 2][quad_lane()],
+                               x_block->values[1][fragment_row() % 2][quad_lane()]};
         const AsF16<Slab> slab(stage.bytes() + warp * Slab::BYTES);
         float half_acc[2][4] = {};
 #pragma unroll
@@ -170,8 +196,8 @@ struct WgmmaGemv {
           const u32* b = x[k_step / 2].at + k_step % 2 * 2;
           mma(half_acc[k_half], slab.fragment(4 * k_half + k_step), {b[0], b[1]});
         }
-        acc.x += (half_acc[0][0] + half_acc[1][1]) * x_block.scale;
-        acc.y += (half_acc[0][2] + half_acc[1][3]) * x_block.scale;
+        acc.x += (half_acc[0][0] + half_acc[1][1]) * x_block->scale;
+        acc.y += (half_acc[0][2] + half_acc[1][3]) * x_block->scale;
       }
       stage.release();
     }

@@ -1,5 +1,6 @@
 //! Chooses a GEMM's tile, its L2 rasterization and the split-K of its last wave: see `kernels/matmul/scheduler.cuh`.
 
+use super::gemv::GEMV_MAX_TOKENS;
 use super::slab::STAGE_BARRIER_BYTES;
 use crate::target::Target;
 use crate::target::constants::{BLOCK_K, STRIP};
@@ -43,9 +44,9 @@ impl Tile {
         if target.has.wgmma { &Self::WGMMA } else { &Self::INT8 }
     }
 
-    /// The token counts that exactly fill the GEMV or a tile of any target, in order. Some come twice.
+    /// The token counts that decode is padded to: a few for the GEMV, and those that fill a tile of any target, in order. Some come twice.
     pub fn widths() -> impl Iterator<Item = usize> {
-        [1].into_iter().chain(Self::WGMMA.map(|tile| tile.tokens))
+        [1, 2, 4].into_iter().chain(Self::WGMMA.map(|tile| tile.tokens))
     }
 
     pub fn accumulators(self) -> usize {
@@ -73,7 +74,10 @@ impl Tile {
 
 /// Token counts that between them need every matmul kernel that any count up to `max_tokens` needs.
 pub fn token_counts_covering(max_tokens: usize) -> impl Iterator<Item = usize> {
-    let counts = Tile::widths().chain((128..max_tokens).step_by(128)).chain([max_tokens]);
+    let counts = (1..=GEMV_MAX_TOKENS + 1)
+        .chain(Tile::widths())
+        .chain((128..max_tokens).step_by(128))
+        .chain([max_tokens]);
     counts.filter(move |&count| count <= max_tokens)
 }
 

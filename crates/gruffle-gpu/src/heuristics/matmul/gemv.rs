@@ -1,75 +1,158 @@
-//! Chooses how the warps of a GEMV's block share its strips. A block keeps all of x in shared memory.
+//! Chooses when a matmul is a GEMV, how blocks share its problems, and how a block's warps share its strips: see
+//! `kernels/matmul/gemv.cuh`. A block keeps all of its x in shared memory.
 
 use gruffle_core::{Error, Result};
 
 use super::slab::STAGE_BARRIER_BYTES;
 use crate::target::Target;
-use crate::target::constants::{
-    BLOCK_K, CREW, GEMV_ROUND_STRIPS, INT8_GEMV_BATCH_SLABS, INT8_GEMV_MAX_SPLIT_K, STRIP,
-};
+use crate::target::constants::{BLOCK_K, CREW, GEMV_MAX_WARPS, GEMV_ROUND_STRIPS, INT8_GEMV_PARTIALS, STRIP};
 
-/// A block of the GEMV that streams its weights by TMA: see `kernels/matmul/wgmma/gemv.cuh`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct WgmmaGemvConfig {
-    /// The consumer warps, which split K between them.
-    pub warps: usize,
-    /// With two, the next kernel's block can fill its pipeline beside this one.
-    pub blocks_per_sm: usize,
+/// The most tokens that a GEMV takes. Each is a problem of its own.
+pub const GEMV_MAX_TOKENS: usize = 8;
+
+/// The most tokens for which GEMVs of so many bytes beat a GEMM. Each further token reads the weights again from L2,
+/// where a GEMM needs a kernel for its activations and a split-K reduction through global memory.
+pub fn dense_gemv_tokens(bytes: usize, target: &Target) -> usize {
+    const BYTES_PER_SM: usize = 160 << 10;
+    (1 + BYTES_PER_SM * target.sm_count / bytes.max(1)).min(GEMV_MAX_TOKENS)
 }
 
-impl WgmmaGemvConfig {
-    /// The shared memory that each K block of x takes.
-    pub const X_BLOCK_BYTES: usize = 272;
-
-    /// The configuration with the most warps that still has a pipeline of three stages, and its number of stages.
-    pub fn choose(k_blocks: usize, slab_bytes: usize, target: &Target) -> Result<(Self, usize)> {
-        let candidates =
-            [(16, 2), (8, 2), (4, 2), (8, 1), (4, 1)].into_iter().map(|(warps, blocks_per_sm)| {
-                let config = Self { warps, blocks_per_sm };
-                let taken = config.partials_bytes(target) + k_blocks * Self::X_BLOCK_BYTES;
-                let pipeline_bytes = target.shared_bytes_each(blocks_per_sm).saturating_sub(taken);
-                (config, pipeline_bytes / (warps * slab_bytes + STAGE_BARRIER_BYTES))
-            });
-        candidates.into_iter().find(|&(_, stages)| stages >= 3).ok_or_else(|| too_long(k_blocks))
-    }
-
-    /// The shared memory in which the warps leave their partial sums.
-    pub fn partials_bytes(self, target: &Target) -> usize {
-        (self.warps * GEMV_ROUND_STRIPS * STRIP + target.lanes) * size_of::<f32>()
-    }
-}
-
-/// A block of the GEMV that multiplies by int8 activations: see `kernels/matmul/int8/gemv.cuh`.
+/// All that a GEMV's configuration depends on, besides the target.
 #[derive(Clone, Copy, Debug)]
-pub struct Int8GemvConfig {
-    /// The warps that share one strip.
-    pub split_k: usize,
+pub struct GemvShape {
+    /// The experts that lie end to end along K, or one.
+    pub segments: usize,
+    /// The K blocks in each segment.
+    pub k_blocks: usize,
+    /// The size of a slab in the matrix's largest format.
+    pub slab_bytes: usize,
+    pub has_quantized: bool,
 }
 
-impl Int8GemvConfig {
-    /// The shared memory that each K block of x takes.
-    pub const X_BLOCK_BYTES: usize = 192;
-    /// The shared memory in which the warps leave their partial sums.
-    pub const PARTIALS_BYTES: usize = INT8_GEMV_MAX_SPLIT_K * GEMV_ROUND_STRIPS * STRIP * size_of::<f32>();
+/// How the warps of a block share its strips.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum GemvBlock {
+    /// See `kernels/matmul/wgmma/gemv.cuh`. With two blocks for an SM, the next kernel's can start beside this one.
+    Wgmma { warps: usize, blocks_per_sm: usize },
+    /// See `kernels/matmul/int8/gemv.cuh`.
+    Int8 { crew_slabs: usize, max_splits: usize },
+}
 
-    /// A block's dynamic shared memory, which leaves room for the static array of its reduction.
-    pub fn shared_bytes(target: &Target) -> usize {
-        target.shared_bytes - 128
+impl GemvBlock {
+    /// The shared memory that each K block of x takes.
+    pub fn x_block_bytes(self) -> usize {
+        match self {
+            Self::Wgmma { .. } => 272,
+            Self::Int8 { .. } => 192,
+        }
+    }
+
+    /// The shared memory before x, most of which holds the partial sums.
+    pub fn header_bytes(self) -> usize {
+        let floats = match self {
+            Self::Wgmma { warps, .. } => warps * GEMV_ROUND_STRIPS * STRIP + 8 * GEMV_MAX_WARPS,
+            Self::Int8 { .. } => 2 * INT8_GEMV_PARTIALS + 2 * GEMV_MAX_WARPS,
+        };
+        floats * size_of::<f32>()
+    }
+
+    /// A block's dynamic shared memory.
+    pub fn shared_bytes(self, target: &Target) -> usize {
+        match self {
+            Self::Wgmma { blocks_per_sm, .. } => target.shared_bytes_each(blocks_per_sm),
+            // The rest is for the static arrays of the block's reductions.
+            Self::Int8 { .. } => target.shared_bytes - 384,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct GemvConfig {
+    pub block: GemvBlock,
+    /// The warps that share one segment of a strip.
+    pub split_k: usize,
+    /// The stages of the pipeline, or zero if there is none.
+    pub stages: usize,
+    /// The time for a strip, as the bytes that the block could have read in it.
+    pub strip_cost: usize,
+}
+
+impl GemvConfig {
+    pub fn choose(shape: GemvShape, target: &Target) -> Result<Self> {
+        let has_pipeline = target.has.tma && target.has.f16_activations;
+        let config = if has_pipeline { Self::wgmma(shape, target) } else { Self::int8(shape, target) };
+        let columns = shape.segments * shape.k_blocks * BLOCK_K;
+        config
+            .ok_or_else(|| Error::Unsupported(format!("rows of {columns} weights are too long for the GPU")))
+    }
+
+    /// The configuration with the most warps that still has a pipeline of three stages.
+    fn wgmma(GemvShape { segments, k_blocks, slab_bytes, .. }: GemvShape, target: &Target) -> Option<Self> {
+        let with = |(max_warps, blocks_per_sm): (usize, usize)| {
+            let max_split_k = Some(max_warps / segments).filter(|&count| count > 0)?;
+            let steps = k_blocks.div_ceil(max_split_k);
+            // Stages of equal size keep the bytes in flight even. A row of one stage takes the usual kernel.
+            let split_k = if steps > 1 { k_blocks.div_ceil(steps) } else { max_split_k };
+            let warps = segments * split_k;
+            let block = GemvBlock::Wgmma { warps, blocks_per_sm };
+            let taken = block.header_bytes() + steps * warps * block.x_block_bytes();
+            let stages =
+                block.shared_bytes(target).checked_sub(taken)? / (warps * slab_bytes + STAGE_BARRIER_BYTES);
+            (stages >= 3).then_some(Self { block, split_k, stages, strip_cost: steps * warps * slab_bytes })
+        };
+        [(16, 2), (12, 2), (8, 2), (4, 2), (16, 1), (8, 1), (4, 1)].into_iter().find_map(with)
     }
 
     /// The smallest split-K that gives no warp more batches of slabs than it must have.
-    pub fn choose(k_blocks: usize, target: &Target) -> Result<Self> {
-        let batch = INT8_GEMV_BATCH_SLABS * target.lanes / CREW;
+    fn int8(
+        GemvShape { segments, k_blocks, slab_bytes, has_quantized }: GemvShape,
+        target: &Target,
+    ) -> Option<Self> {
+        let crew_slabs = if has_quantized { 4 } else { 1 };
+        let max_splits = if segments > 1 || !has_quantized { GEMV_MAX_WARPS } else { 8 };
+        let block = GemvBlock::Int8 { crew_slabs, max_splits };
+        let batch = crew_slabs * target.lanes / CREW;
         let batches = k_blocks.div_ceil(batch);
-        if Self::PARTIALS_BYTES + batches * batch * Self::X_BLOCK_BYTES > Self::shared_bytes(target) {
-            return Err(too_long(k_blocks));
-        }
-        Ok(Self { split_k: batches.div_ceil(batches.div_ceil(INT8_GEMV_MAX_SPLIT_K)) })
+        let max_split_k = Some(max_splits / segments).filter(|&count| count > 0)?;
+        let slabs = segments * batches * batch;
+        (block.header_bytes() + slabs * block.x_block_bytes() <= block.shared_bytes(target)).then(|| Self {
+            block,
+            split_k: batches.div_ceil(batches.div_ceil(max_split_k)),
+            stages: 0,
+            strip_cost: slabs * slab_bytes,
+        })
     }
 }
 
-fn too_long(k_blocks: usize) -> Error {
-    Error::Unsupported(format!("rows of {} weights are too long for the GPU", k_blocks * BLOCK_K))
+/// The work of a batched GEMV.
+#[derive(Clone, Copy, Debug)]
+pub struct GemvLoad {
+    pub problems: usize,
+    /// The strips of each problem.
+    pub strips: usize,
+    pub strip_cost: usize,
+}
+
+impl GemvLoad {
+    /// The blocks of a launch with this GEMV alone. Each problem gets one even if there are too few SMs.
+    pub fn blocks(self, target: &Target) -> usize {
+        target.sm_count.max(self.problems)
+    }
+
+    /// The blocks of two GEMVs in one launch, with which the longest block ends soonest.
+    pub fn blocks_beside(self, other: Self, target: &Target) -> [usize; 2] {
+        let all = target.sm_count.max(self.problems + other.problems);
+        let times = |&[own, others]: &[usize; 2]| {
+            let times = [self.longest_block(own), other.longest_block(others)];
+            (times[0].max(times[1]), times[0] + times[1])
+        };
+        let choices = (self.problems..=all - other.problems).map(|own| [own, all - own]);
+        choices.min_by_key(times).expect("there is a block for each problem")
+    }
+
+    fn longest_block(self, blocks: usize) -> usize {
+        self.strips.div_ceil(blocks / self.problems) * self.strip_cost
+    }
 }
 
 #[cfg(test)]
@@ -77,16 +160,43 @@ mod tests {
     use super::*;
     use crate::target::{H100, Tier};
 
+    fn choose(segments: usize, k_blocks: usize, slab_bytes: usize, target: &Target) -> Result<GemvConfig> {
+        GemvConfig::choose(GemvShape { segments, k_blocks, slab_bytes, has_quantized: true }, target)
+    }
+
     #[test]
     fn rows_too_long_for_shared_memory_are_refused() {
-        let usual = WgmmaGemvConfig { warps: 16, blocks_per_sm: 2 };
-        assert_eq!(WgmmaGemvConfig::choose(32, 1184, &H100).unwrap(), (usual, 5));
-        assert_eq!(WgmmaGemvConfig::choose(416, 4096, &H100).unwrap().0.blocks_per_sm, 1);
-        assert!(WgmmaGemvConfig::choose(1024, 1184, &H100).unwrap_err().to_string().contains("131072"));
+        let usual = choose(1, 32, 1184, &H100).unwrap();
+        assert_eq!((usual.block, usual.stages), (GemvBlock::Wgmma { warps: 16, blocks_per_sm: 2 }, 5));
+        assert!(matches!(
+            choose(1, 416, 4096, &H100).unwrap().block,
+            GemvBlock::Wgmma { blocks_per_sm: 1, .. }
+        ));
+        assert!(choose(1, 1024, 1184, &H100).unwrap_err().to_string().contains("131072"));
 
         let pascal = Target::new(Tier::Dp4a, 20);
-        let split_k = |k_blocks| Int8GemvConfig::choose(k_blocks, &pascal).unwrap().split_k;
-        assert_eq!([1, 5, 32, 112, 224].map(split_k), [1, 2, 8, 7, 8]);
-        assert!(Int8GemvConfig::choose(416, &pascal).unwrap_err().to_string().contains("53248"));
+        let split_k = |k_blocks| choose(1, k_blocks, 1184, &pascal).unwrap().split_k;
+        assert_eq!([1, 5, 32, 112, 231].map(split_k), [1, 2, 8, 7, 8]);
+        assert!(choose(1, 416, 1184, &pascal).unwrap_err().to_string().contains("53248"));
+    }
+
+    #[test]
+    fn warps_divide_each_segment_evenly() {
+        let split_k = |(segments, k_blocks)| choose(segments, k_blocks, 1184, &H100).unwrap().split_k;
+        assert_eq!([(1, 22), (1, 42), (8, 4), (4, 23), (10, 4)].map(split_k), [11, 14, 2, 4, 1]);
+        assert!(choose(22, 4, 1184, &H100).is_err());
+    }
+
+    #[test]
+    fn a_lone_tokens_experts_and_the_shared_one_fill_any_card() {
+        let experts = GemvLoad { problems: 8, strips: 88, strip_cost: 22 * 1184 };
+        let shared = GemvLoad { problems: 1, strips: 176, strip_cost: 17 * 2176 };
+        let all = 8 * 88 * experts.strip_cost + 176 * shared.strip_cost;
+        for sm_count in 28..=170 {
+            let [own, others] = experts.blocks_beside(shared, &Target { sm_count, ..H100 });
+            let longest = experts.longest_block(own).max(shared.longest_block(others));
+            assert_eq!(own + others, sm_count);
+            assert!(all * 10 > 7 * longest * sm_count, "{sm_count}");
+        }
     }
 }

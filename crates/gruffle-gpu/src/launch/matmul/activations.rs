@@ -3,28 +3,13 @@
 use gruffle_core::Result;
 
 use crate::driver::{Address, Allocator, Fill, Purpose};
-use crate::heuristics::matmul::Tile;
-use crate::kernel::matmul::{Activations, INT8_TILE_BYTES};
+use crate::heuristics::matmul::{GEMV_MAX_TOKENS, Tile};
+use crate::kernel::matmul::{ActivationType, Activations};
 use crate::target::Target;
 use crate::target::constants::{BLOCK_K, TOKEN_PADDING};
 
-/// The type that a GEMM's activations are rounded to.
-#[derive(Clone, Copy, Debug)]
-pub enum ActivationType {
-    /// See `kernels/common/f16_activations.cuh`.
-    F16,
-    /// See `kernels/matmul/int8/activations.cuh`.
-    Int8,
-}
-
-impl ActivationType {
-    fn k_block_bytes(self, tokens: usize) -> usize {
-        let token_bytes = match self {
-            Self::F16 => BLOCK_K * size_of::<u16>(),
-            Self::Int8 => INT8_TILE_BYTES / 8,
-        };
-        tokens.next_multiple_of(TOKEN_PADDING) * token_bytes
-    }
+fn k_block_bytes(kind: ActivationType, tokens: usize) -> usize {
+    tokens.next_multiple_of(TOKEN_PADDING) * kind.token_bytes()
 }
 
 /// Room for activations in a GEMM's own layout.
@@ -45,14 +30,14 @@ impl ActivationBuffer {
         fill: Fill,
         allocator: &mut dyn Allocator,
     ) -> Result<Self> {
-        let size = columns.div_ceil(BLOCK_K) * kind.k_block_bytes(tokens);
+        let size = columns.div_ceil(BLOCK_K) * k_block_bytes(kind, tokens);
         let bytes = allocator.allocate(Purpose::ACTIVATIONS, size, fill)?;
         Ok(Self { bytes, scales: token_scales(tokens, allocator)?, kind, fixed_tokens: None })
     }
 
     /// The buffer as the kernels of a step with so many tokens take it.
     pub fn for_step(&self, tokens: usize) -> Activations {
-        let k_block_bytes = self.kind.k_block_bytes(self.fixed_tokens.unwrap_or(tokens)) as i64;
+        let k_block_bytes = k_block_bytes(self.kind, self.fixed_tokens.unwrap_or(tokens)) as i64;
         Activations { bytes: self.bytes, scales: self.scales, k_block_bytes }
     }
 }
@@ -65,7 +50,7 @@ fn token_scales(tokens: usize, allocator: &mut dyn Allocator) -> Result<Address>
 /// Where attention or a GLU leaves a result that only the next matmul reads.
 ///
 /// With f16 activations, the writer makes the next GEMM's activations itself. Int8 needs the absmax of 32 columns,
-/// which span several threads, so there it writes rows of f32. A GEMV always reads a row of f32.
+/// which span several threads, so there it writes rows of f32. A GEMV always reads rows of f32.
 #[derive(Clone, Copy, Debug)]
 pub struct FusedActivations {
     f16: Option<ActivationBuffer>,
@@ -75,14 +60,15 @@ pub struct FusedActivations {
 }
 
 impl FusedActivations {
-    /// Allocates for a GLU, which fills every column and sets each token's scale.
+    /// Allocates for a GLU, which fills every column and sets each token's scale. GEMVs write up to `gemv_rows`.
     pub fn for_glu(
         target: &Target,
         tokens: usize,
+        gemv_rows: usize,
         columns: usize,
         allocator: &mut dyn Allocator,
     ) -> Result<Self> {
-        let mut fused = Self::allocate(target, tokens, columns, Fill::Nan, allocator)?;
+        let mut fused = Self::allocate(target, tokens, gemv_rows, columns, Fill::Nan, allocator)?;
         if fused.f16.is_some() {
             fused.inv_scales = Some(token_scales(tokens, allocator)?);
         }
@@ -97,7 +83,7 @@ impl FusedActivations {
         columns: usize,
         allocator: &mut dyn Allocator,
     ) -> Result<Self> {
-        let mut fused = Self::allocate(target, tokens, columns, Fill::Zeros, allocator)?;
+        let mut fused = Self::allocate(target, tokens, GEMV_MAX_TOKENS, columns, Fill::Zeros, allocator)?;
         if let Some(buffer) = &mut fused.f16 {
             buffer.fixed_tokens = Some(tokens);
         }
@@ -107,14 +93,16 @@ impl FusedActivations {
     fn allocate(
         target: &Target,
         tokens: usize,
+        gemv_rows: usize,
         columns: usize,
         fill: Fill,
         allocator: &mut dyn Allocator,
     ) -> Result<Self> {
         let (f16, f32_rows) = match target.has.f16_activations {
-            true => {
-                (Some(ActivationBuffer::allocate(ActivationType::F16, tokens, columns, fill, allocator)?), 1)
-            }
+            true => (
+                Some(ActivationBuffer::allocate(ActivationType::F16, tokens, columns, fill, allocator)?),
+                gemv_rows.min(tokens),
+            ),
             false => (None, tokens),
         };
         Ok(Self {
@@ -124,12 +112,9 @@ impl FusedActivations {
         })
     }
 
-    /// The f16 activations of a step. They are null if the step goes through [`Self::f32_rows`].
-    pub fn f16(&self, tokens: usize) -> Activations {
-        match self.f16 {
-            Some(buffer) if tokens > 1 => buffer.for_step(tokens),
-            _ => Activations::default(),
-        }
+    /// The f16 activations of a GEMM with so many tokens. Tiers without f16 activations have none.
+    pub fn f16(&self, tokens: usize) -> Option<Activations> {
+        self.f16.map(|buffer| buffer.for_step(tokens))
     }
 
     pub fn f32_rows(&self) -> Address {

@@ -1,9 +1,13 @@
-//! The launches of one matmul: a GEMV for one token, and for more a GEMM after the kernel that makes its activations.
+//! The launches of one matmul: a GEMV for a few tokens, and for more a GEMM after the kernel that makes its activations.
 
 mod activations;
-mod operands;
+mod gemv;
+mod input;
+mod output;
 mod workspace;
 
 pub use activations::FusedActivations;
-pub use operands::{MatmulInput, MatmulOutput};
-pub use workspace::{ActivationWidths, GroupedGemm, MatmulWorkspace};
+pub use gemv::{Gemv, Selector};
+pub use input::{GemmInput, RowInput, RowNorm, RowSource};
+pub use output::MatmulOutput;
+pub use workspace::{ActivationWidths, GemmActivations, GroupedGemm, MatmulWorkspace, UnsortedInput};

@@ -1,18 +1,20 @@
-//! The scratch memory that matmuls share, and their launches.
+//! The scratch memory that GEMMs share, and their launches.
 
 use gruffle_core::Result;
 
-use super::activations::{ActivationBuffer, ActivationType};
-use super::operands::{MatmulInput, MatmulOutput};
+use super::activations::ActivationBuffer;
+use super::input::{GemmInput, RowInput};
+use super::output::MatmulOutput;
 use crate::driver::{Address, Allocator, Fill, Purpose};
-use crate::heuristics::matmul::{GemmConfig, GemmShape, Int8GemvConfig, ROW_PADDING, Tile, WgmmaGemvConfig};
+use crate::heuristics::matmul::{GemmConfig, GemmShape, ROW_PADDING, Tile};
 use crate::heuristics::moe::MoeTiling;
 use crate::kernel::Launch;
 use crate::kernel::matmul::{
-    Int8Gemm, Int8Gemv, MatmulKernel, NormToF16, NormToInt8, RowGather, SchedulerType, TileScheduler,
-    WgmmaGemm, WgmmaGemv,
+    ActivationType, Activations, Headroom, Int8Gemm, MatmulKernel, NormToF16, NormToInt8, SchedulerType,
+    TileScheduler, WgmmaGemm,
 };
-use crate::kernel::moe::MoeTileScheduler;
+use crate::kernel::moe::{GatherByExpert, MoeKernel, MoeTileScheduler};
+use crate::kernel::prologue::RowScatter;
 use crate::target::Target;
 use crate::target::constants::STRIP;
 use crate::target::twin::AnyTwin;
@@ -24,6 +26,14 @@ fn reads_f16(matrix: &ResidentMatrix, target: &Target) -> bool {
 
 fn reads_int8(matrix: &ResidentMatrix, target: &Target) -> bool {
     !target.has.f16_activations && matrix.has_quantized()
+}
+
+fn activation_types(
+    matrix: &ResidentMatrix,
+    target: &Target,
+) -> impl Iterator<Item = ActivationType> + use<> {
+    let f16 = reads_f16(matrix, target).then_some(ActivationType::F16);
+    f16.into_iter().chain(reads_int8(matrix, target).then_some(ActivationType::Int8))
 }
 
 /// The most columns that a workspace's GEMMs convert to activations of each type.
@@ -48,9 +58,43 @@ impl ActivationWidths {
 /// How a step's sorted assignments meet a matrix of experts.
 pub struct GroupedGemm {
     pub tiling: MoeTiling,
-    /// The row of the input for each sorted row.
-    pub gather: RowGather,
+    /// How the input's rows become sorted rows, unless an earlier grouped GEMM has left them sorted.
+    pub unsorted: Option<UnsortedInput>,
     pub scheduler: MoeTileScheduler,
+}
+
+/// The input of a mixture's first grouped GEMM.
+#[derive(Clone, Copy)]
+pub struct UnsortedInput {
+    pub scatter: RowScatter,
+    /// The room for its activations before they are sorted.
+    pub staging: GemmActivations,
+}
+
+/// Room for a GEMM's activations of either type.
+#[derive(Clone, Copy, Debug)]
+pub struct GemmActivations {
+    f16: ActivationBuffer,
+    int8: ActivationBuffer,
+}
+
+impl GemmActivations {
+    pub fn allocate(tokens: usize, widths: ActivationWidths, allocator: &mut dyn Allocator) -> Result<Self> {
+        Ok(Self {
+            f16: ActivationBuffer::allocate(ActivationType::F16, tokens, widths.f16, Fill::Nan, allocator)?,
+            int8: ActivationBuffer::allocate(
+                ActivationType::Int8,
+                tokens,
+                widths.int8,
+                Fill::Nan,
+                allocator,
+            )?,
+        })
+    }
+
+    fn for_step(&self, kind: ActivationType, tokens: usize) -> Activations {
+        if kind == ActivationType::F16 { self.f16 } else { self.int8 }.for_step(tokens)
+    }
 }
 
 /// A GEMM's grid, and what hands out its tiles.
@@ -66,8 +110,7 @@ struct GemmGrid {
 #[derive(Clone, Copy, Debug)]
 pub struct MatmulWorkspace {
     target: Target,
-    f16: ActivationBuffer,
-    int8: ActivationBuffer,
+    activations: GemmActivations,
     split_k_partials: Address,
     split_k_arrivals: Address,
 }
@@ -85,81 +128,93 @@ impl MatmulWorkspace {
         let warps = blocks * ROW_PADDING / STRIP;
         Ok(Self {
             target: *target,
-            f16: ActivationBuffer::allocate(ActivationType::F16, tokens, widths.f16, Fill::Nan, allocator)?,
-            int8: ActivationBuffer::allocate(
-                ActivationType::Int8,
-                tokens,
-                widths.int8,
-                Fill::Nan,
-                allocator,
-            )?,
+            activations: GemmActivations::allocate(tokens, widths, allocator)?,
             split_k_partials: allocator.scratch::<f32>(SPLIT_K, blocks * largest_tile)?,
             split_k_arrivals: allocator.allocate(SPLIT_K, warps * size_of::<u32>(), Fill::Zeros)?,
         })
     }
 
-    /// The launches of a matmul of at least one token.
-    pub fn matmul(
+    /// The launches of a GEMM, after those that make whichever activations it needs and does not have.
+    pub fn dense_gemm(
         &self,
         matrix: &ResidentMatrix,
-        input: MatmulInput,
+        input: GemmInput,
         output: MatmulOutput,
         tokens: usize,
-    ) -> Result<Vec<Launch>> {
-        Ok(match tokens {
-            1 => vec![self.gemv(matrix, input, output)?],
-            _ => self.gemm(
-                matrix,
-                input,
-                RowGather::default(),
-                output,
-                tokens,
-                self.dense_grid(matrix, tokens),
-            ),
-        })
+    ) -> Vec<Launch> {
+        let mut launches = self.convert_in_order(matrix, input, output.headroom, tokens);
+        launches.push(self.gemm(matrix, input, output, tokens, self.dense_grid(matrix, tokens)));
+        launches
     }
 
     /// The launches of a grouped GEMM, which is the dense GEMM with another tile scheduler.
     pub fn grouped_gemm(
         &self,
         matrix: &ResidentMatrix,
-        input: MatmulInput,
+        input: GemmInput,
         output: MatmulOutput,
-        GroupedGemm { tiling, gather, scheduler }: GroupedGemm,
+        GroupedGemm { tiling, unsorted, scheduler }: GroupedGemm,
     ) -> Vec<Launch> {
+        let tokens = tiling.padded_rows;
+        let mut launches = Vec::new();
+        if let (GemmInput::Rows(input), Some(UnsortedInput { scatter, staging })) = (input, unsorted) {
+            let rows = tiling.assignments / scatter.copies as usize;
+            let tile_eights = tiling.tile.tokens / 8;
+            for kind in activation_types(matrix, &self.target) {
+                let to = self.activations.for_step(kind, tokens);
+                let from = Activations { scales: to.scales, ..staging.for_step(kind, rows) };
+                let gather = GatherByExpert {
+                    from,
+                    to,
+                    tiles: scheduler.tiles,
+                    tile_count: scheduler.tile_count,
+                    sources: scatter.sources,
+                    tile_eights: tile_eights as i32,
+                    k_blocks: matrix.args.k_blocks,
+                };
+                launches.push(convert(kind, input, [rows, matrix.columns], scatter, from, output.headroom));
+                launches.push(Launch::new(
+                    MoeKernel::GatherByExpert(kind),
+                    tiling.token_tiles * tile_eights,
+                    gather,
+                ));
+            }
+        } else {
+            launches = self.convert_in_order(matrix, input, output.headroom, tokens);
+        }
+        let co_resident = tiling.is_co_resident(matrix.slab_bytes, &self.target);
         let grid = GemmGrid {
             tile: tiling.tile,
-            co_resident: tiling.is_co_resident(&self.target),
-            blocks: tiling.blocks(scheduler.row_tiles as usize, &self.target),
+            co_resident,
+            blocks: tiling.blocks(scheduler.row_tiles as usize, co_resident, &self.target),
             scheduler_type: SchedulerType::MoeTileScheduler,
             scheduler: Box::new(scheduler),
         };
-        self.gemm(matrix, input, gather, output, tiling.padded_rows, grid)
+        launches.push(self.gemm(matrix, input, output, tokens, grid));
+        launches
     }
 
-    fn gemv(&self, matrix: &ResidentMatrix, input: MatmulInput, output: MatmulOutput) -> Result<Launch> {
-        let MatmulOutput { epilogue: epilogue_type, arguments: epilogue, .. } = output;
-        let formats = matrix.formats.clone();
-        let prologue = input.prologue(matrix);
-        let strips = matrix.rows.div_ceil(STRIP) as i32;
-        let blocks = self.target.sm_count;
-        Ok(if self.target.has.tma && self.target.has.f16_activations {
-            let (config, stages) =
-                WgmmaGemvConfig::choose(matrix.k_blocks(), matrix.slab_bytes, &self.target)?;
-            let norm = prologue.norm_weights != 0;
-            Launch::new(
-                MatmulKernel::WgmmaGemv { config, norm, epilogue: epilogue_type, formats },
-                blocks,
-                WgmmaGemv { matrix: matrix.args, prologue, strips, stages: stages as i32, epilogue },
+    /// The launches that make each row of the input the token of the same index.
+    fn convert_in_order(
+        &self,
+        matrix: &ResidentMatrix,
+        input: GemmInput,
+        headroom: Headroom,
+        tokens: usize,
+    ) -> Vec<Launch> {
+        let GemmInput::Rows(input) = input else { return Vec::new() };
+        let in_order = RowScatter { tokens: 0, sources: 0, copies: 1 };
+        let launch = |kind| {
+            convert(
+                kind,
+                input,
+                [tokens, matrix.columns],
+                in_order,
+                self.activations.for_step(kind, tokens),
+                headroom,
             )
-        } else {
-            let split_k = Int8GemvConfig::choose(matrix.k_blocks(), &self.target)?.split_k as i32;
-            Launch::new(
-                MatmulKernel::Int8Gemv { epilogue: epilogue_type, formats },
-                blocks,
-                Int8Gemv { matrix: matrix.args, prologue, strips, split_k, epilogue },
-            )
-        })
+        };
+        activation_types(matrix, &self.target).map(launch).collect()
     }
 
     fn dense_grid(&self, matrix: &ResidentMatrix, tokens: usize) -> GemmGrid {
@@ -189,40 +244,22 @@ impl MatmulWorkspace {
         }
     }
 
-    /// The GEMM, after the kernels that make whichever activations it needs and does not have.
     fn gemm(
         &self,
         matrix: &ResidentMatrix,
-        input: MatmulInput,
-        gather: RowGather,
+        input: GemmInput,
         output: MatmulOutput,
         tokens: usize,
         grid: GemmGrid,
-    ) -> Vec<Launch> {
-        let prologue = input.prologue(matrix);
-        let ready_f16 = input.ready_f16(tokens);
-        let f16_activations = ready_f16.unwrap_or(self.f16.for_step(tokens));
-        let int8_activations = self.int8.for_step(tokens);
-        let mut launches = Vec::new();
-        if reads_f16(matrix, &self.target) && ready_f16.is_none() {
-            // Pairs of tokens write whole sectors, but their blocks are too large to fit beside a narrow GEMM's.
-            let block_tokens = if tokens > 256 { 2 } else { 1 };
-            let headroom = output.headroom;
-            launches.push(Launch::new(
-                MatmulKernel::NormToF16 { block_tokens },
-                tokens.div_ceil(block_tokens),
-                NormToF16 { prologue, gather, activations: f16_activations, headroom, tokens: tokens as i64 },
-            ));
-        }
-        if reads_int8(matrix, &self.target) {
-            let arguments = NormToInt8 { prologue, gather, activations: int8_activations };
-            launches.push(Launch::new(MatmulKernel::NormToInt8, tokens, arguments));
-        }
-
+    ) -> Launch {
         let GemmGrid { tile, co_resident, blocks, scheduler_type, scheduler } = grid;
+        let own = |kind| self.activations.for_step(kind, tokens);
+        let f16_activations =
+            if let GemmInput::F16(ready) = input { ready } else { own(ActivationType::F16) };
+        let int8_activations = own(ActivationType::Int8);
         let MatmulOutput { epilogue: epilogue_type, arguments: epilogue, .. } = output;
         let formats = matrix.formats.clone();
-        launches.push(if self.target.has.wgmma {
+        if self.target.has.wgmma {
             Launch::new(
                 MatmulKernel::WgmmaGemm {
                     tile,
@@ -240,7 +277,32 @@ impl MatmulWorkspace {
                 blocks,
                 Int8Gemm { matrix: matrix.args, f16_activations, int8_activations, scheduler, epilogue },
             )
-        });
-        launches
+        }
     }
+}
+
+/// The launch that converts rows of f32 to activations.
+fn convert(
+    kind: ActivationType,
+    input: RowInput,
+    [rows, columns]: [usize; 2],
+    scatter: RowScatter,
+    activations: Activations,
+    headroom: Headroom,
+) -> Launch {
+    let prologue = input.arguments(columns);
+    if kind == ActivationType::Int8 {
+        return Launch::new(
+            MatmulKernel::NormToInt8(input.kind()),
+            rows,
+            NormToInt8 { prologue, scatter, activations },
+        );
+    }
+    // Pairs of tokens write whole sectors, but their blocks are too large to fit beside a narrow GEMM's.
+    let block_tokens = if rows > 256 { 2 } else { 1 };
+    Launch::new(
+        MatmulKernel::NormToF16 { block_tokens, prologue: input.kind() },
+        rows.div_ceil(block_tokens),
+        NormToF16 { prologue, scatter, activations, headroom, rows: rows as i64 },
+    )
 }

@@ -1,47 +1,15 @@
-//! What a matmul reads and what it writes, as the arguments of its prologue and its epilogue.
+//! What a matmul writes, as the arguments of its epilogue.
 
 use gruffle_core::Activation;
 
 use super::activations::FusedActivations;
 use crate::driver::Address;
 use crate::kernel::attention::ToAttention;
-use crate::kernel::matmul::{Activations, EpilogueType, Headroom, NormPrologue, ToGlu, ToParts, ToRows};
-use crate::target::constants::MAX_PARTS;
+use crate::kernel::matmul::{EpilogueType, Headroom, ToGlu, ToParts, ToRows};
+use crate::kernel::moe::{Addends, ToCombined};
+use crate::target::constants::{BLOCK_K, MAX_PARTS};
 use crate::target::twin::{AnyTwin, Twin};
 use crate::weights::ResidentMatrix;
-
-/// What a matmul multiplies its weights by.
-#[derive(Clone, Copy)]
-pub enum MatmulInput {
-    /// Rows of f32, through an RMS norm unless its weights are null.
-    Rows {
-        rows: Address,
-        norm_weights: Address,
-        epsilon: f32,
-    },
-    Fused(FusedActivations),
-}
-
-impl MatmulInput {
-    /// The input as rows of f32, which is how the GEMV and the kernels that make activations read it.
-    pub(super) fn prologue(self, matrix: &ResidentMatrix) -> NormPrologue {
-        let columns = matrix.columns as i32;
-        match self {
-            Self::Rows { rows, norm_weights, epsilon } => {
-                NormPrologue { rows, norm_weights, columns, epsilon }
-            }
-            Self::Fused(fused) => NormPrologue { rows: fused.f32_rows(), columns, ..NormPrologue::default() },
-        }
-    }
-
-    /// The f16 activations, if an earlier kernel has made them.
-    pub(super) fn ready_f16(self, tokens: usize) -> Option<Activations> {
-        match self {
-            Self::Fused(fused) => Some(fused.f16(tokens)).filter(|f16| f16.bytes != 0),
-            Self::Rows { .. } => None,
-        }
-    }
-}
 
 /// What becomes of a matmul's accumulators.
 pub struct MatmulOutput {
@@ -82,19 +50,33 @@ impl MatmulOutput {
         width: usize,
         tokens: usize,
     ) -> Self {
-        let width = width as i64;
-        let Some(inv_scales) = out.inv_scales else {
-            return Self::new(EpilogueType::GatedRows(activation), ToRows { rows: out.f32_rows(), width });
+        let Some((inv_scales, f16_out)) = out.inv_scales.zip(out.f16(tokens)) else {
+            return Self::new(
+                EpilogueType::GatedRows(activation),
+                ToRows { rows: out.f32_rows(), width: width as i64 },
+            );
         };
-        let f16_out = out.f16(tokens);
         let headroom = Headroom {
-            column_absmax: matrix.column_absmax,
+            column_absmax: if activation == Activation::ClampedSilu { 0 } else { matrix.column_absmax },
             inv_scales,
             scales: f16_out.scales,
             row_norm_product: matrix.row_norm_product(),
         };
-        let arguments = ToGlu { f16_out, f32_out: out.f32_rows(), width, inv_scales };
+        // The rows of whole K blocks come first, and any that are left make a half block.
+        let half_block = matrix.used_rows / 2 / BLOCK_K * BLOCK_K;
+        let arguments = ToGlu {
+            f16_out,
+            f32_out: out.f32_rows(),
+            inv_scales,
+            width: width as i32,
+            half_block: half_block as i32,
+        };
         Self { headroom, ..Self::new(EpilogueType::Glu(activation), arguments) }
+    }
+
+    /// Adds a GEMV's combined experts to their addends, and writes rows of f32.
+    pub fn combined(rows: Address, width: usize, addends: Addends) -> Self {
+        Self::new(EpilogueType::Combined, ToCombined { rows, width: width as i64, addends })
     }
 
     /// Applies RoPE, and stores queries, keys and values for attention.

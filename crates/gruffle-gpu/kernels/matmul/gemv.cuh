@@ -1,0 +1,128 @@
+// What the GEMVs of all tiers share: their grid, the choice of their weights, and their split-K reduction.
+//
+// A launch is a batched GEMV. Each of its problems is one token, or one assignment of a token to an expert, and
+// has blocks of its own. Problems with the same weights read them at the same time, so all but one hit in L2.
+//
+// A selector says which weights a problem meets. Its rows may consist of several segments along K, each from
+// another expert, whose dot products are added up by their routing weights. A selector has these members:
+//   grid                       The GemvGrid.
+//   SEGMENTS                   The segments in a row.
+//   x_row(problem, segment)    The input row that a segment multiplies.
+//   IS_ROUTED                  Whether the weights depend on a router. If so, one warp must call
+//   select(problem, segments)  before any weights are read.
+//   start()                    Lets the next kernel start (PDL), unless `select` is to do that.
+#pragma once
+
+#include "matmul/prologue.cuh"
+#include "weights/matrix.cuh"
+
+// A block's share of one problem.
+struct GemvWork {
+  int problem;
+  int first_strip, end_strip;
+  bool leads;  // true for just one block of the problem
+};
+
+// Blocks go round-robin to the problems. With PDL there is one for every SM, even if it gets no strips: see
+// src/launch/residency.rs.
+struct GemvGrid {
+  i64 blocks;
+  int problems, strips;
+
+  GemvWork work(u32 block) const {
+    const u32 problem = block % problems, share = block / problems;
+    const u32 shares = (u32(blocks) - problem + problems - 1) / problems;
+    const u32 each = strips / shares, extra = strips % shares;
+    const int first = share * each + min(share, extra);
+    return {int(problem), first, int(first + each + (share < extra)), share == 0};
+  }
+};
+
+struct GemvSegment {
+  int first_strip;  // the start of an expert in the resident matrix
+  float weight;
+};
+
+struct DenseSelector {
+  GemvGrid grid;
+
+  static constexpr int SEGMENTS = 1;
+  static constexpr bool IS_ROUTED = false;
+
+  static int x_row(int problem, int) { return problem; }
+  static void start() { pdl_launch_dependents(); }
+};
+
+// The start of a GEMV's shared memory.
+template <int PARTIALS>
+struct GemvShared {
+  float2 partials[PARTIALS];  // [split] [pair of rows in a round]
+  GemvSegment segments[GEMV_MAX_WARPS];
+
+  static GemvShared& get() { return *reinterpret_cast<GemvShared*>(shared_memory()); }
+};
+
+// A block takes its strips in rounds. Warps leave partial sums in shared memory, and after a barrier one thread
+// for each segment of each pair of rows adds them up, in a fixed order.
+template <class Selector, int PARTIALS, int MAX_SPLITS, int GEMV_THREADS>
+struct GemvRound {
+  using Shared = GemvShared<PARTIALS>;
+  static constexpr int SEGMENTS = Selector::SEGMENTS;
+  static constexpr int SEGMENT_LANES = power_of_two_from(SEGMENTS);
+  static constexpr int STRIPS =
+      least(GEMV_ROUND_STRIPS, least(PARTIALS / MAX_SPLITS, GEMV_THREADS / SEGMENT_LANES) / CORE_MATRIX);
+  static_assert(STRIPS >= 1 && SEGMENTS <= GEMV_MAX_WARPS);
+
+  static GemvSegment segment(int index) {
+    return Selector::IS_ROUTED ? Shared::get().segments[index] : GemvSegment{0, 1};
+  }
+
+  static float2& partial(int split, int pair) {
+    return Shared::get().partials[split * STRIPS * CORE_MATRIX + pair];
+  }
+
+  // Starts the loads of a round's epilogue, so that they overlap with the round. Returns the function that ends
+  // the round, given each segment's number of splits and a function that gives the norm's factor.
+  static __forceinline__ auto begin(const Matrix& matrix, const auto& epilogue, int problem, int first_strip,
+                                    int strips) {
+    const int pair = threadIdx.x / SEGMENT_LANES, index = threadIdx.x % SEGMENT_LANES;
+    const bool is_active = pair < strips * CORE_MATRIX && index < SEGMENTS;
+    const int row = first_strip * STRIP + (is_active ? 2 * pair : 0);
+    const GemvSegment own = segment(is_active ? index : 0);
+    const float2 scales = matrix.scales(own.first_strip * STRIP + row);
+    const float2 biases = matrix.biases(own.first_strip * STRIP + row);
+    const auto store = epilogue.for_gemv(row, problem);
+    return [=](int splits, auto row_factor) {
+      float2 acc = {};
+      if (is_active) {
+#pragma unroll
+        for (int split = 0; split < MAX_SPLITS / SEGMENTS; ++split) {
+          if (split >= splits) break;
+          const float2 sum = partial(index * splits + split, pair);
+          acc = {acc.x + sum.x, acc.y + sum.y};
+        }
+        const float factor = row_factor();
+        acc = {(acc.x * scales.x * factor + biases.x) * own.weight,
+               (acc.y * scales.y * factor + biases.y) * own.weight};
+      }
+      acc = {reduce_lanes<SEGMENT_LANES>(acc.x, Plus{}), reduce_lanes<SEGMENT_LANES>(acc.y, Plus{})};
+      if (is_active && index == 0) store(acc);
+    };
+  }
+};
+
+// Horizontal fusion: two independent GEMVs in one launch, each with blocks of its own.
+template <class First, class Second>
+struct SideBySide {
+  First first;
+  Second second;
+  i64 first_blocks;
+
+  void run() const {
+    if (blockIdx.x < first_blocks) {
+      first.run(blockIdx.x);
+    } else {
+      second.run(blockIdx.x - first_blocks);
+    }
+  }
+};

@@ -1,0 +1,134 @@
+//! The launch of a batched GEMV, alone or beside another.
+
+use gruffle_core::{Experts, Result};
+
+use super::input::RowInput;
+use super::output::MatmulOutput;
+use crate::heuristics::matmul::{GemvBlock, GemvConfig, GemvLoad};
+use crate::kernel::Launch;
+use crate::kernel::gemv::{
+    CombineSelector, DenseSelector, ExpertSelector, GemvGrid, GemvKernel, GemvType, Int8Gemv, SelectorType,
+    SideBySide, WgmmaGemv,
+};
+use crate::kernel::moe::Router;
+use crate::target::Target;
+use crate::target::constants::STRIP;
+use crate::target::twin::AnyTwin;
+use crate::weights::ResidentMatrix;
+
+/// Which weights a token meets: see `kernels/moe/gemv.cuh`.
+#[derive(Clone, Copy)]
+pub enum Selector {
+    Dense,
+    /// Each of the token's experts makes a row of its own. With `shares_x`, they all have the same input.
+    Expert {
+        router: Router,
+        experts: Experts,
+        shares_x: bool,
+    },
+    /// The token's experts are combined into one row. `is_settled` says that an `Expert` GEMV has waited for the router.
+    Combine {
+        router: Router,
+        experts: Experts,
+        is_settled: bool,
+    },
+}
+
+/// A GEMV that has yet to be given its blocks.
+pub struct Gemv<'a> {
+    pub matrix: &'a ResidentMatrix,
+    pub selector: Selector,
+    pub input: RowInput,
+    pub output: MatmulOutput,
+    pub tokens: usize,
+}
+
+/// A GEMV with its blocks.
+struct Placed {
+    kind: GemvType,
+    blocks: usize,
+    arguments: AnyTwin,
+}
+
+impl Gemv<'_> {
+    pub fn launch(self, target: &Target) -> Result<Launch> {
+        let (config, load) = self.configure(target)?;
+        let Placed { kind, blocks, arguments } = self.place(config, load, load.blocks(target));
+        Ok(Launch::new(GemvKernel { first: kind, second: None }, blocks, arguments))
+    }
+
+    /// One launch for two GEMVs that do not depend on each other.
+    pub fn launch_beside(self, other: Self, target: &Target) -> Result<Launch> {
+        let (config, load) = self.configure(target)?;
+        let (other_config, other_load) = other.configure(target)?;
+        let [blocks, other_blocks] = load.blocks_beside(other_load, target);
+        let first = self.place(config, load, blocks);
+        let second = other.place(other_config, other_load, other_blocks);
+        Ok(Launch::new(
+            GemvKernel { first: first.kind, second: Some(second.kind) },
+            first.blocks + second.blocks,
+            SideBySide {
+                first: first.arguments,
+                second: second.arguments,
+                first_blocks: first.blocks as i64,
+            },
+        ))
+    }
+
+    fn configure(&self, target: &Target) -> Result<(GemvConfig, GemvLoad)> {
+        let (problems, segments) = match self.selector {
+            Selector::Dense => (self.tokens, 1),
+            Selector::Expert { experts, .. } => (self.tokens * experts.chosen, 1),
+            Selector::Combine { experts, .. } => (self.tokens, experts.chosen),
+        };
+        let config = GemvConfig::choose(self.matrix.gemv_shape(segments), target)?;
+        let strips = self.matrix.used_rows.div_ceil(STRIP);
+        Ok((config, GemvLoad { problems, strips, strip_cost: config.strip_cost }))
+    }
+
+    fn place(self, config: GemvConfig, load: GemvLoad, blocks: usize) -> Placed {
+        let grid =
+            GemvGrid { blocks: blocks as i64, problems: load.problems as i32, strips: load.strips as i32 };
+        let strips_of = |experts: Experts| (self.matrix.rows / experts.count / STRIP) as i32;
+        let (selector_type, selector): (_, AnyTwin) = match self.selector {
+            Selector::Dense => (SelectorType::Dense, Box::new(DenseSelector { grid })),
+            Selector::Expert { router, experts, shares_x } => (
+                SelectorType::Expert(router.kind()),
+                Box::new(ExpertSelector {
+                    grid,
+                    router: router.arguments(),
+                    expert_strips: strips_of(experts),
+                    shares_x: shares_x.into(),
+                }),
+            ),
+            Selector::Combine { router, experts, is_settled } => (
+                SelectorType::Combine(router.kind()),
+                Box::new(CombineSelector {
+                    grid,
+                    router: router.arguments(),
+                    expert_strips: strips_of(experts),
+                    is_settled: is_settled.into(),
+                }),
+            ),
+        };
+        let kind = GemvType {
+            block: config.block,
+            selector: selector_type,
+            prologue: self.input.kind(),
+            epilogue: self.output.epilogue,
+            formats: self.matrix.formats.clone(),
+        };
+        let matrix = self.matrix.args;
+        let prologue = self.input.arguments(self.matrix.columns);
+        let epilogue = self.output.arguments;
+        let arguments: AnyTwin = match config.block {
+            GemvBlock::Wgmma { .. } => {
+                Box::new(WgmmaGemv { matrix, selector, prologue, epilogue, stages: config.stages as i64 })
+            }
+            GemvBlock::Int8 { .. } => {
+                Box::new(Int8Gemv { matrix, selector, prologue, epilogue, split_k: config.split_k as i64 })
+            }
+        };
+        Placed { kind, blocks, arguments }
+    }
+}

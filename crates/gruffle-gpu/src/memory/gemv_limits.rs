@@ -1,0 +1,48 @@
+//! Up to how many tokens each node runs as a GEMV.
+
+use std::collections::BTreeMap;
+
+use crate::heuristics::matmul::{GEMV_MAX_TOKENS, GemvConfig, dense_gemv_tokens};
+use crate::plan::{Epilogue, FusionPlan, MoeNode, Node, Prologue};
+use crate::target::Target;
+use crate::weights::ResidentMatrix;
+
+/// The limit of each node. A GEMV reads and writes rows of f32 where a GEMM may not, so a node that leaves its result
+/// for a matmul has that matmul's limit.
+pub fn gemv_limits(
+    plan: &FusionPlan,
+    matrices: &BTreeMap<usize, ResidentMatrix>,
+    target: &Target,
+) -> Vec<usize> {
+    let mut limits = vec![0; plan.nodes.len()];
+    for (&index, matrix) in matrices {
+        let node = &plan.nodes[index];
+        let writer = match node.matmul() {
+            Some((Prologue::Fused(x), _)) => {
+                plan.nodes[..index].iter().rposition(|node| node.fused_result() == Some(x))
+            }
+            _ => None,
+        };
+        let before = writer.and_then(|writer| matrices.get(&writer));
+        limits[index] = match *node {
+            Node::Moe(node)
+                if fits_gemv(plan, node, matrix, target) && writer.is_none_or(|it| limits[it] > 0) =>
+            {
+                GEMV_MAX_TOKENS
+            }
+            Node::Moe(_) => 0,
+            _ => dense_gemv_tokens(before.map_or(matrix.bytes, |it| it.bytes.midpoint(matrix.bytes)), target),
+        };
+        if let Some(writer) = writer {
+            limits[writer] = limits[index];
+        }
+    }
+    limits
+}
+
+/// A GEMV that combines needs an input for each expert, and room for them all.
+fn fits_gemv(plan: &FusionPlan, node: MoeNode, matrix: &ResidentMatrix, target: &Target) -> bool {
+    let segments = if let Epilogue::Combine { .. } = node.epilogue { node.experts.chosen } else { 1 };
+    plan.program.width(node.prologue.value()) >= segments * matrix.columns
+        && GemvConfig::choose(matrix.gemv_shape(segments), target).is_ok()
+}
