@@ -1,6 +1,7 @@
 //! Models with well-known shapes and random weights, for benchmarks that need no file.
 
 mod shapes;
+mod spec;
 
 use std::collections::BTreeMap;
 
@@ -10,7 +11,8 @@ use gruffle_gguf::{Metadata, Value};
 
 use super::parts::constant;
 use crate::error::{Error, Result};
-use shapes::{Fill, ModelSpec, SHAPES};
+use shapes::SHAPES;
+use spec::{Fill, ModelSpec};
 
 /// The weights' standard deviation. It keeps activations finite and far from zero, since hardware runs faster on zeros
 /// than on real data.
@@ -39,6 +41,19 @@ impl Types {
             (Self::Q4KMedium, "attn_v" | "ffn_down") if sensitive => TensorType::Q6_K,
             (Self::Q4KMedium, _) => TensorType::Q4_K,
         }
+    }
+}
+
+/// The type itself, or for rows that are no whole number of its blocks the one that published files fall back on.
+fn fitting(kind: TensorType, columns: usize) -> TensorType {
+    use TensorType::*;
+    match kind {
+        _ if columns.is_multiple_of(kind.block_weights()) => kind,
+        Q2_K | Q3_K => Q4_0,
+        Q4_K => Q5_0,
+        Q5_K => Q5_1,
+        Q6_K => Q8_0,
+        _ => IQ4_NL,
     }
 }
 
@@ -139,7 +154,7 @@ type Matrix = (String, Vec<usize>, TensorType);
 fn matrices(spec: &ModelSpec, types: Types) -> Vec<Matrix> {
     let matrices = spec.tensors.iter().filter_map(|tensor| {
         let kind = match tensor.fill {
-            Fill::Mixed { role, layer } => types.of(role, layer, spec.layers),
+            Fill::Mixed { role, layer } => fitting(types.of(role, layer, spec.layers), tensor.shape[0]),
             Fill::Random(kind) => kind,
             Fill::Constant(_) => return None,
         };
@@ -162,6 +177,7 @@ mod tests {
             ("llama3-8b", 8_030_261_248),
             ("qwen3-30b-a3b", 30_532_122_624),
             ("qwen35-9b", 8_953_803_264),
+            ("gpt-oss-20b", 20_914_757_184),
             ("mamba-2.8b", 2_768_345_600),
             ("mamba2-2.7b", 2_702_599_680),
         ] {
@@ -175,7 +191,43 @@ mod tests {
     #[test]
     fn every_shape_makes_a_program() {
         for (name, _) in SHAPES {
-            assert!(hollow(&format!("{name}:f16")).program().layers() > 0, "{name}");
+            assert!(hollow(&format!("{name}:q4_k_m")).program().layers() > 0, "{name}");
+        }
+    }
+
+    #[test]
+    fn each_family_keeps_its_count_of_kernels_in_decode() {
+        use gruffle_gpu::{Target, Tier};
+        let limits = gruffle_core::Limits {
+            tokens: 8,
+            sequences: 8,
+            outputs: 8,
+            context: 64,
+            pages: 8,
+            window_pages: 8,
+            slots: 8,
+            adjustments: 0,
+        };
+        // Each model has its layers times their kernels, and then those of its embedding, its head and the sampler.
+        for (name, expected) in [
+            ("llama3-8b", 32 * 5 + 3),
+            ("qwen3-30b-a3b", 48 * 7 + 3),
+            ("qwen35-27b", 48 * 5 + 16 * 6 + 3),
+            ("qwen35-35b-a3b", 30 * 6 + 10 * 7 + 3),
+            ("gpt-oss-20b:mxfp4", 24 * 6 + 3),
+            ("gemma4-31b", 60 * 6 + 6),
+            ("gemma4-26b-a4b", 30 * 7 + 6),
+        ] {
+            let model = hollow(name);
+            for tier in [Tier::Wgmma, Tier::Mma] {
+                let launches = gruffle_gpu::offline::decode_launches(
+                    model.program(),
+                    &limits,
+                    1,
+                    &Target::new(tier, 132),
+                );
+                assert_eq!(launches.unwrap(), expected, "{name} on {tier}");
+            }
         }
     }
 

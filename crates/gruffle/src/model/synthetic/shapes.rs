@@ -1,7 +1,8 @@
 //! The keys and tensors of each synthetic model.
 
-use gruffle_core::TensorType::{self, F16, F32};
-use gruffle_gguf::Value;
+use gruffle_core::TensorType::{F16, F32, Q8_0};
+
+use super::spec::{Fill, ModelSpec, ONES, TAPS};
 
 type MakeSpec = fn() -> ModelSpec;
 
@@ -12,9 +13,28 @@ pub const SHAPES: &[(&str, MakeSpec)] = &[
     }),
     ("llama3-8b", || llama(LLAMA3_8B)),
     ("llama3-70b", || llama(Transformer { layers: 80, width: 8192, hidden: 28672, heads: 64, ..LLAMA3_8B })),
+    ("mistral-24b", || {
+        llama(Transformer { layers: 40, width: 5120, hidden: 32768, vocabulary: 131_072, ..LLAMA3_8B })
+    }),
     ("qwen3-4b", || qwen3(QWEN3_4B)),
     ("qwen3-30b-a3b", qwen3_moe),
-    ("qwen35-9b", qwen35),
+    ("qwen35-9b", || qwen35(QWEN35_9B, 32, None)),
+    ("qwen35-27b", || {
+        qwen35(Transformer { layers: 64, width: 5120, hidden: 17408, heads: 24, ..QWEN35_9B }, 48, None)
+    }),
+    ("qwen35-35b-a3b", || {
+        qwen35(Transformer { layers: 40, width: 2048, hidden: 512, kv_heads: 2, ..QWEN35_9B }, 32, Some(256))
+    }),
+    ("gemma3-12b", || gemma3(GEMMA3_12B)),
+    ("gemma4-31b", || gemma4(GEMMA4_31B, 4, None)),
+    ("gemma4-26b-a4b", || {
+        gemma4(
+            Transformer { layers: 30, width: 2816, hidden: 2112, heads: 16, kv_heads: 8, ..GEMMA4_31B },
+            2,
+            Some([128, 704]),
+        )
+    }),
+    ("gpt-oss-20b", gpt_oss),
     ("mamba-2.8b", mamba),
     ("mamba2-2.7b", mamba2),
 ];
@@ -33,91 +53,32 @@ const LLAMA3_8B: Transformer = Transformer {
 
 const QWEN3_4B: Transformer =
     Transformer { layers: 36, width: 2560, hidden: 9728, vocabulary: 151_936, ..LLAMA3_8B };
+const QWEN35_9B: Transformer =
+    Transformer { hidden: 12288, heads: 16, kv_heads: 4, head_size: 256, vocabulary: 248_320, ..LLAMA3_8B };
+const GEMMA3_12B: Transformer = Transformer {
+    layers: 48,
+    width: 3840,
+    hidden: 15360,
+    heads: 16,
+    kv_heads: 8,
+    head_size: 256,
+    vocabulary: 262_208,
+};
+const GEMMA4_31B: Transformer = Transformer {
+    layers: 60,
+    width: 5376,
+    hidden: 21504,
+    heads: 32,
+    kv_heads: 16,
+    head_size: 256,
+    vocabulary: 262_144,
+};
 
-const TAPS: usize = 4;
+const SANDWICH_NORMS: [&str; 4] = ["attn_norm", "post_attention_norm", "ffn_norm", "post_ffw_norm"];
 const HEAD_NORMS: [&str; 2] = ["attn_q_norm", "attn_k_norm"];
-const ONES: Fill = Fill::Constant(1.0);
 /// With this decay rate and [`STEP_BIAS`], a recurrent state decays over about twenty tokens.
 const RATE: Fill = Fill::Constant(-1.0);
 const STEP_BIAS: Fill = Fill::Constant(-3.0);
-
-/// A model's keys and the shapes of its tensors, without any weights.
-pub struct ModelSpec {
-    pub architecture: &'static str,
-    pub layers: usize,
-    pub vocabulary: usize,
-    pub keys: Vec<(&'static str, Value)>,
-    pub tensors: Vec<TensorSpec>,
-}
-
-pub struct TensorSpec {
-    pub name: String,
-    pub shape: Vec<usize>,
-    pub fill: Fill,
-}
-
-#[derive(Clone, Copy)]
-pub enum Fill {
-    /// Random, in the type that the chosen mix gives a matrix of this role.
-    Mixed {
-        role: &'static str,
-        layer: usize,
-    },
-    Random(TensorType),
-    Constant(f32),
-}
-
-impl ModelSpec {
-    /// With `tied`, the embeddings give the logits too.
-    fn new(architecture: &'static str, [layers, width, vocabulary]: [usize; 3], tied: bool) -> Self {
-        let keys = vec![("attention.layer_norm_rms_epsilon", 1e-5_f32.into())];
-        let mut spec = Self { architecture, layers, vocabulary, keys, tensors: Vec::new() };
-        spec.sizes(&[("context_length", 131_072), ("block_count", layers), ("embedding_length", width)]);
-        let ends = if tied {
-            &[("token_embd", "output")][..]
-        } else {
-            &[("token_embd", "token_embd"), ("output", "output")]
-        };
-        for &(name, role) in ends {
-            spec.add(format!("{name}.weight"), &[width, vocabulary], Fill::Mixed { role, layer: 0 });
-        }
-        spec.add("output_norm.weight".into(), &[width], ONES);
-        spec
-    }
-
-    fn sizes(&mut self, sizes: &[(&'static str, usize)]) {
-        self.keys.extend(sizes.iter().map(|&(key, size)| (key, (size as u32).into())));
-    }
-
-    fn state_sizes(&mut self, inner: usize, state: usize, rank: usize) {
-        self.sizes(&[
-            ("ssm.conv_kernel", TAPS),
-            ("ssm.inner_size", inner),
-            ("ssm.state_size", state),
-            ("ssm.time_step_rank", rank),
-        ]);
-    }
-
-    fn add(&mut self, name: String, shape: &[usize], fill: Fill) {
-        self.tensors.push(TensorSpec { name, shape: shape.to_vec(), fill });
-    }
-
-    fn matrices(&mut self, layer: usize, matrices: &[(&'static str, [usize; 2])]) {
-        for &(role, shape) in matrices {
-            self.add(format!("blk.{layer}.{role}.weight"), &shape, Fill::Mixed { role, layer });
-        }
-    }
-
-    fn norms(&mut self, layer: usize, names: &[&str], size: usize) {
-        names.iter().for_each(|name| self.add(format!("blk.{layer}.{name}.weight"), &[size], ONES));
-    }
-
-    fn others(&mut self, layer: usize, tensors: &[(&str, &[usize], Fill)]) {
-        for &(name, shape, fill) in tensors {
-            self.add(format!("blk.{layer}.{name}"), shape, fill);
-        }
-    }
-}
 
 #[derive(Clone, Copy)]
 struct Transformer {
@@ -133,7 +94,8 @@ struct Transformer {
 impl Transformer {
     /// The keys and the tensors outside the layers. RoPE rotates `rotary_dims` elements of each head.
     fn spec(self, architecture: &'static str, rotary_dims: usize) -> ModelSpec {
-        let mut spec = ModelSpec::new(architecture, [self.layers, self.width, self.vocabulary], false);
+        let tied = architecture.starts_with("gemma");
+        let mut spec = ModelSpec::new(architecture, [self.layers, self.width, self.vocabulary], tied);
         spec.keys.push(("rope.freq_base", 500_000.0_f32.into()));
         spec.sizes(&[
             ("feed_forward_length", self.hidden),
@@ -175,25 +137,119 @@ fn qwen3(shape: Transformer) -> ModelSpec {
 }
 
 fn qwen3_moe() -> ModelSpec {
-    let shape @ Transformer { width, .. } =
-        Transformer { layers: 48, width: 2048, hidden: 768, kv_heads: 4, ..QWEN3_4B };
+    let shape = Transformer { layers: 48, width: 2048, hidden: 768, kv_heads: 4, ..QWEN3_4B };
     let mut spec = shape.spec("qwen3moe", shape.head_size);
     let experts = 128;
-    spec.sizes(&[
-        ("expert_count", experts),
-        ("expert_used_count", 8),
-        ("expert_feed_forward_length", shape.hidden),
-    ]);
+    spec.expert_sizes(experts, 8, shape.hidden);
     for layer in 0..shape.layers {
         spec.matrices(layer, &shape.attention());
         spec.norms(layer, &HEAD_NORMS, shape.head_size);
-        spec.norms(layer, &["attn_norm", "ffn_norm"], width);
-        spec.others(layer, &[("ffn_gate_inp.weight", &[width, experts], Fill::Random(F32))]);
-        for (role, [columns, rows]) in shape.feed_forward() {
-            spec.add(
-                format!("blk.{layer}.{role}_exps.weight"),
-                &[columns, rows, experts],
-                Fill::Mixed { role, layer },
+        spec.norms(layer, &["attn_norm", "ffn_norm"], shape.width);
+        spec.experts(layer, experts, &shape.feed_forward());
+    }
+    spec
+}
+
+/// As in the published files, only the experts take the chosen type, and the other matrices are Q8_0.
+fn gpt_oss() -> ModelSpec {
+    let shape = Transformer {
+        layers: 24,
+        width: 2880,
+        hidden: 2880,
+        heads: 64,
+        kv_heads: 8,
+        head_size: 64,
+        vocabulary: 201_088,
+    };
+    let mut spec = shape.spec("gpt-oss", shape.head_size);
+    let experts = 32;
+    spec.expert_sizes(experts, 4, shape.hidden);
+    spec.sizes(&[("attention.sliding_window", 128), ("rope.scaling.original_context_length", 4096)]);
+    spec.keys.extend([("rope.scaling.type", "yarn".into()), ("rope.scaling.factor", 32.0_f32.into())]);
+    for layer in 0..shape.layers {
+        spec.matrices(layer, &shape.attention());
+        spec.norms(layer, &["attn_norm", "post_attention_norm"], shape.width);
+        spec.norms(layer, &["attn_sinks"], shape.heads);
+        spec.experts(layer, experts, &shape.feed_forward());
+    }
+    let mut biases = Vec::new();
+    for tensor in &mut spec.tensors {
+        if matches!(tensor.fill, Fill::Mixed { .. }) && !tensor.name.contains("_exps") {
+            tensor.fill = Fill::Random(Q8_0);
+        }
+        if tensor.name.starts_with("blk.") && tensor.shape.len() > 1 {
+            biases.push((tensor.name.replace(".weight", ".bias"), tensor.shape[1..].to_vec()));
+        }
+    }
+    biases.into_iter().for_each(|(name, shape)| spec.add(name, &shape, Fill::Random(F32)));
+    spec
+}
+
+fn gemma3(shape: Transformer) -> ModelSpec {
+    let mut spec = shape.spec("gemma3", shape.head_size);
+    spec.sizes(&[("attention.sliding_window", 1024)]);
+    spec.keys.push(("rope.freq_base_swa", 10_000.0_f32.into()));
+    for layer in 0..shape.layers {
+        spec.matrices(layer, &shape.attention());
+        spec.matrices(layer, &shape.feed_forward());
+        spec.norms(layer, &SANDWICH_NORMS, shape.width);
+        spec.norms(layer, &HEAD_NORMS, shape.head_size);
+    }
+    spec
+}
+
+/// Each sixth layer is global, with heads of 512 whose keys are their values. `experts` has their number and size.
+fn gemma4(local: Transformer, global_kv_heads: usize, experts: Option<[usize; 2]>) -> ModelSpec {
+    let global = Transformer { head_size: 512, kv_heads: global_kv_heads, ..local };
+    let width = local.width;
+    let is_local = Vec::from_iter((1..=local.layers).map(|number| number % 6 != 0));
+    let shapes = Vec::from_iter(is_local.iter().map(|&is_local| if is_local { local } else { global }));
+    let mut spec = global.spec("gemma4", global.head_size);
+    spec.sizes(&[
+        ("attention.sliding_window", 1024),
+        ("attention.key_length_swa", local.head_size),
+        ("attention.value_length_swa", local.head_size),
+        ("rope.dimension_count_swa", local.head_size),
+    ]);
+    spec.keys.extend([
+        ("attention.head_count_kv", Vec::from_iter(shapes.iter().map(|shape| shape.kv_heads as i32)).into()),
+        ("attention.sliding_window_pattern", is_local.clone().into()),
+        ("rope.freq_base_swa", 10_000.0_f32.into()),
+        ("final_logit_softcapping", 30.0_f32.into()),
+    ]);
+    spec.add("rope_freqs.weight".into(), &[global.head_size / 2], ONES);
+    if let Some([count, hidden]) = experts {
+        spec.expert_sizes(count, 8, hidden);
+    }
+    for (layer, shape) in shapes.into_iter().enumerate() {
+        let [q, k, v, output] = shape.attention();
+        spec.matrices(layer, &[q, k, output]);
+        spec.matrices(layer, is_local[layer].then_some(v).as_slice());
+        spec.matrices(layer, &shape.feed_forward());
+        spec.norms(layer, &SANDWICH_NORMS, width);
+        spec.norms(layer, &["attn_k_norm"], shape.head_size);
+        // Gemma 4 does not scale its scores, so the queries' norm must.
+        let small = Fill::Constant((shape.head_size as f32).sqrt().recip());
+        spec.others(
+            layer,
+            &[
+                ("attn_q_norm.weight", &[shape.head_size], small),
+                ("layer_output_scale.weight", &[1], Fill::Constant(0.9)),
+            ],
+        );
+        if let Some([count, hidden]) = experts {
+            spec.experts(
+                layer,
+                count,
+                &[("ffn_gate_up", [width, 2 * hidden]), ("ffn_down", [hidden, width])],
+            );
+            spec.norms(layer, &["pre_ffw_norm_2", "post_ffw_norm_1", "post_ffw_norm_2"], width);
+            spec.others(
+                layer,
+                &[
+                    ("ffn_down_exps.scale", &[count], ONES),
+                    ("ffn_gate_inp.scale", &[width], Fill::Constant(30.0)),
+                ],
             );
         }
     }
@@ -210,22 +266,19 @@ fn dense(architecture: &'static str, shape: Transformer) -> ModelSpec {
     spec
 }
 
-fn qwen35() -> ModelSpec {
-    let shape @ Transformer { width, .. } = Transformer {
-        hidden: 12288,
-        heads: 16,
-        kv_heads: 4,
-        head_size: 256,
-        vocabulary: 248_320,
-        ..LLAMA3_8B
-    };
+/// The DeltaNet layers have so many `heads` of values. Any experts have a shared one beside them.
+fn qwen35(shape: Transformer, heads: usize, experts: Option<usize>) -> ModelSpec {
+    let Transformer { width, hidden, .. } = shape;
     let interval = 4;
     let key_heads = 16;
-    let heads = 32;
     let state = 128;
     let inner = heads * state;
     let convolved = (2 * key_heads + heads) * state;
-    let mut spec = shape.spec("qwen35", 64);
+    let mut spec = shape.spec(if experts.is_some() { "qwen35moe" } else { "qwen35" }, 64);
+    if let Some(count) = experts {
+        spec.expert_sizes(count, 8, hidden);
+        spec.sizes(&[("expert_shared_feed_forward_length", hidden)]);
+    }
     spec.keys.push(("rope.dimension_sections", vec![11_i32, 11, 10, 0].into()));
     spec.state_sizes(inner, state, heads);
     spec.sizes(&[("ssm.group_count", key_heads), ("full_attention_interval", interval)]);
@@ -255,8 +308,21 @@ fn qwen35() -> ModelSpec {
                 ],
             );
         }
-        spec.matrices(layer, &shape.feed_forward());
         spec.norms(layer, &["attn_norm", "post_attention_norm"], width);
+        let Some(count) = experts else {
+            spec.matrices(layer, &shape.feed_forward());
+            continue;
+        };
+        spec.experts(layer, count, &shape.feed_forward());
+        spec.matrices(
+            layer,
+            &[
+                ("ffn_gate_shexp", [width, hidden]),
+                ("ffn_up_shexp", [width, hidden]),
+                ("ffn_down_shexp", [hidden, width]),
+            ],
+        );
+        spec.others(layer, &[("ffn_gate_inp_shexp.weight", &[width], Fill::Random(F32))]);
     }
     spec
 }
