@@ -143,9 +143,7 @@ fn trials(tier: Tier) -> Vec<Trial> {
     let mut trials = vec![
         on_tier(tier, "self_test", |gpu| Ok(gpu.self_test()?)),
         on_tier(tier, "unfused_layers", |gpu| {
-            passes(&gpu.clone().with_fusion(false), |case| {
-                ["layer", "mixture", "prologue", "scan", "delta"].contains(&case.op)
-            })
+            passes(&gpu.clone().with_fusion(false), |case| ["layer", "scan", "delta"].contains(&case.op))
         }),
         on_tier(tier, "outputs_stay_within_their_guards", edges),
         on_tier(tier, "offsets_pass_two_billion", past_two_billion),

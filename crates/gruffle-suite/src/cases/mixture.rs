@@ -60,19 +60,19 @@ pub fn cases(cases: &mut Cases) {
         let Block { experts: Experts { count, chosen }, width, hidden, kinds: [first, down], extra } = block;
         let description =
             format!("{chosen} of {count} experts, {first} {down}, {width} x {hidden}, {extra:?}");
-        cases.add("mixture", description, Tolerance::matmuls(5), move |random| {
+        cases.add("layer", description, Tolerance::matmuls(5), move |random| {
             let logits = random.inputs(count, 1.0);
             block.scenario(random, &logits, TOKENS)
         });
     }
-    cases.add("mixture", "ties among the logits", Tolerance::matmuls(4), move |random| {
+    cases.add("layer", "ties among the logits", Tolerance::matmuls(4), move |random| {
         let logits = Vec::from_iter((0..6 * INPUTS).map(|_| random.below(2) as f32));
         let logits = random.tensor(F32, 6, &logits);
         small.scenario(random, &logits, &[1, 1, 1, 8, 9])
     });
     for tokens in [1, 9] {
         cases.add(
-            "mixture",
+            "layer",
             format!("NaN among the logits of {tokens} tokens"),
             Expect::Refusal,
             move |random| {

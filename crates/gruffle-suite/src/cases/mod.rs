@@ -13,7 +13,7 @@ mod sample;
 
 use crate::case::{Case, Cases};
 
-/// The names that [`Case::op`] takes. The last three are runs of ops that a back end may fuse.
+/// The names that [`Case::op`] takes. A `layer` is several ops that a back end may fuse.
 pub const OPS: &[&str] = &[
     "embed",
     "rms_norm",
@@ -45,8 +45,6 @@ pub const OPS: &[&str] = &[
     "expert_scale",
     "combine",
     "sample",
-    "prologue",
-    "mixture",
     "layer",
 ];
 

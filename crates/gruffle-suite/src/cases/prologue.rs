@@ -15,25 +15,25 @@ pub fn cases(cases: &mut Cases) {
     for (kind, width) in [(Q4_K, 256), (Q8_0, 6432), (F16, 172)] {
         for branches in [1, 2] {
             let description = format!("post-norm residual of {branches}, {kind} and F32 matmuls of {width}");
-            cases.add("prologue", description, Tolerance::matmuls(1), move |random| {
+            cases.add("layer", description, Tolerance::matmuls(1), move |random| {
                 post_norm(random, kind, width, branches)
             });
         }
     }
     for (kind, groups) in [(Q4_K, 2), (Q4_0, 49), (F16, 3)] {
         let description = format!("gated norm of {groups} x 128, {kind} matmul");
-        cases.add("prologue", description, Tolerance::matmuls(1), move |random| {
+        cases.add("layer", description, Tolerance::matmuls(1), move |random| {
             gated(random, kind, 128 * groups, Activation::Silu, true)
         });
     }
     for (kind, width, activation) in [(Q4_K, 512, Activation::Sigmoid), (F16, 172, Activation::ClampedSilu)] {
         let description = format!("{activation:?} gate of {width}, {kind} matmul");
-        cases.add("prologue", description, Tolerance::matmuls(1), move |random| {
+        cases.add("layer", description, Tolerance::matmuls(1), move |random| {
             gated(random, kind, width, activation, false)
         });
     }
     let tolerance = Tolerance { matmuls: 4, ..Tolerance::ATTENTION };
-    cases.add("prologue", "attention with a bias on each matmul but one", tolerance, biased_attention);
+    cases.add("layer", "attention with a bias on each matmul but one", tolerance, biased_attention);
 }
 
 /// A residual update that two matmuls read, each through a norm of its own, and that is needed after them too.
