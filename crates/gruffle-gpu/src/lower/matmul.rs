@@ -118,7 +118,7 @@ fn output(lowering: &Lowering, index: usize, epilogue: Epilogue) -> MatmulOutput
             MatmulOutput::parts(&Vec::from_iter(epilogue.writes().into_iter().map(rows)), matrix)
         }
         Epilogue::Glu { activation, out, .. } => {
-            MatmulOutput::glu(activation, matrix, &layout.glu_out, program.width(out), lowering.rows(out))
+            MatmulOutput::glu(activation, matrix, &layout.glu_out, lowering.rows(out))
         }
         Epilogue::Attention { rope, cache, .. } => {
             let layer = attention::layer(lowering, cache);

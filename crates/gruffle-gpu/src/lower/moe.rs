@@ -11,6 +11,7 @@ use crate::kernel::moe::{
 use crate::launch::matmul::{Gemv, MatmulOutput, Selector};
 use crate::launch::moe::{self, InputRows, MoeWorkspace, Routing};
 use crate::plan::{Addends, Epilogue, MoeNode, Router};
+use crate::weights::ResidentMatrix;
 
 /// Lowers routing, or the scaling of each expert's output.
 pub fn unfused(lowering: &mut Lowering, op: Op, out: Value) {
@@ -56,15 +57,14 @@ pub fn gemv<'a>(lowering: &mut Lowering<'a>, index: usize, node: MoeNode) -> Gem
         Some(router) => top_k(lowering, router, experts),
         None => kernel::Router::Stored { top_k: experts.chosen, routes: lowering.address(route) },
     };
-    let each_expert =
-        Selector::Expert { router, experts, shares_x: program.width(prologue.value()) == matrix.columns };
-    let expert_width = |out| program.width(out) / experts.chosen;
+    let shares_x = input_rows(lowering, node, matrix) == InputRows::PerToken;
+    let each_expert = Selector::Expert { router, experts, shares_x };
     let (selector, output) = match epilogue {
-        Epilogue::Glu { activation, out, .. } => {
-            (each_expert, MatmulOutput::glu(activation, matrix, glu_out, expert_width(out), tokens))
+        Epilogue::Glu { activation, .. } => {
+            (each_expert, MatmulOutput::glu(activation, matrix, glu_out, tokens))
         }
         Epilogue::Rows { out, .. } => {
-            (each_expert, MatmulOutput::rows(lowering.address(out), expert_width(out), false))
+            (each_expert, MatmulOutput::rows(lowering.address(out), matrix.result_width(), false))
         }
         Epilogue::Combine { addends, out, .. } => (
             Selector::Combine { router, experts, is_settled: lowering.settled_route == Some(route) },
@@ -80,7 +80,6 @@ pub fn gemv<'a>(lowering: &mut Lowering<'a>, index: usize, node: MoeNode) -> Gem
 
 pub fn grouped_gemm(lowering: &mut Lowering, index: usize, node: MoeNode) {
     let MoeNode { route: routes, experts, router, prologue, epilogue } = node;
-    let program = &lowering.plan.program;
     let matrix = &lowering.layout.weights.matrices[&index];
     let workspace = workspace(lowering);
     let tiling = MoeTiling::new(lowering.rows(routes), experts, &lowering.layout.target);
@@ -92,16 +91,12 @@ pub fn grouped_gemm(lowering: &mut Lowering, index: usize, node: MoeNode) {
         lowering.push(workspace.sort(routing));
     }
 
-    let input_rows = match program.width(prologue.value()) == matrix.columns {
-        _ if !node.is_first() => InputRows::Sorted,
-        true => InputRows::PerToken,
-        false => InputRows::PerAssignment,
-    };
+    let input_rows = input_rows(lowering, node, matrix);
     let width = matrix.result_width();
     let input = gemm_input(lowering, prologue, &workspace.glu_out, tiling.padded_rows);
     let output = match epilogue {
         Epilogue::Glu { activation, .. } => {
-            MatmulOutput::glu(activation, matrix, &workspace.glu_out, width, tiling.padded_rows)
+            MatmulOutput::glu(activation, matrix, &workspace.glu_out, tiling.padded_rows)
         }
         _ => MatmulOutput::rows(workspace.outputs, width, false),
     };
@@ -114,6 +109,16 @@ pub fn grouped_gemm(lowering: &mut Lowering, index: usize, node: MoeNode) {
         }
         Epilogue::Combine { addends, out, .. } => combine(lowering, outputs, addends, out),
         _ => {}
+    }
+}
+
+fn input_rows(lowering: &Lowering, node: MoeNode, matrix: &ResidentMatrix) -> InputRows {
+    if !node.is_first() {
+        InputRows::Sorted
+    } else if lowering.plan.program.width(node.prologue.value()) == matrix.columns {
+        InputRows::PerToken
+    } else {
+        InputRows::PerAssignment
     }
 }
 

@@ -113,7 +113,7 @@ impl ResidentMatrix {
         }
     }
 
-    /// The columns of one expert's result.
+    /// The columns of the first section's result, for one expert if it has experts.
     pub fn result_width(&self) -> usize {
         self.sections[0].stored_rows()
     }

@@ -134,6 +134,11 @@ impl Section {
         }
     }
 
+    /// The pairs of gate and up rows that make whole K blocks. Any pairs after them make a half block.
+    pub fn half_block(&self) -> usize {
+        self.used_rows() / 2 / BLOCK_K * BLOCK_K
+    }
+
     fn rows_of(&self, member: &Member) -> usize {
         member.weight.rows() / self.experts.unwrap_or(1)
     }
@@ -144,7 +149,7 @@ impl Section {
 
     /// The column that a pair of rows makes. A last half block has only the left half of each core matrix.
     fn f16_column(&self, pair: usize) -> usize {
-        let half_block = self.used_rows() / 2 / BLOCK_K * BLOCK_K;
+        let half_block = self.half_block();
         f16_column_at(
             pair.checked_sub(half_block).map_or(pair, |index| half_block + index / 4 * 8 + index % 4),
         )

@@ -1,5 +1,7 @@
 //! Chooses a GEMM's tile, its L2 rasterization and the split-K of its last wave: see `kernels/matmul/scheduler.cuh`.
 
+use std::collections::BTreeSet;
+
 use super::gemv::GEMV_MAX_TOKENS;
 use super::slab::STAGE_BARRIER_BYTES;
 use crate::target::Target;
@@ -72,13 +74,14 @@ impl Tile {
     }
 }
 
-/// Token counts that between them need every matmul kernel that any count up to `max_tokens` needs.
+/// Token counts that between them need every matmul kernel that any count up to `max_tokens` needs. Each comes
+/// once, since loading lowers the whole plan for it.
 pub fn token_counts_covering(max_tokens: usize) -> impl Iterator<Item = usize> {
     let counts = (1..=GEMV_MAX_TOKENS + 1)
         .chain(Tile::widths())
         .chain((128..max_tokens).step_by(128))
         .chain([max_tokens]);
-    counts.filter(move |&count| count <= max_tokens)
+    BTreeSet::from_iter(counts.filter(|&count| count <= max_tokens)).into_iter()
 }
 
 /// All that a GEMM's configuration depends on, besides the target.

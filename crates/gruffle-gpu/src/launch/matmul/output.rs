@@ -7,7 +7,7 @@ use crate::driver::Address;
 use crate::kernel::attention::ToAttention;
 use crate::kernel::matmul::{EpilogueType, Headroom, ToGlu, ToParts, ToRows};
 use crate::kernel::moe::{Addends, ToCombined};
-use crate::target::constants::{BLOCK_K, MAX_PARTS};
+use crate::target::constants::MAX_PARTS;
 use crate::target::twin::{AnyTwin, Twin};
 use crate::weights::ResidentMatrix;
 
@@ -42,14 +42,14 @@ impl MatmulOutput {
         Self::new(EpilogueType::Parts { even_widths: outs.iter().all(|out| out.width % 2 == 0) }, arguments)
     }
 
-    /// Applies a GLU to the matrix's alternating gate and up rows, which gives `width` columns.
+    /// Applies a GLU to the matrix's alternating gate and up rows.
     pub fn glu(
         activation: Activation,
         matrix: &ResidentMatrix,
         out: &FusedActivations,
-        width: usize,
         tokens: usize,
     ) -> Self {
+        let width = matrix.result_width();
         let Some((inv_scales, f16_out)) = out.inv_scales.zip(out.f16(tokens)) else {
             return Self::new(
                 EpilogueType::GatedRows(activation),
@@ -62,14 +62,12 @@ impl MatmulOutput {
             scales: f16_out.scales,
             row_norm_product: matrix.row_norm_product(),
         };
-        // The rows of whole K blocks come first, and any that are left make a half block.
-        let half_block = matrix.used_rows / 2 / BLOCK_K * BLOCK_K;
         let arguments = ToGlu {
             f16_out,
             f32_out: out.f32_rows(),
             inv_scales,
             width: width as i32,
-            half_block: half_block as i32,
+            half_block: matrix.sections[0].half_block() as i32,
         };
         Self { headroom, ..Self::new(EpilogueType::Glu(activation), arguments) }
     }
