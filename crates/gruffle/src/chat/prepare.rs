@@ -7,6 +7,7 @@ use super::constrain;
 use super::conversation::Chat;
 use super::error::ensure;
 use super::format::ToolCallFormat;
+use super::message::Role;
 use super::parse::Parser;
 use super::template::ChatTemplate;
 use crate::error::Result;
@@ -33,6 +34,8 @@ pub struct PreparedChat {
     pub(crate) parser: Parser,
     /// The control tokens that the parser must see spelled out.
     pub(crate) markers: Vec<u32>,
+    /// Whether the reply goes on with a round of tool calls, which the prefix cache keeps differently.
+    pub(crate) ends_with_tool_result: bool,
 }
 
 impl ChatFormat {
@@ -89,7 +92,9 @@ impl ChatFormat {
             parser.keep_leading_space();
         }
         let markers = parser.markers().filter_map(|marker| self.tokenizer.control_token_of(marker)).collect();
-        Ok(PreparedChat { tokens: prompt.encode(&self.tokenizer)?, grammar, parser, markers })
+        let ends_with_tool_result = chat.messages.last().is_some_and(|last| last.role == Role::Tool);
+        let tokens = prompt.encode(&self.tokenizer)?;
+        Ok(PreparedChat { tokens, grammar, parser, markers, ends_with_tool_result })
     }
 
     /// Prepares a chat whose whole reply is held to a grammar that the user has compiled.
@@ -120,7 +125,7 @@ impl ChatFormat {
 impl PreparedChat {
     /// A prompt whose whole reply is text.
     pub(crate) fn plain(tokens: Vec<u32>, grammar: Option<Grammar>) -> Self {
-        Self { tokens, grammar, parser: Parser::plain(), markers: Vec::new() }
+        Self { tokens, grammar, parser: Parser::plain(), markers: Vec::new(), ends_with_tool_result: false }
     }
 
     /// The tokens of the prompt.

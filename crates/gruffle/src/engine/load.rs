@@ -35,7 +35,13 @@ impl Engine {
             let (hardware, plan) = Hardware::plan(model, &options)?;
             let (device, limits) = (plan.device(), plan.limits);
             announce(model, &hardware.describe(&plan), limits.context);
-            if limits != limits_for(&options, &plan.program, model.trained_context(), device)? {
+            if plan.is_cramped(model, &options) {
+                warn!("only a short context fits: try it without -ngl, or with -ctk q8_0 -ctv q8_0");
+            } else if options.context.is_none() && limits.context < model.trained_context() {
+                info!("the context is cut to fit the memory: -c sets another");
+            }
+            let chosen = options.clone().context(limits.context);
+            if limits != limits_for(&chosen, &plan.program, model.trained_context(), device)? {
                 info!("to fit, it has {}", plan.sizes());
             }
             plan.log();

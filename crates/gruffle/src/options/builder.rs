@@ -124,7 +124,10 @@ impl Options {
         Self { threads: Some(threads), ..self }
     }
 
-    /// The most tokens in a sequence; 0 is all that the model was trained for. Default: that, up to 8,192.
+    /// The most tokens in a sequence; 0 is all that the model was trained for.
+    ///
+    /// The default is that if it fits the free memory, and else the longest that does. Weights leave the GPUs
+    /// before it falls below 8,192, or 32,768 for [`serving`](Self::serving).
     pub fn context(self, tokens: usize) -> Self {
         Self { context: Some(tokens), ..self }
     }

@@ -41,7 +41,11 @@ impl Hardware {
             hardware.gpus.extend(search.others());
         }
         let mut plan = hardware.plan_with(model, options);
-        if matches!(plan, Err(Error::OutOfMemory(_)) | Ok(MemoryPlan { overflows: true, .. })) {
+        let lacks_room = match &plan {
+            Ok(plan) => plan.overflows || plan.is_cramped(model, options),
+            Err(error) => matches!(error, Error::OutOfMemory(_)),
+        };
+        if lacks_room {
             let known = hardware.gpus.len();
             hardware.gpus.extend(search.others());
             if hardware.gpus.len() > known {

@@ -1,6 +1,7 @@
 //! From options to the sizes that back ends allocate for.
 
 use std::iter;
+use std::ops::RangeInclusive;
 
 use gruffle_core::{Limits, PAGE_TOKENS, Program};
 
@@ -9,8 +10,12 @@ use crate::model::Model;
 use crate::options::{Device, Options};
 use crate::scheduler::size_pools;
 
-/// The cap on the default context. Longer ones cost memory that most uses never touch, so they must be asked for.
-const DEFAULT_CONTEXT: usize = 8192;
+/// The default context is no shorter than this, even if weights must leave the GPUs for it.
+const LEAST_CONTEXT: usize = 8192;
+/// A server's default context is no shorter than this, since a coding agent's first prompt has up to 21,000 tokens.
+const LEAST_SERVER_CONTEXT: usize = 32_768;
+/// A server caches the landmarks of this many chats, however few run at once, since agents make requests on the side.
+const FEWEST_SERVER_CHATS: usize = 3;
 /// The most rows of logits in a step, since one row can be half a megabyte.
 const MAX_OUTPUTS: usize = 256;
 /// The logit adjustments of a draw, with room for the default penalty window and some biases. The host samples for
@@ -64,9 +69,22 @@ pub fn with_shorter_steps(options: &Options) -> Vec<Options> {
     iter::once(options.clone()).chain(halved).collect()
 }
 
+/// The options with this context, and with the sequences, the step and at least the cache of an earlier plan.
+pub fn without_giving_way(options: &Options, limits: &Limits, context: usize) -> Options {
+    let shared_cache = options.serving.then(|| context.max(limits.pages * PAGE_TOKENS));
+    let options = Options { cache_tokens: options.cache_tokens.or(shared_cache), ..options.clone() };
+    options.context(context).sequences(limits.sequences).step_tokens(limits.tokens)
+}
+
+/// The contexts that a plan chooses from if the options name none.
+pub fn default_contexts(options: &Options, trained: usize) -> RangeInclusive<usize> {
+    let most = trained.min(options.cache_tokens.unwrap_or(usize::MAX).max(1));
+    most.min(if options.serving { LEAST_SERVER_CONTEXT } else { LEAST_CONTEXT })..=most
+}
+
 fn context_within(options: &Options, trained: usize) -> usize {
     match options.context {
-        None => trained.min(DEFAULT_CONTEXT),
+        None => *default_contexts(options, trained).start(),
         Some(0) => trained,
         Some(tokens) => tokens,
     }
@@ -120,7 +138,9 @@ fn limits(options: &Options, trained: usize, device: Device) -> Result<Limits> {
 
 /// What a back end must allocate for, with the window pages and the slots of state that suit `program`.
 pub fn limits_for(options: &Options, program: &Program, trained: usize, device: Device) -> Result<Limits> {
-    Ok(size_pools(limits(options, trained, device)?, program, options.prefix_reuse))
+    let limits = limits(options, trained, device)?;
+    let chats = if options.serving { limits.sequences.max(FEWEST_SERVER_CHATS) } else { limits.sequences };
+    Ok(size_pools(limits, program, if options.prefix_reuse { chats } else { 0 }))
 }
 
 #[cfg(test)]
@@ -141,7 +161,7 @@ mod tests {
         assert_eq!(sizes(options().context(100).sequences(3), 2048, gpu), [100, 300, 3, 6]);
         assert_eq!(sizes(options().context(512).scoring(), 2048, gpu), [512, 512, 256, 8]);
         assert_eq!(sizes(options().step_tokens(1).scoring(), 64, gpu), [64, 1, 1, 1]);
-        assert_eq!(sizes(options().serving(), 131_072, gpu), [8192, 4096, 256, 1024]);
+        assert_eq!(sizes(options().serving(), 131_072, gpu), [32_768, 4096, 256, 1024]);
         assert_eq!(sizes(options().serving().context(0), 131_072, gpu), [131_072, 4096, 256, 2048]);
         assert_eq!(sizes(options().serving(), 128, Device::Cpu), [128, 512, 256, 16]);
     }
@@ -153,7 +173,7 @@ mod tests {
             (options().sequences(0), "at least 1"),
             (options().step_tokens(0), "at least 1"),
             (options().context(1 << 21).step_tokens(usize::MAX), "a step of 2097152 tokens"),
-            (options().cache_tokens(100), "100 tokens cannot hold a context of 2048"),
+            (options().context(0).cache_tokens(100), "100 tokens cannot hold a context of 2048"),
             (options().context(usize::MAX).sequences(usize::MAX), "beyond the limit"),
         ] {
             assert!(limits(&options, 2048, Device::Cpu).unwrap_err().to_string().contains(cause), "{cause}");

@@ -3,6 +3,7 @@
 //! A plan is a pure function of the model, the options and the room on each device. It sizes a partition by a dry
 //! run of its back end's own allocation code.
 
+mod context;
 mod fit;
 mod gpus;
 mod hardware;

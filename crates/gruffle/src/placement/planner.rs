@@ -3,7 +3,7 @@
 use gruffle_core::Program;
 use gruffle_core::split::{DeviceId, Partition, PartitionBackend};
 
-use super::fit::{self, Fit};
+use super::fit::Fit;
 use super::limits::{limits_for, program_for};
 use super::machine::Machine;
 use super::plan::MemoryPlan;
@@ -13,9 +13,8 @@ use crate::model::Model;
 use crate::options::{Device, Options};
 
 impl Machine {
-    /// Plans a model for this machine. Fails with [`Error::OutOfMemory`] if it does not fit in any way that the
-    /// options allow.
-    pub fn plan(&self, model: &Model, options: &Options) -> Result<MemoryPlan> {
+    /// Plans for the context that the options name.
+    pub(super) fn plan_as_given(&self, model: &Model, options: &Options) -> Result<MemoryPlan> {
         let program = program_for(options, model)?;
         let trained = model.trained_context();
         let fit = Fit::new(self, &program, options, trained)?;
@@ -54,28 +53,15 @@ impl Machine {
         })
     }
 
-    /// Whether the model fits with no more in host memory than the options ask for, and without swapping.
-    fn holds(&self, model: &Model, options: &Options) -> Result<bool> {
-        let program = program_for(options, model)?;
+    /// The plan that has no more in host memory than the options ask for and does not swap, if there is one.
+    pub(super) fn fit(&self, model: &Model, options: &Options) -> Option<MemoryPlan> {
+        let program = program_for(options, model).ok()?;
         let trained = model.trained_context();
+        let fit = Fit::new(self, &program, options, trained).ok()?;
         let plan = match self.gpus.is_empty() {
-            true => Some(self.on_the_cpu(&program, options, trained)?),
-            false => Fit::new(self, &program, options, trained)?.without_overflow()?,
+            true => self.on_the_cpu(&program, options, trained).ok()?,
+            false => fit.without_overflow().ok()??,
         };
-        Ok(plan.is_some_and(|plan| !plan.swaps()))
-    }
-}
-
-impl MemoryPlan {
-    /// Finds the longest context, up to the trained one, that fits the plan's devices with no more in host memory
-    /// than the options ask for. It is a multiple of 256 or the trained context, and `None` if no context fits.
-    pub fn longest_context(&self, model: &Model, options: &Options) -> Option<usize> {
-        const UNIT: usize = 256;
-        let context = |units: usize| (units * UNIT).min(model.trained_context());
-        let overflows = |index: usize| {
-            Ok(!self.machine.holds(model, &options.clone().context(context(index + 1))).unwrap_or(false))
-        };
-        let fitting = fit::first(model.trained_context().div_ceil(UNIT), overflows).ok()?;
-        (fitting > 0).then(|| context(fitting))
+        (!plan.swaps()).then_some(plan)
     }
 }

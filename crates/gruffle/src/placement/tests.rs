@@ -53,7 +53,7 @@ fn a_model_that_fits_one_gpu_takes_only_that() {
         (Offload::default(), &[32, 0][..])
     );
     assert!(plan.split().is_none() && plan.remarks().is_empty());
-    assert_eq!((plan.devices()[0].cache_bytes, plan.limits.tokens), (GIB, 4096));
+    assert_eq!((plan.devices()[0].cache_bytes, plan.limits.tokens), (16 * GIB, 4096));
 }
 
 #[test]
@@ -80,16 +80,46 @@ fn matrices_go_before_caches_and_the_context_is_never_cut() {
 
 #[test]
 fn a_server_takes_fewer_sequences_before_any_weight_leaves_the_gpu() {
-    let plan = plan(DENSE, &[8.0], Options::default().serving());
+    let serving = || Options::default().serving().context(8192);
+    let plan = plan(DENSE, &[8.0], serving());
     assert_eq!((plan.overflows, plan.limits.sequences, plan.limits.pages), (false, 16, 256));
-    let given = self::plan(DENSE, &[8.0], Options::default().serving().sequences(64).cache_tokens(32_768));
+    let given = self::plan(DENSE, &[8.0], serving().sequences(64).cache_tokens(32_768));
     assert_eq!((given.overflows, given.limits.sequences, given.limits.pages), (true, 64, 512));
-    assert_eq!(self::plan(DENSE, &[6.5], Options::default().serving().sequences(256)).limits.sequences, 256);
+    assert_eq!(self::plan(DENSE, &[6.5], serving().sequences(256)).limits.sequences, 256);
+}
+
+#[test]
+fn the_default_context_is_the_trained_one_or_else_the_longest_that_fits() {
+    for options in [Options::default(), Options::default().serving()] {
+        assert_eq!(plan(DENSE, &[24.0], options.clone()).context(), 131_072);
+        assert_eq!(plan(DENSE, &[], options.clone()).context(), 131_072);
+        let cut = plan(DENSE, &[16.0], options.clone());
+        let gpu = &cut.devices()[0];
+        assert!(!cut.overflows && gpu.room_bytes - gpu.total_bytes < 33 << 20, "{gpu:?}");
+        assert_eq!((cut.step_tokens(), cut.sequences()), (4096, if options.serving { 64 } else { 1 }));
+        let on_the_cpu = try_plan(DENSE, &machine(&[], 16), options.clone()).unwrap();
+        assert!((14 * GIB - (33 << 20)..=14 * GIB).contains(&on_the_cpu.host_bytes()));
+        assert_eq!(plan(DENSE, &[24.0], options.cache_tokens(5000)).context(), 5000);
+    }
+}
+
+#[test]
+fn weights_give_way_to_the_least_default_context_unless_the_options_forbid_it() {
+    for (options, room, least) in
+        [(Options::default(), 5.5, 8192), (Options::default().serving(), 8.0, 32_768)]
+    {
+        let free = plan(DENSE, &[room], options.clone());
+        assert_eq!((free.context(), free.overflows), (least, true));
+        let options = options.gpu_layers(99);
+        let held = plan(DENSE, &[room], options.clone());
+        assert!(held.is_cramped(&hollow(DENSE), &options) && !held.overflows);
+        assert_eq!(Some(held.context()), held.longest_context(&hollow(DENSE), &options));
+    }
 }
 
 #[test]
 fn further_gpus_fill_before_the_host() {
-    let plan = plan(EXPERTS, &[12.0, 1.0, 12.0, 12.0], Options::default());
+    let plan = plan(EXPERTS, &[12.0, 1.0, 12.0, 12.0], Options::default().context(8192));
     let layers = &placement(&plan).gpu_layers;
     assert!(!plan.overflows && layers[0] > 24 && layers[2] > 0 && layers[3] == 0, "{layers:?}");
 }

@@ -5,13 +5,15 @@ use std::mem;
 
 use gruffle_core::{Limits, PAGE_TOKENS};
 
-use super::cache::{PagePool, Prefix, Slot, StatePool, WindowPool, reach};
+use super::cache::{Landmark, Landmarks, PagePool, Prefix, Slot, StatePool, WindowPool, reach};
+use super::outline::CacheHit;
 use super::sequence::Sequence;
 
 pub struct Pools {
     pub pages: PagePool,
     pub windows: Option<WindowPool>,
     pub states: StatePool,
+    landmarks: Landmarks,
 }
 
 impl Pools {
@@ -27,13 +29,14 @@ impl Pools {
             pages: PagePool::new(limits.pages),
             windows: window.map(|window| WindowPool::new(limits.window_pages, window)),
             states: StatePool::new(limits.slots),
+            landmarks: Landmarks::default(),
         }
     }
 
     /// Starts a sequence after the longest cached prefix that every kind of layer holds. Returns false if there is
     /// no room.
     pub fn open(&mut self, sequence: &mut Sequence) -> bool {
-        let Self { pages, windows, states } = self;
+        let Self { pages, windows, states, landmarks } = self;
         sequence.long_rope = sequence.is_long();
         let root = sequence.root();
         let cached = root.as_ref().map_or(Vec::new(), |root| pages.cached(root, sequence.reusable()));
@@ -53,18 +56,20 @@ impl Pools {
         else {
             return false;
         };
+        if sequence.salt.is_some() && (windows.is_some() || states.is_used()) {
+            let continues_a_chat = landmarks.along(&cached).any(|(_, kind)| kind != Landmark::Shared);
+            let hit = CacheHit { cached: cached.len(), reused: count, continues_a_chat };
+            sequence.plan_landmarks(hit, states.is_used());
+        }
         if let Some(pool) = windows {
-            // The first landmark is where this prompt parts from a cached one, as after a shared system prompt,
-            // since a third is likely to part there too.
-            sequence.window = pool.open(shared, vec![cached.len(), sequence.last_prompt_page()]);
+            sequence.window = pool.open(shared, sequence.landmarks.iter().map(|&(pages, _)| pages).collect());
         }
         sequence.table = table;
         sequence.state = state;
         sequence.submitted = reused;
         sequence.reused.get_or_insert(reused);
-        if sequence.salt.is_some() && self.states.is_used() {
-            sequence.plan_snapshots();
-        }
+        self.protect_landmarks(shared);
+        self.mark_passed_landmarks(sequence, 0);
         assert!(self.grow(sequence), "both pools had room");
         true
     }
@@ -83,6 +88,7 @@ impl Pools {
         let evicted = |prefix: Prefix| {
             self.windows.iter_mut().for_each(|pool| pool.forget(prefix));
             self.states.forget(prefix);
+            self.landmarks.forget(prefix);
         };
         self.pages.grow(&mut sequence.table, inputs, evicted)
             && self.extend_window(sequence, inputs.min(sequence.submitted + 1))
@@ -101,24 +107,69 @@ impl Pools {
     /// Enters a collected span in the prefix cache, with the recurrent state at its end if that is kept.
     pub fn publish(&mut self, sequence: &mut Sequence, end: usize, snapshot: Option<Slot>) {
         let Some(root) = sequence.root() else { return };
+        let published = sequence.table.prefixes().len();
         self.pages.publish(&mut sequence.table, &root, &sequence.tokens[..end]);
         if let Some(pool) = &mut self.windows {
             pool.publish(&mut sequence.window, sequence.table.prefixes());
         }
         // A sequence that was pre-empted while its step ran has no prefixes left.
-        if let Some((slot, kept)) = snapshot.zip(sequence.first_snapshot)
+        if let Some(slot) = snapshot
             && let Some(prefixes) = sequence.table.prefixes().get(..end / PAGE_TOKENS)
         {
-            self.states.publish(prefixes, slot, kept / PAGE_TOKENS);
+            self.states.publish(prefixes[prefixes.len() - 1], slot);
+            // An answer keeps two snapshots, since the next prompt may spell its last tokens differently.
+            if let Some(answer) = prefixes.get(sequence.prompt_pages()..).filter(|pages| !pages.is_empty()) {
+                answer.iter().rev().skip(2).take(1).for_each(|&prefix| self.states.forget(prefix));
+                self.mark(prefixes, Landmark::Answer);
+            }
+        }
+        self.mark_passed_landmarks(sequence, published);
+    }
+
+    /// Takes back all that a sequence holds. The end of its published pages becomes a landmark.
+    pub fn release(&mut self, sequence: &mut Sequence) {
+        let table = mem::take(&mut sequence.table);
+        let prefixes = table.prefixes();
+        if let Some(pool) = &mut self.windows {
+            pool.release(mem::take(&mut sequence.window), prefixes);
+        }
+        // A client that gave up on a long prompt is likely to send it again.
+        let state = sequence.state.take().filter(|_| sequence.submitted == prefixes.len() * PAGE_TOKENS);
+        if let Some((&prefix, slot)) = prefixes.last().zip(state) {
+            self.states.publish(prefix, slot);
+        }
+        if !sequence.landmarks.is_empty() {
+            self.mark(prefixes, Landmark::Answer);
+        }
+        self.pages.release(table);
+    }
+
+    /// Marks those of a sequence's landmarks that lie within its published pages, but beyond the first `known`.
+    fn mark_passed_landmarks(&mut self, sequence: &Sequence, known: usize) {
+        for &(pages, kind) in sequence.landmarks.iter().filter(|&&(pages, _)| pages > known) {
+            if let Some(prefixes) = sequence.table.prefixes().get(..pages) {
+                self.mark(prefixes, kind);
+            }
         }
     }
 
-    /// Takes back all that a sequence holds.
-    pub fn release(&mut self, sequence: &mut Sequence) {
-        if let Some(pool) = &mut self.windows {
-            pool.release(mem::take(&mut sequence.window), sequence.table.prefixes());
+    /// Makes the end of `prefixes` a landmark. What is kept at those that it supersedes is the first to be evicted.
+    fn mark(&mut self, prefixes: &[Prefix], kind: Landmark) {
+        for pages in self.landmarks.mark(prefixes, kind) {
+            self.set_protected(&prefixes[..pages], false);
         }
-        self.pages.release(mem::take(&mut sequence.table));
-        sequence.state = None;
+        self.protect_landmarks(prefixes);
+    }
+
+    /// Counts all landmarks along a chat as used, so that its early ones last as long as it goes on.
+    fn protect_landmarks(&mut self, prefixes: &[Prefix]) {
+        for (pages, _) in Vec::from_iter(self.landmarks.along(prefixes)) {
+            self.set_protected(&prefixes[..pages], true);
+        }
+    }
+
+    fn set_protected(&mut self, prefixes: &[Prefix], protected: bool) {
+        self.windows.iter_mut().for_each(|pool| pool.set_protected(prefixes, protected));
+        self.states.set_protected(prefixes[prefixes.len() - 1], protected);
     }
 }

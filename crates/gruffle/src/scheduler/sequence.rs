@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use gruffle_core::{PAGE_TOKENS, Slots, Span, Token, Want};
 
-use super::cache::{PageTable, Root, Salt, Slot, WindowTable};
+use super::cache::{Landmark, PageTable, Root, Salt, Slot, WindowTable};
 use super::event::RequestId;
+use super::outline::{CacheHit, Outline};
 use super::sampler::Sampler;
 use crate::options::Sampling;
 
@@ -16,15 +17,16 @@ pub struct Goal {
     pub scored: Range<usize>,
     pub draws: usize,
     pub sampler: Sampler,
+    pub outline: Outline,
 }
 
 impl Goal {
     pub fn generate(draws: usize, sampler: Sampler) -> Self {
-        Self { scored: 0..0, draws, sampler }
+        Self { scored: 0..0, draws, sampler, outline: Outline::default() }
     }
 
     pub fn score(scored: Range<usize>) -> Self {
-        Self { scored, draws: 0, sampler: Sampler::new(Sampling::greedy()) }
+        Self { scored, ..Self::generate(0, Sampler::new(Sampling::greedy())) }
     }
 }
 
@@ -42,8 +44,10 @@ pub struct Sequence {
     pub window: WindowTable,
     /// The recurrent state once all submitted steps have run.
     pub state: Option<Slot>,
-    /// The position from which on the recurrent state is kept as a snapshot at the end of each page.
-    pub first_snapshot: Option<usize>,
+    /// The prompt's landmarks in their order, each with its count of pages.
+    pub landmarks: Vec<(usize, Landmark)>,
+    /// Whether the recurrent state is kept as a snapshot at each landmark, and at the end of each page after them.
+    takes_snapshots: bool,
     /// How many positions the KV cache holds once all submitted steps have run.
     pub submitted: usize,
     /// How many of the prompt's tokens were in the prefix cache when the sequence first started.
@@ -77,7 +81,8 @@ impl Sequence {
             table: PageTable::default(),
             window: WindowTable::default(),
             state: None,
-            first_snapshot: None,
+            landmarks: Vec::new(),
+            takes_snapshots: false,
             submitted: 0,
             reused: None,
             sample_index: 0,
@@ -104,21 +109,27 @@ impl Sequence {
         self.is_long() && !self.long_rope && self.tokens.len() >= self.inputs()
     }
 
-    /// The index of the prompt's last page. A chat's next turn can start there, since it repeats the prompt even
-    /// where its template rewrites the answer.
-    pub fn last_prompt_page(&self) -> usize {
-        (self.prompt - 1) / PAGE_TOKENS
+    /// Chooses the places at which the prompt's window and recurrent state are kept for later prompts.
+    pub fn plan_landmarks(&mut self, hit: CacheHit, is_recurrent: bool) {
+        self.landmarks = self.goal.outline.landmarks(self.prompt, hit, is_recurrent);
+        self.takes_snapshots = is_recurrent;
     }
 
-    /// Asks for snapshots of the recurrent state from the prompt's last page on.
-    pub fn plan_snapshots(&mut self) {
-        self.first_snapshot = Some(self.last_prompt_page() * PAGE_TOKENS);
+    /// The count of pages before the prompt's last landmark. Those after it count as the answer's.
+    pub fn prompt_pages(&self) -> usize {
+        self.landmarks.last().map_or(0, |&(pages, _)| pages)
+    }
+
+    /// The positions at which a span must end, since a recurrent state can be kept only between spans.
+    fn pauses(&self) -> impl Iterator<Item = usize> {
+        self.landmarks.iter().filter(|_| self.takes_snapshots).map(|(pages, _)| pages * PAGE_TOKENS)
     }
 
     /// The slot with the state after the newest span, if that is to be kept as a snapshot.
     pub fn snapshot(&self) -> Option<Slot> {
-        let is_due = self.submitted >= self.first_snapshot? && self.submitted.is_multiple_of(PAGE_TOKENS);
-        self.state.as_ref().filter(|_| is_due).cloned()
+        let ends_a_later_page =
+            self.submitted > self.pauses().last()? && self.submitted.is_multiple_of(PAGE_TOKENS);
+        self.state.clone().filter(|_| ends_a_later_page || self.pauses().any(|at| at == self.submitted))
     }
 
     /// How many positions have a decided input, even if only the device knows it yet. The last token drawn is never
@@ -142,10 +153,10 @@ impl Sequence {
         self.goal.scored.is_empty() && self.tokens.len() == self.prompt + self.goal.draws
     }
 
-    /// The positions of the next span: as many as fit before `end`, the first snapshot and LongRoPE's boundary, and
+    /// The positions of the next span: as many as fit before `end`, the next snapshot and LongRoPE's boundary, and
     /// in `outputs` rows of logits.
     pub fn next_positions(&self, end: usize, outputs: usize) -> Option<Range<usize>> {
-        let end = self.first_snapshot.filter(|&at| at > self.submitted).map_or(end, |at| at.min(end));
+        let end = self.pauses().find(|&at| at > self.submitted).map_or(end, |at| at.min(end));
         let end = if self.long_rope { end } else { end.min(self.original_context) };
         let Range { start: first_output, end: outputs_end } = self.next_outputs();
         let positions = self.submitted..end.min(outputs_end).min(first_output + outputs);

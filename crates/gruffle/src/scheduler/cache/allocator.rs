@@ -68,11 +68,12 @@ impl PageAllocator {
         }
     }
 
-    /// Has a page outlast all unprotected ones whenever it is idle, until it is allocated again.
-    pub fn protect(&mut self, page: u32) {
+    /// Sets whether a page outlasts all unprotected ones whenever it is idle, until it is allocated again. This
+    /// counts as a use of the page.
+    pub fn set_protected(&mut self, page: u32, protected: bool) {
         let rank = &mut self.pages[page as usize].rank;
         let was_idle = self.idle.remove(rank).is_some();
-        rank.protected = true;
+        rank.protected = protected;
         if was_idle {
             self.make_idle(page);
         }

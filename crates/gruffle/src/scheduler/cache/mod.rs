@@ -3,11 +3,13 @@
 //! Only integers live here. The back end owns the bytes.
 
 mod allocator;
+mod landmarks;
 mod pages;
 mod sizes;
 mod states;
 mod windows;
 
+pub use landmarks::{Landmark, Landmarks};
 pub use pages::{PagePool, PageTable, Prefix, Root, Salt};
 pub use sizes::size_pools;
 #[cfg(test)]

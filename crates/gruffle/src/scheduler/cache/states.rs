@@ -14,6 +14,8 @@ pub type Slot = Arc<u32>;
 struct Snapshot {
     prefix: Prefix,
     slot: Slot,
+    /// Whether the snapshot is at a landmark, and so outlasts those that are not.
+    protected: bool,
 }
 
 pub struct StatePool {
@@ -34,16 +36,12 @@ impl StatePool {
 
     /// Finds the snapshot of the longest of `prefixes` whose length in pages is `allowed`, and returns it with that
     /// length.
-    pub fn resume(&mut self, prefixes: &[Prefix], allowed: impl Fn(usize) -> bool) -> Option<(Slot, usize)> {
+    pub fn resume(&self, prefixes: &[Prefix], allowed: impl Fn(usize) -> bool) -> Option<(Slot, usize)> {
         let snapshot_after = |pages: usize| {
-            let index = self.snapshots.iter().position(|known| known.prefix == prefixes[pages - 1])?;
-            allowed(pages).then_some((index, pages))
+            let snapshot = self.snapshots.iter().find(|known| known.prefix == prefixes[pages - 1])?;
+            allowed(pages).then(|| (snapshot.slot.clone(), pages))
         };
-        let (index, pages) = (1..=prefixes.len()).rev().find_map(snapshot_after)?;
-        let snapshot = self.snapshots.remove(index)?;
-        let slot = snapshot.slot.clone();
-        self.snapshots.push_back(snapshot);
-        Some((slot, pages))
+        (1..=prefixes.len()).rev().find_map(snapshot_after)
     }
 
     /// Finds a slot to write, by copy-on-write: `current` if nobody shares it, or else a free one, for which a
@@ -54,19 +52,26 @@ impl StatePool {
             return Some(slot.clone());
         }
         // Giving up a snapshot that a sequence is about to read would free nothing.
-        let oldest = self.snapshots.iter().position(|known| others(&known.slot) == 1)?;
+        let unread = self.snapshots.iter().enumerate().filter(|(_, known)| others(&known.slot) == 1);
+        let (oldest, _) = unread.min_by_key(|(_, known)| known.protected)?;
         self.snapshots.remove(oldest).map(|known| known.slot)
     }
 
-    /// Keeps the state after the last of `prefixes` as a snapshot. It replaces the snapshots of those prefixes that
-    /// are longer than `kept` pages, so that a long answer does not crowd out all other snapshots.
-    pub fn publish(&mut self, prefixes: &[Prefix], slot: Slot, kept: usize) {
-        let replaced = &prefixes[kept.min(prefixes.len() - 1)..];
-        self.snapshots.retain(|known| !replaced.contains(&known.prefix));
-        self.snapshots.push_back(Snapshot { prefix: prefixes[prefixes.len() - 1], slot });
+    /// Keeps the state after a prefix as a snapshot.
+    pub fn publish(&mut self, prefix: Prefix, slot: Slot) {
+        self.forget(prefix);
+        self.snapshots.push_back(Snapshot { prefix, slot, protected: false });
     }
 
-    /// Drops the snapshot of a prefix whose page was evicted, since it can no longer be found.
+    /// Sets whether the snapshot of a prefix, if there is one, outlasts those at no landmark. This counts as a use.
+    pub fn set_protected(&mut self, prefix: Prefix, protected: bool) {
+        let index = self.snapshots.iter().position(|known| known.prefix == prefix);
+        if let Some(snapshot) = index.and_then(|index| self.snapshots.remove(index)) {
+            self.snapshots.push_back(Snapshot { protected, ..snapshot });
+        }
+    }
+
+    /// Drops the snapshot of a prefix, if there is one.
     pub fn forget(&mut self, prefix: Prefix) {
         self.snapshots.retain(|known| known.prefix != prefix);
     }

@@ -2,7 +2,7 @@
 //!
 //! A sequence holds only the pages that it can still see. Those that it has passed keep their bytes until they are
 //! needed, and a later prompt can start at any page whose whole window is still there. Such windows last longest
-//! before *landmarks*, the places where prompts are likely to start.
+//! before [landmarks](super::Landmark).
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -96,7 +96,6 @@ impl WindowPool {
         for prefix in &prefixes[seen.clone()] {
             let page = self.published[prefix];
             self.allocator.share(page);
-            self.allocator.protect(page);
             leases.push(Lease { page, serial: self.pages[page as usize].serial });
         }
         WindowTable { leases, first_held: seen.start, published: seen.end, landmarks }
@@ -113,7 +112,7 @@ impl WindowPool {
             let Some(page) = self.allocator.allocate() else { return false };
             self.unpublish(page);
             if table.landmarks.iter().any(|&at| self.seen_from(at).contains(&index)) {
-                self.allocator.protect(page);
+                self.allocator.set_protected(page, true);
             }
             self.last_serial += 1;
             self.pages[page as usize].serial = self.last_serial;
@@ -140,14 +139,20 @@ impl WindowPool {
         table.published = prefixes.len();
     }
 
-    /// Gives back a table's pages. The end of its published pages becomes a landmark.
+    /// Sets whether the window at the end of `prefixes` outlasts those that are before no landmark.
+    pub fn set_protected(&mut self, prefixes: &[Prefix], protected: bool) {
+        for prefix in &prefixes[self.seen_from(prefixes.len())] {
+            if let Some(&page) = self.published.get(prefix) {
+                self.allocator.set_protected(page, protected);
+            }
+        }
+    }
+
+    /// Gives back a table's pages.
     pub fn release(&mut self, table: WindowTable, prefixes: &[Prefix]) {
         for index in self.seen_from(prefixes.len()) {
             // Another sequence's copy may have stood in for this page, and been evicted since.
             self.offer(table.leases[index], prefixes[index]);
-            if let Some(&page) = self.published.get(&prefixes[index]) {
-                self.allocator.protect(page);
-            }
         }
         // The last pages are let go first, since a sequence's first pages are of use without the later ones.
         table.leases[table.first_held..].iter().rev().for_each(|lease| self.let_go(lease.page, false));
@@ -177,7 +182,7 @@ impl WindowPool {
             let spare = if self.allocator.is_held(twin) { page } else { twin };
             chosen = if spare == page { twin } else { page };
             if self.allocator.is_protected(spare) {
-                self.allocator.protect(chosen);
+                self.allocator.set_protected(chosen, true);
             }
             self.discard(spare);
         }

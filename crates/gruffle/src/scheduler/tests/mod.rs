@@ -1,5 +1,6 @@
 //! The scheduler's policies, one case each. `properties` checks its results under random load.
 
+mod agents;
 mod fake;
 mod long_rope;
 mod overflow;
@@ -132,7 +133,7 @@ fn pages_windows_and_snapshots_are_shared_only_among_equal_salts() {
         let salts = [None, Some(""), Some("a"), Some("b"), Some("a"), None, Some(""), Some("b")];
         let starts = salts.map(|salt| {
             rig.salt = salt.map(|salt| salt.as_bytes().into());
-            rig.start(&[1; 150])
+            rig.start(&[1; 170])
         });
         assert_eq!(starts, [0, 0, 0, 0, 128, 0, 128, 128], "{window:?} {slots}");
     }

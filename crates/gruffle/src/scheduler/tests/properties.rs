@@ -9,7 +9,7 @@ use proptest::test_runner::RngSeed;
 use super::{LIMITS, Rig, fake};
 use crate::options::Sampling;
 use crate::scheduler::cache::{WindowPool, reach};
-use crate::scheduler::{Goal, Output, Sampler, Scheduler};
+use crate::scheduler::{Goal, Outline, Output, Sampler, Scheduler};
 
 #[derive(Clone, Debug)]
 struct Job {
@@ -20,6 +20,7 @@ struct Job {
     draws: usize,
     sampling: Sampling,
     on_host: bool,
+    outline: Outline,
     salt: Option<u8>,
     cancelled_at: Option<usize>,
     /// The position at which it overflows, as does any job with the same tokens up to there.
@@ -33,7 +34,12 @@ impl Job {
         let mut sampler = Sampler::new(self.sampling.clone());
         sampler.logprobs = self.on_host.then_some(0);
         let end = self.prompt.len() - usize::from(self.draws > 0);
-        Goal { scored: end.saturating_sub(self.scored)..end, draws: self.draws, sampler }
+        Goal {
+            scored: end.saturating_sub(self.scored)..end,
+            draws: self.draws,
+            sampler,
+            outline: self.outline,
+        }
     }
 
     /// The prompt and the tokens that follow it, computed with no scheduler and no cache.
@@ -78,14 +84,17 @@ fn job(max_runs: usize) -> impl Strategy<Value = Job> {
         prop_oneof![4 => (Just(0), 1..80usize), 1 => (1..80usize, Just(0)), 1 => (1..80usize, 1..80usize)];
     let (on_host, cancelled_at) = (prop::bool::weighted(0.1), prop::option::weighted(0.3, 0..80usize));
     let salt = prop::option::weighted(0.9, prop_oneof![5 => Just(0), 1 => Just(1)]);
-    (0..40usize, prompt(max_runs), work, sampling, on_host, salt, cancelled_at).prop_map(
-        |(arrives_at, prompt, (scored, draws), sampling, on_host, salt, cancelled_at)| Job {
+    let outline = (0..300usize, any::<bool>())
+        .prop_map(|(first_message, ends_with_tool_result)| Outline { first_message, ends_with_tool_result });
+    (0..40usize, prompt(max_runs), work, sampling, on_host, outline, salt, cancelled_at).prop_map(
+        |(arrives_at, prompt, (scored, draws), sampling, on_host, outline, salt, cancelled_at)| Job {
             arrives_at,
             prompt,
             scored,
             draws,
             sampling,
             on_host,
+            outline,
             salt,
             cancelled_at,
             overflows_at: None,
@@ -205,9 +214,12 @@ proptest! {
         spare in prop_oneof![Just(0), 1..5usize],
         depth in 1..3usize,
         reuse in prop::bool::weighted(0.8),
-        jobs in jobs(3),
+        mut jobs in jobs(7),
+        shared in prop::collection::vec(0..400usize, 8),
     ) {
-        check(Rig::new(Limits { slots: limits.sequences + spare, ..limits }, depth, reuse), &jobs);
+        share_starts(&mut jobs, &shared);
+        let limits = Limits { context: 576, pages: 3 * limits.pages - 6, slots: limits.sequences + spare, ..limits };
+        check(Rig::new(limits, depth, reuse), &jobs);
     }
 
     #[test]

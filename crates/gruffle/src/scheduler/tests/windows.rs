@@ -10,7 +10,10 @@ const LONG: Limits = Limits { sequences: 1, tokens: 256, context: 8192, pages: 5
 
 /// As many window pages as an engine gives these limits.
 fn rig(limits: Limits, depth: usize, reuse: bool) -> Rig {
-    let limits = Limits { window_pages: window_pages(&limits, WINDOW, reuse), ..limits };
+    let limits = Limits {
+        window_pages: window_pages(&limits, WINDOW, limits.sequences * usize::from(reuse)),
+        ..limits
+    };
     Rig::with_window(limits, Some(WINDOW), depth, reuse)
 }
 
@@ -33,7 +36,7 @@ fn a_small_pool_takes_the_same_steps_as_no_window() {
 #[test]
 fn the_next_turn_starts_near_the_end_of_the_answer_or_if_that_was_edited_of_the_prompt() {
     for depth in [1, 2] {
-        for (edited, expected) in [(false, 3456), (true, 1984)] {
+        for (edited, expected) in [(false, 3456), (true, 1920)] {
             let (mut rig, mut chat) = (rig(LONG, depth, true), vec![3; 2000]);
             rig.generate(&chat, 1500);
             chat.extend(rig.drain());

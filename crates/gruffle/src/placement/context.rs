@@ -1,0 +1,78 @@
+//! Choosing the context, where the options name none.
+
+use gruffle_core::PAGE_TOKENS;
+
+use super::fit;
+use super::limits::{default_contexts, without_giving_way};
+use super::machine::Machine;
+use super::plan::MemoryPlan;
+use crate::error::{Error, Result};
+use crate::model::Model;
+use crate::options::Options;
+
+/// A context that is found by a search is a multiple of this, or else the longest that was allowed.
+const CONTEXT_UNIT: usize = 4 * PAGE_TOKENS;
+/// A default context leaves one part in so many of the host's free memory to other programs, since cached prefixes
+/// fill the whole KV cache in time.
+const SPARE_HOST_PARTS: usize = 8;
+
+impl Machine {
+    /// Plans a model for this machine. Fails with [`Error::OutOfMemory`] if it does not fit in any way that the
+    /// options allow.
+    pub fn plan(&self, model: &Model, options: &Options) -> Result<MemoryPlan> {
+        if options.context.is_some() {
+            return self.plan_as_given(model, options);
+        }
+        let (least, most) = default_contexts(options, model.trained_context()).into_inner();
+        let with_context = |tokens| options.clone().context(tokens);
+        if let Some(plan) = self.fit_with_room_to_spare(model, &with_context(most)) {
+            return Ok(plan);
+        }
+        match self.plan_as_given(model, &with_context(least)) {
+            Ok(plan) if plan.overflows => Ok(plan),
+            // Part of a trained context is not worth slower prompts or fewer sequences.
+            Ok(plan) => {
+                let fit = |tokens| {
+                    self.fit_with_room_to_spare(model, &without_giving_way(options, &plan.limits, tokens))
+                };
+                Ok(longest(most, |tokens| tokens <= least || fit(tokens).is_some())
+                    .filter(|&tokens| tokens > least)
+                    .and_then(fit)
+                    .unwrap_or(plan))
+            }
+            // A default must not keep a model from running.
+            Err(refusal @ Error::OutOfMemory(_)) => {
+                let fit = |tokens| self.fit(model, &with_context(tokens));
+                longest(least, |tokens| fit(tokens).is_some()).and_then(fit).ok_or(refusal)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    fn fit_with_room_to_spare(&self, model: &Model, options: &Options) -> Option<MemoryPlan> {
+        let room = self.host.available - self.host.available / SPARE_HOST_PARTS;
+        self.fit(model, options).filter(|plan| plan.host_bytes() <= room)
+    }
+}
+
+impl MemoryPlan {
+    /// Finds the longest context, up to the trained one, that fits the plan's devices with no more in host memory
+    /// than the options ask for. It is a multiple of 256 or the trained context, and `None` if no context fits.
+    pub fn longest_context(&self, model: &Model, options: &Options) -> Option<usize> {
+        let fits = |tokens| self.machine.fit(model, &options.clone().context(tokens)).is_some();
+        longest(model.trained_context(), fits)
+    }
+
+    /// Whether the context is shorter than any default should be, because nothing longer fits.
+    pub(crate) fn is_cramped(&self, model: &Model, options: &Options) -> bool {
+        options.context.is_none()
+            && self.context() < *default_contexts(options, model.trained_context()).start()
+    }
+}
+
+/// A binary search for the longest context of up to `most` tokens that fits.
+fn longest(most: usize, fits: impl Fn(usize) -> bool) -> Option<usize> {
+    let context = |units: usize| (units * CONTEXT_UNIT).min(most);
+    let fitting = fit::first(most.div_ceil(CONTEXT_UNIT), |fewer| Ok(!fits(context(fewer + 1)))).ok()?;
+    (fitting > 0).then(|| context(fitting))
+}
