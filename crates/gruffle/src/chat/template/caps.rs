@@ -1,8 +1,10 @@
-//! What a template can do with tools by itself.
+//! What a template can do by itself.
 
+use super::rewrite::Rewrites;
+use super::simplify::Omissions;
 use crate::chat::format::ToolCallFormat;
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct TemplateCaps {
     /// The format that the model was trained to call tools in, if the template shows one.
     pub native_format: Option<ToolCallFormat>,
@@ -15,6 +17,9 @@ pub struct TemplateCaps {
     pub writes_parallel_calls: bool,
     /// Whether the template writes a message's text before its calls, in earlier turns too.
     pub writes_preamble: bool,
+    pub omissions: Omissions,
+    /// The rewrites that every chat gets. One that began only in the turn that needed it would change the prompt's start.
+    pub rewrites: Rewrites,
 }
 
 /// Where a template takes the list of tools from.
@@ -29,7 +34,7 @@ pub enum ToolListing {
 
 impl TemplateCaps {
     /// The format that the model is asked to call tools in.
-    pub fn format(self) -> ToolCallFormat {
+    pub fn format(&self) -> ToolCallFormat {
         self.native_format.unwrap_or(ToolCallFormat::Hermes)
     }
 }

@@ -75,8 +75,8 @@ impl ChatTemplate {
         render::render(&self.templates, self.caps(), tokenizer, chat)
     }
 
-    pub(in crate::chat) fn caps(&self) -> TemplateCaps {
-        *self.caps.get_or_init(|| probe(&self.templates))
+    pub(in crate::chat) fn caps(&self) -> &TemplateCaps {
+        self.caps.get_or_init(|| probe(&self.templates))
     }
 }
 

@@ -4,23 +4,18 @@ use std::collections::HashSet;
 
 use super::mark::Mark;
 use super::rewrite;
-use crate::chat::error::{ChatError, Result};
 use crate::chat::exact_json::ExactJson;
 use crate::chat::format::REASONING_MARKERS;
 use crate::chat::message::{Message, Role};
 use crate::chat::tool::ToolCall;
 
-/// Copies the messages, with checked arguments, and with marks in all that a template must take as plain text.
-pub fn guard_messages(
-    messages: &[Message],
-    mark: &Mark,
-    guard: &dyn Fn(&str) -> String,
-) -> Result<Vec<Message>> {
+/// Copies the messages, with arguments that are objects, and with marks in all that a template must take as plain text.
+pub fn guard_messages(messages: &[Message], mark: &Mark, guard: &dyn Fn(&str) -> String) -> Vec<Message> {
     let calls = messages.iter().flat_map(|message| &message.tool_calls);
     let called: HashSet<_> = calls.map(|call| (call.id.as_str(), call.name.as_str())).collect();
     let guard_call = |call: &ToolCall| {
-        let arguments = checked_arguments(call)?.map_strings(guard);
-        Ok(ToolCall::new(guard(&call.id), guard(&call.name), arguments.to_string()))
+        let arguments = as_object(&call.arguments).map_strings(guard);
+        ToolCall::new(guard(&call.id), guard(&call.name), arguments.to_string())
     };
     let guard_message = |message: &Message| {
         let name = message.name.as_deref().filter(|name| !name.is_empty());
@@ -29,31 +24,29 @@ pub fn guard_messages(
             content: guard(&hide_reasoning_markers(message, mark)),
             name: name.map(guard),
             reasoning: guard(&message.reasoning),
-            tool_calls: message.tool_calls.iter().map(guard_call).collect::<Result<_>>()?,
+            tool_calls: message.tool_calls.iter().map(guard_call).collect(),
             tool_call_id: message.tool_call_id.as_deref().map(guard),
         };
         let repeats_call = message.tool_call_id.as_deref().zip(name).is_some_and(|it| called.contains(&it));
         if message.role == Role::Tool && !repeats_call {
             rewrite::inline_name(&mut guarded);
         }
-        Ok(guarded)
+        guarded
     };
     messages.iter().map(guard_message).collect()
 }
 
-fn checked_arguments(call: &ToolCall) -> Result<ExactJson> {
-    let fault = match ExactJson::parse(&call.arguments) {
-        Ok(object @ ExactJson::Object(_)) => return Ok(object),
-        Ok(other) => format!("they are of the type {}", other.kind()),
-        Err(_) if call.arguments.trim().is_empty() => return Ok(ExactJson::Object(Vec::new())),
-        // A stream may have ended within a call, and its chat must be able to go on.
-        Err(error) if error.is_eof() => {
-            let text = ExactJson::String(call.arguments.trim().into());
-            return Ok(ExactJson::Object(vec![("unfinished_json".into(), text)]));
-        }
-        Err(error) => error.to_string(),
+/// A chat must be able to go on after a call that was cut off or malformed, and the model must see what it wrote.
+fn as_object(arguments: &str) -> ExactJson {
+    let key = match ExactJson::parse(arguments) {
+        Ok(object @ ExactJson::Object(_)) => return object,
+        _ if matches!(arguments.trim(), "" | "null") => return ExactJson::Object(Vec::new()),
+        // Some clients encode the arguments twice.
+        Ok(ExactJson::String(text)) => return as_object(&text),
+        Err(error) if error.is_eof() => "unfinished_json",
+        _ => "malformed_json",
     };
-    Err(ChatError::Inconsistent(format!("the arguments of call {} are no JSON object: {fault}", call.id)))
+    ExactJson::Object(vec![(key.into(), ExactJson::String(arguments.trim().into()))])
 }
 
 /// Templates cut an assistant's text at `</think>`, to drop its reasoning. This hides the markers that an answer

@@ -1,38 +1,40 @@
 //! Plainer forms of a chat's messages, for a template that drops or refuses them as they are.
 
+use std::collections::BTreeSet;
 use std::mem;
 
+use super::turns::{self, append, result_from_the_user};
 use super::variables::arguments_of;
 use crate::chat::format::{REASONING_MARKERS, ToolCallFormat};
 use crate::chat::message::{Message, Role};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// Rewrites are applied in this order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rewrite {
     /// A speaker's name goes before their text.
     InlineNames,
-    /// Later system messages and results without a call become the user's, and neighbours of one role are joined.
-    StrictTurns,
-    /// The opening system message becomes the user's.
-    NoSystem,
     /// Calls are spelled out in the assistant's text, and results become the user's.
     NoTools,
+    OneSystem,
+    NoSystem,
+    UserFirst,
+    NoStrayResults,
+    JoinNeighbours,
+    CloseTurns,
     /// The whole chat becomes one message from the user.
     Transcript,
 }
 
+pub type Rewrites = BTreeSet<Rewrite>;
+
 /// The rewrites to try in turn, from the most faithful on.
-pub const ATTEMPTS: &[&[Rewrite]] = {
+pub fn attempts() -> impl Iterator<Item = Rewrites> {
     use Rewrite::*;
-    &[
-        &[],
-        &[InlineNames],
-        &[InlineNames, StrictTurns],
-        &[InlineNames, NoSystem, StrictTurns],
-        &[InlineNames, NoTools, StrictTurns],
-        &[InlineNames, NoTools, NoSystem, StrictTurns],
-        &[InlineNames, NoTools, Transcript],
-    ]
-};
+    const MILD: &[Rewrite] = &[InlineNames, OneSystem, UserFirst, NoStrayResults, JoinNeighbours, CloseTurns];
+    let drastic: [&[_]; 3] = [&[NoSystem], &[NoTools], &[NoTools, NoSystem]];
+    let mild = (0..=MILD.len()).map(|count| MILD[..count].to_vec());
+    mild.chain(drastic.map(|more| [MILD, more].concat())).map(Rewrites::from_iter)
+}
 
 impl Rewrite {
     pub fn apply(self, mut messages: Vec<Message>, format: ToolCallFormat) -> Vec<Message> {
@@ -42,13 +44,13 @@ impl Rewrite {
                 messages.iter_mut().filter(|message| message.role != Role::Tool).for_each(inline_name);
                 messages
             }
-            Self::StrictTurns => strict_turns(messages),
-            Self::NoSystem => {
-                let opening = messages.iter_mut().take_while(|message| message.role == Role::System);
-                opening.for_each(|message| message.role = Role::User);
-                messages
-            }
             Self::NoTools => results_from_the_user(spell_out_calls(messages, format)),
+            Self::OneSystem => turns::one_system(messages),
+            Self::NoSystem => turns::no_system(messages),
+            Self::UserFirst => turns::user_first(messages),
+            Self::NoStrayResults => turns::no_stray_results(messages),
+            Self::JoinNeighbours => turns::join_neighbours(messages),
+            Self::CloseTurns => turns::close_turns(messages),
             Self::Transcript => {
                 let line = |message: &Message| format!("{}: {}", message.role.name(), message.content);
                 vec![Message::user(Vec::from_iter(messages.iter().map(line)).join("\n\n"))]
@@ -66,29 +68,6 @@ pub fn inline_name(message: &mut Message) {
         .filter(|_| message.role == Role::Assistant)
         .map_or(0, |end| content.len() - content[end..].trim_start().len());
     content.insert_str(start, &format!("{name}: "));
-}
-
-fn strict_turns(messages: Vec<Message>) -> Vec<Message> {
-    let mut turns = Vec::<Message>::new();
-    for mut message in messages {
-        let last = turns.last();
-        if message.role == Role::System && last.is_some_and(|last| last.role != Role::System) {
-            message.role = Role::User;
-        }
-        let follows_call = last.is_some_and(|last| last.role == Role::Tool || !last.tool_calls.is_empty());
-        if message.role == Role::Tool && !follows_call {
-            message = result_from_the_user(&message);
-        }
-        match turns.last_mut().filter(|last| last.role == message.role && !follows_call) {
-            Some(last) => {
-                append(&mut last.content, "\n\n", &message.content);
-                append(&mut last.reasoning, "\n\n", &message.reasoning);
-                last.tool_calls = message.tool_calls;
-            }
-            None => turns.push(message),
-        }
-    }
-    turns
 }
 
 /// Moves each message's calls to the end of its text, as the model would write them.
@@ -119,10 +98,6 @@ pub fn results_from_the_user(messages: Vec<Message>) -> Vec<Message> {
     plain
 }
 
-fn result_from_the_user(result: &Message) -> Message {
-    Message::user(format!("<tool_response>\n{}\n</tool_response>", result.content))
-}
-
 /// Gives each call a message of its own, which its result follows.
 pub fn one_call_at_a_time(messages: Vec<Message>) -> Vec<Message> {
     let mut spread = Vec::new();
@@ -142,11 +117,4 @@ pub fn one_call_at_a_time(messages: Vec<Message>) -> Vec<Message> {
         spread.extend(results);
     }
     spread
-}
-
-fn append(text: &mut String, separator: &str, more: &str) {
-    if !text.is_empty() && !more.is_empty() {
-        *text += separator;
-    }
-    *text += more;
 }

@@ -1,7 +1,5 @@
 //! Every message's text reaches the prompt, whatever a template would drop.
 
-use std::{env, fs};
-
 use serde_json::json;
 
 use crate::chat::conversation::{Chat, Ending};
@@ -11,15 +9,15 @@ use crate::chat::template::ChatTemplate;
 use crate::chat::tool::{Tool, ToolCall};
 use crate::tokenizer::testing::{bpe, load};
 
-const LONG_NUMBERS: &str =
+pub const LONG_NUMBERS: &str =
     r#"{"a": [123456789012345678901234567890123456789012, 0.10000000000000000001, 1.50, 1E3]}"#;
 
 /// A template that writes each message `m` for which `filter` holds as `body`.
-fn template(filter: &str, body: &str) -> String {
+pub fn template(filter: &str, body: &str) -> String {
     format!("{{% for m in messages %}}{{% if {filter} %}}{{{{ m.role }}}}:{body};{{% endif %}}{{% endfor %}}")
 }
 
-fn render(source: &str, chat: impl Into<Chat>) -> Result<String> {
+pub fn render(source: &str, chat: impl Into<Chat>) -> Result<String> {
     Ok(ChatTemplate::new(source)?.prompt(&load(&bpe("gpt-2", &[])), &chat.into())?.text)
 }
 
@@ -27,7 +25,7 @@ fn named(name: &str, message: Message) -> Message {
     Message { name: Some(name.into()), ..message }
 }
 
-fn calling(text: &str, arguments: &str) -> Message {
+pub fn calling(text: &str, arguments: &str) -> Message {
     Message { tool_calls: vec![ToolCall::new("1", "f", arguments)], ..Message::assistant(text) }
 }
 
@@ -136,7 +134,7 @@ fn a_result_that_the_template_drops_becomes_the_users() {
     let only_after_a_call = template("m.role != 'tool' or loop.previtem.tool_calls", body);
     assert_eq!(
         render(&only_after_a_call, [Message::user("Hi"), named("g", Message::tool("7", "Late."))]).unwrap(),
-        "user:Hi\n\n<tool_response>\ng: Late.\n</tool_response>;"
+        "user:Hi;user:<tool_response>\ng: Late.\n</tool_response>;"
     );
 }
 
@@ -203,55 +201,5 @@ fn a_continued_message_goes_on_in_its_answer_or_its_reasoning() {
         let source = format!("{}{{{{ '{opening}' }}}}", template("true", "{{ m.content }}"));
         let chat = Chat::new([Message::user("Hi"), last]).ending(Ending::ContinueLast);
         assert_eq!(render(&source, chat).unwrap(), format!("user:Hi;{expected}"));
-    }
-}
-
-#[test]
-#[ignore = "needs a folder of models' templates in GRUFFLE_TEMPLATES"]
-fn every_text_reaches_the_prompt_with_each_template_in_a_folder() {
-    let (system, user, assistant) = (Message::system, Message::user, Message::assistant);
-    let result = |text| Message::tool("1", text);
-    let thinking = Message { reasoning: "Hm.".into(), ..calling("text 2", LONG_NUMBERS) };
-    let chats = [
-        vec![
-            system("text 0"),
-            system("text 1"),
-            user("text 2"),
-            assistant("text 3"),
-            system("text 4"),
-            user("text 5"),
-        ],
-        vec![named("text 0", user("text 1")), thinking.clone(), result("text 3")],
-        vec![
-            user("text 0"),
-            assistant("text 1"),
-            user("Go."),
-            thinking,
-            result("text 3"),
-            assistant("text 4"),
-            user("text 5"),
-        ],
-        vec![user("text 0"), calling("text 1", "{}"), result("text 2"), system("text 3")],
-        vec![
-            system("text 0"),
-            user("text 1"),
-            result("text 2"),
-            assistant("text 3 </think> text 4"),
-            user("text 5"),
-        ],
-    ];
-    let folder = env::var_os("GRUFFLE_TEMPLATES").expect("GRUFFLE_TEMPLATES is not set");
-    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-    let paths = Vec::from_iter(paths.filter(|path| path.extension().is_some_and(|it| it == "jinja")));
-    assert!(!paths.is_empty(), "the folder has no .jinja file");
-    for path in paths {
-        for messages in &chats {
-            let given = format!("{messages:?}");
-            let chat = Chat::new(&messages[..]).tools([Tool::new("f", "Does.", json!({ "properties": {} }))]);
-            let text = render(&fs::read_to_string(&path).unwrap(), chat).unwrap();
-            println!("{}: {:?}", path.display(), &text[text.find("text 1").unwrap_or(0)..]);
-            let texts = (0..6).map(|index| format!("text {index}")).chain(["0.10000000000000000001".into()]);
-            texts.for_each(|it| assert_eq!(text.matches(&it).count(), given.matches(&it).count(), "{it}"));
-        }
     }
 }

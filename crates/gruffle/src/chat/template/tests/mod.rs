@@ -1,2 +1,4 @@
+mod histories;
 mod jinja;
 mod messages;
+mod tools;
