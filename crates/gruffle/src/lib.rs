@@ -55,5 +55,5 @@ pub use self::{
     options::{CacheType, Device, Options, Sampling, Tier},
     placement::{DevicePlan, MemoryPlan},
     scheduler::{Logprobs, Occupancy, RequestId},
-    tokenizer::{Decoder, EncodeOptions, Tokenizer, TokenizerError},
+    tokenizer::{Decoder, EncodeOptions, Infill, Tokenizer, TokenizerError},
 };

@@ -1,6 +1,7 @@
 //! A model on a device, with its requests: text in, text out.
 
 mod budget;
+mod lines;
 mod load;
 mod reply;
 mod request;

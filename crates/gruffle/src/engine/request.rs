@@ -1,7 +1,9 @@
 //! What a program asks of an engine.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use super::lines::LineLimits;
 use crate::chat::{Chat, PreparedChat};
 use crate::grammar::Grammar;
 use crate::options::Sampling;
@@ -23,6 +25,7 @@ pub struct Request {
     pub(super) reasoning_budget: Option<usize>,
     pub(super) stops: Vec<String>,
     pub(super) stop_tokens: Vec<u32>,
+    pub(super) line_limits: LineLimits,
     pub(super) ignore_end_tokens: bool,
     pub(super) grammar: Option<Grammar>,
     pub(super) logprobs: Option<usize>,
@@ -69,6 +72,7 @@ impl Request {
             reasoning_budget: None,
             stops: Vec::new(),
             stop_tokens: Vec::new(),
+            line_limits: LineLimits::default(),
             ignore_end_tokens: false,
             grammar: None,
             logprobs: None,
@@ -105,6 +109,19 @@ impl Request {
     /// Adds tokens that end the reply as the model's own end tokens do, and leave no text in it.
     pub fn stop_tokens(mut self, ids: impl IntoIterator<Item = u32>) -> Self {
         self.stop_tokens.extend(ids);
+        self
+    }
+
+    /// Ends the reply before the text of a line that starts with fewer spaces and tabs than this, so that a
+    /// completion stays within its block of code. The first line and blank lines do not count.
+    pub fn min_indent(mut self, characters: usize) -> Self {
+        self.line_limits.min_indent = characters;
+        self
+    }
+
+    /// Ends the reply at the first line break that comes this long after its first token.
+    pub fn time_limit(mut self, time: Duration) -> Self {
+        self.line_limits.time = Some(time);
         self
     }
 

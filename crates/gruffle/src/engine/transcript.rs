@@ -6,6 +6,7 @@ use std::mem;
 use rayon::prelude::*;
 
 use super::budget::ReasoningBudget;
+use super::lines::LineLimits;
 use super::request::Request;
 use super::stop::StopFilter;
 use super::update::{Finish, FinishReason, Update};
@@ -20,6 +21,7 @@ pub struct Transcript {
     spelled: HashSet<u32>,
     stops: StopFilter,
     stop_tokens: HashSet<u32>,
+    line_limits: LineLimits,
     ignore_end_tokens: bool,
     max_tokens: usize,
     prompt_tokens: usize,
@@ -46,6 +48,7 @@ impl Transcript {
             spelled: prepared.markers.iter().chain(&request.spelled).copied().collect(),
             stops: StopFilter::new(request.stops.clone()),
             stop_tokens: request.stop_tokens.iter().copied().collect(),
+            line_limits: request.line_limits.clone(),
             ignore_end_tokens: request.ignore_end_tokens,
             max_tokens: request.max_tokens,
             prompt_tokens: prompt.len(),
@@ -91,6 +94,7 @@ impl Transcript {
         if is_end || last {
             decoded += &self.decoder.finish();
         }
+        let cut_off = self.line_limits.cut(&mut decoded).then_some(FinishReason::LineLimit).or(cut_off);
         let is_full = self.generated_tokens == self.max_tokens;
         let ended = failure.is_some() || is_end || is_full || cut_off.is_some();
         let (pieces, stop) = self.stops.filter(self.parser.push(&decoded, ended), ended);

@@ -67,6 +67,9 @@ pub enum FinishReason {
     Stop,
     /// It reached the request's most tokens.
     MaxTokens,
+    /// It reached a line beyond the request's [least indent](crate::Request::min_indent) or its
+    /// [time limit](crate::Request::time_limit).
+    LineLimit,
     /// Prompt and reply filled the context.
     ContextFull,
     /// The grammar could not go on: the biases ban all that it allows, or it takes too much work.

@@ -21,6 +21,9 @@ pub enum TokenizerError {
     /// The text holds a byte that no token spells.
     #[error("the text holds the byte 0x{0:02X}, for which this model's vocabulary has no token")]
     NoTokenForByte(u8),
+    /// A gap was to be filled by a model that was not trained for it.
+    #[error("the model cannot fill in text before a suffix, since it has no tokens for fill-in-the-middle")]
+    NoInfill,
 }
 
 pub(super) type Result<T> = std::result::Result<T, TokenizerError>;

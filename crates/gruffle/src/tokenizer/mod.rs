@@ -5,6 +5,7 @@
 mod bpe;
 mod decoder;
 mod error;
+mod infill;
 mod load;
 mod merge;
 mod normalize;
@@ -28,6 +29,8 @@ use self::bpe::Bpe;
 pub use self::decoder::Decoder;
 use self::error::Result;
 pub use self::error::TokenizerError;
+use self::infill::FimTokens;
+pub use self::infill::Infill;
 use self::merge::Merger;
 use self::pieces::Pieces;
 use self::sentencepiece::SentencePiece;
@@ -58,6 +61,7 @@ pub struct Tokenizer {
     adds_bos: bool,
     adds_eos: bool,
     ends: Vec<u32>,
+    fim: Option<FimTokens>,
 }
 
 enum Algorithm {

@@ -1,0 +1,156 @@
+//! Prompts for fill-in-the-middle (FIM), with which a code model writes the text at an editor's cursor.
+
+use super::error::{Result, TokenizerError};
+use super::vocabulary::Vocabulary;
+use super::{EncodeOptions, Tokenizer};
+
+/// The tokens before the prefix, the suffix and the middle, in vocabularies whose file does not name them.
+const SPELLINGS: &[[&str; 3]] = &[
+    ["<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"],
+    ["<fim_prefix>", "<fim_suffix>", "<fim_middle>"],
+    ["<fim-prefix>", "<fim-suffix>", "<fim-middle>"],
+    ["<｜fim▁begin｜>", "<｜fim▁hole｜>", "<｜fim▁end｜>"],
+    ["▁<PRE>", "▁<SUF>", "▁<MID>"],
+    ["<|code_prefix|>", "<|code_suffix|>", "<|code_middle|>"],
+    MISTRAL,
+];
+const MISTRAL: [&str; 3] = ["[PREFIX]", "[SUFFIX]", "[MIDDLE]"];
+
+/// A gap in a file, for a code model to fill: see [`Tokenizer::encode_infill`].
+///
+/// ```no_run
+/// # use gruffle::{Engine, Infill, Model, Options, Request};
+/// # let mut engine = Engine::new(&Model::open("coder.gguf")?, Options::default())?;
+/// let prompt = engine.tokenizer().encode_infill(&Infill::new("def area(r):\n    return ", "\n"))?;
+/// println!("{}", engine.generate(Request::tokens(prompt))?.text()?);
+/// # Ok::<(), gruffle::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Infill {
+    /// The text before the gap.
+    pub prefix: String,
+    /// The text after the gap.
+    pub suffix: String,
+    /// The start of the gap's text, which the model continues.
+    pub start: String,
+    /// The name and the text of each other file that the model should see.
+    pub files: Vec<(String, String)>,
+}
+
+impl Infill {
+    /// The gap between two texts.
+    pub fn new(prefix: impl Into<String>, suffix: impl Into<String>) -> Self {
+        Self { prefix: prefix.into(), suffix: suffix.into(), start: String::new(), files: Vec::new() }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct FimTokens {
+    prefix: u32,
+    suffix: u32,
+    middle: u32,
+    repository: Option<u32>,
+    file: Option<u32>,
+}
+
+impl FimTokens {
+    pub fn read(vocabulary: &Vocabulary) -> Option<Self> {
+        // A wrong id under one of these keys must not keep the model from its other uses.
+        let named = |role: &str| vocabulary.named(role, None).ok().flatten();
+        let spelled = |spelling: &str| vocabulary.id_of(spelling).map(|id| id as u32);
+        let all = |[prefix, suffix, middle]: [Option<u32>; 3]| Some([prefix?, suffix?, middle?]);
+        let [prefix, suffix, middle] = all(["fim_pre", "fim_suf", "fim_mid"].map(named))
+            .or_else(|| SPELLINGS.iter().find_map(|spellings| all(spellings.map(spelled))))
+            .or_else(|| all(["prefix", "suffix", "middle"].map(named)))?;
+        let either = |spellings: [&str; 2]| spellings.into_iter().find_map(spelled);
+        let repository = named("fim_rep").or_else(|| either(["<|repo_name|>", "<repo_name>"]));
+        let file = named("fim_sep").or_else(|| either(["<|file_sep|>", "<file_sep>"]));
+        Some(Self { prefix, suffix, middle, repository, file })
+    }
+}
+
+impl Tokenizer {
+    /// The prompt after which the model writes the text of a gap. A control token that the texts spell out stays
+    /// text. Fails if the vocabulary has no tokens for fill-in-the-middle (FIM).
+    pub fn encode_infill(&self, infill: &Infill) -> Result<Vec<u32>> {
+        let fim = self.fim.ok_or(TokenizerError::NoInfill)?;
+        let mut ids = Vec::from_iter(self.bos.filter(|_| self.adds_bos));
+        ids.extend(self.encode_files(fim, &infill.files)?);
+        let suffix = self.encode_continuation(&infill.suffix)?;
+        // Codestral reads the suffix first, and then continues the prefix.
+        if self.spelling(fim.prefix) == MISTRAL[0].as_bytes() {
+            let prefix = self.encode_code(&format!("{}{}", infill.prefix, infill.start))?;
+            ids.extend([vec![fim.suffix], suffix, vec![fim.prefix], prefix].concat());
+        } else {
+            let prefix = self.encode_code(&infill.prefix)?;
+            ids.extend([vec![fim.prefix], prefix, vec![fim.suffix], suffix, vec![fim.middle]].concat());
+            ids.extend(self.encode_continuation(&infill.start)?);
+        }
+        Ok(ids)
+    }
+
+    /// Models that were trained on whole repositories have tokens that start one, and each of its files.
+    fn encode_files(&self, fim: FimTokens, files: &[(String, String)]) -> Result<Vec<u32>> {
+        let mut ids = Vec::new();
+        if files.is_empty() {
+            return Ok(ids);
+        }
+        if let Some(repository) = fim.repository {
+            ids.push(repository);
+            ids.extend(self.encode_code("project\n")?);
+        }
+        for (name, text) in files {
+            ids.extend(fim.file);
+            ids.extend(self.encode_code(&format!("{name}\n{}\n", text.strip_suffix('\n').unwrap_or(text)))?);
+        }
+        if let Some(file) = fim.file {
+            ids.push(file);
+            ids.extend(self.encode_code("current\n")?);
+        }
+        Ok(ids)
+    }
+
+    fn encode_code(&self, text: &str) -> Result<Vec<u32>> {
+        self.encode_with(text, EncodeOptions::default().add_special(false).parse_special(false))
+    }
+
+    /// SentencePiece puts a space before a text, which would change the indentation of one that goes on from
+    /// another. Here a character that merges with nothing takes that space, and is dropped with it.
+    fn encode_continuation(&self, text: &str) -> Result<Vec<u32>> {
+        let lead = self.encode_code("\u{1}").unwrap_or_default();
+        if !self.decode(&lead).starts_with(' ') {
+            return self.encode_code(text);
+        }
+        Ok(self.encode_code(&format!("\u{1}{text}"))?.split_off(lead.len()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::testing;
+    use super::*;
+
+    /// The prompt for one gap, spelled out, in a vocabulary that adds spaces and has these tokens.
+    fn prompt(tokens: &[&str], files: &[(&str, &str)]) -> Result<String> {
+        let pieces = Vec::from_iter(tokens.iter().chain(&[" "]).map(|&token| (token, 0.0)));
+        let tokenizer = testing::load(&testing::sentencepiece(&pieces));
+        let files = files.iter().map(|&(name, text)| (name.into(), text.into())).collect();
+        let ids = tokenizer.encode_infill(&Infill { start: "m".into(), files, ..Infill::new("a</s>", "z") })?;
+        assert!(!ids.contains(&testing::EOS));
+        Ok(String::from_utf8(ids.iter().flat_map(|&id| tokenizer.spelling(id)).copied().collect()).unwrap())
+    }
+
+    #[test]
+    fn each_family_gets_its_own_order() {
+        let code_llama = ["▁<PRE>", "▁<SUF>", "▁<MID>"];
+        assert_eq!(prompt(&code_llama, &[]).unwrap(), "<s> <PRE> a</s> <SUF>z <MID>m");
+        assert_eq!(prompt(&MISTRAL, &[("b.c", "x")]).unwrap(), "<s> b.c\nx\n[SUFFIX]z[PREFIX] a</s>m");
+        let star_coder = ["<fim_prefix>", "<fim_suffix>", "<fim_middle>", "<repo_name>", "<file_sep>"];
+        assert_eq!(
+            prompt(&star_coder, &[("b.c", "x\n")]).unwrap(),
+            "<s><repo_name> project\n<file_sep> b.c\nx\n<file_sep> current\n<fim_prefix> a</s><fim_suffix>z<fim_middle>m"
+        );
+        assert!(matches!(prompt(&code_llama[..2], &[]), Err(TokenizerError::NoInfill)));
+    }
+}
