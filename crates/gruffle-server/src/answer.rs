@@ -59,7 +59,8 @@ impl Choice {
 
     /// Whether a limit ended the choice, rather than the model or a stop string.
     pub fn was_cut_off(&self) -> bool {
-        self.finish.is_some_and(|it| matches!(it.reason, FinishReason::MaxTokens | FinishReason::ContextFull))
+        use FinishReason::{ContextFull, LineLimit, MaxTokens};
+        self.finish.is_some_and(|it| matches!(it.reason, MaxTokens | ContextFull | LineLimit))
     }
 
     fn extend(&mut self, more: &Self) {
@@ -84,13 +85,40 @@ pub struct Usage {
     pub reasoning: usize,
 }
 
+/// The tokens and the times of an answer's two phases. The prompt's time includes any wait in the queue.
+#[derive(Clone, Copy)]
+pub struct Timings {
+    pub cached: usize,
+    /// The prompt's tokens that were not in the cache.
+    pub computed: usize,
+    pub generated: usize,
+    pub prompt_time: Duration,
+    pub answer_time: Duration,
+}
+
+impl Timings {
+    pub fn prompt_rate(&self) -> f64 {
+        rate(self.computed, self.prompt_time)
+    }
+
+    /// The first token comes out of the prompt's last step.
+    pub fn answer_rate(&self) -> f64 {
+        rate(self.generated.saturating_sub(1), self.answer_time)
+    }
+}
+
+fn rate(tokens: usize, time: Duration) -> f64 {
+    if time.is_zero() { 0.0 } else { tokens as f64 / time.as_secs_f64() }
+}
+
 pub struct Answer {
     pub head: Head,
     /// The choices of the first prompt, then the choices of the next.
     pub choices: Vec<Choice>,
     pub prompts: Vec<Vec<u32>>,
-    pub until_first_token: Option<Duration>,
-    pub started: Instant,
+    started: Instant,
+    until_first_token: Option<Duration>,
+    until_last_token: Duration,
     per_prompt: usize,
     stops: Vec<String>,
 }
@@ -98,7 +126,16 @@ pub struct Answer {
 impl Answer {
     pub fn new(head: Head, prompts: Vec<Vec<u32>>, per_prompt: usize, stops: Vec<String>) -> Self {
         let choices = (0..prompts.len() * per_prompt).map(|_| Choice::default()).collect();
-        Self { head, choices, prompts, until_first_token: None, started: Instant::now(), per_prompt, stops }
+        Self {
+            head,
+            choices,
+            prompts,
+            started: Instant::now(),
+            until_first_token: None,
+            until_last_token: Duration::ZERO,
+            per_prompt,
+            stops,
+        }
     }
 
     /// Takes an update of one choice, and returns what it adds.
@@ -109,7 +146,8 @@ impl Answer {
             reason != Some(FinishReason::DeadEnd),
             "the schema or grammar could not go on: it takes too much work, or the biases ban all that it allows",
         )?;
-        self.until_first_token.get_or_insert_with(|| self.started.elapsed());
+        self.until_last_token = self.started.elapsed();
+        self.until_first_token.get_or_insert(self.until_last_token);
         let token = token.filter(|&token| !self.head.tokenizer.is_end(token));
         let added = Choice {
             parts,
@@ -134,6 +172,13 @@ impl Answer {
     /// The stop string that ended a choice.
     pub fn stop_of(&self, index: usize) -> Option<&str> {
         Some(&self.stops[self.choices[index].finish?.stop?])
+    }
+
+    pub fn timings(&self) -> Timings {
+        let Usage { prompt, cached, generated, .. } = self.usage();
+        let prompt_time = self.until_first_token.unwrap_or_default();
+        let answer_time = self.until_last_token - prompt_time;
+        Timings { cached, computed: prompt - cached, generated, prompt_time, answer_time }
     }
 
     pub fn usage(&self) -> Usage {

@@ -1,31 +1,56 @@
 //! A refusal or a failure, in a shape that OpenAI's and Anthropic's clients both read.
 
+use axum::Extension;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use gruffle::Error;
 use serde_json::{Value as Json, json};
 
+const RAISE_CONTEXT: &str = "Shorten the prompt, or start the server with a larger -c.";
+
 #[derive(Clone, Debug)]
 pub struct ApiError {
     pub status: StatusCode,
     pub message: String,
-    code: Option<&'static str>,
+    pub overflow: Option<Overflow>,
+    /// Whether the message may go on, after its first colon, with text from the request.
+    has_details: bool,
+}
+
+/// The sizes of a prompt and of the context that is too short for it.
+#[derive(Clone, Copy, Debug)]
+pub struct Overflow {
+    tokens: usize,
+    context: usize,
 }
 
 pub type Result<T> = std::result::Result<T, ApiError>;
 
 impl ApiError {
     pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
-        Self { status, message: message.into(), code: None }
+        Self { status, message: message.into(), overflow: None, has_details: false }
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
         Self::new(StatusCode::BAD_REQUEST, message)
     }
 
-    pub fn context_overflow(tokens: usize, context: usize) -> Self {
-        let message = format!("the prompt has {tokens} tokens, but the context holds {context}");
-        Self { code: Some("context_length_exceeded"), ..Self::invalid(message) }
+    /// Agents compact their history only when they find OpenAI's or llama.cpp's words for this error.
+    fn context_overflow(overflow @ Overflow { tokens, context }: Overflow) -> Self {
+        let message = format!(
+            "This model's maximum context length is {context} tokens. However, you requested {tokens} tokens, \
+             and so the request exceeds the available context size. {RAISE_CONTEXT}"
+        );
+        Self { overflow: Some(overflow), ..Self::invalid(message) }
+    }
+
+    /// Anthropic's clients know an overflow by other words.
+    pub fn for_anthropic(mut self) -> Self {
+        if let Some(Overflow { tokens, context }) = self.overflow {
+            self.message =
+                format!("prompt is too long: {tokens} tokens > {context} maximum. {RAISE_CONTEXT}");
+        }
+        self
     }
 
     pub fn engine_stopped() -> Self {
@@ -42,7 +67,25 @@ impl ApiError {
             500.. => "api_error",
             _ => "invalid_request_error",
         };
-        json!({ "type": "error", "error": { "type": kind, "message": self.message, "param": null, "code": self.code } })
+        let mut error = json!({ "type": kind, "message": self.message, "param": null, "code": null });
+        if let Some(Overflow { tokens, context }) = self.overflow {
+            error["code"] = "context_length_exceeded".into();
+            error["n_prompt_tokens"] = tokens.into();
+            error["n_ctx"] = context.into();
+        }
+        json!({ "type": "error", "error": error })
+    }
+
+    /// The message without what it may hold of the request's text: the details of a library's error, and all
+    /// from the first quotation mark to the last.
+    pub fn for_log(&self) -> String {
+        let message = match self.message.split_once([':', '\n']) {
+            Some((cause, _)) if self.has_details => cause,
+            _ => &self.message,
+        };
+        let quotes = ['"', '`'];
+        let Some((before, quoted)) = message.split_once(quotes) else { return message.into() };
+        format!("{before}[..]{}", quoted.rsplit_once(quotes).map_or("", |(_, after)| after))
     }
 }
 
@@ -54,14 +97,20 @@ pub fn demand(condition: bool, message: impl Into<String>) -> Result<()> {
 /// An error from checking a request is the request's fault.
 impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
-        Self::invalid(error.to_string())
+        match error {
+            Error::ContextOverflow { tokens, context, .. } => {
+                Self::context_overflow(Overflow { tokens, context })
+            }
+            _ => Self { has_details: true, ..Self::invalid(error.to_string()) },
+        }
     }
 }
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        tracing::debug!("answered {}: {}", self.status, self.message.escape_debug());
         let retry = (self.status == StatusCode::TOO_MANY_REQUESTS).then_some([(header::RETRY_AFTER, "1")]);
-        (self.status, retry, axum::Json(self.to_json())).into_response()
+        let body = axum::Json(self.to_json());
+        // The log finds the error among the response's extensions.
+        (self.status, retry, Extension(self), body).into_response()
     }
 }

@@ -20,7 +20,8 @@ use crate::page;
 use crate::settings::Settings;
 
 /// Which of the server's API keys a request came with. The guard adds it to the request's extensions.
-#[derive(Clone, Copy)]
+/// Without keys, all requests count as having the first.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct KeyIndex(pub usize);
 
 pub struct Guard {
@@ -90,7 +91,7 @@ impl Guard {
 async fn admit(State(guard): State<Arc<Guard>>, mut request: Request, next: Next) -> Result<Response> {
     guard.check_site(request.headers())?;
     let path = request.uri().path();
-    if path != "/health"
+    if !matches!(path, "/health" | "/v1/health")
         && !page::has(path)
         && let Some(key) = guard.check_key(request.headers())?
     {

@@ -1,8 +1,11 @@
 //! What a client asks for, whichever protocol it speaks.
 
-use gruffle::{AnswerFormat, Chat, Sampling};
+use std::time::Duration;
+
+use gruffle::{AnswerFormat, Chat, Infill, Sampling};
 
 use crate::error::{Result, demand};
+use crate::log::LogLine;
 
 const MAX_LOGPROBS: usize = 20;
 const MAX_STOPS: usize = 32;
@@ -21,6 +24,11 @@ pub struct Job {
     pub reasoning_budget: Option<usize>,
     pub stops: Vec<String>,
     pub stop_tokens: Vec<u32>,
+    /// The least indent of a line, and the time after which the next line break ends the answer.
+    pub min_indent: usize,
+    pub time_limit: Option<Duration>,
+    /// Whether a chat that is too long loses its oldest messages.
+    pub truncates: bool,
     pub shown_tokens: ShownTokens,
     /// Whether a raw prompt's text starts with BOS, if the model uses one.
     pub adds_bos: bool,
@@ -34,6 +42,7 @@ pub struct Job {
     /// Whether to report log-probabilities for the prompt too.
     pub score_prompt: bool,
     pub stream: bool,
+    pub log: Option<LogLine>,
 }
 
 pub enum Input {
@@ -49,6 +58,8 @@ pub enum Prompt {
     /// llama.cpp's array of both texts and token ids.
     #[serde(skip)]
     Mixed(Vec<PromptPart>),
+    #[serde(skip)]
+    Infill(Infill),
 }
 
 #[derive(Clone, serde::Deserialize)]

@@ -14,13 +14,16 @@ mod api;
 mod error;
 mod guard;
 mod job;
+mod log;
 mod metrics;
 mod page;
 mod respond;
 mod service;
 mod settings;
+mod store;
 #[cfg(test)]
 mod tests;
+mod truncation;
 mod worker;
 
 use std::io;
@@ -28,6 +31,7 @@ use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::middleware;
 use axum::serve::ListenerExt;
 use gruffle::Engine;
 use tokio::sync::oneshot;
@@ -77,8 +81,8 @@ async fn listen(
     let listener =
         tokio::net::TcpListener::from_std(listener)?.tap_io(|stream| drop(stream.set_nodelay(true)));
     let (close, closing) = oneshot::channel::<()>();
-    let server = axum::serve(listener, guard.protect(api::routes(Arc::clone(&service))))
-        .with_graceful_shutdown(async { drop(closing.await) });
+    let routes = guard.protect(api::routes(Arc::clone(&service))).layer(middleware::from_fn(log::record));
+    let server = axum::serve(listener, routes).with_graceful_shutdown(async { drop(closing.await) });
     let shut_down = async {
         tokio::select! {
             () = signals.next() => info!("finishing the open requests; a second signal drops them"),

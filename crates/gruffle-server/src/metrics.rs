@@ -57,6 +57,10 @@ impl Metrics {
         self.pages.set(occupancy.pages as i64);
     }
 
+    pub fn running(&self) -> usize {
+        self.running.get() as usize
+    }
+
     /// `queued` is given with a sequence's first update.
     pub fn count(&self, update: &Update, queued: Option<Instant>) {
         self.generated_tokens.inc_by(update.token.is_some().into());

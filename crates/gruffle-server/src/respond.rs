@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
-use futures_util::{StreamExt, stream};
+use futures_util::{Stream, StreamExt, stream};
 use serde::Serialize;
 use serde_json::Value as Json;
 
 use crate::answer::{Answer, Choice};
 use crate::error::{ApiError, Result};
 use crate::job::Job;
+use crate::log::LogLine;
 use crate::service::Service;
 use crate::worker::Updates;
 
@@ -44,42 +45,67 @@ impl Frames {
     }
 }
 
-/// When the client leaves, this future or its stream is dropped, and with it the updates.
-pub async fn respond(service: &Arc<Service>, job: Job, mut wire: impl Wire) -> Result<Response> {
-    let streams = job.stream;
-    let (mut answer, mut updates) = service.start(job).await?;
-    if !streams {
-        while !answer.is_complete() {
-            advance(&mut answer, &mut updates).await?;
+/// A job that the engine has accepted. When the client leaves it is dropped, and with it the updates.
+struct Running {
+    answer: Answer,
+    updates: Updates,
+    log: Option<LogLine>,
+}
+
+impl Running {
+    async fn advance(&mut self) -> Result<(usize, Choice)> {
+        let update = self.updates.recv().await.unwrap_or_else(|| Err(ApiError::engine_stopped()));
+        let added = update.and_then(|(index, update)| Ok((index, self.answer.push(index, update)?)));
+        match (&self.log, &added) {
+            (Some(log), Err(error)) => log.failed(error),
+            (Some(log), Ok(_)) if self.answer.is_complete() => log.answered(&self.answer),
+            _ => {}
         }
-        return Ok(axum::Json(wire.whole(&answer)).into_response());
+        added
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.log.iter().for_each(|log| log.abandoned(&self.answer));
+    }
+}
+
+pub async fn respond(service: &Arc<Service>, mut job: Job, mut wire: impl Wire) -> Result<Response> {
+    let (streams, log) = (job.stream, job.log.take());
+    let (answer, updates) = service.start(job).await?;
+    let mut running = Running { answer, updates, log };
+    if !streams {
+        while !running.answer.is_complete() {
+            running.advance().await?;
+        }
+        return Ok(axum::Json(wire.whole(&running.answer)).into_response());
     }
     let mut opening = Frames::default();
-    wire.start(&answer, &mut opening);
-    let rest = stream::unfold(Some((answer, updates, wire)), |state| async {
-        let (mut answer, mut updates, mut wire) = state?;
+    wire.start(&running.answer, &mut opening);
+    let rest = stream::unfold(Some((running, wire)), |state| async {
+        let (mut running, mut wire) = state?;
         let mut out = Frames::default();
-        match advance(&mut answer, &mut updates).await {
-            Ok((index, added)) => wire.delta(&answer, index, &added, &mut out),
+        match running.advance().await {
+            Ok((index, added)) => wire.delta(&running.answer, index, &added, &mut out),
             Err(error) => {
-                wire.fail(&answer, &error, &mut out);
+                wire.fail(&running.answer, &error, &mut out);
                 out.event(error.to_json());
                 return Some((out, None));
             }
         }
-        if answer.is_complete() {
-            wire.end(&answer, &mut out);
+        if running.answer.is_complete() {
+            wire.end(&running.answer, &mut out);
             return Some((out, None));
         }
-        Some((out, Some((answer, updates, wire))))
+        Some((out, Some((running, wire))))
     });
-    let events = stream::iter([opening]).chain(rest).flat_map(|frames| stream::iter(frames.0));
-    let events = Sse::new(events.map(Ok::<_, Infallible>)).keep_alive(KeepAlive::default());
-    // nginx would otherwise hold the events back.
-    Ok(([("x-accel-buffering", "no")], events).into_response())
+    Ok(send(stream::iter([opening]).chain(rest)))
 }
 
-async fn advance(answer: &mut Answer, updates: &mut Updates) -> Result<(usize, Choice)> {
-    let (index, update) = updates.recv().await.ok_or_else(ApiError::engine_stopped)??;
-    Ok((index, answer.push(index, update)?))
+pub fn send(frames: impl Stream<Item = Frames> + Send + 'static) -> Response {
+    let events = frames.flat_map(|frames| stream::iter(frames.0));
+    let events = Sse::new(events.map(Ok::<_, Infallible>)).keep_alive(KeepAlive::default());
+    // nginx would otherwise hold the events back.
+    ([("x-accel-buffering", "no")], events).into_response()
 }

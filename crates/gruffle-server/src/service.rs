@@ -15,9 +15,11 @@ use crate::error::{ApiError, Result, demand};
 use crate::job::{Input, Job, Prompt, PromptPart, ShownTokens};
 use crate::metrics::Metrics;
 use crate::settings::Settings;
+use crate::store::Store;
+use crate::truncation;
 use crate::worker::{Submission, Updates, Worker};
 
-const MAX_SEQUENCES: usize = 64;
+pub const MAX_SEQUENCES: usize = 64;
 
 /// The service as a handler's argument.
 pub type Shared = State<Arc<Service>>;
@@ -26,6 +28,7 @@ pub struct Service {
     pub settings: Settings,
     pub tokenizer: Arc<Tokenizer>,
     pub metrics: Arc<Metrics>,
+    pub store: Arc<Store>,
     pub context: usize,
     /// How many sequences the engine runs at once.
     pub max_running: usize,
@@ -53,6 +56,7 @@ impl Service {
             settings,
             tokenizer,
             metrics: Arc::clone(&metrics),
+            store: Arc::default(),
             context: engine.context(),
             max_running,
             started: now(),
@@ -123,6 +127,10 @@ impl Service {
                 *job.sampling.bias.entry(token).or_default() += bias;
             }
         }
+        let max_tokens = self.max_tokens(&job);
+        if let (true, Input::Chat(chat)) = (job.truncates, &mut job.input) {
+            truncation::shorten(chat, self.chat_format()?, self.context, max_tokens)?;
+        }
         let (prompts, bare_requests): (Vec<_>, Vec<_>) = self.prompts(&job)?.into_iter().unzip();
         let shown_tokens = self.shown_tokens(&job.shown_tokens)?;
         let mut requests = Vec::new();
@@ -164,21 +172,26 @@ impl Service {
 
     /// The engine checks a prompt's length too, but only once each answer has its copy of the prompt.
     fn check_length(&self, tokens: &[u32]) -> Result<()> {
-        if tokens.len() > self.context {
-            return Err(ApiError::context_overflow(tokens.len(), self.context));
-        }
-        Ok(())
+        Ok(Error::unless_within(tokens.len(), self.context)?)
+    }
+
+    fn max_tokens(&self, job: &Job) -> usize {
+        job.max_tokens.or(self.settings.max_tokens).unwrap_or(usize::MAX)
     }
 
     /// Gives a request the settings that all of a job's answers share.
     fn configure(&self, request: Request, job: &Job) -> Request {
         let mut request = request
-            .max_tokens(job.max_tokens.or(self.settings.max_tokens).unwrap_or(usize::MAX))
+            .max_tokens(self.max_tokens(job))
+            .min_indent(job.min_indent)
             .cache_salt(&job.cache_salt)
             .prefix_reuse(job.reuses_prefix)
             .stop_tokens(job.stop_tokens.iter().copied());
         if let Some(tokens) = job.reasoning_budget {
             request = request.reasoning_budget(tokens);
+        }
+        if let Some(time) = job.time_limit {
+            request = request.time_limit(time);
         }
         for stop in &job.stops {
             request = request.stop(stop);
@@ -195,6 +208,7 @@ impl Service {
         match prompt {
             Prompt::Text(text) => self.encode_text(text, options(true)),
             Prompt::Tokens(tokens) => Ok(tokens.clone()),
+            Prompt::Infill(infill) => Ok(self.tokenizer.encode_infill(infill).map_err(Error::from)?),
             Prompt::Mixed(parts) => {
                 let mut tokens = Vec::new();
                 for (index, part) in parts.iter().enumerate() {

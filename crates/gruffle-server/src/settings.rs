@@ -23,6 +23,8 @@ pub struct Settings {
     pub hides_page: bool,
     /// Whether to leave out `/metrics`.
     pub hides_metrics: bool,
+    /// Whether to leave out `/slots`.
+    pub hides_slots: bool,
 }
 
 /// The sampling settings of the flags and of the model's file.

@@ -2,7 +2,7 @@
 
 use axum::extract::State;
 use axum::response::Response;
-use gruffle::{Chat, FinishReason, Message, Part, Tool, ToolCall, ToolChoice};
+use gruffle::{Chat, FinishReason, Part, Role, Tool, ToolCall, ToolChoice};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value as Json, json};
@@ -10,19 +10,21 @@ use serde_json::{Value as Json, json};
 use super::blocks::{Blocks, Step};
 use super::body::Body;
 use super::chat::{Function, GivenRole};
-use super::fields::{self, Text};
+use super::content::Content;
+use super::history::{self, History};
 use super::sampling::Convention;
-use super::unsupported;
+use super::{fields, unsupported};
 use crate::answer::{Answer, Choice, Usage};
 use crate::error::{ApiError, Result, demand};
 use crate::job::{Input, Job};
+use crate::log;
 use crate::respond::{Frames, Wire, respond};
 use crate::service::{Service, Shared};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Fields {
-    system: Option<Text>,
+    system: Option<Content>,
     tools: Vec<GivenTool>,
     tool_choice: Option<GivenChoice>,
 }
@@ -47,11 +49,22 @@ struct ToolInput {
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 enum Block {
-    Text { text: String },
-    Thinking { thinking: String },
+    Thinking {
+        thinking: String,
+    },
     RedactedThinking,
-    ToolUse { id: String, name: String },
-    ToolResult { tool_use_id: String, content: Option<Text>, is_error: Option<bool> },
+    ToolUse {
+        id: String,
+        name: String,
+    },
+    ToolResult {
+        tool_use_id: String,
+        content: Option<Content>,
+        is_error: Option<bool>,
+    },
+    /// Text, a document or another part of a message.
+    #[serde(other)]
+    Content,
 }
 
 #[derive(Deserialize)]
@@ -65,22 +78,31 @@ struct GivenChoice {
 struct GivenTool {
     #[serde(flatten)]
     function: Function,
+    r#type: Option<String>,
     input_examples: Option<Vec<Json>>,
 }
 
 impl GivenTool {
+    /// The tool's type, if it is one that Anthropic's own servers run.
+    fn hosted_kind(&self) -> Option<String> {
+        let hosted = ["web_search_", "web_fetch_", "code_execution_", "tool_search_tool_", "advisor_"];
+        self.r#type.clone().filter(|kind| hosted.iter().any(|start| kind.starts_with(start)))
+    }
+
     /// Templates have no place for examples, so they go into the description.
     fn with_examples(self) -> Tool {
         let mut tool = Tool::from(self.function);
         for example in self.input_examples.into_iter().flatten() {
-            fields::append(&mut tool.description, &format!("Example input: {example}"));
+            history::append(&mut tool.description, &format!("Example input: {example}"));
         }
         tool
     }
 }
 
 pub async fn create(State(service): Shared, body: Body) -> Result<Response> {
-    respond(&service, read(&service, &body)?, Events(Blocks::default())).await
+    respond(&service, read(&service, &body)?, Events(Blocks::default()))
+        .await
+        .map_err(ApiError::for_anthropic)
 }
 
 pub async fn count_tokens(State(service): Shared, body: Body) -> Result<axum::Json<Json>> {
@@ -98,17 +120,29 @@ fn read(service: &Service, body: &Body) -> Result<Job> {
     let given: Fields = body.read()?;
     let given_messages = body.read_raw::<RawFields>()?.messages.unwrap_or_default();
     demand(!given_messages.is_empty(), "messages must hold at least one message")?;
-    let tools: Vec<_> = given.tools.into_iter().map(GivenTool::with_examples).collect();
+    let hosted = Vec::from_iter(given.tools.iter().filter_map(GivenTool::hosted_kind));
+    // Claude Code searches the web by such a request, and would take what the model makes up for the results.
+    demand(
+        hosted.is_empty() || hosted.len() < given.tools.len(),
+        "the request offers only server tools, such as web search, which are not supported",
+    )?;
+    log::hosted_tools(&hosted);
+    let own_tools = given.tools.into_iter().filter(|tool| tool.hosted_kind().is_none());
+    let tools = Vec::from_iter(own_tools.map(GivenTool::with_examples));
     if let Some(Tool { name, .. }) = tools.iter().find(|tool| tool.parameters.is_null()) {
         return Err(ApiError::invalid(format!(
-            "the tool {name:?} has no input_schema, and server tools are not supported"
+            "the tool {name:?} has no input_schema, and Anthropic's built-in tools are not supported"
         )));
     }
-    let mut chat = Chat::new(Vec::from_iter(given.system.map(|text| Message::system(text.0)))).tools(tools);
+    let mut history = History::default();
+    if let Some(system) = given.system {
+        history.add(Role::System, system);
+    }
     for (index, message) in given_messages.into_iter().enumerate() {
         let invalid = |error| ApiError::invalid(format!("messages[{index}].content: {error}"));
-        add_message(&mut chat.messages, message).map_err(invalid)?;
+        add_message(&mut history, message).map_err(invalid)?;
     }
+    let mut chat = Chat::new(history.finish()?).tools(tools);
     if let Some(GivenChoice { r#type, name, disable_parallel_tool_use }) = given.tool_choice {
         chat.parallel_tool_calls = disable_parallel_tool_use != Some(true);
         chat.tool_choice = match (r#type.as_str(), name) {
@@ -126,36 +160,42 @@ fn read(service: &Service, body: &Body) -> Result<Job> {
 
 /// Each result of a tool becomes a message of its own, before the rest of the user's.
 fn add_message(
-    messages: &mut Vec<Message>,
+    history: &mut History,
     GivenMessage { role, content }: GivenMessage,
 ) -> serde_json::Result<()> {
     if content.get().starts_with('"') {
-        messages.push(Message::new(role.into(), serde_json::from_str::<String>(content.get())?));
+        history.add(role.into(), serde_json::from_str(content.get())?);
         return Ok(());
     }
-    let mut message = Message::new(role.into(), "");
-    let mut texts = Vec::new();
+    let mut parts = Vec::new();
+    let mut reasoning = String::new();
+    let mut calls = Vec::new();
     let mut has_results = false;
     for block in serde_json::from_str::<Vec<&RawValue>>(content.get())? {
         match serde_json::from_str(block.get())? {
-            Block::Text { text } => texts.push(text),
-            Block::Thinking { thinking } => fields::append(&mut message.reasoning, &thinking),
+            Block::Content => {
+                parts.push(
+                    Content::of_part(serde_json::from_str(block.get())?).map_err(serde::de::Error::custom)?,
+                );
+            }
+            Block::Thinking { thinking } => history::append(&mut reasoning, &thinking),
             Block::RedactedThinking => {}
             Block::ToolUse { id, name } => {
                 let ToolInput { input } = serde_json::from_str(block.get())?;
-                message.tool_calls.push(ToolCall::new(id, name, input.get()));
+                calls.push(ToolCall::new(id, name, input.get()));
             }
             Block::ToolResult { tool_use_id, content, is_error } => {
                 let label = if is_error == Some(true) { "Error: " } else { "" };
-                messages
-                    .push(Message::tool(tool_use_id, format!("{label}{}", content.unwrap_or_default().0)));
+                history
+                    .add_result(tool_use_id, format!("{label}{}", content.unwrap_or_default().text).into());
                 has_results = true;
             }
         }
     }
-    if !texts.is_empty() || !message.tool_calls.is_empty() || !has_results {
-        message.content = texts.join("\n");
-        messages.push(message);
+    if !parts.is_empty() || !calls.is_empty() || !has_results {
+        let message = history.add(role.into(), Content::join(parts));
+        message.reasoning = reasoning;
+        message.tool_calls = calls;
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! A request's JSON, within limits.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use axum::body::Bytes;
@@ -8,10 +9,13 @@ use axum::http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Map, Value as Json};
 
+use super::surrogates;
 use crate::error::{ApiError, Result, demand};
 use crate::guard::KeyIndex;
+use crate::log::LogLine;
 
-pub const MAX_BYTES: usize = 8 << 20;
+/// An agent sends every screenshot of its history again, so this is as much as Anthropic allows.
+pub const MAX_BYTES: usize = 32 << 20;
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// An object whose nulls are gone, since clients send null for "not set". serde_json limits its nesting.
@@ -21,6 +25,7 @@ pub struct Body {
     text: Bytes,
     /// The API key that the request came with, if the server has any.
     pub key: Option<KeyIndex>,
+    pub log: Option<LogLine>,
 }
 
 impl<S: Send + Sync> FromRequest<S> for Body {
@@ -28,6 +33,7 @@ impl<S: Send + Sync> FromRequest<S> for Body {
 
     async fn from_request(request: Request, state: &S) -> Result<Self> {
         let key = request.extensions().get().copied();
+        let log = request.extensions().get().cloned();
         let too_slow = |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time");
         let bytes =
             tokio::time::timeout(PATIENCE, Bytes::from_request(request, state)).await.map_err(too_slow)?;
@@ -39,9 +45,13 @@ impl<S: Send + Sync> FromRequest<S> for Body {
         })?;
         // A file that Windows saved, sent with `curl -d @file`, starts with a byte order mark.
         let text = bytes.slice_ref(bytes.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(&bytes));
+        let text = match surrogates::mend(&text) {
+            Cow::Borrowed(_) => text,
+            Cow::Owned(mended) => mended.into(),
+        };
         let not_json = |error| ApiError::invalid(format!("the body is not a JSON object in UTF-8: {error}"));
         let fields = serde_json::from_slice(&text).map_err(not_json)?;
-        Ok(Self { text, ..Self::new(fields, key) })
+        Ok(Self { text, log, ..Self::new(fields, key) })
     }
 }
 
@@ -52,7 +62,7 @@ impl Body {
             fields.extend(extra);
         }
         fields.retain(|_, value| !value.is_null());
-        Self { fields: fields.into(), text: Bytes::new(), key }
+        Self { fields: fields.into(), text: Bytes::new(), key, log: None }
     }
 
     /// Reads the fields that `T` knows. Clients send many more that change nothing, such as `user`.

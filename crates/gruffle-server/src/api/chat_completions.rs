@@ -2,14 +2,16 @@
 
 use axum::extract::State;
 use axum::response::Response;
-use gruffle::{Chat, Message, Role, ToolCall};
+use gruffle::{Chat, Role, ToolCall};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
 use super::body::Body;
 use super::chat::{Function, GivenRole};
-use super::fields::{self, Text};
+use super::content::Content;
+use super::fields;
+use super::history::{self, History};
 use super::openai::{self, Envelope, StreamOptions};
 use super::sampling::Convention;
 use crate::answer::{Answer, Choice};
@@ -35,7 +37,7 @@ struct Fields {
 struct GivenMessage {
     role: GivenRole,
     name: Option<String>,
-    content: Option<Text>,
+    content: Option<Content>,
     refusal: Option<String>,
     reasoning_content: Option<String>,
     reasoning: Option<String>,
@@ -80,8 +82,11 @@ pub fn read(service: &Service, body: &Body) -> Result<Job> {
     body.refuse(&["audio", "web_search_options"].map(|name| (name, Json::Null)))?;
     let given: Fields = body.read()?;
     demand(given.logprobs || given.top_logprobs == 0, "top_logprobs needs logprobs to be true")?;
-    let messages = given.messages.into_iter().enumerate().map(message).collect::<Result<Vec<_>>>()?;
-    let chat = Chat::new(messages)
+    let mut history = History::default();
+    for (index, message) in given.messages.into_iter().enumerate() {
+        add_message(&mut history, index, message)?;
+    }
+    let chat = Chat::new(history.finish()?)
         .tools(given.tools.into_iter().map(|GivenTool::Function { function }| function.into()))
         .tool_choice(openai::tool_choice(body.get("tool_choice"))?)
         .parallel_tool_calls(given.parallel_tool_calls != Some(false));
@@ -89,7 +94,7 @@ pub fn read(service: &Service, body: &Body) -> Result<Job> {
     Ok(Job { logprobs: given.logprobs.then_some(given.top_logprobs).max(job.logprobs), ..job })
 }
 
-fn message((index, given): (usize, GivenMessage)) -> Result<Message> {
+fn add_message(history: &mut History, index: usize, given: GivenMessage) -> Result<()> {
     demand(given.function_call.is_none(), format!("messages[{index}].function_call is not supported"))?;
     demand(given.audio.is_none(), format!("messages[{index}].audio is not supported"))?;
     let role = Role::from(given.role);
@@ -98,15 +103,15 @@ fn message((index, given): (usize, GivenMessage)) -> Result<Message> {
         given.tool_call_id.is_some() || role != Role::Tool,
         format!("messages[{index}] has no tool_call_id"),
     )?;
-    let mut message = Message::new(role, given.content.unwrap_or_default().0);
-    fields::append(&mut message.content, &given.refusal.unwrap_or_default());
+    let message = history.add(role, given.content.unwrap_or_default());
+    history::append(&mut message.content, &given.refusal.unwrap_or_default());
     message.name = given.name;
     let reasoning = given.reasoning_content.filter(|text| !text.is_empty()).or(given.reasoning);
     message.reasoning = reasoning.unwrap_or_default();
-    let call = |GivenCall { id, function }| ToolCall::new(id, function.name, function.arguments);
+    let call = |GivenCall { id, function }| history::call(id, function.name, &function.arguments);
     message.tool_calls = given.tool_calls.into_iter().flatten().map(call).collect();
     message.tool_call_id = given.tool_call_id;
-    Ok(message)
+    Ok(())
 }
 
 #[derive(Deserialize)]

@@ -2,7 +2,7 @@
 
 use axum::extract::State;
 use axum::response::Response;
-use gruffle::Logprobs;
+use gruffle::{Infill, Logprobs};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json, json};
 
@@ -11,10 +11,10 @@ use super::fields;
 use super::openai::{self, Envelope, StreamOptions};
 use super::sampling::Convention;
 use crate::answer::{Answer, Choice};
-use crate::error::Result;
+use crate::error::{ApiError, Result, demand};
 use crate::job::{Input, Job, Prompt};
 use crate::respond::{Frames, Wire, respond};
-use crate::service::Shared;
+use crate::service::{MAX_SEQUENCES, Shared};
 
 const ENVELOPE: Envelope = Envelope { id_prefix: "cmpl", object: "text_completion" };
 /// OpenAI's default on this route.
@@ -23,6 +23,8 @@ const MAX_TOKENS: usize = 16;
 #[derive(Deserialize)]
 struct Fields {
     prompt: Prompts,
+    #[serde(default)]
+    suffix: String,
     logprobs: Option<usize>,
     #[serde(default)]
     echo: bool,
@@ -40,12 +42,14 @@ enum Prompts {
 }
 
 pub async fn create(State(service): Shared, body: Body) -> Result<Response> {
-    let Fields { prompt, logprobs, echo, include_stop_str_in_output, stream_options } = body.read()?;
-    body.refuse_if_set(&["suffix"])?;
+    let Fields { prompt, suffix, logprobs, echo, include_stop_str_in_output, stream_options } =
+        body.read()?;
     let prompts = match prompt {
         Prompts::One(prompt) => vec![prompt],
         Prompts::Many(prompts) => prompts,
     };
+    let prompts = if suffix.is_empty() { prompts } else { before_suffix(prompts, &suffix)? };
+    demand(!echo || suffix.is_empty(), "echo cannot be combined with a suffix")?;
     let echoed = echo.then(|| prompts.clone());
     let job = fields::job(&service, &body, Input::Prompts(prompts), Convention::OpenAi)?;
     let logprobs = logprobs.max(job.logprobs);
@@ -58,6 +62,16 @@ pub async fn create(State(service): Shared, body: Body) -> Result<Response> {
     };
     let max_tokens = job.max_tokens.or(service.settings.max_tokens).or(Some(MAX_TOKENS));
     respond(&service, Job { logprobs, score_prompt: echo, max_tokens, ..job }, wire).await
+}
+
+fn before_suffix(prompts: Vec<Prompt>, suffix: &str) -> Result<Vec<Prompt>> {
+    // Each prompt gets a copy of the suffix.
+    demand(prompts.len() <= MAX_SEQUENCES, format!("there may be at most {MAX_SEQUENCES} prompts"))?;
+    let infill = |prompt| match prompt {
+        Prompt::Text(prefix) => Ok(Prompt::Infill(Infill::new(prefix, suffix))),
+        _ => Err(ApiError::invalid("a suffix needs a prompt of text, not of token ids")),
+    };
+    prompts.into_iter().map(infill).collect()
 }
 
 struct Texts {

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::mem;
 use std::num::NonZeroUsize;
+use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::{Map, Value as Json};
@@ -30,6 +31,8 @@ struct Fields {
     stop: Option<Stops>,
     stop_sequences: Option<Stops>,
     stop_token_ids: Vec<u32>,
+    n_indent: i64,
+    t_max_predict_ms: i64,
     ignore_eos: bool,
     add_special_tokens: Option<bool>,
     skip_special_tokens: Option<bool>,
@@ -44,46 +47,6 @@ struct Fields {
 enum Stops {
     One(String),
     Many(Vec<String>),
-}
-
-/// A message's content: a string, or parts that are all text.
-#[derive(Default, Deserialize)]
-#[serde(try_from = "Json")]
-pub struct Text(pub String);
-
-impl TryFrom<Json> for Text {
-    type Error = String;
-
-    fn try_from(content: Json) -> std::result::Result<Self, String> {
-        let text =
-            |part: &Json| match (part["type"].as_str(), part["text"].as_str().or(part["refusal"].as_str())) {
-                (
-                    Some(
-                        "text" | "input_text" | "output_text" | "reasoning_text" | "summary_text" | "refusal",
-                    ),
-                    Some(text),
-                ) => Ok(text.to_owned()),
-                (Some(kind), _) if !kind.ends_with("text") => {
-                    Err(format!("{kind} content is not supported, only text"))
-                }
-                _ => Err("a part needs a type and a text".to_owned()),
-            };
-        match content {
-            Json::String(text) => Ok(Self(text)),
-            Json::Array(parts) => {
-                Ok(Self(parts.iter().map(text).collect::<std::result::Result<Vec<_>, _>>()?.join("\n")))
-            }
-            _ => Err("expected a string or an array of text parts".into()),
-        }
-    }
-}
-
-/// Adds a paragraph to a text, which may be empty.
-pub fn append(text: &mut String, paragraph: &str) {
-    if !text.is_empty() && !paragraph.is_empty() {
-        *text += "\n\n";
-    }
-    *text += paragraph;
 }
 
 /// Reads every field that does not belong to one protocol alone.
@@ -111,6 +74,8 @@ pub fn job(service: &Service, body: &Body, mut input: Input, convention: Convent
     let mut format = format::read(body)?;
     if let Input::Chat(chat) = &mut input {
         body.refuse_if_set(&["add_special_tokens", "echo"])?;
+        demand(fields.n_indent <= 0, "n_indent is not supported in a chat")?;
+        demand(fields.t_max_predict_ms <= 0, "t_max_predict_ms is not supported in a chat")?;
         if !stops.is_empty() {
             body.refuse_if_set(&["include_stop_str_in_output"])?;
         }
@@ -135,6 +100,10 @@ pub fn job(service: &Service, body: &Body, mut input: Input, convention: Convent
         reasoning_budget: reasoning::budget(body)?,
         stops,
         stop_tokens: fields.stop_token_ids,
+        min_indent: fields.n_indent.max(0) as usize,
+        time_limit: (fields.t_max_predict_ms > 0)
+            .then(|| Duration::from_millis(fields.t_max_predict_ms as u64)),
+        truncates: false,
         shown_tokens: match fields.skip_special_tokens {
             Some(false) => ShownTokens::All,
             _ => ShownTokens::Named(fields.preserved_tokens),
@@ -146,6 +115,7 @@ pub fn job(service: &Service, body: &Body, mut input: Input, convention: Convent
         logprobs: Some(fields.n_probs).filter(|&count| count > 0),
         score_prompt: false,
         stream: fields.stream,
+        log: body.log.clone(),
     })
 }
 

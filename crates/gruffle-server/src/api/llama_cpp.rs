@@ -1,54 +1,21 @@
-//! llama.cpp's own routes.
+//! llama.cpp's own routes for tokens, templates and completions.
 
-use std::time::Duration;
+use std::sync::Arc;
 
 use axum::extract::State;
 use axum::response::Response;
-use gruffle::{ChatFormat, EncodeOptions, Error, Finish};
+use gruffle::{EncodeOptions, Error, Finish, Infill};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
 use super::body::Body;
 use super::sampling::Convention;
 use super::{chat_completions, fields, openai};
-use crate::answer::{Answer, Choice};
+use crate::answer::{Answer, Choice, Timings};
 use crate::error::{ApiError, Result, demand};
 use crate::job::{Input, Job, Prompt};
 use crate::respond::{Frames, Wire, respond};
 use crate::service::{Service, Shared};
-
-pub async fn health() -> axum::Json<Json> {
-    axum::Json(json!({ "status": "ok" }))
-}
-
-pub async fn props(State(service): Shared) -> axum::Json<Json> {
-    let tokenizer = &service.tokenizer;
-    let sampling = &service.settings.sampling.usual;
-    let spell = |token: Option<u32>| token.map(|token| String::from_utf8_lossy(tokenizer.spelling(token)));
-    // A number goes through its shortest spelling, or 0.8 would show as 0.800000011920929.
-    let number = |value: f32| value.to_string().parse::<f64>().ok();
-    let params = json!({
-        "n_predict": service.settings.max_tokens.map_or(json!(-1), Json::from),
-        "temperature": number(sampling.temperature),
-        "top_k": sampling.top_k,
-        "top_p": number(sampling.top_p),
-        "min_p": number(sampling.min_p),
-        "repeat_penalty": number(sampling.repeat_penalty),
-        "repeat_last_n": i32::try_from(sampling.penalty_window).unwrap_or(-1),
-        "frequency_penalty": number(sampling.frequency_penalty),
-        "presence_penalty": number(sampling.presence_penalty),
-    });
-    axum::Json(json!({
-        "default_generation_settings": { "n_ctx": service.context, "params": params },
-        "total_slots": service.max_running,
-        "model_alias": service.settings.model,
-        "modalities": { "vision": false, "audio": false },
-        "bos_token": spell(tokenizer.bos()),
-        "eos_token": spell(tokenizer.eos()),
-        "tool_format": service.chat_format().ok().map(ChatFormat::tool_call_format),
-        "build_info": concat!("gruffle ", env!("CARGO_PKG_VERSION")),
-    }))
-}
 
 #[derive(Deserialize)]
 struct Tokenize {
@@ -110,27 +77,61 @@ pub async fn apply_template(State(service): Shared, body: Body) -> Result<axum::
 #[derive(Deserialize)]
 struct Complete {
     prompt: Json,
-    logprobs: Option<usize>,
-    #[serde(default)]
-    response_fields: Vec<String>,
 }
 
 pub async fn complete(State(service): Shared, body: Body) -> Result<Response> {
-    let Complete { prompt, logprobs, mut response_fields } = body.read()?;
-    response_fields.sort();
-    response_fields.dedup();
+    let Complete { prompt } = body.read()?;
     let prompts = match prompt {
         // An array that holds a token id is one prompt, and any other is a list of prompts.
         Json::Array(items) if !items.is_empty() && !items.iter().any(Json::is_number) => items,
         single => vec![single],
     };
     let prompts = prompts.into_iter().map(read_prompt).collect::<Result<_>>()?;
-    let job = fields::job(&service, &body, Input::Prompts(prompts), Convention::LlamaCpp)?;
+    continue_prompts(&service, body, prompts).await
+}
+
+#[derive(Deserialize)]
+struct Gap {
+    input_prefix: String,
+    input_suffix: String,
+    #[serde(default)]
+    input_extra: Vec<ExtraFile>,
+    #[serde(default)]
+    prompt: String,
+}
+
+#[derive(Deserialize)]
+struct ExtraFile {
+    filename: Option<String>,
+    text: String,
+}
+
+pub async fn infill(State(service): Shared, body: Body) -> Result<Response> {
+    let Gap { input_prefix, input_suffix, input_extra, prompt } = body.read()?;
+    let mut infill = Infill::new(input_prefix, input_suffix);
+    infill.start = prompt;
+    infill.files =
+        input_extra.into_iter().map(|file| (file.filename.unwrap_or_default(), file.text)).collect();
+    continue_prompts(&service, body, vec![Prompt::Infill(infill)]).await
+}
+
+#[derive(Deserialize)]
+struct Reporting {
+    logprobs: Option<usize>,
+    #[serde(default)]
+    response_fields: Vec<String>,
+}
+
+async fn continue_prompts(service: &Arc<Service>, body: Body, prompts: Vec<Prompt>) -> Result<Response> {
+    let Reporting { logprobs, mut response_fields } = body.read()?;
+    response_fields.sort();
+    response_fields.dedup();
+    let job = fields::job(service, &body, Input::Prompts(prompts), Convention::LlamaCpp)?;
     if !job.stops.is_empty() {
         body.refuse_if_set(&["include_stop_str_in_output"])?;
     }
     let logprobs = job.logprobs.or(logprobs.filter(|&count| count > 0));
-    respond(&service, Job { logprobs, ..job }, Pieces { response_fields }).await
+    respond(service, Job { logprobs, ..job }, Pieces { response_fields }).await
 }
 
 fn read_prompt(given: Json) -> Result<Prompt> {
@@ -178,19 +179,8 @@ fn summary(answer: &Answer, index: usize, choice: &Choice) -> Json {
     let stop = answer.stop_of(index);
     let stop_type =
         if answer.choices[index].was_cut_off() { "limit" } else { stop.map_or("eos", |_| "word") };
-    let prompt_time = answer.until_first_token.unwrap_or_default();
-    let answer_time = answer.started.elapsed() - prompt_time;
-    let rate = |tokens: usize, time: Duration| tokens as f64 / time.as_secs_f64();
-    let timings = json!({
-        "cache_n": cached,
-        "prompt_n": prompt - cached,
-        "prompt_ms": 1e3 * prompt_time.as_secs_f64(),
-        "prompt_per_second": rate(prompt - cached, prompt_time),
-        "predicted_n": generated,
-        "predicted_ms": 1e3 * answer_time.as_secs_f64(),
-        // The first token comes out of the prompt's last step.
-        "predicted_per_second": rate(generated.saturating_sub(1), answer_time),
-    });
+    let timings =
+        openai::timings(Timings { cached, computed: prompt - cached, generated, ..answer.timings() });
     for (name, value) in [
         ("stop", json!(true)),
         ("stop_type", json!(stop_type)),

@@ -6,13 +6,17 @@ mod body;
 mod chat;
 mod chat_completions;
 mod completions;
+mod content;
 mod fields;
 mod format;
+mod history;
 mod llama_cpp;
 mod openai;
 mod reasoning;
 mod responses;
 mod sampling;
+mod status;
+mod surrogates;
 mod unsupported;
 
 use std::sync::Arc;
@@ -32,6 +36,8 @@ pub fn routes(service: Arc<Service>) -> Router {
         ("/chat/completions", post(chat_completions::create)),
         ("/completions", post(completions::create)),
         ("/responses", post(responses::create)),
+        ("/responses/{id}", get(responses::retrieve).delete(responses::delete)),
+        ("/health", get(status::health)),
         ("/models", get(openai::list_models)),
         ("/models/{*id}", get(openai::get_model)),
     ];
@@ -42,14 +48,17 @@ pub fn routes(service: Arc<Service>) -> Router {
     if !service.settings.hides_metrics {
         routes = routes.route("/metrics", get(metrics));
     }
+    if !service.settings.hides_slots {
+        routes = routes.route("/slots", get(status::slots));
+    }
     if !service.settings.hides_page {
         routes = routes.merge(page::routes());
     }
     routes
         .route("/v1/messages", post(anthropic::create))
         .route("/v1/messages/count_tokens", post(anthropic::count_tokens))
-        .route("/health", get(llama_cpp::health))
-        .route("/props", get(llama_cpp::props))
+        .route("/props", get(status::props))
+        .route("/infill", post(llama_cpp::infill))
         .route("/completion", post(llama_cpp::complete))
         .route("/tokenize", post(llama_cpp::tokenize))
         .route("/detokenize", post(llama_cpp::detokenize))

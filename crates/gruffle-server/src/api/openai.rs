@@ -7,7 +7,7 @@ use gruffle::ToolChoice;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use crate::answer::{Answer, Choice, Usage};
+use crate::answer::{Answer, Choice, Timings, Usage};
 use crate::error::{ApiError, Result};
 use crate::respond::Frames;
 use crate::service::{Service, Shared};
@@ -93,9 +93,13 @@ pub struct Envelope {
 }
 
 impl Envelope {
-    pub fn around(&self, Answer { head, .. }: &Answer, choices: Vec<Json>) -> Json {
+    pub fn around(&self, answer @ Answer { head, .. }: &Answer, choices: Vec<Json>) -> Json {
         let id = format!("{}-{}", self.id_prefix, head.id);
-        json!({ "id": id, "object": self.object, "created": head.created, "model": head.model, "choices": choices })
+        let mut whole = json!({ "id": id, "object": self.object, "created": head.created, "model": head.model, "choices": choices });
+        if answer.is_complete() {
+            whole["timings"] = timings(answer.timings());
+        }
+        whole
     }
 
     pub fn with_usage(&self, answer: &Answer, choices: Vec<Json>) -> Json {
@@ -117,6 +121,22 @@ impl Envelope {
         }
         out.data("[DONE]");
     }
+}
+
+/// llama-server adds these to OpenAI's completions as well as to its own.
+pub fn timings(timings: Timings) -> Json {
+    let each_ms = |rate: f64| if rate > 0.0 { 1e3 / rate } else { 0.0 };
+    json!({
+        "cache_n": timings.cached,
+        "prompt_n": timings.computed,
+        "prompt_ms": 1e3 * timings.prompt_time.as_secs_f64(),
+        "prompt_per_token_ms": each_ms(timings.prompt_rate()),
+        "prompt_per_second": timings.prompt_rate(),
+        "predicted_n": timings.generated,
+        "predicted_ms": 1e3 * timings.answer_time.as_secs_f64(),
+        "predicted_per_token_ms": each_ms(timings.answer_rate()),
+        "predicted_per_second": timings.answer_rate(),
+    })
 }
 
 /// A choice's tokens with their log-probabilities, as chat completions list them.

@@ -37,16 +37,8 @@ const FEATURES: &[&str] = &[
 ];
 
 /// Numbers that turn a feature on when they are above zero.
-const OFF_UP_TO_ZERO: &[&str] = &[
-    "dry_multiplier",
-    "dynatemp_range",
-    "mirostat",
-    "mirostat_mode",
-    "n_indent",
-    "t_max_predict_ms",
-    "top_a",
-    "top_n_sigma",
-];
+const OFF_UP_TO_ZERO: &[&str] =
+    &["dry_multiplier", "dynatemp_range", "mirostat", "mirostat_mode", "top_a", "top_n_sigma"];
 
 pub fn refuse(body: &Body) -> Result<()> {
     let number = |path: &str, is_off: &dyn Fn(f64) -> bool| {

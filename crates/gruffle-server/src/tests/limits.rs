@@ -17,7 +17,7 @@ fn a_prompt_may_fill_the_context_but_not_pass_it() {
         let choice = &complete(length).json()["choices"][0];
         assert_eq!([&choice["text"], &choice["finish_reason"]], [text, "length"]);
     }
-    complete(CONTEXT + 1).refuses(400, "the prompt has 2001 tokens, but the context holds 2000");
+    complete(CONTEXT + 1).refuses(400, "is 2000 tokens. However, you requested 2001");
 }
 
 #[test]
@@ -67,8 +67,7 @@ fn each_bad_field_is_named_and_costs_no_work() {
         rig.post(CHAT, chat(fields)).refuses(400, cause);
     }
     rig.post("/v1/completions", json!({ "prompt": [[5], [999]] })).refuses(400, "token 999");
-    rig.post("/v1/responses", json!({ "input": "a", "previous_response_id": "b" }))
-        .refuses(400, "previous_response_id");
+    rig.post("/v1/responses", json!({ "input": "a", "conversation": "b" })).refuses(400, "conversation");
     rig.post("/v1/responses", json!({ "input": "a", "include": ["message.output_text.logprobs"] }))
         .refuses(400, "logprobs is not supported");
     assert_eq!(rig.script.computed(), 0);
@@ -78,7 +77,7 @@ fn each_bad_field_is_named_and_costs_no_work() {
 fn a_body_is_bounded_in_size_and_depth_and_may_come_from_windows() {
     let rig = Rig::plain();
     let post = |body: &str| Reply::read(rig.send("POST /tokenize", "", body));
-    post(&" ".repeat((8 << 20) + 1)).refuses(413, "8 MiB");
+    post(&" ".repeat((32 << 20) + 1)).refuses(413, "32 MiB");
     post(&format!(r#"{{"a": {}"#, "[".repeat(10_000))).refuses(400, "recursion limit");
     post("[]").refuses(400, "not a JSON object");
     assert_eq!(
@@ -131,6 +130,8 @@ fn a_key_is_demanded_everywhere_but_for_the_health_and_the_page() {
     );
     for (line, headers, status) in [
         ("GET /health", "", 200),
+        ("GET /v1/health", "", 200),
+        ("GET /slots", "", 401),
         ("GET /", "", 200),
         ("GET /metrics", "", 401),
         ("POST /v1/messages", "", 401),

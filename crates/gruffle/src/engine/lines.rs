@@ -14,7 +14,8 @@ pub struct LineLimits {
 impl LineLimits {
     /// Takes the text of the next token. If a limit ends the reply within it, cuts it there and returns true.
     pub fn cut(&mut self, text: &mut String) -> bool {
-        let is_late = self.time.is_some_and(|time| self.first_token.get_or_insert_with(Instant::now).elapsed() >= time);
+        let is_late =
+            self.time.is_some_and(|time| self.first_token.get_or_insert_with(Instant::now).elapsed() >= time);
         let end = text.find(|character| match (character, &mut self.indent) {
             ('\n', indent) => {
                 *indent = Some(0);

@@ -136,7 +136,8 @@ mod tests {
         let pieces = Vec::from_iter(tokens.iter().chain(&[" "]).map(|&token| (token, 0.0)));
         let tokenizer = testing::load(&testing::sentencepiece(&pieces));
         let files = files.iter().map(|&(name, text)| (name.into(), text.into())).collect();
-        let ids = tokenizer.encode_infill(&Infill { start: "m".into(), files, ..Infill::new("a</s>", "z") })?;
+        let ids =
+            tokenizer.encode_infill(&Infill { start: "m".into(), files, ..Infill::new("a</s>", "z") })?;
         assert!(!ids.contains(&testing::EOS));
         Ok(String::from_utf8(ids.iter().flat_map(|&id| tokenizer.spelling(id)).copied().collect()).unwrap())
     }

@@ -1,0 +1,94 @@
+//! The content of a message as text, from a string or from parts in any protocol's spelling.
+
+use data_url::DataUrl;
+use serde::Deserialize;
+use serde_json::Value as Json;
+
+/// A part that the model cannot take, such as an image, has a short note in its place.
+#[derive(Default, Deserialize)]
+#[serde(try_from = "Json")]
+pub struct Content {
+    pub text: String,
+    /// The kind of the first part that became a note.
+    pub omitted: Option<String>,
+}
+
+impl From<String> for Content {
+    fn from(text: String) -> Self {
+        Self { text, omitted: None }
+    }
+}
+
+impl TryFrom<Json> for Content {
+    type Error = &'static str;
+
+    fn try_from(given: Json) -> Result<Self, Self::Error> {
+        match given {
+            Json::String(text) => Ok(text.into()),
+            Json::Array(parts) => {
+                Ok(Self::join(parts.into_iter().map(Self::of_part).collect::<Result<_, _>>()?))
+            }
+            _ => Err("expected a string or an array of parts"),
+        }
+    }
+}
+
+impl Content {
+    pub fn join(parts: Vec<Self>) -> Self {
+        let text = Vec::from_iter(parts.iter().map(|part| part.text.as_str())).join("\n");
+        Self { text, omitted: parts.into_iter().find_map(|part| part.omitted) }
+    }
+
+    pub fn of_part(mut part: Json) -> Result<Self, &'static str> {
+        let kind = part["type"].as_str().ok_or("a part needs a type")?.to_owned();
+        let text = |name| part[name].as_str().map(String::from);
+        let body = match kind.as_str() {
+            "text" | "input_text" | "output_text" | "reasoning_text" | "summary_text" | "refusal" => {
+                return text("text").or(text("refusal")).map(Self::from).ok_or("a text part needs a text");
+            }
+            "tool_reference" => {
+                let name = text("tool_name").ok_or("a tool_reference needs a tool_name")?;
+                return Ok(format!("[The tool {name} can now be called.]").into());
+            }
+            "search_result" => Some(part["content"].take().try_into()?),
+            "document" => document(part["source"].take())?,
+            "file" | "input_file" => {
+                part = part.get_mut("file").map(Json::take).unwrap_or(part);
+                part["file_data"].as_str().and_then(text_file)
+            }
+            _ => None,
+        };
+        let headings = ["title", "filename", "source", "context"].map(|name| part[name].as_str());
+        let headings = headings.into_iter().flatten().map(|heading| Self::from(heading.to_owned()));
+        Ok(match body {
+            Some(body) => Self::join(headings.chain([body]).collect()),
+            None => Self::note(&kind),
+        })
+    }
+
+    pub fn note(kind: &str) -> Self {
+        Self {
+            text: format!("[Left out: {kind} content, which this model cannot read.]"),
+            omitted: Some(kind.into()),
+        }
+    }
+}
+
+/// The text of one of Anthropic's documents. A PDF, or a file that would have to be fetched, has none.
+fn document(mut source: Json) -> Result<Option<Content>, &'static str> {
+    match (source["type"].as_str(), source["media_type"].as_str(), source["data"].as_str()) {
+        (Some("text"), _, Some(text)) => Ok(Some(text.to_owned().into())),
+        (Some("base64"), Some(media), Some(data)) => Ok(text_file(&format!("data:{media};base64,{data}"))),
+        (Some("content"), ..) => source["content"].take().try_into().map(Some),
+        (Some("url" | "file"), ..) => Ok(None),
+        _ => Err("a document needs a source, with a type and its data"),
+    }
+}
+
+/// The text in a `data:` URL, if it holds UTF-8 text. Clients label source files with all sorts of media types.
+fn text_file(url: &str) -> Option<Content> {
+    let (bytes, _) = DataUrl::process(url).ok()?.decode_to_vec().ok()?;
+    let text =
+        String::from_utf8(bytes).ok().filter(|text| !text.starts_with("%PDF") && !text.contains('\0'))?;
+    Some(text.trim_start_matches('\u{FEFF}').to_owned().into())
+}

@@ -1,0 +1,123 @@
+//! Earlier responses and their items, as the store holds them.
+//!
+//! A response takes three kinds of entry: the object that was sent, its turn, and each item of its output. A request
+//! keeps alive only those that it reads, so the tools that every object repeats are the first to go.
+
+use std::sync::Arc;
+
+use axum::http::StatusCode;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
+use serde_json::value::{RawValue, to_raw_value};
+
+use crate::api::body;
+use crate::error::{ApiError, Result};
+use crate::guard::KeyIndex;
+use crate::service::Service;
+use crate::store::Store;
+
+const RESPONSE: &str = "response";
+const TURN: &str = "previous response";
+const ITEM: &str = "item";
+
+/// What one response adds to a conversation.
+#[derive(Serialize, Deserialize)]
+struct Turn<Input, Output> {
+    previous: Option<String>,
+    input: Input,
+    output: Output,
+}
+
+/// One request's view of the store.
+pub struct Archive {
+    store: Arc<Store>,
+    key: KeyIndex,
+    /// A few ids can stand for much text, so what they bring in is limited as a body is.
+    bytes_read: usize,
+}
+
+impl Archive {
+    pub fn new(service: &Service, key: Option<KeyIndex>) -> Self {
+        Self { store: Arc::clone(&service.store), key: key.unwrap_or_default(), bytes_read: 0 }
+    }
+
+    /// The items of all turns up to this response, oldest first.
+    pub fn conversation(&mut self, last: Option<&str>) -> Result<Vec<Json>> {
+        let mut turns = Vec::new();
+        let mut next = last.map(String::from);
+        while let Some(id) = next {
+            let Turn::<Vec<Json>, Vec<Json>> { previous, input, output } = self.read(TURN, &id)?;
+            turns.extend([output, input]);
+            next = previous;
+        }
+        Ok(turns.into_iter().rev().flatten().collect())
+    }
+
+    /// Replaces each reference with the item that it names. A reference may leave out its type.
+    pub fn resolve(&mut self, items: Vec<Json>) -> Result<Vec<Json>> {
+        let resolve = |item: Json| match (item["type"].as_str(), item["id"].as_str()) {
+            (Some("item_reference") | None, Some(id)) if item["role"].is_null() => self.read(ITEM, id),
+            _ => Ok(item),
+        };
+        items.into_iter().map(resolve).collect()
+    }
+
+    pub fn response(&mut self, id: &str) -> Result<Json> {
+        self.read(RESPONSE, id)
+    }
+
+    pub fn delete(&mut self, id: &str) -> Result<()> {
+        let Turn::<Json, Vec<Json>> { output, .. } = self.read(TURN, id)?;
+        let items = output.iter().filter_map(|item| Some((ITEM, item["id"].as_str()?)));
+        for (kind, id) in items.chain([(TURN, id), (RESPONSE, id)]) {
+            self.store.remove(self.key, &format!("{kind} {id}"));
+        }
+        Ok(())
+    }
+
+    fn read<T: DeserializeOwned>(&mut self, kind: &str, id: &str) -> Result<T> {
+        let text = self.store.get(self.key, &format!("{kind} {id}")).ok_or_else(|| {
+            let cause = "it was never stored, or has made room for newer ones, or the server has restarted";
+            ApiError::new(StatusCode::NOT_FOUND, format!("the {kind} with id {id:?} was not found: {cause}"))
+        })?;
+        self.bytes_read += text.len();
+        if self.bytes_read > body::MAX_BYTES {
+            let message =
+                format!("the items that the request refers to are larger than {} MiB", body::MAX_BYTES >> 20);
+            return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message));
+        }
+        serde_json::from_str(&text)
+            .map_err(|error| ApiError::invalid(format!("the {kind} cannot be read: {error}")))
+    }
+
+    fn write(&self, kind: &str, id: &Json, value: &impl Serialize) {
+        let text = serde_json::to_string(value).expect("the keys of JSON are strings");
+        self.store.put(self.key, format!("{kind} {}", id.as_str().unwrap_or_default()), &text);
+    }
+}
+
+/// A response that is to be stored, while it is being generated.
+pub struct Draft {
+    archive: Archive,
+    input: Box<RawValue>,
+}
+
+impl Draft {
+    pub fn new(archive: Archive, input: &[Json]) -> Self {
+        Self { archive, input: to_raw_value(input).expect("the keys of JSON are strings") }
+    }
+
+    /// A client that stops a stream may still refer to the items that it got whole.
+    pub fn keep_item(&self, item: &Json) {
+        self.archive.write(ITEM, &item["id"], item);
+    }
+
+    pub fn keep(&self, response: &Json) {
+        let (id, output) = (&response["id"], &response["output"]);
+        let previous = response["previous_response_id"].as_str().map(String::from);
+        self.archive.write(RESPONSE, id, response);
+        self.archive.write(TURN, id, &Turn { previous, input: &self.input, output });
+        output.as_array().into_iter().flatten().for_each(|item| self.keep_item(item));
+    }
+}
