@@ -22,6 +22,9 @@ impl History {
         if let Some(kind) = omitted.filter(|_| role == Role::User && !follows_result) {
             self.attachment = Some((self.messages.len(), kind));
         }
+        // A message from the user would start a new turn, at which some templates rewrite the earlier ones.
+        let role =
+            if role == Role::User && follows_result && is_reminder(&text) { Role::System } else { role };
         self.messages
             .push(Message::new(role, if role == Role::System { without_billing(text) } else { text }));
         self.messages.last_mut().expect("one was just added")
@@ -65,6 +68,15 @@ pub fn append(text: &mut String, paragraph: &str) {
         *text += "\n\n";
     }
     *text += paragraph;
+}
+
+/// Whether a text is nothing but the notes that an agent adds to its tools' results.
+fn is_reminder(text: &str) -> bool {
+    let mut notes = text.trim().split_inclusive("</system-reminder>").peekable();
+    notes.peek().is_some()
+        && notes.all(|note| {
+            note.trim_start().starts_with("<system-reminder>") && note.ends_with("</system-reminder>")
+        })
 }
 
 /// Claude Code starts its system prompt with a line of `key=value;` pairs for Anthropic's accounts. It changes with
