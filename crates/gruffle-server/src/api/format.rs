@@ -44,7 +44,7 @@ struct StructuredOutputs {
 enum ResponseFormat {
     Text,
     JsonObject { schema: Option<Json> },
-    JsonSchema { json_schema: Option<Map<String, Json>>, schema: Option<Json> },
+    JsonSchema { json_schema: Option<Map<String, Json>>, schema: Option<Json>, strict: Option<bool> },
 }
 
 impl ResponseFormat {
@@ -54,10 +54,12 @@ impl ResponseFormat {
             Self::JsonObject { schema } => {
                 Ok(AnswerFormat::JsonSchema(schema.unwrap_or(json!({ "type": "object" }))))
             }
-            Self::JsonSchema { json_schema, schema } => {
+            Self::JsonSchema { json_schema, schema, strict } => {
+                let nested = json_schema.as_ref().and_then(|fields| fields.get("strict")?.as_bool());
+                let is_strict = strict.or(nested) == Some(true);
                 let schema = schema.or(json_schema.and_then(|mut fields| fields.remove("schema")));
                 schema
-                    .map(AnswerFormat::JsonSchema)
+                    .map(if is_strict { AnswerFormat::StrictJsonSchema } else { AnswerFormat::JsonSchema })
                     .ok_or_else(|| ApiError::invalid("the json_schema format needs a schema"))
             }
         }

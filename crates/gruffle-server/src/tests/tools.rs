@@ -360,11 +360,12 @@ fn only_a_strict_tool_is_refused_for_a_keyword_that_cannot_be_enforced() {
         let rig = rig(call, "", Markers::Text);
         let ask = |strict| {
             let mut tools = tools(strict);
-            tools[0]["function"]["parameters"]["properties"]["coats"]["uniqueItems"] = true.into();
+            tools[0]["function"]["parameters"]["properties"]["coats"] =
+                json!({ "type": "array", "uniqueItems": true });
             rig.post(CHAT, chat(json!({ "tools": tools, "tool_choice": "required", "max_tokens": 1 })))
         };
         assert_eq!(ask(false).status, 200);
-        ask(true).refuses(400, "uniqueItems");
+        ask(true).refuses(400, r#"tool "paint" is strict, but uniqueItems: true at #/properties/coats"#);
     }
 }
 

@@ -19,7 +19,6 @@ mod format;
 mod message;
 mod parse;
 mod prepare;
-mod schema;
 mod template;
 mod tool;
 

@@ -76,9 +76,10 @@ impl ChatFormat {
         chat.check()?;
         let format = self.template.caps().format();
         let prompt = self.template.prompt(&self.tokenizer, chat)?;
-        let source = constrain::reply_grammar(chat, format, prompt.reply_start, &self.tokenizer)?;
-        let mut grammar = source.map(|source| self.compiler()?.lark(&source)).transpose()?;
-        if let (Some(grammar), AnswerFormat::JsonSchema(_)) = (&mut grammar, &chat.answer_format) {
+        let compile =
+            || constrain::reply_grammar(chat, format, prompt.reply_start, &self.tokenizer, self.compiler()?);
+        let mut grammar = constrain::needs_grammar(chat).then(compile).transpose()?;
+        if let Some(grammar) = grammar.as_mut().filter(|_| chat.answer_format != AnswerFormat::Text) {
             let fits = chat.tool_choice.is_required() || grammar.consume(prompt.answer_so_far.trim_start());
             ensure(
                 fits,

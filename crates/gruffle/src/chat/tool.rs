@@ -2,6 +2,8 @@
 
 use serde_json::{Value as Json, json};
 
+use crate::grammar::schema::Demand;
+
 /// A function that the model may ask the program to run.
 ///
 /// ```
@@ -17,7 +19,8 @@ pub struct Tool {
     pub description: String,
     /// The JSON schema of its arguments, which are an object. Null means that it takes none.
     pub parameters: Json,
-    /// Whether a grammar always holds its calls to the schema. A keyword that cannot be enforced is then an error.
+    /// Whether a grammar always holds its calls to the schema. A keyword that cannot be enforced is then an error, and
+    /// is otherwise passed over.
     pub strict: bool,
 }
 
@@ -42,8 +45,12 @@ impl Tool {
         let Some(mut keywords) = self.parameters.as_object().cloned() else {
             return json!({ "type": "object", "properties": {}, "additionalProperties": false });
         };
-        keywords.entry("type").or_insert("object".into());
+        keywords.insert("type".into(), "object".into());
         keywords.into()
+    }
+
+    pub(super) fn demand(&self) -> Demand<'_> {
+        Demand { tool: Some(&self.name), schema: self.schema(), is_strict: self.strict }
     }
 }
 

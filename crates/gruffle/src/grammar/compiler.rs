@@ -1,21 +1,21 @@
 //! Compiles JSON schemas, Lark and GBNF for one vocabulary.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::{fmt, panic, thread};
 
 use llguidance::api::TopLevelGrammar;
 use llguidance::toktrie::{ApproximateTokEnv, TokEnv, TokRxInfo, TokTrie};
-use llguidance::{Matcher, ParserFactory};
+use llguidance::{Matcher, ParserFactory, panic_utils};
 
-use super::answer_format::{AnswerFormat, check_grammar, check_schema};
+use super::answer_format::{AnswerFormat, check_grammar};
 use super::gbnf;
 use super::lark::{self, json_expression};
 use super::matcher::Grammar;
+use super::schema::{Demand, check_size, compile_all};
 use crate::error::{Error, Result};
 use crate::tokenizer::Tokenizer;
 
-/// The limit on a schema or a grammar.
-pub const MAX_SOURCE_BYTES: usize = 256 << 10;
 /// llguidance follows references by recursion, so a chain of them needs a stack in proportion to its source.
 /// Only the part that is used takes memory.
 const STACK_PER_SOURCE_BYTE: usize = 2 << 10;
@@ -54,7 +54,11 @@ impl GrammarCompiler {
     /// JSON that fits a schema. A keyword that cannot be enforced is an error.
     pub fn json_schema(&self, schema: &str) -> Result<Grammar> {
         let not_json = |error| Error::Invalid(format!("the schema is not JSON: {error}"));
-        self.lark(&format!("start: {}", json_expression(serde_json::from_str(schema).map_err(not_json)?)))
+        self.schema(Demand {
+            tool: None,
+            schema: serde_json::from_str(schema).map_err(not_json)?,
+            is_strict: true,
+        })
     }
 
     /// A grammar in [llguidance's variant of Lark](https://github.com/guidance-ai/llguidance/blob/main/docs/syntax.md),
@@ -83,17 +87,18 @@ impl GrammarCompiler {
 
     /// The grammar of an answer format, within that format's limits. Plain text needs none.
     pub fn answer_format(&self, format: &AnswerFormat) -> Result<Option<Grammar>> {
-        match format {
-            AnswerFormat::Text => Ok(None),
-            AnswerFormat::JsonSchema(schema) => {
-                check_schema(schema)?;
-                self.lark(&format!("start: {}", json_expression(schema.clone()))).map(Some)
-            }
-            AnswerFormat::Grammar(source) => {
-                check_grammar(source)?;
-                self.gbnf_or_lark(source).map(Some)
-            }
-        }
+        let AnswerFormat::Grammar(source) = format else {
+            return format
+                .demand()
+                .map(|demand| demand.check_limits().and_then(|()| self.schema(demand)))
+                .transpose();
+        };
+        check_grammar(source)?;
+        self.gbnf_or_lark(source).map(Some)
+    }
+
+    fn schema(&self, demand: Demand) -> Result<Grammar> {
+        compile_all(&[demand], |only| self.lark(&format!("start: {}", json_expression(only[0].1.clone()))))
     }
 
     fn compile_with_stack(&self, source: &str) -> Result<Grammar> {
@@ -108,7 +113,8 @@ impl GrammarCompiler {
     }
 
     fn compile(&self, source: &str) -> Result<Grammar> {
-        let parser = self.0.create_parser(TopLevelGrammar::from_lark(source.into())).map_err(invalid)?;
+        let create = AssertUnwindSafe(|| self.0.create_parser(TopLevelGrammar::from_lark(source.into())));
+        let parser = panic_utils::catch_unwind(create).map_err(invalid)?;
         let mut matcher = Box::new(Matcher::new(Ok(parser)));
         // Some faults show only in use.
         matcher.compute_mask_or_eos().map_err(invalid)?;
@@ -116,19 +122,12 @@ impl GrammarCompiler {
     }
 }
 
-fn check_size(source: &str) -> Result<()> {
-    match source.len() {
-        ..=MAX_SOURCE_BYTES => Ok(()),
-        size => Err(Error::Invalid(format!(
-            "the schema or grammar has {size} bytes, but the limit is {MAX_SOURCE_BYTES}"
-        ))),
-    }
-}
-
-/// llguidance quotes the source on the lines that follow its complaint.
+/// llguidance quotes the source on the lines that follow its complaint, and reports its own panics as errors.
 fn invalid(error: impl fmt::Display) -> Error {
     let text = error.to_string();
-    Error::Invalid(format!("the schema or grammar is invalid: {}", text.lines().next().unwrap_or_default()))
+    let complaint =
+        text.lines().next().filter(|line| !line.contains("panic: ")).unwrap_or("it cannot be compiled");
+    Error::Invalid(format!("the schema or grammar is invalid: {complaint}"))
 }
 
 impl fmt::Debug for GrammarCompiler {

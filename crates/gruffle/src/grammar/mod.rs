@@ -5,12 +5,11 @@ mod compiler;
 mod gbnf;
 mod lark;
 mod matcher;
+pub(crate) mod schema;
 #[cfg(test)]
 mod tests;
 
 pub use answer_format::AnswerFormat;
-pub(crate) use answer_format::check_schema;
 pub use compiler::GrammarCompiler;
-pub(crate) use compiler::MAX_SOURCE_BYTES;
 pub(crate) use lark::{json_expression, literal};
 pub use matcher::Grammar;

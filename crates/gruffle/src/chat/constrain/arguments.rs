@@ -1,33 +1,29 @@
 //! The arguments of one tool's call, in each format.
 
+use serde_json::Value as Json;
+
 use super::keywords::{beyond_members, is_exclusive};
 use super::lark::{Lark, any_of};
 use super::values::{Notation, Values};
 use super::xml;
-use crate::chat::error::Result;
 use crate::chat::format::ToolCallFormat;
-use crate::chat::schema::{self, Variant};
-use crate::chat::tool::Tool;
+use crate::grammar::schema::{self, Variant};
 
-/// Returns the expression of the arguments.
-pub fn arguments(lark: &mut Lark, tool: &Tool, format: ToolCallFormat) -> Result<String> {
-    let root = tool.schema();
+/// Returns the expression of the arguments, or None if the format cannot hold them to their normalized schema.
+pub fn arguments(lark: &mut Lark, root: &Json, is_strict: bool, format: ToolCallFormat) -> Option<String> {
     let notation = match format {
         ToolCallFormat::Python => Notation::Python,
         ToolCallFormat::Gemma => Notation::Gemma,
         _ => Notation::Json,
     };
-    let mut values = Values::new(lark, &root, tool.strict, notation);
-    let mut objects = schema::object_variants(&root, &root);
-    let obstacle = match &objects[..] {
-        [] => Some("a schema whose objects cannot be listed"),
-        all => all.iter().find_map(|object| beyond_members(object, tool.strict)),
-    };
+    let mut values = Values::new(lark, root, is_strict, notation);
+    let mut objects = schema::object_variants(root, root);
+    let has_obstacle = objects.is_empty() || objects.iter().any(|it| beyond_members(it, is_strict).is_some());
     let takes_json = !matches!(format, ToolCallFormat::Xml | ToolCallFormat::Python);
-    if takes_json && (obstacle.is_some() || objects.iter().any(|object| is_exclusive(object, tool.strict))) {
-        return Ok(values.json(&root));
-    } else if let Some(obstacle) = obstacle.filter(|_| tool.strict) {
-        return Err(xml::unenforceable(obstacle));
+    if takes_json && (has_obstacle || objects.iter().any(|object| is_exclusive(object, is_strict))) {
+        return Some(values.json(root));
+    } else if has_obstacle && is_strict {
+        return None;
     } else if objects.is_empty() {
         objects.push(Variant::default());
     }
@@ -40,5 +36,5 @@ pub fn arguments(lark: &mut Lark, tool: &Tool, format: ToolCallFormat) -> Result
             _ => values.object(object),
         });
     }
-    Ok(any_of(choices))
+    Some(any_of(choices))
 }

@@ -1,6 +1,6 @@
-//! Which keywords of a JSON schema rule values out. All others, such as `description`, are annotations.
+//! Which keywords of a normalized schema apply to a value.
 
-use crate::chat::schema::Variant;
+use crate::grammar::schema::Variant;
 
 /// The keywords about values of any type that llguidance enforces.
 const GENERAL: &[&str] = &["type", "enum", "const", "$ref", "allOf", "anyOf", "oneOf"];
@@ -8,34 +8,13 @@ const GENERAL: &[&str] = &["type", "enum", "const", "$ref", "allOf", "anyOf", "o
 const BY_TYPE: &[(&str, &[&str])] = &[
     ("string", &["minLength", "maxLength", "pattern", "format"]),
     ("number", &["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"]),
-    ("array", &["items", "minItems", "maxItems", "prefixItems", "additionalItems"]),
+    ("array", &["items", "minItems", "maxItems", "prefixItems"]),
     ("object", MEMBERS),
 ];
 /// The keywords that a grammar of members in any order enforces.
 const MEMBERS: &[&str] = &["properties", "required", "additionalProperties"];
-/// The keywords that are passed over for a tool that is not strict. llguidance enforces the first three only with
-/// the keys in a fixed order, and the others not at all.
-const STRICT_ONLY: &[&str] = &[
-    "patternProperties",
-    "minProperties",
-    "maxProperties",
-    "propertyNames",
-    "dependencies",
-    "dependentRequired",
-    "dependentSchemas",
-    "unevaluatedProperties",
-    "uniqueItems",
-    "contains",
-    "minContains",
-    "maxContains",
-    "unevaluatedItems",
-    "not",
-    "if",
-    "then",
-    "else",
-    "$dynamicRef",
-    "$recursiveRef",
-];
+/// llguidance enforces these only with the keys in a fixed order, so a tool that is not strict may pass them over.
+const STRICT_ONLY: &[&str] = &["patternProperties", "minProperties", "maxProperties"];
 
 /// Whether a keyword must be enforced on values of the type `kind`, or of any type if that is None.
 pub fn constrains(keyword: &str, kind: Option<&str>, is_strict: bool) -> bool {

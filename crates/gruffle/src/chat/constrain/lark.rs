@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use serde_json::Value as Json;
 
-use crate::grammar::{MAX_SOURCE_BYTES, json_expression, literal};
+use crate::grammar::schema::MAX_SOURCE_BYTES;
+use crate::grammar::{json_expression, literal};
 use crate::tokenizer::Tokenizer;
 
 pub const ANY_TEXT: &str = "/(?s:.*)/";

@@ -8,6 +8,8 @@ mod members;
 mod tests;
 mod turn;
 mod values;
+#[cfg(test)]
+mod walks;
 mod xml;
 
-pub use turn::reply_grammar;
+pub use turn::{needs_grammar, reply_grammar};

@@ -20,8 +20,7 @@ const NOTATIONS: [ToolCallFormat; 4] = [Hermes, Xml, Python, Gemma];
 fn compile(format: ToolCallFormat, tool: Tool) -> Result<Grammar> {
     let tokenizer = Arc::new(load(&bpe("gpt-2", &[])));
     let chat = Chat::new([Message::user("Hi")]).tools([tool]).tool_choice(ToolChoice::Required);
-    let source = reply_grammar(&chat, format, ReplyStart::Answer, &tokenizer)?.unwrap();
-    GrammarCompiler::new(&tokenizer)?.lark(&source)
+    reply_grammar(&chat, format, ReplyStart::Answer, &tokenizer, &GrammarCompiler::new(&tokenizer)?)
 }
 
 /// A value in Gemma's notation.

@@ -1,37 +1,57 @@
 //! The grammar of a whole reply.
 
+use serde_json::Value as Json;
+
 use super::arguments::arguments;
 use super::lark::{ANY_TEXT, Lark, any_of};
 use crate::chat::conversation::Chat;
 use crate::chat::format::{CallLayout, Grouping, MISTRAL_ID, ReplyStart, ToolCallFormat, harmony};
 use crate::chat::tool::{Tool, ToolChoice};
-use crate::error::Result;
-use crate::grammar::{AnswerFormat, check_schema, literal};
+use crate::error::{Error, Result};
+use crate::grammar::schema::{Demand, compile_all};
+use crate::grammar::{AnswerFormat, Grammar, GrammarCompiler, literal};
 use crate::tokenizer::Tokenizer;
 
 /// The white space that models put around calls and after reasoning.
 const SPACE: &str = r"/[ \n]{1,4}/?";
 const CALL_ID: &str = "/[a-zA-Z0-9]{9}/";
 
-/// The source of the grammar that a chat's tools and schema ask for. None if the model is free.
+/// Whether a chat's tools or its schema ask for a grammar.
+pub fn needs_grammar(chat: &Chat) -> bool {
+    let tools = chat.callable_tools();
+    chat.answer_format != AnswerFormat::Text
+        || chat.tool_choice.is_required()
+        || tools.len() < chat.offered_tools().len()
+        || tools.iter().any(|tool| tool.strict || !chat.parallel_tool_calls)
+}
+
+/// The grammar that a chat's tools and schema ask for.
 pub fn reply_grammar(
     chat: &Chat,
     format: ToolCallFormat,
     start: ReplyStart,
     tokenizer: &Tokenizer,
-) -> Result<Option<String>> {
-    let tools = chat.callable_tools();
-    let must_call = chat.tool_choice.is_required();
-    let limits_calls = tools.len() < chat.offered_tools().len()
-        || tools.iter().any(|tool| tool.strict || !chat.parallel_tool_calls);
-    let schema = match &chat.answer_format {
-        AnswerFormat::JsonSchema(schema) => Some(schema),
-        _ if must_call || limits_calls => None,
-        _ => return Ok(None),
-    };
-    schema.into_iter().chain(tools.iter().map(|tool| &tool.parameters)).try_for_each(check_schema)?;
+    compiler: &GrammarCompiler,
+) -> Result<Grammar> {
+    let mut demands = Vec::from_iter(chat.callable_tools().into_iter().map(Tool::demand));
+    demands.extend(chat.answer_format.demand().filter(|_| !chat.tool_choice.is_required()));
+    demands.iter().try_for_each(Demand::check_limits)?;
+    compile_all(&demands, |schemas| {
+        let turn = Turn { lark: Lark::new(tokenizer), format, layout: format.layout(), start };
+        let held = Vec::from_iter(schemas.iter().map(|&(index, schema)| (&demands[index], schema)));
+        let unfit =
+            || Error::Invalid("the tools' schemas cannot be enforced in this model's format of calls".into());
+        compiler.lark(&source(turn, chat, &held).ok_or_else(unfit)?)
+    })
+}
 
-    let mut turn = Turn { lark: Lark::new(tokenizer), format, layout: format.layout(), start };
+/// A tool's or the answer's schema, with the normalized form that is enforced.
+type Held<'a> = (&'a Demand<'a>, &'a Json);
+
+fn source(mut turn: Turn, chat: &Chat, held: &[Held]) -> Option<String> {
+    let (tools, answer): (Vec<Held>, Vec<Held>) = held.iter().partition(|(demand, _)| demand.tool.is_some());
+    let schema = answer.first().map(|&(_, schema)| schema);
+    let must_call = chat.tool_choice.is_required();
     let is_single = !chat.parallel_tool_calls || matches!(chat.tool_choice, ToolChoice::Named(_));
     let calls = if tools.is_empty() { None } else { Some(turn.calls(&tools, is_single)?) };
     let mut answers = Vec::new();
@@ -44,7 +64,7 @@ pub fn reply_grammar(
         Some(schema) => answers.push(format!("{} {}", turn.answer_header(), turn.lark.json(schema.clone()))),
         None => answers.push(turn.free_text(calls)),
     }
-    Ok(Some(format!("start: {} {}\n{}", turn.reasoning(), any_of(answers), turn.lark.source)))
+    Some(format!("start: {} {}\n{}", turn.reasoning(), any_of(answers), turn.lark.source))
 }
 
 /// Each method that returns a string returns an expression.
@@ -117,8 +137,8 @@ impl Turn<'_> {
     }
 
     /// What follows the marker that opens the first call.
-    fn calls(&mut self, tools: &[&Tool], is_single: bool) -> Result<String> {
-        let choices = tools.iter().map(|tool| self.call(tool)).collect::<Result<Vec<_>>>()?;
+    fn calls(&mut self, tools: &[Held], is_single: bool) -> Option<String> {
+        let choices = tools.iter().map(|&tool| self.call(tool)).collect::<Option<Vec<_>>>()?;
         let call = self.lark.rule(&choices.join(" | "));
         let CallLayout { open, grouping, close, .. } = self.layout;
         let [first, between, last] = grouping.punctuation().map(literal);
@@ -135,11 +155,11 @@ impl Turn<'_> {
                 format!("{first} {call} ({between} {call})* {last} {close} {SPACE}")
             }
         };
-        Ok(self.lark.rule(&calls))
+        Some(self.lark.rule(&calls))
     }
 
-    fn call(&mut self, tool: &Tool) -> Result<String> {
-        let name = &tool.name;
+    fn call(&mut self, (demand, schema): Held) -> Option<String> {
+        let name = demand.tool?;
         let CallLayout { before_name, before_arguments, after_arguments, .. } = self.layout;
         let mut heads = vec![self.text(&format!("{before_name}{name}{before_arguments}"))];
         let mut id = String::new();
@@ -156,7 +176,7 @@ impl Turn<'_> {
             }
             _ => {}
         }
-        let arguments = arguments(&mut self.lark, tool, self.format)?;
-        Ok(format!("{} {arguments} {id} {}", any_of(heads), self.text(after_arguments)))
+        let arguments = arguments(&mut self.lark, schema, demand.is_strict, self.format)?;
+        Some(format!("{} {arguments} {id} {}", any_of(heads), self.text(after_arguments)))
     }
 }

@@ -11,8 +11,8 @@ use super::keywords::{beyond_members, constrains, is_exclusive};
 use super::lark::{Lark, any_of};
 use super::members::{self, Member, Punctuation};
 use crate::chat::format::GEMMA_QUOTE;
-use crate::chat::schema::{self, COMBINATORS, KINDS, Variant};
 use crate::grammar::literal;
+use crate::grammar::schema::{self, COMBINATORS, KINDS, Variant};
 
 /// A chain of references can be of any length, and each link takes stack.
 const MAX_DEPTH: usize = 32;
@@ -31,7 +31,7 @@ pub enum Notation {
 /// The values of one tool. Each method that returns a string returns an expression.
 pub struct Values<'a, 'b> {
     pub lark: &'a mut Lark<'b>,
-    /// The tool's schema.
+    /// The tool's schema, normalized.
     pub root: &'a Json,
     pub is_strict: bool,
     notation: Notation,
@@ -61,8 +61,10 @@ impl<'a, 'b> Values<'a, 'b> {
         let keywords = if schema == true { &empty } else { schema.as_object()? };
         let kind = schema["type"].as_str().or(keywords.get("properties").map(|_| "object"));
         let is_strict = self.is_strict;
+        // Keys have no order to lose where none is named.
+        let holds_all = is_strict || !keywords.contains_key("properties");
         let constraints =
-            Vec::from_iter(keywords.keys().filter(|keyword| constrains(keyword, kind, is_strict)));
+            Vec::from_iter(keywords.keys().filter(|keyword| constrains(keyword, kind, holds_all)));
         let has_only = |known: &[&str]| constraints.iter().all(|keyword| known.contains(&keyword.as_str()));
         let list = |keyword: &str| schema[keyword].as_array().filter(|list| !list.is_empty());
 
@@ -252,25 +254,7 @@ impl<'a, 'b> Values<'a, 'b> {
 
     /// A part of the tool's schema as JSON, with references that still resolve.
     pub fn json(&mut self, schema: &Json) -> String {
-        let mut part = match schema {
-            Json::Object(keywords) => {
-                let kept = keywords.iter().filter(|(keyword, _)| constrains(keyword, None, true));
-                kept.map(|(keyword, value)| (keyword.clone(), value.clone())).collect()
-            }
-            Json::Bool(true) => json!({}),
-            _ => return self.lark.json(schema.clone()),
-        };
-        if redirect(&mut part) {
-            let mut root = self.root.clone();
-            // With an id of its own, the copy would be what its references start from.
-            root.as_object_mut().and_then(|keywords| keywords.remove("$id"));
-            redirect(&mut root);
-            part["$defs"] = json!({ "tool": root });
-        }
-        // A keyword that cannot be enforced is no reason to refuse a tool that did not ask for a guarantee.
-        let lenient = !self.is_strict;
-        part["x-guidance"] = json!({ "lenient": lenient, "coerce_one_of": lenient });
-        self.lark.json(part)
+        self.lark.json(schema::with_definitions(schema, self.root))
     }
 }
 
@@ -297,21 +281,4 @@ pub fn other_than(any: &str, taken: impl Iterator<Item = String>) -> String {
 fn is_bare(key: &str, punctuation: &str) -> bool {
     !key.is_empty()
         && key.chars().all(|character| character.is_alphanumeric() || punctuation.contains(character))
-}
-
-/// Makes references into the tool's schema lead to its copy under `$defs`, and says whether there were any.
-fn redirect(schema: &mut Json) -> bool {
-    let mut found = false;
-    if let Some(Json::String(path)) = schema.get_mut("$ref")
-        && (path == "#" || path.starts_with("#/"))
-    {
-        path.insert_str(1, "/$defs/tool");
-        found = true;
-    }
-    match schema {
-        Json::Object(keywords) => keywords.values_mut().for_each(|it| found |= redirect(it)),
-        Json::Array(items) => items.iter_mut().for_each(|it| found |= redirect(it)),
-        _ => {}
-    }
-    found
 }

@@ -9,9 +9,8 @@ use super::keywords::constrains;
 use super::lark::{ANY_TEXT, any_of};
 use super::members::{self, Member, Punctuation};
 use super::values::{Values, additional_schema, other_than};
-use crate::chat::error::{ChatError, Result};
-use crate::chat::schema::{self, KINDS, Variant};
 use crate::grammar::literal;
+use crate::grammar::schema::{self, KINDS, Variant, pattern};
 
 /// The next tag starts its line, which tells a value's end from the indented or minified XML that it may hold.
 const END: &str = r"/\n?<\/parameter>\n</";
@@ -37,18 +36,19 @@ const HOSTNAME: &str = r"[A-Za-z0-9]+(-+[A-Za-z0-9]+)*(\.[A-Za-z0-9]+(-+[A-Za-z0
 const OCTET: &str = "(25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])";
 const HEX: &str = "[0-9a-fA-F]{1,4}";
 
-/// The elements of one variant of a tool's schema, through `</function>`.
-pub fn elements(values: &mut Values, object: &Variant) -> Result<String> {
+/// The elements of one variant of a tool's schema, through `</function>`. None if they cannot be held to it.
+pub fn elements(values: &mut Values, object: &Variant) -> Option<String> {
     let key = |key: &str| literal(&format!("{key}>\n"));
     let mut named = Vec::new();
     for property in object.properties() {
         named.push(element(values, &key(property.key), &property.schema, property.is_required)?);
     }
-    let additional = additional_schema(object, false).map(|schema| {
+    let mut additional = None;
+    if let Some(schema) = additional_schema(object, false) {
         let other_key =
             values.lark.terminal(&other_than(r"/[^>\s][^>\n]*>\n/", object.named_keys().map(key)));
-        element(values, &other_key, schema, false)
-    });
+        additional = Some(element(values, &other_key, schema, false)?);
+    }
     let more_text = [
         format!(r"/[^p\/]/ {ANY_TEXT} {END}"),
         format!(r#"("p" {ANY_TEXT} {END}) & ~({NEXT} {ANY_TEXT})"#),
@@ -61,24 +61,28 @@ pub fn elements(values: &mut Values, object: &Variant) -> Result<String> {
         close: CLOSE.into(),
         more_text: Some(more_text.map(|body| values.lark.lazy(&body))),
     };
-    Ok(members::any_order(values.lark, named, additional.transpose()?, &punctuation))
+    Some(members::any_order(values.lark, named, additional, &punctuation))
 }
 
-fn element(values: &mut Values, key: &str, schema: &Json, is_required: bool) -> Result<Member> {
+fn element(values: &mut Values, key: &str, schema: &Json, is_required: bool) -> Option<Member> {
     let variants = match schema::variants(schema, values.root) {
         Some(variants) if !variants.is_empty() => variants,
-        _ if values.is_strict => return Err(unenforceable("a reference or a union of this size")),
+        _ if values.is_strict => return None,
         _ => vec![Variant::default()],
     };
     let mut choices = Vec::new();
     for variant in &variants {
         if variant.admits("string") {
-            let Some(text) = text(variant, values.is_strict)? else {
+            if is_open_text(variant, values.is_strict) {
                 // Any text covers the values of all other types too.
                 let value = values.lark.lazy(&format!("{ANY_TEXT} {END}"));
-                return Ok(Member { expression: format!("{key} {value}"), is_required, is_open_text: true });
-            };
-            choices.push(values.lark.terminal(&format!("({text}) {END}")));
+                return Some(Member {
+                    expression: format!("{key} {value}"),
+                    is_required,
+                    is_open_text: true,
+                });
+            }
+            choices.push(values.lark.terminal(&text(variant)?));
         }
         // These words are one lexeme with their end, or the lexer would take them for the start of a text.
         // The templates write them as Python does, and so do the models.
@@ -93,35 +97,44 @@ fn element(values: &mut Values, key: &str, schema: &Json, is_required: bool) -> 
     if choices.is_empty() {
         choices.push(format!("{} {END}", values.json(schema)));
     }
-    Ok(Member { expression: format!("{key} {}", any_of(choices)), is_required, is_open_text: false })
+    Some(Member { expression: format!("{key} {}", any_of(choices)), is_required, is_open_text: false })
 }
 
-/// The body of a terminal for the strings that a variant allows, or None if it allows any.
-fn text(variant: &Variant, is_strict: bool) -> Result<Option<String>> {
+/// Text under a condition cannot hold `</parameter>`, which is too high a price for a least length unless it is strict.
+fn is_open_text(variant: &Variant, is_strict: bool) -> bool {
+    variant.choices().is_none()
+        && conditions(variant).all(|(keyword, _)| keyword == "minLength" && !is_strict)
+}
+
+fn conditions<'a>(variant: &Variant<'a>) -> impl Iterator<Item = (&'static str, &'a Json)> {
+    let values = move |keyword| variant.values(keyword).map(move |value| (keyword, value));
+    ["minLength", "maxLength", "pattern", "format"].into_iter().flat_map(values)
+}
+
+/// The body of a terminal for the strings that a variant allows, with their end. None if there may be none.
+fn text(variant: &Variant) -> Option<String> {
+    let mut regexes =
+        conditions(variant).map(|(keyword, value)| condition(keyword, value)).collect::<Option<Vec<_>>>()?;
     if let Some(choices) = variant.choices() {
-        return Ok(Some(any_of(choices.into_iter().filter_map(Json::as_str).map(literal))));
-    } else if !is_strict {
-        return Ok(None);
+        let escaped =
+            |text: &str| String::from_iter(text.chars().map(|it| format!(r"\x{{{:X}}}", it as u32)));
+        let texts =
+            choices.into_iter().filter_map(Json::as_str).filter(|text| !text.contains("</parameter>"));
+        let texts = Vec::from_iter(texts.map(escaped));
+        regexes.push((!texts.is_empty()).then(|| format!("({})", texts.join("|")))?);
     }
-    let mut conditions = Vec::new();
-    for keyword in variant.keywords().filter(|&it| it != "type" && constrains(it, Some("string"), true)) {
-        for value in variant.values(keyword) {
-            conditions.push(
-                condition(keyword, value).ok_or_else(|| unenforceable(&format!("{keyword}: {value}")))?,
-            );
-        }
+    if !pattern::can_match_all(&regexes) {
+        return None;
     }
-    if conditions.is_empty() {
-        return Ok(None);
-    }
-    // The parser takes a last line break for layout, so the text must fit without it.
-    conditions.push(r"~/(?s:.*)(<\/parameter>(?s:.*)|\n)/".into());
-    Ok(Some(conditions.join(" & ")))
+    let text = String::from_iter(regexes.iter().map(|regex| format!("/{regex}/ & ")))
+        + r"~/(?s:.*)<\/parameter>(?s:.*)/";
+    // The parser takes one last line break for layout, so the text must fit without it.
+    Some(format!(r#"(({text}) "\n" | ({text} & ~/(?s:.*)\n/)) /<\/parameter>\n</"#))
 }
 
 /// A regular expression for a keyword about strings.
 fn condition(keyword: &str, value: &Json) -> Option<String> {
-    let regex = match keyword {
+    Some(match keyword {
         "minLength" => format!("(?s:.{{{},}})", value.as_u64()?),
         "maxLength" => format!("(?s:.{{0,{}}})", value.as_u64()?),
         "format" => FORMATS.iter().find(|(name, _)| value == name)?.1.concat(),
@@ -134,8 +147,7 @@ fn condition(keyword: &str, value: &Json) -> Option<String> {
             format!("{before}({}){after}", regex_to_lark(&pattern.replace("$|^", "|"), "dw"))
         }
         _ => return None,
-    };
-    Some(format!("/{regex}/"))
+    })
 }
 
 /// The values of a variant that are no strings, if it has any.
@@ -154,8 +166,4 @@ fn other_values(values: &mut Values, variant: &Variant) -> Option<String> {
         _ => {}
     }
     Some(values.value(&schema))
-}
-
-pub fn unenforceable(what: &str) -> ChatError {
-    ChatError::Inconsistent(format!("a strict tool cannot be held to {what} in this model's format of calls"))
 }

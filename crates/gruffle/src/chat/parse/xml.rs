@@ -10,7 +10,7 @@ use serde_json::Value as Json;
 use super::cursor::{Cursor, Halt, Read};
 use super::value::escaped;
 use crate::chat::exact_json::ExactJson;
-use crate::chat::schema::{KINDS, kinds_of_argument, object_variants};
+use crate::grammar::schema::{KINDS, object_variants, variants};
 
 const OPEN: &str = "<parameter=";
 const CLOSE: &str = "</parameter>";
@@ -153,6 +153,26 @@ fn opening_tag<'a>(cursor: &mut Cursor<'a>) -> Read<Option<&'a str>> {
         Err(Halt::Malformed) => Ok(None),
         key => Ok(Some(key?).filter(|_| cursor.passes_exactly(">") == Ok(true))),
     }
+}
+
+/// The kinds of value that an argument may have. A schema that says nothing readable of it allows all.
+fn kinds_of_argument(root: &Json, key: &str) -> Vec<&'static str> {
+    let objects = object_variants(root, root);
+    let values = |keyword| objects.iter().flat_map(move |object| object.values(keyword));
+    let mut schemas = Vec::from_iter(values("properties").filter_map(|properties| properties.get(key)));
+    if schemas.is_empty() {
+        schemas.extend(values("additionalProperties"));
+    }
+    let kinds_of = |schema| {
+        let choices = variants(schema, root).unwrap_or_default();
+        Vec::from_iter(KINDS.iter().filter(|kind| choices.iter().any(|choice| choice.admits(kind))))
+    };
+    // A subschema that only adds a description or a bound must not hide the type that another gives.
+    let typed = Vec::from_iter(
+        schemas.into_iter().map(kinds_of).filter(|kinds| (1..KINDS.len()).contains(&kinds.len())),
+    );
+    let is_allowed = |kind: &&&str| typed.is_empty() || typed.iter().any(|kinds| kinds.contains(kind));
+    KINDS.iter().filter(is_allowed).copied().collect()
 }
 
 /// A string has no quotes here, so only the schema tells the text `1` from the number.

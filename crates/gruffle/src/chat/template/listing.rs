@@ -2,8 +2,8 @@
 
 use serde_json::{Map, Value as Json, json};
 
-use crate::chat::schema::{self, COMBINATORS};
 use crate::chat::tool::Tool;
+use crate::grammar::schema::{self, COMBINATORS};
 
 /// The variable `tools`.
 pub fn tools_json(tools: &[Tool]) -> Json {

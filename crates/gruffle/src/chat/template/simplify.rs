@@ -7,8 +7,8 @@ use serde_json::{Map, Value as Json, json};
 
 use super::listing::parameters;
 use super::turns::append;
-use crate::chat::schema::{self, COMBINATORS};
 use crate::chat::tool::Tool;
+use crate::grammar::schema::{self, COMBINATORS};
 
 /// Gemma 4's template takes a property with one of these names for a keyword, and leaves it out.
 pub const KEYWORD_NAMES: &[&str] = &["description", "type", "properties", "required", "nullable"];

@@ -132,6 +132,29 @@ impl<'a> Variant<'a> {
         self.values("required").filter_map(Json::as_array).flatten().filter_map(Json::as_str)
     }
 
+    /// Whether both list their values, and have none in common.
+    fn lists_none_of(&self, other: &Self) -> bool {
+        let (Some(own), Some(others)) = (self.choices(), other.choices()) else { return false };
+        let others = HashSet::<&Json>::from_iter(others);
+        !own.iter().any(|choice| others.contains(choice))
+    }
+
+    /// Whether it requires a key that the other forbids, or gives other values.
+    fn has_key_unlike(&self, other: &Self, root: &Json) -> bool {
+        let is_closed = other.values("additionalProperties").any(|it| it == false)
+            && other.values("patternProperties").next().is_none();
+        let schema_of = |object: &Self, key: &str| object.values("properties").find_map(|all| all.get(key));
+        self.required_keys().any(|key| match [self, other].map(|object| schema_of(object, key)) {
+            [_, None] => is_closed,
+            [None, _] => false,
+            [Some(own), Some(others)] => match [own, others].map(|it| variants(it, root).unwrap_or_default())
+            {
+                [own, others] if own.len() == 1 && others.len() == 1 => own[0].lists_none_of(&others[0]),
+                _ => false,
+            },
+        })
+    }
+
     /// The named keys in their order, without those that are forbidden.
     pub fn properties(&self) -> Vec<Property<'a>> {
         let required = HashSet::<&str>::from_iter(self.required_keys());
@@ -157,24 +180,22 @@ impl<'a> Variant<'a> {
     }
 }
 
-/// The kinds of value that an argument may have. A schema that says nothing readable of it allows all.
-pub fn kinds_of_argument(root: &Json, key: &str) -> Vec<&'static str> {
-    let objects = object_variants(root, root);
-    let values = |keyword| objects.iter().flat_map(move |object| object.values(keyword));
-    let mut schemas = Vec::from_iter(values("properties").filter_map(|properties| properties.get(key)));
-    if schemas.is_empty() {
-        schemas.extend(values("additionalProperties"));
-    }
-    let kinds_of = |schema| {
-        let choices = variants(schema, root).unwrap_or_default();
-        Vec::from_iter(KINDS.iter().filter(|kind| choices.iter().any(|choice| choice.admits(kind))))
+/// Whether it is certain that no value fits two of these schemas. llguidance cannot tell that through a reference.
+pub fn are_disjoint(schemas: &[Json], root: &Json) -> bool {
+    let all = schemas.iter().map(|schema| variants(schema, root)).collect::<Option<Vec<_>>>();
+    let Some(all) = all.filter(|all| all.iter().map(Vec::len).sum::<usize>() <= MAX_OBJECT_VARIANTS) else {
+        return false;
     };
-    // A subschema that only adds a description or a bound must not hide the type that another gives.
-    let typed = Vec::from_iter(
-        schemas.into_iter().map(kinds_of).filter(|kinds| (1..KINDS.len()).contains(&kinds.len())),
-    );
-    let is_allowed = |kind: &&&str| typed.is_empty() || typed.iter().any(|kinds| kinds.contains(kind));
-    KINDS.iter().filter(is_allowed).copied().collect()
+    let is_apart = |one: &Variant, other: &Variant| {
+        let shares = |kind: &&str| one.admits(kind) && other.admits(kind);
+        let keys_differ = || one.has_key_unlike(other, root) || other.has_key_unlike(one, root);
+        one.lists_none_of(other)
+            || KINDS.iter().copied().filter(shares).all(|it| it == "object" && keys_differ())
+    };
+    let is_apart_from_later = |(index, own): (usize, &Vec<Variant>)| {
+        own.iter().all(|one| all[index + 1..].iter().flatten().all(|other| is_apart(one, other)))
+    };
+    all.iter().enumerate().all(is_apart_from_later)
 }
 
 fn kind_of(value: &Json) -> &'static str {

@@ -1,0 +1,90 @@
+//! Normalizes the keywords that say which keys an object may have.
+
+use serde_json::{Map, Value as Json, json};
+
+use super::context::Context;
+use super::keyword::{is_assertion, within};
+use super::pattern;
+use super::variants::variants;
+
+type Keywords = Map<String, Json>;
+
+/// Adds what `given` says of its keys to `kept`, which has its other keywords.
+pub fn settle<'a>(context: &mut Context<'a>, given: &'a Json, kept: &mut Keywords, place: &str) {
+    for (pattern, schema) in given["patternProperties"].as_object().into_iter().flatten() {
+        let reference = context.refer_to(schema, &within(&within(place, "patternProperties"), pattern));
+        let pattern = context.pattern(pattern, place, "patternProperties");
+        match schema {
+            // With such a pattern, a comma could lead to no key at all.
+            Json::Bool(false) => context.pass_over(place, "patternProperties"),
+            _ => add_pattern(context, kept, &pattern, json!({ "$ref": reference })),
+        }
+    }
+    if !given["propertyNames"].is_null() && !hold_names(context, given, kept, place) {
+        context.pass_over(place, "propertyNames");
+    }
+    let properties = kept.get("properties").and_then(Json::as_object).into_iter().flatten();
+    let forbidden =
+        Vec::from_iter(properties.filter(|(_, schema)| *schema == false).map(|(key, _)| json!(key)));
+    if let Some(Json::Array(required)) = kept.get_mut("required")
+        && required.iter().any(|key| forbidden.contains(key))
+    {
+        required.retain(|key| !forbidden.contains(key));
+        context.pass_over(place, "required");
+    }
+}
+
+/// A pattern that matches only named keys becomes their properties. llguidance would offer a further key for it,
+/// and find none.
+fn add_pattern(context: &Context, kept: &mut Keywords, pattern: &str, schema: Json) {
+    let Some(keys) = pattern::only_matches(pattern, context.named_keys()) else {
+        kept.entry("patternProperties").or_insert(json!({}))[pattern] = schema;
+        return;
+    };
+    for key in keys {
+        let own = &mut kept.entry("properties").or_insert(json!({}))[key];
+        if *own != false {
+            *own = if own.is_null() { schema.clone() } else { json!({ "allOf": [own.take(), schema] }) };
+        }
+    }
+}
+
+/// Spells out the `propertyNames` of a dictionary, and says whether all of it is held.
+fn hold_names<'a>(context: &mut Context<'a>, given: &'a Json, kept: &mut Keywords, place: &str) -> bool {
+    let Some([names]) =
+        &variants(&given["propertyNames"], context.root).and_then(|all| <[_; 1]>::try_from(all).ok())
+    else {
+        return false;
+    };
+    let conditions = Vec::from_iter(names.keywords().filter(|&it| it != "type" && is_assertion(it)));
+    let values = &given["additionalProperties"];
+    if conditions.is_empty() || kept.contains_key("properties") || kept.contains_key("patternProperties") {
+        return conditions.is_empty();
+    } else if values == false {
+        return true;
+    }
+    let values = match values {
+        Json::Object(_) => {
+            json!({ "$ref": context.refer_to(values, &within(place, "additionalProperties")) })
+        }
+        _ => json!({}),
+    };
+    let length = |keyword| names.values(keyword).find_map(Json::as_u64).map(|count| count.to_string());
+    let held: &[&str] = if let Some(choices) = names.choices() {
+        let keys = choices.into_iter().map(|key| key.as_str().map_or(key.to_string(), String::from));
+        kept.insert("properties".into(), keys.map(|key| (key, values.clone())).collect());
+        &["enum", "const"]
+    } else if let Some(pattern) = names.values("pattern").find_map(Json::as_str) {
+        let pattern = context.pattern(pattern, place, "propertyNames");
+        add_pattern(context, kept, &pattern, values);
+        &["pattern"]
+    } else if let bounds @ ([Some(_), _] | [_, Some(_)]) = ["minLength", "maxLength"].map(length) {
+        let [least, most] = bounds.map(Option::unwrap_or_default);
+        add_pattern(context, kept, &format!("^(?s:.){{{least:0>1},{most}}}$"), values);
+        &["minLength", "maxLength"]
+    } else {
+        return false;
+    };
+    kept.insert("additionalProperties".into(), false.into());
+    conditions.iter().all(|condition| held.contains(condition))
+}
