@@ -72,7 +72,8 @@ impl SampleParams {
         first_largest(kept.map(|(logit, id)| ((logit - top) / self.temperature + gumbel(self.key, id), id)))
     }
 
-    fn adjust(&self, logits: &mut [f32], last: u32) {
+    /// Applies the biases and the penalties. `last` is the span's last token.
+    pub fn adjust(&self, logits: &mut [f32], last: u32) {
         let unlisted = self.penalize_last && self.adjustments.iter().all(|other| other.token != last);
         let extra = unlisted.then_some(LogitAdjustment { token: last, count: 0, bias: 0.0 });
         for LogitAdjustment { token, count, bias } in self.adjustments.iter().copied().chain(extra) {
@@ -87,8 +88,8 @@ impl SampleParams {
         }
     }
 
-    /// The least logit that passes top-k, top-p and min-p.
-    fn threshold(&self, logits: &[f32], top: f32) -> f32 {
+    /// The least logit that passes top-k, top-p and min-p. `top` is the largest.
+    pub fn threshold(&self, logits: &[f32], top: f32) -> f32 {
         let descending = |a: &f32, b: &f32| b.total_cmp(a);
         let mut kept = logits.to_vec();
         let mut threshold = f32::MIN;

@@ -28,6 +28,13 @@ struct Fields {
     repeat_last_n: Option<i64>,
     frequency_penalty: Option<f32>,
     presence_penalty: Option<f32>,
+    dry_multiplier: Option<f32>,
+    dry_base: Option<f32>,
+    dry_allowed_length: Option<usize>,
+    dry_penalty_last_n: Option<i64>,
+    dry_sequence_breakers: Option<Breakers>,
+    xtc_probability: Option<f32>,
+    xtc_threshold: Option<f32>,
     seed: Option<i128>,
     samplers: Option<Chain>,
     logit_bias: Biases,
@@ -38,6 +45,24 @@ struct Fields {
 enum Chain {
     Names(Vec<String>),
     Letters(String),
+}
+
+/// An array of texts, which story tools also send as a string of JSON.
+#[derive(Deserialize)]
+#[serde(try_from = "Json")]
+struct Breakers(Vec<String>);
+
+impl TryFrom<Json> for Breakers {
+    type Error = &'static str;
+
+    fn try_from(json: Json) -> std::result::Result<Self, Self::Error> {
+        let texts = match json {
+            Json::String(text) if text.is_empty() => Ok(Vec::new()),
+            Json::String(text) => serde_json::from_str(&text),
+            list => serde_json::from_value(list),
+        };
+        texts.map(Self).map_err(|_| "expected an array of strings")
+    }
 }
 
 /// OpenAI's `{"id": bias}`, or llama.cpp's `[[id, bias]]`, in which a text may stand for an id and `false` bans.
@@ -89,6 +114,11 @@ pub fn read(
         (&mut sampling.repeat_penalty, fields.repeat_penalty.or(fields.repetition_penalty)),
         (&mut sampling.frequency_penalty, fields.frequency_penalty),
         (&mut sampling.presence_penalty, fields.presence_penalty),
+        (&mut sampling.dry_multiplier, fields.dry_multiplier),
+        // Clients send a base of 0 for "not set".
+        (&mut sampling.dry_base, fields.dry_base.filter(|&base| base != 0.0)),
+        (&mut sampling.xtc_probability, fields.xtc_probability),
+        (&mut sampling.xtc_threshold, fields.xtc_threshold),
     ] {
         *setting = given.unwrap_or(*setting);
     }
@@ -102,6 +132,12 @@ pub fn read(
         // OpenAI defines its two penalties over the tokens sampled so far, with no window.
         sampling.penalty_window = defaults.stated.penalty_window;
         sampling.penalize_prompt = false;
+    }
+    sampling.dry_allowed_length = fields.dry_allowed_length.unwrap_or(sampling.dry_allowed_length);
+    sampling.dry_window =
+        limit("dry_penalty_last_n", fields.dry_penalty_last_n)?.unwrap_or(sampling.dry_window);
+    if let Some(Breakers(texts)) = fields.dry_sequence_breakers {
+        sampling.dry_breakers = texts;
     }
     if let Some(seed) = fields.seed {
         // llama.cpp reports its random seed, -1, as an unsigned number, and clients send that back.
@@ -159,6 +195,23 @@ mod tests {
         ] {
             let sampling = settings(defaults, convention, fields.clone());
             assert_eq!((sampling.top_k, sampling.min_p), expected, "{fields}");
+        }
+    }
+
+    #[test]
+    fn a_story_tool_sets_dry_and_xtc_and_may_name_a_setting_twice() {
+        for breakers in [json!(["\n", "Ann:"]), json!(r#"["\n", "Ann:"]"#)] {
+            let fields = json!({
+                "repeat_penalty": 1.5, "repetition_penalty": 1.25, "rep_pen": 1.5,
+                "dry_multiplier": 0.75, "dry_base": 0, "dry_allowed_length": 3, "dry_penalty_last_n": -1,
+                "dry_sequence_breakers": breakers, "xtc_probability": 0.5, "xtc_threshold": 0.25,
+            });
+            let it = settings(&SamplingDefaults::default(), Convention::LlamaCpp, fields);
+            let numbers =
+                [it.repeat_penalty, it.dry_multiplier, it.dry_base, it.xtc_probability, it.xtc_threshold];
+            assert_eq!(numbers, [1.5, 0.75, 1.75, 0.5, 0.25]);
+            assert_eq!((it.dry_allowed_length, it.dry_window), (3, usize::MAX));
+            assert_eq!(it.dry_breakers, ["\n", "Ann:"]);
         }
     }
 

@@ -37,8 +37,7 @@ const FEATURES: &[&str] = &[
 ];
 
 /// Numbers that turn a feature on when they are above zero.
-const OFF_UP_TO_ZERO: &[&str] =
-    &["dry_multiplier", "dynatemp_range", "mirostat", "mirostat_mode", "top_a", "top_n_sigma"];
+const OFF_UP_TO_ZERO: &[&str] = &["dynatemp_range", "mirostat", "mirostat_mode", "top_a", "top_n_sigma"];
 
 pub fn refuse(body: &Body) -> Result<()> {
     let number = |path: &str, is_off: &dyn Fn(f64) -> bool| {
@@ -50,9 +49,6 @@ pub fn refuse(body: &Body) -> Result<()> {
     number("adaptive_target", &|target| target < 0.0)?;
     // Every filter keeps one token anyway.
     number("min_keep", &|count| count <= 1.0)?;
-    // XTC needs two tokens above its threshold.
-    let xtc_is_idle = body.get("xtc_threshold").and_then(Json::as_f64).is_some_and(|it| it > 0.5);
-    number("xtc_probability", &|chance| chance <= 0.0 || xtc_is_idle)?;
     let is_unscaled = |adapter: &Json| adapter["scale"].as_f64() == Some(0.0);
     body.refuse_unless("lora", |list| list.as_array().is_some_and(|list| list.iter().all(is_unscaled)))?;
     if body.get("n_probs").is_some_and(|count| count != 0) {

@@ -149,7 +149,7 @@ fn every_spelling_of_reasoning_reaches_the_template() {
 fn what_the_server_lacks_is_refused_by_name_unless_it_is_neutral() {
     let rig = Rig::plain();
     for (name, neutral, active, routes) in [
-        ("samplers", json!(["dry", "top_k", "temperature"]), json!(["temperature", "top_p"]), &ROUTES[..]),
+        ("samplers", json!(["dry", "top_k", "temperature"]), json!(["top_p", "top_p"]), &ROUTES[..]),
         ("min_keep", json!(1), json!(5), &ROUTES),
         ("min_tokens", json!(0), json!(5), &ROUTES),
         ("adaptive_target", json!(-1), json!(0.5), &ROUTES),

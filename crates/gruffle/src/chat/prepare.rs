@@ -93,7 +93,8 @@ impl ChatFormat {
             parser.keep_leading_space();
         }
         let markers = parser.markers().filter_map(|marker| self.tokenizer.control_token_of(marker)).collect();
-        let ends_with_tool_result = chat.messages.last().is_some_and(|last| last.role == Role::Tool);
+        let ends_with_tool_result =
+            chat.messages.iter().rfind(|it| it.role != Role::System).is_some_and(|it| it.role == Role::Tool);
         let tokens = prompt.encode(&self.tokenizer)?;
         Ok(PreparedChat { tokens, grammar, parser, markers, ends_with_tool_result })
     }

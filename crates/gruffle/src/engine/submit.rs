@@ -29,7 +29,7 @@ impl Engine {
         request.spelled.extend(request.stops.iter().filter_map(|stop| self.tokenizer.control_token_of(stop)));
         let mut transcript = Transcript::new(&request, &prepared);
         let PreparedChat { tokens, grammar, ends_with_tool_result, .. } = prepared;
-        let mut sampler = Sampler::new(sampling);
+        let mut sampler = Sampler::with_vocabulary(sampling, &self.tokenizer);
         sampler.grammar = grammar;
         sampler.logprobs = request.logprobs;
         sampler.steering = transcript.steering(&self.tokenizer, None).unwrap_or(Steering::Free);

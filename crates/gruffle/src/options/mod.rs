@@ -2,6 +2,7 @@
 
 mod builder;
 mod cache_type;
+mod chain;
 mod device;
 mod recommended;
 mod sampling;
@@ -9,5 +10,6 @@ mod sampling;
 pub use builder::Options;
 pub(crate) use builder::PlacementOverrides;
 pub use cache_type::CacheType;
+pub(crate) use chain::Stage;
 pub use device::{Device, Tier};
 pub use sampling::Sampling;

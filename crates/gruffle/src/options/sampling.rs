@@ -4,9 +4,13 @@ use std::collections::BTreeMap;
 
 use gruffle_gguf::Metadata;
 
+use super::chain::Stage;
 use crate::error::{Error, Result};
 
-/// How tokens are drawn, in this order: bias, penalties, top-k, top-p, min-p, temperature.
+/// The most bytes in all of DRY's breakers, which each draw looks for.
+const MAX_BREAKER_BYTES: usize = 4096;
+
+/// How tokens are drawn, in this order: bias, penalties, DRY, top-k, top-p, min-p, XTC, temperature.
 ///
 /// The built-in defaults are llama.cpp's. To change one setting and keep those that a model's file recommends,
 /// start from [`Model::sampling`](crate::Model::sampling).
@@ -37,10 +41,26 @@ pub struct Sampling {
     pub penalty_window: usize,
     /// Whether the prompt's tokens can count as recent, or only the reply's. Default true.
     pub penalize_prompt: bool,
+    /// DRY's penalty on a token that extends a repeat of the allowed length; 0 turns DRY off. Default 0.
+    pub dry_multiplier: f32,
+    /// The factor by which DRY's penalty grows with each further token of a repeat. Default 1.75.
+    pub dry_base: f32,
+    /// The longest repeat that DRY leaves alone, in tokens. Default 2.
+    pub dry_allowed_length: usize,
+    /// How many of the last tokens, of prompt and reply, DRY searches for repeats. Default 64.
+    pub dry_window: usize,
+    /// The texts that no repeat reaches across. Default: a newline, `:`, `"` and `*`.
+    pub dry_breakers: Vec<String>,
+    /// The share of draws in which XTC drops the likeliest tokens; 0 turns it off. Default 0.
+    pub xtc_probability: f32,
+    /// Of the tokens with at least this probability, XTC keeps only the least likely. Default 0.1.
+    pub xtc_threshold: f32,
     /// Added to these tokens' logits. Minus infinity bans a token.
     pub bias: BTreeMap<u32, f32>,
     /// Makes the draws repeatable. Without one, each request gets a fresh seed.
     pub seed: Option<u64>,
+    /// The chain that was applied, or nothing if it has the usual order.
+    pub(crate) order: Vec<Stage>,
 }
 
 impl Default for Sampling {
@@ -62,8 +82,16 @@ impl Sampling {
             presence_penalty: 0.0,
             penalty_window: 64,
             penalize_prompt: true,
+            dry_multiplier: 0.0,
+            dry_base: 1.75,
+            dry_allowed_length: 2,
+            dry_window: 64,
+            dry_breakers: ["\n", ":", "\"", "*"].map(String::from).into(),
+            xtc_probability: 0.0,
+            xtc_threshold: 0.1,
             bias: BTreeMap::new(),
             seed: None,
+            order: Vec::new(),
         }
     }
 
@@ -79,46 +107,50 @@ impl Sampling {
         demand("the repeat penalty", self.repeat_penalty, self.repeat_penalty > 0.0, "above 0")?;
         demand("the frequency penalty", self.frequency_penalty, true, "a finite number")?;
         demand("the presence penalty", self.presence_penalty, true, "a finite number")?;
+        let Self { dry_multiplier, dry_base, xtc_probability, xtc_threshold, .. } = *self;
+        demand("DRY's multiplier", dry_multiplier, dry_multiplier >= 0.0, "0 or more")?;
+        demand("DRY's base", dry_base, dry_base >= 1.0 || dry_multiplier == 0.0, "1 or more")?;
+        demand("XTC's probability", xtc_probability, (0.0..=1.0).contains(&xtc_probability), "from 0 to 1")?;
+        demand("XTC's threshold", xtc_threshold, (0.0..=1.0).contains(&xtc_threshold), "from 0 to 1")?;
+        if self.dry_breakers.iter().map(|breaker| breaker.len().max(1)).sum::<usize>() > MAX_BREAKER_BYTES {
+            return Err(Error::Invalid(format!("DRY's breakers may have {MAX_BREAKER_BYTES} bytes in all")));
+        }
         let mut biases = self.bias.values().filter(|&&bias| bias != f32::NEG_INFINITY);
         biases.try_for_each(|&bias| demand("a logit bias", bias, true, "finite or minus infinity"))
     }
 
-    /// Follows a sampler chain in llama.cpp's names, by turning off each stage that the chain leaves out.
+    /// Follows a sampler chain in llama.cpp's names: it takes the chain's order, and turns off each stage that the
+    /// chain leaves out. Fails, and changes nothing, if a name is unknown or comes twice.
     ///
-    /// Fails, and changes nothing, if a name is unknown or the chain's order would draw other tokens than ours.
-    /// A stage that gruffle lacks, such as `dry`, may be named, since it is off until its own setting is given.
+    /// A stage that gruffle lacks, such as `typ_p`, may be named, since it is off until its own setting is given.
     pub fn apply_chain<'a>(&mut self, names: impl IntoIterator<Item = &'a str>) -> Result<()> {
-        let mut chain = Vec::new();
-        for name in names {
-            chain.extend(Stage::named(name)?.filter(|&stage| self.uses(stage)));
-        }
-        let is_greedy = self.temperature == 0.0 && chain.contains(&Stage::Temperature);
-        // A sixth stage must repeat an earlier one, which ends the search however long the chain is.
-        for (index, &later) in chain.iter().enumerate() {
-            if !chain[..index].iter().all(|earlier| earlier.may_precede(later, is_greedy)) {
-                let order = "penalties, top_k, top_p, min_p, temperature";
-                return Err(Error::Invalid(format!("samplers run once each, in the order {order}")));
+        let chain = Stage::chain(names)?;
+        for stage in Stage::ALL.into_iter().filter(|stage| !chain.contains(stage)) {
+            match stage {
+                Stage::Penalties => {
+                    (self.repeat_penalty, self.frequency_penalty, self.presence_penalty) = (1.0, 0.0, 0.0);
+                }
+                Stage::Dry => self.dry_multiplier = 0.0,
+                Stage::TopK => self.top_k = 0,
+                Stage::TopP => self.top_p = 1.0,
+                Stage::MinP => self.min_p = 0.0,
+                Stage::Xtc => self.xtc_probability = 0.0,
+                Stage::Temperature => self.temperature = 1.0,
             }
         }
-        let off = Self::greedy();
-        if !chain.contains(&Stage::Penalties) {
-            self.repeat_penalty = off.repeat_penalty;
-            self.frequency_penalty = off.frequency_penalty;
-            self.presence_penalty = off.presence_penalty;
-        }
-        if !chain.contains(&Stage::TopK) {
-            self.top_k = off.top_k;
-        }
-        if !chain.contains(&Stage::TopP) {
-            self.top_p = off.top_p;
-        }
-        if !chain.contains(&Stage::MinP) {
-            self.min_p = off.min_p;
-        }
-        if !chain.contains(&Stage::Temperature) {
-            self.temperature = 1.0;
-        }
+        self.order = if chain.is_sorted() { Vec::new() } else { chain };
         Ok(())
+    }
+
+    /// The stages that can change a draw, in their order. One that was turned on after a chain left it out comes
+    /// before those that usually follow it.
+    pub(crate) fn stages(&self) -> Vec<Stage> {
+        let mut stages = self.order.clone();
+        for stage in Stage::ALL.into_iter().filter(|stage| !self.order.contains(stage)) {
+            stages.insert(stages.iter().position(|&other| other > stage).unwrap_or(stages.len()), stage);
+        }
+        stages.retain(|&stage| self.uses(stage));
+        stages
     }
 
     /// Takes on a file's `general.sampling.*` keys. Returns a sentence for each key that it could not follow.
@@ -162,9 +194,11 @@ impl Sampling {
                     self.apply_chain(names)?;
                 }
             }
-            "mirostat" | "xtc_probability" if number()? == 0.0 => {}
-            // These only tune the two samplers above.
-            "mirostat_tau" | "mirostat_eta" | "xtc_threshold" => {}
+            "xtc_probability" => self.xtc_probability = number()?,
+            "xtc_threshold" => self.xtc_threshold = number()?,
+            "mirostat" if number()? == 0.0 => {}
+            // These only tune Mirostat.
+            "mirostat_tau" | "mirostat_eta" => {}
             _ => return Err(Error::Invalid("gruffle has no such setting".into())),
         }
         Ok(())
@@ -182,6 +216,9 @@ impl Sampling {
                 let penalties = (self.repeat_penalty, self.frequency_penalty, self.presence_penalty);
                 penalties != (1.0, 0.0, 0.0) && self.penalty_window > 0
             }
+            Stage::Dry => self.dry_multiplier > 0.0 && self.dry_window > 0,
+            // No two tokens can both reach a threshold above a half.
+            Stage::Xtc => self.xtc_probability > 0.0 && self.xtc_threshold <= 0.5,
             Stage::TopK => self.top_k > 0,
             Stage::TopP => self.top_p < 1.0,
             Stage::MinP => self.min_p > 0.0,
@@ -192,50 +229,12 @@ impl Sampling {
 
 const KEY_PREFIX: &str = "general.sampling.";
 
-/// The stages of a sampler chain, in the order in which gruffle applies them.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Stage {
-    Penalties,
-    TopK,
-    TopP,
-    MinP,
-    Temperature,
-}
-
-impl Stage {
-    /// Reads one of llama.cpp's names or letters. None is a stage that gruffle lacks, and that is off by default.
-    fn named(name: &str) -> Result<Option<Self>> {
-        Ok(Some(match name.replace('-', "_").as_str() {
-            "penalties" | "e" => Self::Penalties,
-            "top_k" | "k" => Self::TopK,
-            "top_p" | "nucleus" | "p" => Self::TopP,
-            "min_p" | "m" => Self::MinP,
-            "temperature" | "temp" | "t" => Self::Temperature,
-            "dry" | "xtc" | "top_n_sigma" | "adaptive_p" | "tfs_z" | "tfs" => return Ok(None),
-            "typ_p" | "typ" | "typical_p" | "typical" | "d" | "x" | "s" | "a" | "f" | "y" => return Ok(None),
-            _ => return Err(Error::Invalid(format!("{name:?} is not among the supported samplers"))),
-        }))
-    }
-
-    /// Whether this stage before `later` draws the same tokens as gruffle's order does.
-    fn may_precede(self, later: Self, is_greedy: bool) -> bool {
-        let commutes = match (self, later) {
-            _ if self == later => false,
-            (_, Self::Penalties) => false,
-            (Self::MinP | Self::Temperature, Self::TopK) => true,
-            // Every filter keeps the likeliest token.
-            _ => is_greedy,
-        };
-        self < later || commutes
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn a_chain_turns_off_what_it_leaves_out_and_must_keep_the_order() {
+    fn a_chain_turns_off_what_it_leaves_out_and_needs_the_host_only_if_its_order_matters() {
         let chained = |temperature, chain: &str| {
             let mut settings = Sampling { temperature, ..Sampling::default() };
             settings.apply_chain(chain.split(' ')).map(|()| settings).map_err(|error| error.to_string())
@@ -243,11 +242,15 @@ mod tests {
         let whole = "penalties dry top_n_sigma top_k typ_p top_p min_p xtc temperature";
         assert_eq!(chained(0.8, whole), Ok(Sampling::default()));
         let only_top_k = Sampling { temperature: 0.8, top_k: 40, ..Sampling::greedy() };
-        assert_eq!(chained(0.8, "temp top-k penalties"), Ok(only_top_k));
+        assert_eq!(chained(0.8, "top-k infill temp"), Ok(only_top_k));
         assert_eq!(chained(0.8, "m"), Ok(Sampling { temperature: 1.0, min_p: 0.05, ..Sampling::greedy() }));
-        assert!(chained(0.0, "temperature top_p").is_ok() && chained(1.0, "temperature top_p").is_ok());
-        for (chain, cause) in [("temperature top_p", "order"), ("top_p top_p", "once"), ("infill", "infill")]
-        {
+        for (temperature, expected) in [(0.0, true), (1.0, true), (0.8, false)] {
+            let stages = chained(temperature, "temperature top_p").unwrap().stages();
+            assert_eq!(Stage::suit_a_device(&stages, temperature == 0.0), expected);
+        }
+        let turned_on = Sampling { top_k: 9, ..chained(0.8, "temperature top_p").unwrap() };
+        assert_eq!(turned_on.stages(), [Stage::TopK, Stage::Temperature, Stage::TopP]);
+        for (chain, cause) in [("top_p p", "once"), ("mirostat", "mirostat")] {
             assert!(chained(0.8, chain).unwrap_err().contains(cause), "{chain}");
         }
     }
@@ -278,6 +281,9 @@ mod tests {
             (Sampling { top_p: 1.5, ..good() }, "top-p"),
             (Sampling { min_p: -0.1, ..good() }, "min-p"),
             (Sampling { repeat_penalty: 0.0, ..good() }, "repeat"),
+            (Sampling { dry_multiplier: 1.0, dry_base: 0.5, ..good() }, "base"),
+            (Sampling { dry_breakers: vec![String::new(); 5000], ..good() }, "4096 bytes"),
+            (Sampling { xtc_probability: 1.5, ..good() }, "XTC"),
             (Sampling { bias: [(1, f32::INFINITY)].into(), ..good() }, "bias"),
         ] {
             assert!(settings.check().unwrap_err().to_string().contains(cause));

@@ -182,7 +182,7 @@ impl Scheduler {
             OutputRef::Token { index } => Output::Token(outputs.tokens[index], None),
             OutputRef::HostSample { row, params } => {
                 let logits = &mut outputs.logits[rows(row, 1)];
-                match sequence.goal.sampler.sample(&params, logits, sequence.tokens[end - 1]) {
+                match sequence.goal.sampler.sample(&params, logits, &sequence.tokens[..end]) {
                     Some((token, logprobs)) => Output::Token(token, logprobs),
                     None => Output::DeadEnd,
                 }

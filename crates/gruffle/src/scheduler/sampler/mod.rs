@@ -1,10 +1,17 @@
 //! Turns a request's settings into the parameters of each draw, and samples on the host where a device cannot.
 
+mod dry;
+mod staged;
+
+use std::sync::Arc;
+
 use gruffle_core::{LogitAdjustment, SampleParams};
 
 use super::logprobs::Logprobs;
 use crate::grammar::Grammar;
 use crate::options::Sampling;
+use crate::tokenizer::Tokenizer;
+use staged::StagedChain;
 
 /// How the engine steers a request's next draws.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -20,6 +27,8 @@ pub enum Steering {
 pub struct Sampler {
     settings: Sampling,
     seed: u64,
+    /// The chain, if it is one that no device has.
+    staged: Option<StagedChain>,
     pub grammar: Option<Grammar>,
     /// How many of the likeliest tokens to report with each drawn token.
     pub logprobs: Option<usize>,
@@ -27,28 +36,41 @@ pub struct Sampler {
 }
 
 impl Sampler {
+    /// A sampler for settings that a device can follow.
     pub fn new(settings: Sampling) -> Self {
         let seed =
             settings.seed.unwrap_or_else(|| getrandom::u64().expect("the system has a source of randomness"));
-        Self { settings, seed, grammar: None, logprobs: None, steering: Steering::Free }
+        Self { settings, seed, staged: None, grammar: None, logprobs: None, steering: Steering::Free }
     }
 
-    /// Whether the host must sample, because a device takes no grammar or steering and reports no log-probabilities.
+    /// A sampler for any settings.
+    pub fn with_vocabulary(settings: Sampling, tokenizer: &Arc<Tokenizer>) -> Self {
+        Self { staged: StagedChain::new(&settings, tokenizer), ..Self::new(settings) }
+    }
+
+    /// Whether the host must sample, because a device has one chain, takes no grammar or steering, and reports no
+    /// log-probabilities.
     pub fn needs_logits(&self) -> bool {
-        self.grammar.is_some() || self.logprobs.is_some() || self.steering != Steering::Free
+        self.staged.is_some()
+            || self.grammar.is_some()
+            || self.logprobs.is_some()
+            || self.steering != Steering::Free
     }
 
-    /// Samples a token on the host. Returns None if the grammar cannot go on.
+    /// Samples the token after `text` on the host. Returns None if the grammar cannot go on.
     pub fn sample(
         &mut self,
         params: &SampleParams,
         logits: &mut [f32],
-        last: u32,
+        text: &[u32],
     ) -> Option<(u32, Option<Logprobs>)> {
         let unadjusted = self.logprobs.map(|count| (logits.to_vec(), count));
         let choose = |logits: &mut [f32]| match self.steering {
             Steering::Forced(token) if logits[token as usize] != f32::NEG_INFINITY => token,
-            _ => params.sample(logits, last),
+            _ => match &self.staged {
+                Some(chain) => chain.sample(&self.settings, params, text, logits),
+                None => params.sample(logits, text[text.len() - 1]),
+            },
         };
         let token = match &mut self.grammar {
             Some(grammar) => grammar
