@@ -21,16 +21,26 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 /// Runs quantized language models (GGUF files) on GPUs and CPUs.
 #[derive(Parser)]
-#[command(name = "gruffle", version)]
+#[command(name = "gruffle", version, propagate_version = true)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
     /// Log more to stderr
-    #[arg(short, long, global = true, display_order = 100)]
+    #[arg(short, long, global = true, display_order = 100, alias = "log-verbose")]
     verbose: bool,
     /// Log only warnings and errors
     #[arg(short, long, global = true, display_order = 100, alias = "log-disable")]
     quiet: bool,
+    /// llama.cpp's levels: up to 2 is -q, and from 4 on -v
+    #[arg(
+        long,
+        global = true,
+        display_order = 100,
+        alias = "log-verbosity",
+        value_name = "N",
+        default_value_t = 3
+    )]
+    verbosity: i32,
 }
 
 #[derive(Subcommand)]
@@ -79,11 +89,9 @@ impl Command {
 
 /// Exits with 0 on success and 1 on an error; the parser exits with 2 on bad usage.
 fn main() -> ExitCode {
-    let (cli, ignored_flags) = common::spelling::parse::<Cli>();
-    common::log::start(cli.verbose, cli.quiet);
-    if !ignored_flags.is_empty() {
-        tracing::info!("note: these flags change nothing in gruffle: {}", ignored_flags.join(", "));
-    }
+    let (cli, notes) = common::arguments::parse::<Cli>();
+    common::log::start(cli.verbose || cli.verbosity > 3, cli.quiet || cli.verbosity < 3);
+    notes.log();
     match cli.command.run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if common::output::is_closed_pipe(&error) => ExitCode::SUCCESS,
@@ -101,6 +109,6 @@ mod tests {
 
     #[test]
     fn the_program_defines_its_flags_consistently() {
-        common::spelling::adapt(Cli::command()).debug_assert();
+        common::arguments::adapt(Cli::command()).debug_assert();
     }
 }

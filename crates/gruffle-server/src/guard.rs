@@ -9,7 +9,7 @@ use std::sync::Arc;
 use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, Uri, header};
 use axum::middleware::{self, Next};
 use axum::response::Response;
 use subtle::ConstantTimeEq;
@@ -50,9 +50,15 @@ impl Guard {
     }
 
     fn invites(&self, origin: &str) -> bool {
-        self.origins
-            .iter()
-            .any(|known| known == "*" || known.trim_end_matches('/').eq_ignore_ascii_case(origin))
+        // As in llama-server, the origin `localhost` stands for pages on any of this machine's ports.
+        let is_local = origin
+            .parse::<Uri>()
+            .is_ok_and(|it| matches!(it.host(), Some("localhost" | "127.0.0.1" | "[::1]")));
+        self.origins.iter().any(|known| {
+            known == "*"
+                || known == "localhost" && is_local
+                || known.trim_end_matches('/').eq_ignore_ascii_case(origin)
+        })
     }
 
     fn check_site(&self, headers: &HeaderMap) -> Result<()> {

@@ -33,6 +33,18 @@ pub fn with_step_cap(options: Options, step_cap: usize) -> Options {
     Options { step_cap, ..options }
 }
 
+/// Leaves at least so many bytes free on each GPU.
+pub fn with_gpu_margin(mut options: Options, bytes: usize) -> Options {
+    options.overrides.gpu_margin = bytes;
+    options
+}
+
+/// Raises the least default context, for which the memory plan gives way.
+pub fn with_least_context(mut options: Options, tokens: usize) -> Options {
+    options.overrides.least_context = tokens;
+    options
+}
+
 /// A model with random weights, named by shape and type as in `llama3-8b:q4_k_m`.
 pub fn synthetic_model(name: &str) -> Result<Model> {
     Model::synthetic(name)

@@ -46,7 +46,7 @@ pub fn run(args: Args) -> Result<()> {
     ensure!(!tests.is_empty(), "there is nothing to measure: -p and -n are both 0");
     let model = match &args.synthetic {
         Some(name) => gruffle::unstable::synthetic_model(name)?,
-        None => Model::open(args.source.path()?)?,
+        None => args.engine.open(&args.source.path()?)?,
     };
     let mut engine = load(&model, &args.engine, &tests)?;
     let mut report = Report::start(args.output, model.name(), engine.device())?;
@@ -68,7 +68,7 @@ fn load(model: &Model, flags: &EngineFlags, tests: &[Test]) -> Result<Engine> {
         Some(tokens) => tokens,
     };
     ensure!(needed <= context, "a test needs {needed} tokens, but the context holds {context}");
-    let options = flags.options().prefix_reuse(false).context(context);
+    let options = flags.options(model)?.prefix_reuse(false).context(context);
     let options =
         options.sequences(most(|test| test.n_parallel)).cache_tokens(most(Test::cache_tokens).max(context));
     Ok(Engine::new(model, options)?)

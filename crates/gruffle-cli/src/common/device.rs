@@ -1,9 +1,9 @@
 //! The flags that choose a device.
 
-use std::num::NonZeroUsize;
-
 use clap::ArgAction::Set;
 use gruffle::{Device, Options, Tier};
+
+use super::input::CountOrAuto;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Device")]
@@ -14,9 +14,9 @@ pub struct DeviceFlags {
     /// Force a tier of GPU kernels, the GPU's own or a lesser one: for all devices, or one for each
     #[arg(long, value_name = "auto|wgmma|mma|mma-turing|dp4a", value_delimiter = ',', action = Set, default_value = "auto")]
     tier: Vec<Tier>,
-    /// CPU threads [default: one for each core]
-    #[arg(short, long, value_name = "N")]
-    threads: Option<NonZeroUsize>,
+    /// CPU threads; -1 is one for each core
+    #[arg(short, long, value_name = "N", default_value = "-1")]
+    threads: CountOrAuto,
     /// Run each op as its own GPU kernel, to find a fault in a fused one
     #[arg(long)]
     no_fusion: bool,
@@ -28,8 +28,8 @@ impl DeviceFlags {
             Options::default().devices(self.device.clone()).tiers(self.tier.clone()),
             !self.no_fusion,
         );
-        match self.threads {
-            Some(threads) => options.threads(threads.get()),
+        match self.threads.0 {
+            Some(threads) => options.threads(threads),
             None => options,
         }
     }

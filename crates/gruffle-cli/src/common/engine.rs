@@ -1,10 +1,12 @@
 //! The flags that size an engine.
 
 use std::num::NonZeroUsize;
+use std::path::Path;
 
-use gruffle::{CacheType, Options};
+use gruffle::{CacheType, Model, Options};
 
 use super::device::DeviceFlags;
+use super::overrides::OverrideFlags;
 use super::placement::PlacementFlags;
 
 #[derive(clap::Args)]
@@ -29,12 +31,21 @@ pub struct EngineFlags {
     placement: PlacementFlags,
     #[command(flatten)]
     device: DeviceFlags,
+    #[command(flatten)]
+    overrides: OverrideFlags,
 }
 
 impl EngineFlags {
-    pub fn options(&self) -> Options {
-        let mut options =
-            self.placement.apply(self.device.options()).cache_types(self.cache_type_k, self.cache_type_v);
+    /// Opens a model with the keys that the flags override.
+    pub fn open(&self, path: &Path) -> gruffle::Result<Model> {
+        Model::open_with(path, |metadata| self.overrides.apply(metadata))
+    }
+
+    pub fn options(&self, model: &Model) -> gruffle::Result<Options> {
+        let mut options = self
+            .placement
+            .apply(self.device.options(), model)?
+            .cache_types(self.cache_type_k, self.cache_type_v);
         if let Some(tokens) = self.ubatch_size {
             options = options.step_tokens(tokens.get());
         }
@@ -44,6 +55,6 @@ impl EngineFlags {
         if let Some(tokens) = self.context {
             options = options.context(tokens);
         }
-        options
+        Ok(options)
     }
 }

@@ -2,7 +2,9 @@
 
 use std::fs;
 use std::io::{self, Read};
+use std::num::ParseIntError;
 use std::path::Path;
+use std::str::FromStr;
 
 use anyhow::{Context, Result, ensure};
 
@@ -26,14 +28,39 @@ fn decode(bytes: &[u8]) -> Result<String> {
     Ok(text)
 }
 
+/// Reads `\n`, `\r`, `\t`, `\'`, `\"` and `\\`. A backslash before any other character stays.
+pub fn unescape(text: &str) -> String {
+    let escapes = [("\\n", "\n"), ("\\r", "\r"), ("\\t", "\t"), ("\\'", "'"), ("\\\"", "\"")];
+    let replace_all =
+        |part: &str| escapes.iter().fold(part.to_owned(), |part, (from, to)| part.replace(from, to));
+    text.split("\\\\").map(replace_all).collect::<Vec<_>>().join("\\")
+}
+
 /// Parses a count for which, as in llama.cpp, a negative number means no limit.
 pub fn parse_limit(text: &str) -> Result<usize> {
     Ok(usize::try_from(text.parse::<i64>()?).unwrap_or(usize::MAX))
 }
 
+/// A count that may be left to gruffle, which llama.cpp's -1 and 0 ask for.
+#[derive(Clone, Copy, Default)]
+pub struct CountOrAuto(pub Option<usize>);
+
+impl FromStr for CountOrAuto {
+    type Err = ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Ok(Self(usize::try_from(text.parse::<i64>()?).ok().filter(|&count| count > 0)))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn escapes_are_read_from_the_left() {
+        assert_eq!(unescape(r#"a\nb\\n\\\t\d\"\"#), "a\nb\\n\\\t\\d\"\\");
+    }
 
     #[test]
     fn a_text_reads_the_same_however_it_was_saved() {

@@ -2,7 +2,10 @@
 
 use anyhow::{Context, Result, ensure};
 use clap::ArgAction::Set;
-use gruffle::Options;
+use gruffle::{Model, Options, unstable};
+use tracing::info;
+
+use super::tensor_rules::{self, TensorRule};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Placement")]
@@ -19,9 +22,24 @@ pub struct PlacementFlags {
     /// Keep the experts of the first N layers in host memory
     #[arg(long, value_name = "N")]
     n_cpu_moe: Option<usize>,
+    /// Keep as many bytes of experts in host memory as these patterns match, as in exps=CPU
+    #[arg(long, value_name = "REGEX=CPU,..", value_delimiter = ',', value_parser = TensorRule::parse)]
+    override_tensor: Vec<TensorRule>,
     /// Each GPU's share of the layers, as 3,1
     #[arg(long, value_name = "N,..", value_delimiter = ',', action = Set)]
     tensor_split: Option<Vec<f64>>,
+    /// none keeps the model on one GPU, and layer lets it take several
+    #[arg(long, value_name = "MODE", value_parser = ["none", "layer"], default_value = "layer")]
+    split_mode: String,
+    /// The GPU that -sm none takes, counted from 0
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    main_gpu: u8,
+    /// The MiB to leave free on each GPU; of several, the largest counts [default: 256]
+    #[arg(long, value_name = "N,..", value_delimiter = ',', action = Set)]
+    fit_target: Vec<u32>,
+    /// The default context is at least this long [default: 8192, or 32768 for serve]
+    #[arg(long, value_name = "N")]
+    fit_ctx: Option<usize>,
     /// Never stream weights from host memory through the GPU, which holds them there twice
     #[arg(long)]
     no_op_offload: bool,
@@ -32,19 +50,39 @@ pub struct PlacementFlags {
 struct Layers(Option<usize>);
 
 impl PlacementFlags {
-    pub fn apply(&self, options: Options) -> Options {
-        let experts = if self.cpu_moe { usize::MAX } else { self.n_cpu_moe.unwrap_or(0) };
-        let mut options = options.cpu_experts(experts).streaming(!self.no_op_offload);
+    pub fn apply(&self, options: Options, model: &Model) -> gruffle::Result<Options> {
+        let mut options = options.cpu_experts(self.cpu_experts(model)?).streaming(!self.no_op_offload);
+        let margin = self.fit_target.iter().max().map_or(0, |&mebibytes| (mebibytes as usize) << 20);
+        options = unstable::with_gpu_margin(options, margin);
+        options = unstable::with_least_context(options, self.fit_ctx.unwrap_or(0));
         if let Some(bytes) = self.gpu_memory {
             options = options.gpu_memory(bytes);
         }
         if let Layers(Some(layers)) = self.gpu_layers {
             options = options.gpu_layers(layers);
         }
-        if let Some(shares) = self.tensor_split.clone() {
+        if let Some(shares) = self.shares() {
             options = options.tensor_split(shares);
         }
-        options
+        Ok(options)
+    }
+
+    fn cpu_experts(&self, model: &Model) -> gruffle::Result<usize> {
+        let matched = tensor_rules::expert_layers(&self.override_tensor, unstable::tensors(model))?;
+        match matched {
+            _ if self.override_tensor.is_empty() => {}
+            0 => info!("note: -ot sends no experts to the host, so it changes nothing"),
+            layers => info!("-ot counts as --n-cpu-moe {layers}"),
+        }
+        Ok(matched.max(if self.cpu_moe { usize::MAX } else { self.n_cpu_moe.unwrap_or(0) }))
+    }
+
+    fn shares(&self) -> Option<Vec<f64>> {
+        match self.split_mode.as_str() {
+            "none" => Some((0..=self.main_gpu).map(|gpu| f64::from(gpu == self.main_gpu)).collect()),
+            // Shares of 0 are llama.cpp's default.
+            _ => self.tensor_split.clone().filter(|shares| shares.iter().any(|&share| share != 0.0)),
+        }
     }
 }
 

@@ -20,6 +20,9 @@ pub struct SourceFlags {
     /// A Hugging Face repository: GGUF (default Q4_K_M, or else Q8_0), or safetensors to convert (default Q8_0)
     #[arg(long, value_name = "REPO[:TYPE]", group = "source")]
     hf_repo: Option<String>,
+    /// The file to take from that repository, in place of its type
+    #[arg(long, value_name = "FILE", requires = "hf_repo", conflicts_with = "model")]
+    hf_file: Option<String>,
     /// Use the Hugging Face cache alone
     #[arg(long)]
     offline: bool,
@@ -34,9 +37,13 @@ impl SourceFlags {
 
     /// The model's GGUF file, downloaded and converted if need be.
     pub fn path(&self) -> Result<PathBuf> {
-        match &self.hf_repo {
-            Some(repo) => Ok(hub(self.offline)?.gguf(repo)?),
-            None => self.model.clone().context("name a model with -m or -hf"),
+        match (&self.hf_repo, &self.hf_file) {
+            (Some(repo), Some(file)) => {
+                let repo = repo.split_once(':').map_or(repo.as_str(), |(repo, _)| repo);
+                Ok(hub(self.offline)?.gguf(&format!("{repo}:{file}"))?)
+            }
+            (Some(repo), None) => Ok(hub(self.offline)?.gguf(repo)?),
+            (None, _) => self.model.clone().context("name a model with -m or -hf"),
         }
     }
 }

@@ -42,9 +42,8 @@ struct TypeTotal {
 
 pub fn run(args: Args) -> Result<()> {
     let path = args.source.path()?;
-    let options = args.engine.options();
     let file = Gguf::open(&path)?;
-    let plan = Plan::new(&path, &if args.serve { options.serving() } else { options });
+    let plan = Plan::new(&path, &args.engine, args.serve);
     match args.output {
         Format::Json => print_json(&to_json(&file, &plan)),
         Format::Text => Ok(print_text(&file, &plan, args.tensors)?),

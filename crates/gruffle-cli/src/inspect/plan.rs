@@ -4,8 +4,10 @@ use std::fmt;
 use std::path::Path;
 
 use gruffle::unstable::Bytes;
-use gruffle::{DevicePlan, MemoryPlan, Model, Options, Tokenizer};
+use gruffle::{DevicePlan, MemoryPlan, Tokenizer};
 use serde::Serialize;
+
+use crate::common::engine::EngineFlags;
 
 #[derive(Serialize)]
 pub struct Plan {
@@ -29,8 +31,10 @@ pub struct Plan {
 
 impl Plan {
     /// Plans the memory for a file, or fails with the reason that the file will not run.
-    pub fn new(path: &Path, options: &Options) -> gruffle::Result<Self> {
-        let model = Model::open(path)?;
+    pub fn new(path: &Path, flags: &EngineFlags, serves: bool) -> gruffle::Result<Self> {
+        let model = flags.open(path)?;
+        let options = flags.options(&model)?;
+        let options = &if serves { options.serving() } else { options };
         Tokenizer::open(path)?;
         let plan = MemoryPlan::new(&model, options)?;
         let (weight_bytes, cache_bytes, state_bytes) =

@@ -8,7 +8,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use gruffle::{EncodeOptions, Engine, Model};
+use gruffle::{EncodeOptions, Engine};
 use rayon::prelude::*;
 use tracing::info;
 
@@ -106,7 +106,7 @@ fn compare(args: &Args, (chunks, mut base): (Chunks, BaseReader)) -> Result<Summ
 }
 
 fn load(args: &Args, chunk: usize) -> Result<Engine> {
-    let model = Model::open(args.source.path()?)?;
-    let options = args.engine.options().context(chunk).prefix_reuse(false).scoring();
+    let model = args.engine.open(&args.source.path()?)?;
+    let options = args.engine.options(&model)?.context(chunk).prefix_reuse(false).scoring();
     Ok(Engine::new(&model, options)?)
 }

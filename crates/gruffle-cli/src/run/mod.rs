@@ -5,15 +5,15 @@ mod chat;
 mod prompt;
 mod shape;
 
-use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 
 use anyhow::{Result, bail};
-use gruffle::{ChatTemplate, Engine, Error, Message, Model, Request};
+use gruffle::{Engine, Error, Message, Request};
 use tracing::info;
 
 use crate::common::engine::EngineFlags;
 use crate::common::source::SourceFlags;
+use crate::common::template::TemplateFlags;
 use prompt::PromptFlags;
 use shape::ShapeFlags;
 
@@ -22,14 +22,13 @@ pub struct Args {
     #[command(flatten)]
     prompt: PromptFlags,
     /// Continue raw text, as a model without a chat template does anyway
-    #[arg(long, conflicts_with_all = ["system_prompt", "chat_template_file", "conversation"])]
+    #[arg(long, conflicts_with_all = ["system_prompt", "chat_template_file", "chat_template", "conversation"])]
     no_conversation: bool,
     /// Fail if there is no chat template
     #[arg(long)]
     conversation: bool,
-    /// A Jinja template that replaces the model's
-    #[arg(long, value_name = "FILE")]
-    chat_template_file: Option<PathBuf>,
+    #[command(flatten)]
+    template: TemplateFlags,
     #[command(flatten)]
     source: SourceFlags,
     #[command(flatten)]
@@ -41,14 +40,14 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     // Whatever can be wrong without the model is found before it is downloaded or loaded.
     args.answer.sampling.check()?;
-    let template = args.chat_template_file.as_ref().map(ChatTemplate::open).transpose()?;
+    let template = args.template.compile()?;
     let documents = args.prompt.read_documents()?;
-    let model = Model::open(args.source.path()?)?;
+    let model = args.engine.open(&args.source.path()?)?;
     if args.prompt.is_empty(documents.as_deref()) {
         info!("the input is empty, so there is nothing to answer");
         return Ok(());
     }
-    let options = template.into_iter().fold(args.engine.options(), gruffle::Options::chat_template);
+    let options = template.into_iter().fold(args.engine.options(&model)?, gruffle::Options::chat_template);
     let mut engine = Engine::new(&model, options)?;
     let shape = args.answer.shape(&model, engine.tokenizer())?;
 

@@ -68,22 +68,6 @@ impl PromptFlags {
 
     /// A chat keeps its backslashes by default, since questions hold Windows paths, LaTeX and code.
     fn literal(&self, text: &str, is_chat: bool) -> String {
-        if self.escape || !(is_chat || self.no_escape) { unescape(text) } else { text.to_owned() }
-    }
-}
-
-/// Reads `\n`, `\r`, `\t`, `\'`, `\"` and `\\`. A backslash before any other character stays.
-fn unescape(text: &str) -> String {
-    let escapes = [("\\n", "\n"), ("\\r", "\r"), ("\\t", "\t"), ("\\'", "'"), ("\\\"", "\"")];
-    let replace_all =
-        |part: &str| escapes.iter().fold(part.to_owned(), |part, (from, to)| part.replace(from, to));
-    text.split("\\\\").map(replace_all).collect::<Vec<_>>().join("\\")
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn escapes_are_read_from_the_left() {
-        assert_eq!(super::unescape(r#"a\nb\\n\\\t\d\"\"#), "a\nb\\n\\\t\\d\"\\");
+        if self.escape || !(is_chat || self.no_escape) { input::unescape(text) } else { text.to_owned() }
     }
 }

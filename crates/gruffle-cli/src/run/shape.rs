@@ -9,14 +9,11 @@ use crate::common::input::read_text;
 use crate::common::sampling::SamplingFlags;
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Answer")]
+#[command(next_help_heading = "Answer", group = clap::ArgGroup::new("form").conflicts_with("ignore_eos"))]
 pub struct ShapeFlags {
     /// End the answer before this text; may be repeated
     #[arg(short = 'r', long, alias = "reverse-prompt", value_name = "TEXT")]
     stop: Vec<String>,
-    /// Never draw an end token
-    #[arg(long, conflicts_with = "form")]
-    ignore_eos: bool,
     /// Answer in JSON that fits this schema; {} is any JSON
     #[arg(short, long, value_name = "SCHEMA", group = "form")]
     json_schema: Option<String>,
@@ -38,10 +35,8 @@ pub type Shape = Box<dyn Fn(Request) -> Request>;
 
 impl ShapeFlags {
     pub fn shape(&self, model: &Model, tokenizer: &Tokenizer) -> Result<Shape> {
-        let mut sampling = self.sampling.apply(model.sampling());
-        if self.ignore_eos {
-            sampling.bias.extend(tokenizer.ends().iter().map(|&token| (token, f32::NEG_INFINITY)));
-        }
+        self.sampling.check_tokens(tokenizer)?;
+        let sampling = self.sampling.apply(model.sampling(), tokenizer);
         let source = |text: &Option<String>, file: &Option<PathBuf>| {
             file.as_deref().map(read_text).or(text.clone().map(Ok)).transpose()
         };

@@ -1,7 +1,4 @@
 //! The flags and variables that say who may use the server.
-//!
-//! A setup that was written for llama-server must not end up more open here. So each of its variables that
-//! closes something is either followed or stops the start.
 
 use std::env;
 use std::path::PathBuf;
@@ -19,8 +16,8 @@ pub struct AccessFlags {
     /// Demand one of the keys in this file, which has one on each line [default: LLAMA_ARG_API_KEY_FILE]
     #[arg(long, value_name = "FILE")]
     api_key_file: Option<PathBuf>,
-    /// Let pages from these origins call the server; * is all
-    #[arg(long, value_name = "ORIGIN,..", value_delimiter = ',')]
+    /// Let pages from these origins call the server; * is all, and localhost those on this machine
+    #[arg(long, alias = "cors-origins", value_name = "ORIGIN,..", value_delimiter = ',')]
     allow_origin: Vec<String>,
     /// On loopback and without a key, answer to these names as well as to localhost
     #[arg(long, value_name = "NAME,..", value_delimiter = ',')]
@@ -31,6 +28,9 @@ pub struct AccessFlags {
     /// Serve no /metrics
     #[arg(long)]
     no_metrics: bool,
+    /// Serve no /slots
+    #[arg(long)]
+    no_slots: bool,
     /// Keep no prompt in the cache for later requests
     #[arg(long)]
     no_cache_prompt: bool,
@@ -43,14 +43,15 @@ impl AccessFlags {
             api_keys: self.api_keys()?,
             origins: self.allow_origin.clone(),
             hosts: self.allow_host.clone(),
-            hides_page: self.no_webui || is_turned_off("UI") || is_turned_off("WEBUI"),
-            hides_metrics: self.no_metrics || is_turned_off("ENDPOINT_METRICS"),
+            hides_page: self.no_webui,
+            hides_metrics: self.no_metrics,
+            hides_slots: self.no_slots,
             ..Settings::default()
         })
     }
 
     pub fn caches_prompts(&self) -> bool {
-        !self.no_cache_prompt && !is_turned_off("CACHE_PROMPT")
+        !self.no_cache_prompt
     }
 
     /// Takes the keys of the flags, or else those of the variables. A source without a key is an error.
@@ -86,33 +87,6 @@ fn check_keys(keys: &[String], source: &str) -> Result<()> {
         "an API key must be printable ASCII, without spaces, and not empty: see {source}"
     );
     Ok(())
-}
-
-/// Fails if one of llama-server's variables asks for a protection that this server lacks.
-pub fn refuse_unmet_variables(has_host_flag: bool) -> Result<()> {
-    for (name, feature) in [
-        ("LLAMA_ARG_SSL_KEY_FILE", "TLS"),
-        ("LLAMA_ARG_SSL_CERT_FILE", "TLS"),
-        ("LLAMA_ARG_API_PREFIX", "routes under a prefix"),
-    ] {
-        ensure!(
-            variable(name).is_none_or(|value| value.is_empty()),
-            "{name} asks for {feature}, which is not supported: unset it, and use a proxy"
-        );
-    }
-    // Every user of the machine can reach a port on loopback, while a socket has a file's permissions.
-    ensure!(
-        has_host_flag || variable("LLAMA_ARG_HOST").is_none_or(|host| !host.ends_with(".sock")),
-        "LLAMA_ARG_HOST asks for a Unix socket, which is not supported: unset it, or give --host"
-    );
-    Ok(())
-}
-
-/// Whether one of llama-server's switches is off, as by `LLAMA_ARG_UI=0` or `LLAMA_ARG_NO_UI=1`.
-fn is_turned_off(switch: &str) -> bool {
-    let is_off = |value: String| ["0", "false", "off", "disabled"].contains(&value.to_lowercase().as_str());
-    variable(&format!("LLAMA_ARG_{switch}")).is_some_and(is_off)
-        || variable(&format!("LLAMA_ARG_NO_{switch}")).is_some_and(|value| !is_off(value))
 }
 
 fn variable(name: &str) -> Option<String> {

@@ -6,6 +6,7 @@ mod chat;
 mod devices;
 mod inspect;
 mod ops;
+mod overrides;
 mod perplexity;
 mod quantize;
 mod run;

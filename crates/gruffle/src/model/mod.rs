@@ -29,13 +29,25 @@ impl Model {
     ///
     /// If the files are written to before an engine has loaded them, the load fails. Later writes change nothing.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Self::open_with(path, |_| Ok(()))
+    }
+
+    /// Opens a file as if it held other keys and values, such as another RoPE scaling. The file is not changed.
+    ///
+    /// ```no_run
+    /// let model = gruffle::Model::open_with("model.gguf", |metadata| {
+    ///     metadata.insert("qwen3.rope.scaling.type", "yarn");
+    ///     metadata.insert("qwen3.rope.scaling.factor", 4.0_f32);
+    ///     Ok(())
+    /// })?;
+    /// # Ok::<(), gruffle::Error>(())
+    /// ```
+    pub fn open_with(path: impl AsRef<Path>, edit: impl FnOnce(&mut Metadata) -> Result<()>) -> Result<Self> {
         let path = path.as_ref();
         let file = Gguf::open(path)?;
-        Self::new(
-            file.metadata().clone(),
-            file.tensors(),
-            &path.file_name().unwrap_or_default().to_string_lossy(),
-        )
+        let mut metadata = file.metadata().clone();
+        edit(&mut metadata)?;
+        Self::new(metadata, file.tensors(), &path.file_name().unwrap_or_default().to_string_lossy())
     }
 
     /// A model with random weights, named by shape and type as in `llama3-8b:q4_k_m`.

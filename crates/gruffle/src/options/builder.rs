@@ -33,13 +33,15 @@ pub struct Options {
     pub(crate) serving: bool,
 }
 
-/// The options that override the memory plan. Each is explained at its method of [`Options`].
+/// The options that override the memory plan. Each is explained at the function that sets it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PlacementOverrides {
     pub gpu_layers: Option<usize>,
     pub cpu_experts: usize,
     pub tensor_split: Option<Vec<f64>>,
     pub gpu_memory: Option<usize>,
+    pub gpu_margin: usize,
+    pub least_context: usize,
     pub no_streaming: bool,
 }
 

@@ -45,7 +45,7 @@ pub struct Sampling {
     pub dry_multiplier: f32,
     /// The factor by which DRY's penalty grows with each further token of a repeat. Default 1.75.
     pub dry_base: f32,
-    /// The longest repeat that DRY leaves alone, in tokens. Default 2.
+    /// The shortest repeat whose extension DRY penalizes, in tokens. Default 2.
     pub dry_allowed_length: usize,
     /// How many of the last tokens, of prompt and reply, DRY searches for repeats. Default 64.
     pub dry_window: usize,

@@ -59,7 +59,7 @@ impl Hardware {
         let budget = |(device, gpu): &(Device, Gpu)| {
             let room = gpu
                 .capacity()?
-                .saturating_sub(SPARE_BYTES)
+                .saturating_sub(SPARE_BYTES.max(options.overrides.gpu_margin))
                 .min(options.overrides.gpu_memory.unwrap_or(usize::MAX));
             let mentions = self.gpus.iter().filter(|(other, _)| other == device).count();
             Ok(GpuBudget {

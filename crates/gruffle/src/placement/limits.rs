@@ -79,7 +79,8 @@ pub fn without_giving_way(options: &Options, limits: &Limits, context: usize) ->
 /// The contexts that a plan chooses from if the options name none.
 pub fn default_contexts(options: &Options, trained: usize) -> RangeInclusive<usize> {
     let most = trained.min(options.cache_tokens.unwrap_or(usize::MAX).max(1));
-    most.min(if options.serving { LEAST_SERVER_CONTEXT } else { LEAST_CONTEXT })..=most
+    let least = if options.serving { LEAST_SERVER_CONTEXT } else { LEAST_CONTEXT };
+    least.max(options.overrides.least_context).min(most)..=most
 }
 
 fn context_within(options: &Options, trained: usize) -> usize {

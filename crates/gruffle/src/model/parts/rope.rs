@@ -106,12 +106,16 @@ fn apply_yarn(keys: &Keys, base: f64, factor: f64, rounds: bool, frequencies: &m
     let first = pair_with_rotations("rope.scaling.yarn_beta_fast", 32.0)?.max(0.0);
     let last = pair_with_rotations("rope.scaling.yarn_beta_slow", 1.0)?.min(2.0 * pairs - 1.0);
     let (first, last) = if rounds { (first.floor(), last.ceil()) } else { (first, last) };
+    // The extrapolation factor says how much of their speed the quick pairs keep. With none, the scaling is linear.
+    let extrapolation =
+        keys.get("rope.scaling.yarn_ext_factor")?.filter(|&it: &f64| it >= 0.0).unwrap_or(1.0);
     for (pair, frequency) in frequencies.iter_mut().enumerate() {
-        let slowed = ((pair as f64 - first) / (last - first).max(1e-3)).clamp(0.0, 1.0);
+        let ramp = ((pair as f64 - first) / (last - first).max(1e-3)).clamp(0.0, 1.0);
+        let slowed = 1.0 - (1.0 - ramp) * extrapolation.min(1.0);
         *frequency *= 1.0 - slowed + slowed / factor;
     }
     let stated = keys.optional_positive("rope.scaling.yarn_attn_factor")?;
-    Ok(stated.unwrap_or(1.0 + 0.1 * factor.max(1.0).ln()))
+    Ok(stated.unwrap_or(if extrapolation > 0.0 { 1.0 + 0.1 * factor.max(1.0).ln() } else { 1.0 }))
 }
 
 fn apply_factor_tensor(net: &mut Net, name: &str, frequencies: &mut [f64]) -> Result<()> {

@@ -1,0 +1,84 @@
+//! Parsing the program's arguments as llama.cpp's users write them.
+
+mod line;
+mod llama_flags;
+mod spelling;
+#[cfg(test)]
+mod tests;
+mod variables;
+
+use std::env;
+use std::ffi::OsString;
+
+use clap::Parser;
+use clap::error::ErrorKind;
+use tracing::info;
+
+use line::Line;
+pub use spelling::adapt;
+use variables::Followed;
+
+/// The one command that reads llama-server's variables, so that they change no benchmark and no script of `run`.
+const SERVER_COMMAND: &str = "serve";
+
+/// What the user should learn of the arguments, once there is a log.
+pub struct Notes {
+    ignored: Vec<String>,
+    followed: Vec<Followed>,
+}
+
+impl Notes {
+    pub fn log(&self) {
+        if !self.ignored.is_empty() {
+            info!("note: these flags change nothing in gruffle: {}", self.ignored.join(", "));
+        }
+        if !self.followed.is_empty() {
+            let names = Vec::from_iter(self.followed.iter().map(|it| it.variable.as_str()));
+            info!("following these variables: {}", names.join(", "));
+        }
+    }
+}
+
+/// Parses the program's arguments, or exits with 2.
+pub fn parse<T: Parser>() -> (T, Notes) {
+    try_parse(env::args_os(), env::vars_os()).unwrap_or_else(|error| error.exit())
+}
+
+fn try_parse<T: Parser>(
+    mut words: impl Iterator<Item = OsString>,
+    variables: impl IntoIterator<Item = (OsString, OsString)>,
+) -> Result<(T, Notes), clap::Error> {
+    let mut program = adapt(T::command());
+    // Building gives each subcommand the global flags.
+    program.build();
+    let name = words.next();
+    let (mut line, command) = Line::read(&program, words).map_err(usage_error)?;
+    let wants_help = line.mentioned.iter().any(|flag| flag == "--help" || flag == "--version");
+    let followed = match command.get_name() == SERVER_COMMAND && !wants_help {
+        true => variables::add(&mut line, command, variables).map_err(usage_error)?,
+        false => Vec::new(),
+    };
+    let matches = program.try_get_matches_from(name.into_iter().chain(line.words));
+    let parsed = matches.and_then(|matches| T::from_arg_matches(&matches));
+    Ok((parsed.map_err(|error| shorten(error, &followed))?, Notes { ignored: line.ignored, followed }))
+}
+
+/// Puts clap's complaint and its tip on one line, with any variable that caused it, and drops the usage.
+fn shorten(error: clap::Error, followed: &[Followed]) -> clap::Error {
+    if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
+        return error;
+    }
+    let text = error.to_string();
+    let mut paragraphs = text.trim_start_matches("error: ").split("\n\n").map(str::trim);
+    let complaint = paragraphs.next().into_iter();
+    let tips = paragraphs.flat_map(str::lines).filter_map(|line| line.trim().strip_prefix("tip: "));
+    let parts =
+        complaint.chain(tips.take(1)).map(|part| part.lines().map(str::trim).collect::<Vec<_>>().join(" "));
+    let causes = followed.iter().filter(|it| text.contains(&format!("'{} ", it.flag)));
+    let causes = causes.map(|it| format!("{} comes from {}", it.flag, it.variable));
+    usage_error(parts.chain(causes).collect::<Vec<_>>().join("; "))
+}
+
+fn usage_error(sentence: String) -> clap::Error {
+    clap::Error::raw(ErrorKind::UnknownArgument, sentence + "\n")
+}
