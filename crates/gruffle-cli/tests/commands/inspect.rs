@@ -2,6 +2,22 @@ use std::fs;
 
 use crate::Folder;
 
+#[cfg(target_os = "linux")]
+#[test]
+fn the_default_context_stays_within_ulimit() {
+    let folder = Folder::new();
+    folder.edit_model(|metadata| _ = metadata.insert("llama.context_length", 1 << 24));
+    for limit in ["-d", "-v"] {
+        let script = format!("ulimit {limit} 1048576; exec \"$0\" inspect -m m.gguf --device cpu -o json");
+        let mut shell = std::process::Command::new("sh");
+        let output =
+            shell.args(["-c", &script, env!("CARGO_BIN_EXE_gruffle")]).current_dir(folder.path("")).output();
+        let report: serde_json::Value = serde_json::from_slice(&output.unwrap().stdout).unwrap();
+        let mebibytes = report["memory"]["cache_bytes"].as_u64().unwrap() >> 20;
+        assert!((256..896).contains(&mebibytes), "{limit}: {mebibytes}");
+    }
+}
+
 #[test]
 fn the_plan_counts_the_weights_and_whole_pages_of_cache() {
     let folder = Folder::new();

@@ -36,7 +36,9 @@ impl Engine {
             let (device, limits) = (plan.device(), plan.limits);
             announce(model, &hardware.describe(&plan), limits.context);
             if plan.is_cramped(model, &options) {
-                warn!("only a short context fits: try it without -ngl, or with -ctk q8_0 -ctv q8_0");
+                warn!(
+                    "only a short context fits: -ctk q8_0 -ctv q8_0 makes room, and so does leaving out any -ngl"
+                );
             } else if options.context.is_none() && limits.context < model.trained_context() {
                 info!("the context is cut to fit the memory: -c sets another");
             }

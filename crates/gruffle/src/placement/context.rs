@@ -3,7 +3,7 @@
 use gruffle_core::PAGE_TOKENS;
 
 use super::fit;
-use super::limits::{default_contexts, without_giving_way};
+use super::limits::{LEAST_CONTEXT, default_contexts, without_giving_way};
 use super::machine::Machine;
 use super::plan::MemoryPlan;
 use crate::error::{Error, Result};
@@ -41,9 +41,10 @@ impl Machine {
                     .unwrap_or(plan))
             }
             // A default must not keep a model from running.
-            Err(refusal @ Error::OutOfMemory(_)) => {
-                let fit = |tokens| self.fit(model, &with_context(tokens));
-                longest(least, |tokens| fit(tokens).is_some()).and_then(fit).ok_or(refusal)
+            Err(Error::OutOfMemory(_)) => {
+                let fit = |tokens| self.fit_with_room_to_spare(model, &with_context(tokens));
+                let plan = longest(least, |tokens| fit(tokens).is_some()).and_then(fit);
+                plan.map_or_else(|| self.plan_as_given(model, &with_context(least.min(LEAST_CONTEXT))), Ok)
             }
             Err(error) => Err(error),
         }

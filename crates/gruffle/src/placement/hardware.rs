@@ -4,10 +4,10 @@ use gruffle_core::Executable;
 use gruffle_core::split::{DeviceId, PartitionBackend};
 use gruffle_cpu::Cpu;
 use gruffle_gpu::Gpu;
-use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
 use super::gpus::GpuSearch;
-use super::machine::{GpuBudget, HostMemory, Machine};
+use super::host::host_memory;
+use super::machine::{GpuBudget, Machine};
 use super::plan::MemoryPlan;
 use crate::error::{Error, Result};
 use crate::model::Model;
@@ -102,18 +102,4 @@ impl Hardware {
             DeviceId::Gpu(index) => &self.gpus[index].1,
         }
     }
-}
-
-/// Reads the host's memory, within any cgroup's limit. A system that does not tell is taken to have enough.
-fn host_memory() -> HostMemory {
-    let system =
-        System::new_with_specifics(RefreshKind::nothing().with_memory(MemoryRefreshKind::everything()));
-    let (mut available, mut total) = (system.available_memory(), system.total_memory());
-    if let Some(limits) = system.cgroup_limits().filter(|limits| limits.total_memory < total) {
-        // The cgroup's own figure of free memory counts cached files as taken, so this goes by its resident memory.
-        (available, total) =
-            (available.min(limits.total_memory.saturating_sub(limits.rss)), limits.total_memory);
-    }
-    let known = |bytes: u64| usize::try_from(bytes).ok().filter(|_| total > 0).unwrap_or(usize::MAX);
-    HostMemory { available: known(available), total: known(total + system.total_swap()) }
 }

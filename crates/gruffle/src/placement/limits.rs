@@ -11,7 +11,7 @@ use crate::options::{Device, Options};
 use crate::scheduler::size_pools;
 
 /// The default context is no shorter than this, even if weights must leave the GPUs for it.
-const LEAST_CONTEXT: usize = 8192;
+pub const LEAST_CONTEXT: usize = 8192;
 /// A server's default context is no shorter than this, since a coding agent's first prompt has up to 21,000 tokens.
 const LEAST_SERVER_CONTEXT: usize = 32_768;
 /// A server caches the landmarks of this many chats, however few run at once, since agents make requests on the side.

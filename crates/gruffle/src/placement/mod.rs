@@ -7,6 +7,7 @@ mod context;
 mod fit;
 mod gpus;
 mod hardware;
+mod host;
 mod limits;
 mod machine;
 mod offloads;

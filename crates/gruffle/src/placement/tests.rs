@@ -118,6 +118,16 @@ fn weights_give_way_to_the_least_default_context_unless_the_options_forbid_it() 
 }
 
 #[test]
+fn a_host_too_small_for_a_servers_least_context_gets_a_shorter_one() {
+    let context = |available, total| {
+        let host = HostMemory { available: available * GIB, total: total * GIB };
+        try_plan(DENSE, &Machine { host, ..machine(&[], 0) }, Options::default().serving()).unwrap().context()
+    };
+    assert!((16_384..32_768).contains(&context(8, 8)), "{}", context(8, 8));
+    assert_eq!([context(4, 8), context(4, 16)], [8192, 32_768]);
+}
+
+#[test]
 fn further_gpus_fill_before_the_host() {
     let plan = plan(EXPERTS, &[12.0, 1.0, 12.0, 12.0], Options::default().context(8192));
     let layers = &placement(&plan).gpu_layers;

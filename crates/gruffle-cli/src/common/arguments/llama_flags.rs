@@ -111,6 +111,10 @@ const FLAGS: &[(&str, LlamaFlag)] = &[
         VALUE,
     ),
     ("--video-fps --video-timestamp-interval --video-ffmpeg-dir --embd-normalize", VALUE),
+    (
+        "-mv --model-vocoder -hfv -hfrv --hf-repo-v -hffv --hf-file-v --tts-use-guide-tokens",
+        refused("speech"),
+    ),
     ("--embedding --embeddings --rerank --reranking", refused("embeddings")),
     ("--pooling", refused_unless(&["none"], "embeddings")),
     // Speculation, which changes no text.

@@ -89,7 +89,10 @@ pub fn add(
 
 fn flag_of(variable: &str) -> Option<String> {
     let name = match variable {
-        "LLAMA_CHAT_TEMPLATE_KWARGS" | "LLAMA_OFFLINE" => variable.strip_prefix("LLAMA_")?,
+        // Older builds have these without `ARG`.
+        "LLAMA_CHAT_TEMPLATE_KWARGS" | "LLAMA_OFFLINE" | "LLAMA_LOG_VERBOSITY" => {
+            variable.strip_prefix("LLAMA_")?
+        }
         // The server's keys have rules of their own, by which an empty variable is an error.
         "LLAMA_ARG_API_KEY_FILE" => return None,
         _ => variable.strip_prefix(PREFIX)?,
