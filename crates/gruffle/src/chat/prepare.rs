@@ -7,7 +7,7 @@ use super::constrain;
 use super::conversation::Chat;
 use super::error::ensure;
 use super::format::ToolCallFormat;
-use super::message::Role;
+use super::outline::Outline;
 use super::parse::Parser;
 use super::template::ChatTemplate;
 use crate::error::Result;
@@ -34,8 +34,7 @@ pub struct PreparedChat {
     pub(crate) parser: Parser,
     /// The control tokens that the parser must see spelled out.
     pub(crate) markers: Vec<u32>,
-    /// Whether the reply goes on with a round of tool calls, which the prefix cache keeps differently.
-    pub(crate) ends_with_tool_result: bool,
+    pub(crate) outline: Outline,
 }
 
 impl ChatFormat {
@@ -93,10 +92,9 @@ impl ChatFormat {
             parser.keep_leading_space();
         }
         let markers = parser.markers().filter_map(|marker| self.tokenizer.control_token_of(marker)).collect();
-        let ends_with_tool_result =
-            chat.messages.iter().rfind(|it| it.role != Role::System).is_some_and(|it| it.role == Role::Tool);
         let tokens = prompt.encode(&self.tokenizer)?;
-        Ok(PreparedChat { tokens, grammar, parser, markers, ends_with_tool_result })
+        let outline = Outline::of(chat, &tokens, &self.tokenizer);
+        Ok(PreparedChat { tokens, grammar, parser, markers, outline })
     }
 
     /// Prepares a chat whose whole reply is held to a grammar that the user has compiled.
@@ -127,7 +125,7 @@ impl ChatFormat {
 impl PreparedChat {
     /// A prompt whose whole reply is text.
     pub(crate) fn plain(tokens: Vec<u32>, grammar: Option<Grammar>) -> Self {
-        Self { tokens, grammar, parser: Parser::plain(), markers: Vec::new(), ends_with_tool_result: false }
+        Self { tokens, grammar, parser: Parser::plain(), markers: Vec::new(), outline: Outline::default() }
     }
 
     /// The tokens of the prompt.

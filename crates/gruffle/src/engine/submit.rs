@@ -9,7 +9,7 @@ use super::transcript::Transcript;
 use crate::chat::PreparedChat;
 use crate::error::{Error, Result};
 use crate::options::Sampling;
-use crate::scheduler::{Goal, Outline, RequestId, Sampler, Steering};
+use crate::scheduler::{Goal, RequestId, Sampler, Steering};
 
 impl Engine {
     /// Starts a request, and returns its reply as an iterator. Other requests go on meanwhile, and their
@@ -28,7 +28,7 @@ impl Engine {
         // A control token leaves no text, so a stop string that spells one could never match.
         request.spelled.extend(request.stops.iter().filter_map(|stop| self.tokenizer.control_token_of(stop)));
         let mut transcript = Transcript::new(&request, &prepared);
-        let PreparedChat { tokens, grammar, ends_with_tool_result, .. } = prepared;
+        let PreparedChat { tokens, grammar, outline, .. } = prepared;
         let mut sampler = Sampler::with_vocabulary(sampling, &self.tokenizer);
         sampler.grammar = grammar;
         sampler.logprobs = request.logprobs;
@@ -36,10 +36,7 @@ impl Engine {
         // The last token is never an input, so it needs no place in the context.
         let mut goal = Goal::generate(request.max_tokens.clamp(1, self.context - tokens.len() + 1), sampler);
         goal.scored.end = request.prompt_logprobs.map_or(0, |_| tokens.len() - 1);
-        // Some models start a text with their end token, so the first token ends no message.
-        let first_message =
-            tokens.iter().skip(1).position(|&token| self.tokenizer.is_end(token)).unwrap_or(0);
-        goal.outline = Outline { first_message, ends_with_tool_result };
+        goal.outline = outline;
         let id = self.scheduler.add(tokens, goal, request.prefix_reuse.then_some(request.cache_salt));
         self.open.insert(id, transcript);
         Ok(id)

@@ -13,8 +13,8 @@
 mod batching;
 mod cache;
 mod event;
+mod keeping;
 mod logprobs;
-mod outline;
 mod pools;
 mod queue;
 mod recovery;
@@ -27,7 +27,6 @@ mod tests;
 pub use cache::size_pools;
 pub use event::{Event, Occupancy, Output, RequestId};
 pub use logprobs::Logprobs;
-pub use outline::Outline;
 pub use sampler::{Sampler, Steering};
 pub use sequence::Goal;
 pub use steps::Scheduler;

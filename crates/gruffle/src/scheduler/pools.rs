@@ -6,7 +6,7 @@ use std::mem;
 use gruffle_core::{Limits, PAGE_TOKENS};
 
 use super::cache::{Landmark, Landmarks, PagePool, Prefix, Slot, StatePool, WindowPool, reach};
-use super::outline::CacheHit;
+use super::keeping::CacheHit;
 use super::sequence::Sequence;
 
 pub struct Pools {

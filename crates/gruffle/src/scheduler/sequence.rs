@@ -6,8 +6,9 @@ use gruffle_core::{PAGE_TOKENS, Slots, Span, Token, Want};
 
 use super::cache::{Landmark, PageTable, Root, Salt, Slot, WindowTable};
 use super::event::RequestId;
-use super::outline::{CacheHit, Outline};
+use super::keeping::{CacheHit, landmarks};
 use super::sampler::Sampler;
+use crate::chat::Outline;
 use crate::options::Sampling;
 
 /// What a sequence is computed for: first the logits of some of its prompt's positions, then new tokens.
@@ -111,7 +112,7 @@ impl Sequence {
 
     /// Chooses the places at which the prompt's window and recurrent state are kept for later prompts.
     pub fn plan_landmarks(&mut self, hit: CacheHit, is_recurrent: bool) {
-        self.landmarks = self.goal.outline.landmarks(self.prompt, hit, is_recurrent);
+        self.landmarks = landmarks(self.goal.outline, self.prompt, hit, is_recurrent);
         self.takes_snapshots = is_recurrent;
     }
 

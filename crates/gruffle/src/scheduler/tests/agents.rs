@@ -5,8 +5,9 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::{LIMITS, Rig, fake};
+use crate::chat::Outline;
 use crate::options::Sampling;
-use crate::scheduler::{Goal, Outline, Sampler, size_pools};
+use crate::scheduler::{Goal, Sampler, size_pools};
 
 const STEP_TOKENS: usize = 256;
 const SYSTEM: u32 = 0;
@@ -73,7 +74,7 @@ proptest! {
             let (mut chat, turn_start) = (history.clone(), history.len());
             for (round, (draws, result)) in rounds.into_iter().enumerate() {
                 let prompt = [&chat[..], &vec![OPENER; opener]].concat();
-                let outline = Outline { first_message: system, ends_with_tool_result: round > 0 };
+                let outline = Outline { system_tokens: system, ends_with_tool_result: round > 0 };
                 let (start, answer) = ask(&mut rig, &prompt, outline, draws);
                 prop_assert!(start + 2 * PAGE_TOKENS > repeated, "{start} of {repeated} in round {round}");
                 let plain = [vec![ANSWER; 9], vec![RESULT; result]].concat();
@@ -94,20 +95,20 @@ proptest! {
         prop_assert!(start + 2 * PAGE_TOKENS > system, "{start} of a system prompt of {system}");
     }
 
-    /// The second prompt finds a start that is a whole message, and the third any other.
+    /// The second prompt finds a start that is a system prompt, and the third any other.
     #[test]
     fn a_shared_start_is_computed_at_most_twice(
         layers in layers(),
         depth in 1..3usize,
         shared in 200..2000usize,
-        is_a_message: bool,
+        is_a_system_prompt: bool,
         rests in prop::collection::vec((1..1500usize, 1..100usize), 6),
     ) {
         let mut rig = server(layers, depth);
-        let outline = Outline { first_message: if is_a_message { shared } else { 0 }, ..Outline::default() };
+        let outline = Outline { system_tokens: if is_a_system_prompt { shared } else { 0 }, ..Outline::default() };
         for (token, (rest, draws)) in (1..).zip(rests) {
             let (start, _) = ask(&mut rig, &[vec![SYSTEM; shared], vec![token; rest]].concat(), outline, draws);
-            let is_known = token > if is_a_message { 1 } else { 2 };
+            let is_known = token > if is_a_system_prompt { 1 } else { 2 };
             prop_assert!(!is_known || start + 2 * PAGE_TOKENS > shared, "{start} of {shared} in prompt {token}");
         }
     }

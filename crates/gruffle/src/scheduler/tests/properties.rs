@@ -7,9 +7,10 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::{LIMITS, Rig, fake};
+use crate::chat::Outline;
 use crate::options::Sampling;
 use crate::scheduler::cache::{WindowPool, reach};
-use crate::scheduler::{Goal, Outline, Output, Sampler, Scheduler};
+use crate::scheduler::{Goal, Output, Sampler, Scheduler};
 
 #[derive(Clone, Debug)]
 struct Job {
@@ -85,7 +86,7 @@ fn job(max_runs: usize) -> impl Strategy<Value = Job> {
     let (on_host, cancelled_at) = (prop::bool::weighted(0.1), prop::option::weighted(0.3, 0..80usize));
     let salt = prop::option::weighted(0.9, prop_oneof![5 => Just(0), 1 => Just(1)]);
     let outline = (0..300usize, any::<bool>())
-        .prop_map(|(first_message, ends_with_tool_result)| Outline { first_message, ends_with_tool_result });
+        .prop_map(|(system_tokens, ends_with_tool_result)| Outline { system_tokens, ends_with_tool_result });
     (0..40usize, prompt(max_runs), work, sampling, on_host, outline, salt, cancelled_at).prop_map(
         |(arrives_at, prompt, (scored, draws), sampling, on_host, outline, salt, cancelled_at)| Job {
             arrives_at,
