@@ -148,6 +148,22 @@ class OpenAi(unittest.TestCase):
         ):
             self.assertEqual((answer.status, answer.output[0].content[0].text), ("incomplete", "aaa"))
 
+    def test_responses_with_a_custom_tool_in_a_namespace_and_an_earlier_response(self) -> None:
+        custom = {"type": "custom", "name": "note"}
+        tools = [{"type": "namespace", "name": "desk", "description": "A desk.", "tools": [custom]}]
+        quote = {"logit_bias": [['"', 50]]}
+        for answer in self.responses(input="Hi", tools=tools, tool_choice=custom, extra_body=quote):
+            (call,) = answer.output
+            self.assertEqual((call.type, call.namespace, call.name), ("custom_tool_call", "desk", "note"))
+            self.assertEqual(self.client.responses.retrieve(answer.id).output[0].call_id, call.call_id)
+        result = [{"type": "custom_tool_call_output", "call_id": call.call_id, "output": "Done."}]
+        for later in self.responses(
+            input=result, tools=tools, previous_response_id=answer.id, max_output_tokens=1
+        ):
+            self.assertGreater(later.usage.input_tokens, answer.usage.input_tokens)
+        self.client.responses.delete(answer.id)
+        self.assertRaises(openai.NotFoundError, self.client.responses.retrieve, answer.id)
+
 
 class Anthropic(unittest.TestCase):
     def setUp(self) -> None:

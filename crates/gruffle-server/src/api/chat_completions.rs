@@ -56,7 +56,8 @@ struct GivenCall {
 #[derive(Deserialize)]
 struct GivenFunction {
     name: String,
-    arguments: String,
+    #[serde(default)]
+    arguments: Json,
 }
 
 #[derive(Deserialize)]
@@ -98,7 +99,10 @@ fn add_message(history: &mut History, index: usize, given: GivenMessage) -> Resu
     demand(given.function_call.is_none(), format!("messages[{index}].function_call is not supported"))?;
     demand(given.audio.is_none(), format!("messages[{index}].audio is not supported"))?;
     let role = Role::from(given.role);
-    demand(given.content.is_some() || role == Role::Assistant, format!("messages[{index}] has no content"))?;
+    demand(
+        given.content.is_some() || matches!(role, Role::Assistant | Role::Tool),
+        format!("messages[{index}] has no content"),
+    )?;
     demand(
         given.tool_call_id.is_some() || role != Role::Tool,
         format!("messages[{index}] has no tool_call_id"),

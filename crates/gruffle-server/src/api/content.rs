@@ -25,7 +25,11 @@ impl TryFrom<Json> for Content {
     fn try_from(given: Json) -> Result<Self, Self::Error> {
         match given {
             Json::String(text) => Ok(text.into()),
-            Json::Array(parts) => {
+            Json::Array(mut parts) => {
+                // Another model's reasoning was never part of what it said.
+                parts.retain(|part| {
+                    !matches!(part["type"].as_str(), Some("thinking" | "redacted_thinking" | "reasoning"))
+                });
                 Ok(Self::join(parts.into_iter().map(Self::of_part).collect::<Result<_, _>>()?))
             }
             _ => Err("expected a string or an array of parts"),
@@ -40,6 +44,9 @@ impl Content {
     }
 
     pub fn of_part(mut part: Json) -> Result<Self, &'static str> {
+        if let Json::String(text) = part {
+            return Ok(text.into());
+        }
         let kind = part["type"].as_str().ok_or("a part needs a type")?.to_owned();
         let text = |name| part[name].as_str().map(String::from);
         let body = match kind.as_str() {
@@ -51,6 +58,7 @@ impl Content {
                 return Ok(format!("[The tool {name} can now be called.]").into());
             }
             "search_result" => Some(part["content"].take().try_into()?),
+            "resource" => part["resource"]["text"].as_str().map(|text| text.to_owned().into()),
             "document" => document(part["source"].take())?,
             "file" | "input_file" => {
                 part = part.get_mut("file").map(Json::take).unwrap_or(part);

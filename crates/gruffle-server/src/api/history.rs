@@ -1,6 +1,7 @@
 //! A chat's messages, as any protocol collects them.
 
 use gruffle::{Message, Role, ToolCall};
+use serde_json::Value as Json;
 
 use super::content::Content;
 use super::surrogates;
@@ -58,8 +59,14 @@ impl History {
     }
 }
 
-pub fn call(id: String, name: String, arguments: &str) -> ToolCall {
-    ToolCall::new(id, name, surrogates::mend_arguments(arguments))
+/// Arguments should be JSON within a string, but some clients send them bare, or leave out empty ones.
+pub fn call(id: String, name: String, arguments: &Json) -> ToolCall {
+    let arguments = match arguments {
+        Json::String(text) => surrogates::mend_arguments(text),
+        Json::Null => "{}".into(),
+        bare => bare.to_string(),
+    };
+    ToolCall::new(id, name, arguments)
 }
 
 /// Adds a paragraph to a text, which may be empty.

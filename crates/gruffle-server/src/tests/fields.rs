@@ -2,14 +2,12 @@
 
 use serde_json::{Value as Json, json};
 
-use super::rig::{CHAT, Reply, Rig, TEMPLATE, chat};
+use super::rig::{CHAT, MESSAGES, RESPONSES, Reply, Rig, TEMPLATE, chat};
 use super::scripted::Markers;
 use super::tools::parts;
 use crate::settings::Settings;
 
 const COMPLETIONS: &str = "/v1/completions";
-const MESSAGES: &str = "/v1/messages";
-const RESPONSES: &str = "/v1/responses";
 const ROUTES: [&str; 5] = [CHAT, COMPLETIONS, MESSAGES, RESPONSES, "/completion"];
 
 /// Posts these fields with an input that the route can answer.

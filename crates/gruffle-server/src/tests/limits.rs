@@ -2,7 +2,7 @@
 
 use serde_json::{Value as Json, json};
 
-use super::rig::{CHAT, CONTEXT, Reply, Rig, TEMPLATE, chat};
+use super::rig::{CHAT, CONTEXT, MESSAGES, RESPONSES, Reply, Rig, TEMPLATE, chat};
 use super::scripted::Markers;
 use crate::settings::Settings;
 
@@ -18,6 +18,29 @@ fn a_prompt_may_fill_the_context_but_not_pass_it() {
         assert_eq!([&choice["text"], &choice["finish_reason"]], [text, "length"]);
     }
     complete(CONTEXT + 1).refuses(400, "is 2000 tokens. However, you requested 2001");
+}
+
+#[test]
+fn an_overflow_has_the_words_that_each_protocols_agents_look_for() {
+    let rig = Rig::plain();
+    let text = "a".repeat(CONTEXT);
+    for stream in [false, true] {
+        let messages = json!([{ "role": "user", "content": text }]);
+        let body = json!({ "messages": messages, "prompt": text, "stream": stream });
+        rig.post(MESSAGES, body.clone()).refuses(400, "prompt is too long: 2007 tokens > 2000 maximum");
+        let items = json!({ "input": text, "stream": stream });
+        for (route, body) in
+            [(CHAT, &body), (RESPONSES, &items), ("/v1/completions", &body), ("/completion", &body)]
+        {
+            let reply = rig.post(route, body.clone());
+            for words in
+                ["maximum context length is 2000 tokens", "exceeds the available context size", " -c"]
+            {
+                reply.refuses(400, words);
+            }
+            assert!(reply.body.contains(r#""code":"context_length_exceeded""#));
+        }
+    }
 }
 
 #[test]

@@ -1,9 +1,12 @@
 //! The server over real connections, with a scripted back end in place of the device.
 
+mod content;
+mod editors;
 mod fields;
 mod library;
 mod limits;
 mod prompts;
+mod responses;
 mod rig;
 mod round_trip;
 mod scripted;

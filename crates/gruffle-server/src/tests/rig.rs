@@ -13,6 +13,8 @@ use crate::settings::Settings;
 
 pub const TEMPLATE: &str = "{% for m in messages %}{{ m.role }}:{{ m.content }};{% endfor %}";
 pub const CHAT: &str = "/v1/chat/completions";
+pub const MESSAGES: &str = "/v1/messages";
+pub const RESPONSES: &str = "/v1/responses";
 pub const CONTEXT: usize = 2000;
 
 pub struct Rig {
@@ -72,6 +74,18 @@ impl Rig {
 
     pub fn post(&self, path: &str, body: Json) -> Reply {
         Reply::read(self.start(path, &body))
+    }
+
+    /// The prompt that the model gets for a request, spelled out and without its BOS.
+    #[track_caller]
+    pub fn prompt_for(&self, path: &str, mut body: Json) -> String {
+        let start = self.script.computed();
+        body["cache_prompt"] = false.into();
+        body["max_tokens"] = 1.into();
+        self.will_say("a").post(path, body).json();
+        let tokens = self.script.computed_since(start + 1);
+        String::from_utf8(tokens.iter().flat_map(|&id| self.tokenizer.spelling(id)).copied().collect())
+            .unwrap()
     }
 
     pub fn metric(&self, name: &str) -> u64 {

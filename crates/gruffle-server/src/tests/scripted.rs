@@ -26,6 +26,9 @@ pub const ENDS: &[&str] = &[
     "<｜end▁of▁sentence｜>",
 ];
 
+/// A vocabulary has these too only if its template writes them.
+pub const FIM: &[&str] = &["<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"];
+
 /// What kind of token a marker is: vocabularies differ.
 #[derive(Clone, Copy, Debug)]
 pub enum Markers {
@@ -41,7 +44,8 @@ struct State {
     allowed: Option<usize>,
     fault: Option<Error>,
     draws: u64,
-    computed: usize,
+    /// The tokens of all steps so far.
+    computed: Vec<u32>,
 }
 
 #[derive(Default)]
@@ -63,7 +67,11 @@ impl Script {
 
     /// Positions computed so far.
     pub fn computed(&self) -> usize {
-        self.0.lock().unwrap().computed
+        self.0.lock().unwrap().computed.len()
+    }
+
+    pub fn computed_since(&self, start: usize) -> Vec<u32> {
+        self.0.lock().unwrap().computed[start..].into()
     }
 }
 
@@ -89,7 +97,7 @@ impl Forward for ScriptedBackend {
         let Script(state, changed) = &*self.0;
         let mut state = changed.wait_while(state.lock().unwrap(), |state| state.allowed == Some(0)).unwrap();
         state.allowed = state.allowed.map(|steps| steps - 1);
-        state.computed += tokens.len();
+        state.computed.extend(tokens);
         state.fault.take().map_or(Ok(()), Err)?;
         let mut logits = Vec::new();
         for _ in batch.output_rows() {
@@ -113,7 +121,7 @@ pub fn engine(template: &str, markers: Markers, options: Options) -> (Engine, Ar
     let mut metadata = tiny.metadata().clone();
     let mut tokens: Vec<&str> = tiny.metadata().require("tokenizer.ggml.tokens").unwrap();
     let mut kinds: Vec<i32> = metadata.require("tokenizer.ggml.token_type").unwrap();
-    let ends = ENDS.iter().copied().filter(|end| template.contains(end));
+    let ends = ENDS.iter().chain(FIM).copied().filter(|end| template.contains(end));
     // No model has two ways to open its reasoning.
     let is_foreign = |marker| marker == "<think>" && template.contains("<|channel>");
     for (id, marker) in (281..).zip(MARKERS.split_whitespace().filter(|&it| !is_foreign(it)).chain(ends)) {

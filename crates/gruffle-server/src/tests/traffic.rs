@@ -49,6 +49,18 @@ fn leave(mut client: TcpStream) {
 }
 
 #[test]
+fn a_slot_is_busy_while_its_sequence_runs() {
+    let slots = |rig: &Rig, query: &str| Reply::read(rig.send(&format!("GET /slots{query}"), "", ""));
+    assert_eq!(slots(&Rig::plain(), "?fail_on_no_slot=1").json()[0]["is_processing"], false);
+    let (rig, _clients) = Rig::busy(true);
+    assert_eq!(
+        slots(&rig, "").json(),
+        json!([{ "id": 0, "n_ctx": 2000, "speculative": false, "is_processing": true }])
+    );
+    slots(&rig, "?fail_on_no_slot=1").refuses(503, "no slot is free");
+}
+
+#[test]
 fn a_client_that_leaves_cancels_its_own_request_alone() {
     for (stream, leaver) in [(false, 0), (false, 1), (true, 0), (true, 1)] {
         let (rig, clients) = Rig::busy(stream);

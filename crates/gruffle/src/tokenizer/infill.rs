@@ -63,9 +63,9 @@ impl FimTokens {
         let [prefix, suffix, middle] = all(["fim_pre", "fim_suf", "fim_mid"].map(named))
             .or_else(|| SPELLINGS.iter().find_map(|spellings| all(spellings.map(spelled))))
             .or_else(|| all(["prefix", "suffix", "middle"].map(named)))?;
-        let either = |spellings: [&str; 2]| spellings.into_iter().find_map(spelled);
-        let repository = named("fim_rep").or_else(|| either(["<|repo_name|>", "<repo_name>"]));
-        let file = named("fim_sep").or_else(|| either(["<|file_sep|>", "<file_sep>"]));
+        let either = |spellings: &[&str]| spellings.iter().copied().find_map(spelled);
+        let repository = named("fim_rep").or_else(|| either(&["<|repo_name|>", "<repo_name>"]));
+        let file = named("fim_sep").or_else(|| either(&["<|file_sep|>", "<|file_separator|>", "<file_sep>"]));
         Some(Self { prefix, suffix, middle, repository, file })
     }
 }
@@ -140,6 +140,12 @@ mod tests {
             tokenizer.encode_infill(&Infill { start: "m".into(), files, ..Infill::new("a</s>", "z") })?;
         assert!(!ids.contains(&testing::EOS));
         Ok(String::from_utf8(ids.iter().flat_map(|&id| tokenizer.spelling(id)).copied().collect()).unwrap())
+    }
+
+    #[test]
+    fn the_tokens_after_a_gaps_text_end_it() {
+        let ends = ["▁<EOT>", "<|file_separator|>", "<file_sep>"].map(|token| (token, 0.0));
+        assert_eq!(testing::load(&testing::sentencepiece(&ends)).ends().len(), ends.len() + 2);
     }
 
     #[test]

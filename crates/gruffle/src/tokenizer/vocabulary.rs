@@ -25,6 +25,8 @@ const END_SPELLINGS: &[&str] = &[
     "<|fim_pad|>",
     "<|repo_name|>",
     "<|file_sep|>",
+    "<|file_separator|>",
+    "<file_sep>",
 ];
 
 /// The roles, as in `tokenizer.ggml.ROLE_token_id`, whose tokens end a turn, a message or a fill-in-the-middle (FIM)
@@ -124,7 +126,8 @@ impl<'a> Vocabulary<'a> {
             b"</s>" => kind == TokenType::Control || id == 2,
             b"<|end|>" if has_channels => false,
             [b'<', ..] => END_SPELLINGS.iter().any(|end| end.as_bytes() == spelling),
-            _ => false,
+            // Code Llama ends a gap's text with this token.
+            _ => spelling == "▁<EOT>".as_bytes(),
         };
         self.tokens().filter(is_end).map(|(id, ..)| id)
     }

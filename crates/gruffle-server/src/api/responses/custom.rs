@@ -37,8 +37,8 @@ impl From<CustomTool> for Tool {
     }
 }
 
-pub fn arguments(input: &str) -> String {
-    json!({ "input": input }).to_string()
+pub fn arguments(input: &str) -> Json {
+    json!({ "input": input })
 }
 
 /// The input in a call's arguments, which may be unfinished. A model may have given it another name.

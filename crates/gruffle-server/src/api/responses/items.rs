@@ -28,15 +28,16 @@ struct Call {
     call_id: String,
     name: String,
     namespace: Option<String>,
-    /// A function's JSON, or a custom tool's text.
-    #[serde(alias = "input")]
-    arguments: String,
+    #[serde(default)]
+    arguments: Json,
+    /// A custom tool's text.
+    input: Option<String>,
 }
 
 #[derive(Deserialize)]
 struct Output {
-    call_id: String,
-    output: Content,
+    call_id: Option<String>,
+    output: Option<Content>,
 }
 
 /// `earlier` holds the items of the responses that this one follows.
@@ -76,15 +77,15 @@ fn add(history: &mut History, item: &Json, toolbox: &Toolbox) -> serde_json::Res
                 history::append(&mut assistant(history).reasoning, &text);
             }
         }
-        kind @ ("function_call" | "custom_tool_call") => {
-            let Call { call_id, name, namespace, arguments } = Call::deserialize(item)?;
-            let arguments = if kind == "function_call" { arguments } else { custom::arguments(&arguments) };
+        "function_call" | "custom_tool_call" => {
+            let Call { call_id, name, namespace, arguments, input } = Call::deserialize(item)?;
+            let arguments = input.as_deref().map_or(arguments, custom::arguments);
             let name = toolbox.name_for_model(Address { namespace, name });
             assistant(history).tool_calls.push(history::call(call_id, name, &arguments));
         }
         "function_call_output" | "custom_tool_call_output" => {
             let Output { call_id, output } = Output::deserialize(item)?;
-            history.add_result(call_id, output);
+            history.add_result(call_id.unwrap_or_default(), output.unwrap_or_default());
         }
         // The toolbox has read these.
         "additional_tools" => {}
@@ -103,8 +104,11 @@ fn add_built_in(history: &mut History, kind: &str, item: &Json) -> serde_json::R
     match (kind.strip_suffix("_call"), call_id.map(String::from)) {
         (Some(name), Some(id)) => {
             let arguments = ["arguments", "action", "operation"].iter().find_map(|field| item.get(field));
-            let arguments = arguments.map_or("{}".into(), Json::to_string);
-            assistant(history).tool_calls.push(history::call(id, name.into(), &arguments));
+            assistant(history).tool_calls.push(history::call(
+                id,
+                name.into(),
+                arguments.unwrap_or(&Json::Null),
+            ));
         }
         (None, Some(id)) if is_output => history.add_result(id, built_in_output(kind, item)),
         (Some(_), None) => {}
