@@ -32,8 +32,11 @@ pub fn landmarks(
     // A recurrent state cannot go back to a place before its start.
     let end = if is_recurrent { end.max(hit.reused.min(tokens / PAGE_TOKENS)) } else { end };
     let kind = if outline.ends_with_tool_result { Landmark::ToolResult } else { Landmark::Turn };
-    let shared = shared_start(outline, hit).filter(|&pages| pages < end);
-    shared.map(|pages| (pages, Landmark::Shared)).into_iter().chain([(end, kind)]).collect()
+    match shared_start(outline, hit) {
+        None => vec![(end, kind)],
+        Some(pages) if pages >= end => vec![(end, Landmark::Shared)],
+        Some(pages) => vec![(pages, Landmark::Shared), (end, kind)],
+    }
 }
 
 /// Where a prompt parts from a cached one, a third is likely to part too. With none cached, the guess is the
