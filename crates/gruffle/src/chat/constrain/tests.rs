@@ -179,6 +179,7 @@ fn a_strict_tool_holds_a_string_in_xml_to_its_keywords() {
             r#""2024-02-29T10:00:00Z""#,
             &[r#""2024-02-30T10:00:00Z""#],
         ),
+        (json!({ "type": "string", "pattern": "^a|b$" }), r#""a</p>\n""#, &[r#""ca""#]),
         (json!({ "enum": ["a", "ab", 1] }), r#""ab""#, &[r#""b""#, "2"]),
     ] {
         let call = |value: &&str| format!(r#"{{"a": {value}}}"#);

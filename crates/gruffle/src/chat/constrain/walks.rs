@@ -97,6 +97,43 @@ impl Walker {
     }
 }
 
+fn is_fault(walk: &str) -> bool {
+    walk.starts_with("no call") || walk.starts_with("dead end")
+}
+
+#[test]
+fn a_schema_is_never_a_dead_end_and_only_a_strict_one_is_refused() {
+    let flag = json!({ "type": "boolean" });
+    let closed = |pattern: &str| json!({ "type": "object", "properties": { "b": flag }, "patternProperties": { pattern: flag }, "additionalProperties": false });
+    let mut walker = Walker::new();
+    for (value, culprit) in [
+        (closed("^b$"), None),
+        (json!({ "type": "string", "maxLength": 100_000 }), None),
+        (json!({ "type": "array", "items": flag, "uniqueItems": true }), Some("uniqueItems")),
+        (json!({ "type": "string", "pattern": "^(?!-)[a-]$" }), Some("pattern")),
+        (json!({ "type": "string", "pattern": "^a$", "minLength": 2 }), Some("minLength")),
+        (json!({ "type": "integer", "multipleOf": 1e-300 }), Some("multipleOf")),
+        (json!({ "$ref": "#/properties/a" }), Some("$ref")),
+        (json!({ "enum": [] }), Some("enum")),
+    ] {
+        let schema = json!({ "type": "object", "properties": { "a": value }, "required": ["a"], "additionalProperties": false });
+        for format in FORMATS {
+            let walks = walker.walks(&schema, false, format, 2).unwrap();
+            assert!(!walks.iter().any(|walk| is_fault(walk)), "{schema} {walks:?}");
+            let refusal = walker.walks(&schema, true, format, 0).err();
+            let names = |text: &String| {
+                text.contains(culprit.unwrap())
+                    && text.contains("#/properties/a")
+                    && text.contains("tool \"f\"") == format.is_some()
+            };
+            assert!(
+                refusal.is_some() == culprit.is_some() && refusal.iter().all(names),
+                "{schema} {refusal:?}"
+            );
+        }
+    }
+}
+
 #[test]
 #[ignore = "needs a file with a schema on each line in GRUFFLE_SCHEMAS"]
 fn each_schema_in_a_file_can_be_walked() {
@@ -106,11 +143,7 @@ fn each_schema_in_a_file_can_be_walked() {
         let schema = serde_json::from_str(text).unwrap();
         for (format, strict) in FORMATS.into_iter().flat_map(|format| [(format, false), (format, true)]) {
             let walks = walker.walks(&schema, strict, format, 3);
-            faults += walks
-                .iter()
-                .flatten()
-                .filter(|text| text.starts_with("no call") || text.starts_with("dead end"))
-                .count();
+            faults += walks.iter().flatten().filter(|walk| is_fault(walk)).count();
             let format = format.map_or("answer", ToolCallFormat::name);
             println!("{}", json!({ "line": line, "format": format, "strict": strict, "walks": walks }));
         }

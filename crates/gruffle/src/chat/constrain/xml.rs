@@ -2,10 +2,9 @@
 //!
 //! Each value's lexeme runs through `</parameter>` to the next `<`, since only what follows tells whether it ended.
 
-use llguidance::regex_to_lark;
 use serde_json::{Value as Json, json};
 
-use super::keywords::constrains;
+use super::keywords::{constrains, is_exclusive};
 use super::lark::{ANY_TEXT, any_of};
 use super::members::{self, Member, Punctuation};
 use super::values::{Values, additional_schema, other_than};
@@ -41,7 +40,14 @@ pub fn elements(values: &mut Values, object: &Variant) -> Option<String> {
     let key = |key: &str| literal(&format!("{key}>\n"));
     let mut named = Vec::new();
     for property in object.properties() {
-        named.push(element(values, &key(property.key), &property.schema, property.is_required)?);
+        if property.key.starts_with(|first: char| !first.is_whitespace())
+            && !property.key.contains(['>', '\n'])
+        {
+            named.push(element(values, &key(property.key), &property.schema, property.is_required)?);
+        } else if property.is_required {
+            // No tag can spell this key.
+            return None;
+        }
     }
     let mut additional = None;
     if let Some(schema) = additional_schema(object, false) {
@@ -66,7 +72,11 @@ pub fn elements(values: &mut Values, object: &Variant) -> Option<String> {
 
 fn element(values: &mut Values, key: &str, schema: &Json, is_required: bool) -> Option<Member> {
     let variants = match schema::variants(schema, values.root) {
-        Some(variants) if !variants.is_empty() => variants,
+        Some(variants)
+            if !variants.is_empty() && !variants.iter().any(|it| is_exclusive(it, values.is_strict)) =>
+        {
+            variants
+        }
         _ if values.is_strict => return None,
         _ => vec![Variant::default()],
     };
@@ -118,18 +128,25 @@ fn text(variant: &Variant) -> Option<String> {
     if let Some(choices) = variant.choices() {
         let escaped =
             |text: &str| String::from_iter(text.chars().map(|it| format!(r"\x{{{:X}}}", it as u32)));
-        let texts =
-            choices.into_iter().filter_map(Json::as_str).filter(|text| !text.contains("</parameter>"));
-        let texts = Vec::from_iter(texts.map(escaped));
+        let texts = Vec::from_iter(choices.into_iter().filter_map(Json::as_str).map(escaped));
         regexes.push((!texts.is_empty()).then(|| format!("({})", texts.join("|")))?);
     }
+    regexes.push(text_without("</parameter>"));
     if !pattern::can_match_all(&regexes) {
         return None;
     }
-    let text = String::from_iter(regexes.iter().map(|regex| format!("/{regex}/ & ")))
-        + r"~/(?s:.*)<\/parameter>(?s:.*)/";
+    let text = Vec::from_iter(regexes.iter().map(|regex| format!("/{regex}/"))).join(" & ");
     // The parser takes one last line break for layout, so the text must fit without it.
-    Some(format!(r#"(({text}) "\n" | ({text} & ~/(?s:.*)\n/)) /<\/parameter>\n</"#))
+    Some(format!(r#"(({text}) "\n" | ({text} & /(?s:.*[^\n])?/)) /<\/parameter>\n</"#))
+}
+
+/// An expression for any text that lacks a tag. A negated one would do, but beside a large `maxLength` the lexer
+/// would run out of fuel to see that nothing can follow the tag.
+fn text_without(tag: &str) -> String {
+    let starts = Vec::from_iter((1..tag.len()).map(|length| &tag[..length]));
+    let near_miss = |start: &&str| format!("{start}[^<{}]", &tag[start.len()..=start.len()]);
+    let (near_misses, starts) = (Vec::from_iter(starts.iter().map(near_miss)).join("|"), starts.join("|"));
+    format!("([^<]|({starts})*({near_misses}))*({starts})*").replace('/', r"\/")
 }
 
 /// A regular expression for a keyword about strings.
@@ -138,14 +155,7 @@ fn condition(keyword: &str, value: &Json) -> Option<String> {
         "minLength" => format!("(?s:.{{{},}})", value.as_u64()?),
         "maxLength" => format!("(?s:.{{0,{}}})", value.as_u64()?),
         "format" => FORMATS.iter().find(|(name, _)| value == name)?.1.concat(),
-        "pattern" => {
-            // A pattern may match anywhere in the text, unless it is anchored.
-            let pattern = value.as_str()?;
-            let (before, pattern) = pattern.strip_prefix('^').map_or(("(?s:.*)", pattern), |rest| ("", rest));
-            let unanchored = pattern.strip_suffix('$').filter(|rest| !rest.ends_with('\\'));
-            let (pattern, after) = unanchored.map_or((pattern, "(?s:.*)"), |rest| (rest, ""));
-            format!("{before}({}){after}", regex_to_lark(&pattern.replace("$|^", "|"), "dw"))
-        }
+        "pattern" => pattern::as_whole(value.as_str()?),
         _ => return None,
     })
 }

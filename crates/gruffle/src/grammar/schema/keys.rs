@@ -23,15 +23,23 @@ pub fn settle<'a>(context: &mut Context<'a>, given: &'a Json, kept: &mut Keyword
     if !given["propertyNames"].is_null() && !hold_names(context, given, kept, place) {
         context.pass_over(place, "propertyNames");
     }
-    let properties = kept.get("properties").and_then(Json::as_object).into_iter().flatten();
-    let forbidden =
-        Vec::from_iter(properties.filter(|(_, schema)| *schema == false).map(|(key, _)| json!(key)));
-    if let Some(Json::Array(required)) = kept.get_mut("required")
-        && required.iter().any(|key| forbidden.contains(key))
-    {
-        required.retain(|key| !forbidden.contains(key));
+    if !free_required(kept) {
         context.pass_over(place, "required");
     }
+}
+
+/// Lets each required key have any value where it could have none, and says whether there was no need.
+fn free_required(kept: &mut Keywords) -> bool {
+    let others = kept.get("additionalProperties").filter(|_| !kept.contains_key("patternProperties"));
+    let schema_of = |key: &str| kept.get("properties").and_then(|properties| properties.get(key)).or(others);
+    let required =
+        kept.get("required").and_then(Json::as_array).into_iter().flatten().filter_map(Json::as_str);
+    let forbidden = required.filter(|key| schema_of(key).is_some_and(|schema| schema == false));
+    let forbidden = Vec::from_iter(forbidden.map(String::from));
+    for key in &forbidden {
+        kept.entry("properties").or_insert(json!({}))[key] = json!({});
+    }
+    forbidden.is_empty()
 }
 
 /// A pattern that matches only named keys becomes their properties. llguidance would offer a further key for it,

@@ -12,6 +12,8 @@ pub mod pattern;
 mod recursion;
 mod relax;
 mod subschemas;
+#[cfg(test)]
+mod tests;
 mod variants;
 
 pub use limits::{MAX_SOURCE_BYTES, check_size};

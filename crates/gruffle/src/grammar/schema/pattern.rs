@@ -11,25 +11,60 @@ const FUEL: u64 = 10_000;
 /// The pattern without its lookarounds and word boundaries, which a lexer lacks. It matches all that it did before.
 pub fn without_assertions(pattern: &str) -> String {
     let mut kept = String::new();
-    // This counts the open groups from the outermost lookaround on.
-    let mut depth = 0;
-    let mut in_class = false;
-    let mut rest = pattern;
-    while !rest.is_empty() {
-        let length = rest.chars().take(if rest.starts_with('\\') { 2 } else { 1 }).map(char::len_utf8).sum();
-        let opens_lookaround = ["(?=", "(?!", "(?<=", "(?<!"].iter().any(|opener| rest.starts_with(opener));
-        let (piece, after) = rest.split_at(length);
-        rest = after;
-        in_class = if in_class { piece != "]" } else { piece == "[" };
-        match piece {
-            "(" if !in_class && (depth > 0 || opens_lookaround) => depth += 1,
-            ")" if !in_class && depth > 0 => depth -= 1,
-            r"\b" | r"\B" if !in_class => {}
-            _ if depth > 0 => {}
-            _ => kept += piece,
+    let mut lookaround_depth = None;
+    for Piece { at, text, depth, in_class } in pieces(pattern) {
+        if !in_class && ["(?=", "(?!", "(?<=", "(?<!"].iter().any(|opener| pattern[at..].starts_with(opener))
+        {
+            lookaround_depth.get_or_insert(depth);
         }
+        if lookaround_depth.is_none() && (in_class || !matches!(text, r"\b" | r"\B")) {
+            kept += text;
+        }
+        lookaround_depth.take_if(|opened| !in_class && text == ")" && *opened == depth);
     }
     kept
+}
+
+/// An expression for the whole texts in which a pattern is found.
+pub fn as_whole(pattern: &str) -> String {
+    const ANY: &str = "(?s:.*)";
+    let (flags, pattern) = pattern.strip_prefix("(?i)").map_or(("", pattern), |rest| ("i", rest));
+    let pieces = Vec::from_iter(pieces(pattern));
+    let is = |piece: &Piece, text| piece.depth == 0 && !piece.in_class && piece.text == text;
+    let choice = |pieces: &[Piece]| {
+        let starts = pieces.first().is_some_and(|first| is(first, "^"));
+        let ends = pieces.last().is_some_and(|last| is(last, "$"));
+        let inner = String::from_iter(
+            pieces[starts.into()..pieces.len() - usize::from(ends)].iter().map(|it| it.text),
+        );
+        [if starts { "" } else { ANY }, &inner, if ends { "" } else { ANY }].concat()
+    };
+    let choices = Vec::from_iter(pieces.split(|piece| is(piece, "|")).map(choice));
+    regex_to_lark(&format!("(?{flags}:{})", choices.join("|")), "dw")
+}
+
+/// One character of a pattern, with any backslash before it.
+struct Piece<'a> {
+    at: usize,
+    text: &'a str,
+    /// How many groups enclose it. A group's own parentheses are within it.
+    depth: usize,
+    in_class: bool,
+}
+
+fn pieces(pattern: &str) -> impl Iterator<Item = Piece<'_>> {
+    let (mut at, mut depth, mut in_class) = (0, 0_usize, false);
+    std::iter::from_fn(move || {
+        let rest = Some(&pattern[at..]).filter(|rest| !rest.is_empty())?;
+        let text =
+            &rest[..rest.chars().take(if rest.starts_with('\\') { 2 } else { 1 }).map(char::len_utf8).sum()];
+        in_class = if in_class { text != "]" } else { text == "[" };
+        depth += usize::from(!in_class && text == "(");
+        let piece = Piece { at, text, depth, in_class };
+        depth = depth.saturating_sub(usize::from(!in_class && text == ")"));
+        at += text.len();
+        Some(piece)
+    })
 }
 
 /// Those of `names` that a pattern matches, if it matches nothing else.

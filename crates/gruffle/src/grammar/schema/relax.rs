@@ -66,7 +66,7 @@ impl Demand<'_> {
             if self.tool.is_none() && ["type", "$ref"].contains(&keyword.name.as_str()) {
                 return Err(self.error(&format!("has an invalid {}", keyword.show(&self.schema))));
             }
-            self.allow_passing_over(keyword, &self.schema)?;
+            self.allow_passing_over(keyword)?;
         }
         if self.tool.is_none() {
             check_size(&schema.to_string())?;
@@ -90,9 +90,9 @@ impl Demand<'_> {
                 *(if fits { &mut good } else { &mut bad }) = middle;
             }
             if *trials == 0 && self.is_strict {
-                return Err(self.error("is strict, but cannot be enforced"));
+                return Err(self.error("cannot be enforced"));
             }
-            self.allow_passing_over(&keywords[good], schema)?;
+            self.allow_passing_over(&keywords[good])?;
             let end = if *trials == 0 { keywords.len() } else { bad };
             culprits.extend(keywords.drain(good..end));
             *trials = trials.saturating_sub(1);
@@ -101,15 +101,16 @@ impl Demand<'_> {
         Ok(without(schema, &culprits))
     }
 
-    fn allow_passing_over(&self, keyword: &Keyword, root: &Json) -> Result<()> {
+    fn allow_passing_over(&self, keyword: &Keyword) -> Result<()> {
         match self.is_strict {
-            true => Err(self.error(&format!("is strict, but {} cannot be enforced", keyword.show(root)))),
+            true => Err(self.error(&format!("has {}, which cannot be enforced", keyword.show(&self.schema)))),
             false => Ok(()),
         }
     }
 
     fn error(&self, fault: &str) -> Error {
         Error::Invalid(match self.tool {
+            Some(name) if self.is_strict => format!("the schema of the strict tool {name:?} {fault}"),
             Some(name) => format!("the schema of the tool {name:?} {fault}"),
             None => format!("the schema {fault}"),
         })

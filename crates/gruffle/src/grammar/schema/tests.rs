@@ -1,0 +1,92 @@
+//! Schemas as pydantic and zod write them allow the right values.
+
+use serde_json::{Value as Json, json};
+
+use super::{Demand, compile_all};
+use crate::error::Error;
+use crate::grammar::{AnswerFormat, GrammarCompiler};
+use crate::tokenizer::testing::{bpe, load};
+
+#[track_caller]
+fn check(format: fn(Json) -> AnswerFormat, schema: Json, allowed: &[Json], forbidden: &[Json]) {
+    let compiler = GrammarCompiler::new(&load(&bpe("gpt-2", &[]))).unwrap();
+    // The bracket shows where a number ends.
+    let list = json!({ "type": "array", "items": schema, "$defs": schema["$defs"] });
+    let grammar = compiler.answer_format(&format(list)).unwrap().unwrap();
+    for value in allowed.iter().chain(forbidden) {
+        assert_eq!(grammar.clone().consume(&format!("[{value}]")), allowed.contains(value), "{value}");
+    }
+}
+
+#[test]
+fn the_names_of_a_dictionarys_keys_are_enforced() {
+    for (names, forbidden) in [
+        (json!({ "type": "string" }), json!({ "a": "1" })),
+        (json!({ "$ref": "#/$defs/a~1b" }), json!({ "c": 1 })),
+        (json!({ "pattern": "^a" }), json!({ "ba": 1 })),
+        (json!({ "minLength": 1 }), json!({ "": 1 })),
+    ] {
+        let schema = json!({ "propertyNames": names, "additionalProperties": { "type": "integer" }, "$defs": { "a/b": { "enum": ["a", "b"] } } });
+        check(AnswerFormat::StrictJsonSchema, schema, &[json!({}), json!({ "a": 1 })], &[forbidden]);
+    }
+}
+
+#[test]
+fn a_strict_schema_may_have_all_that_can_be_said_in_other_keywords() {
+    let pet =
+        |kind| json!({ "type": "object", "properties": { "kind": { "const": kind } }, "required": ["kind"] });
+    let pets = json!({ "oneOf": [{ "$ref": "#/$defs/cat" }, { "$ref": "#/$defs/dog" }], "$defs": { "cat": pet("cat"), "dog": pet("dog") } });
+    for (schema, allowed, forbidden) in [
+        (pets, json!({ "kind": "dog" }), json!({ "kind": "cow" })),
+        (json!({ "anyOf": [{ "not": {} }, { "type": "STRING" }] }), json!("a"), json!(1)),
+        (
+            json!({ "type": "string", "format": "cuid", "pattern": "^c", "uniqueItems": true }),
+            json!("c1"),
+            json!("d"),
+        ),
+        (
+            json!({ "type": "integer", "format": "int64", "minimum": 0, "maximum": u64::MAX }),
+            json!(7),
+            json!(-1),
+        ),
+        (json!({ "items": [{ "type": "null" }], "additionalItems": false }), json!([null]), json!([null, 1])),
+        (
+            json!({ "properties": { "a": {} }, "unevaluatedProperties": false }),
+            json!({ "a": 1 }),
+            json!({ "b": 1 }),
+        ),
+    ] {
+        check(AnswerFormat::StrictJsonSchema, schema, &[allowed], &[forbidden]);
+    }
+}
+
+#[test]
+fn the_rest_of_a_schema_holds_beside_what_is_passed_over() {
+    let text = |pattern| json!({ "type": "string", "pattern": pattern, "maxLength": 2 });
+    let schema = json!({ "prefixItems": [text(r"^(?![(\]]|(x))\b[a-z(]+$"), text(r"(a)\1"), text("(")], "uniqueItems": true });
+    check(AnswerFormat::JsonSchema, schema, &[json!(["x(", "b", "b"])], &[json!(["1"]), json!(["a", "aaa"])]);
+    check(
+        AnswerFormat::JsonSchema,
+        json!({ "type": "integer", "nullable": true }),
+        &[json!(null)],
+        &[json!("")],
+    );
+}
+
+#[test]
+fn the_largest_tools_go_free_if_all_are_too_much_together() {
+    let demand = |(length, is_strict)| Demand {
+        tool: Some("f"),
+        schema: json!({ "const": "a".repeat(length) }),
+        is_strict,
+    };
+    let held = compile_all(&[(50, false), (10, false), (60, true)].map(demand), |schemas| {
+        let lengths = Vec::from_iter(schemas.iter().map(|(_, it)| it["const"].as_str().map_or(0, str::len)));
+        if lengths.iter().sum::<usize>() > 100 {
+            Err(Error::Invalid("too large".into()))
+        } else {
+            Ok(lengths)
+        }
+    });
+    assert_eq!(held.unwrap(), [0, 10, 60]);
+}
