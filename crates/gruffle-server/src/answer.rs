@@ -6,6 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 use gruffle::{Finish, FinishReason, Logprobs, Part, Tokenizer, ToolCall, Update};
 
 use crate::error::{Result, demand};
+use crate::reasoning::ReasoningFormat;
 
 /// Seconds since 1970.
 pub fn now() -> u64 {
@@ -121,12 +122,22 @@ pub struct Answer {
     until_last_token: Duration,
     per_prompt: usize,
     stops: Vec<String>,
+    reasoning_format: ReasoningFormat,
+    /// For each choice, the state of [`ReasoningFormat::place`].
+    owed: Vec<Option<String>>,
 }
 
 impl Answer {
-    pub fn new(head: Head, prompts: Vec<Vec<u32>>, per_prompt: usize, stops: Vec<String>) -> Self {
+    pub fn new(
+        head: Head,
+        prompts: Vec<Vec<u32>>,
+        per_prompt: usize,
+        stops: Vec<String>,
+        reasoning_format: ReasoningFormat,
+    ) -> Self {
         let choices = (0..prompts.len() * per_prompt).map(|_| Choice::default()).collect();
         Self {
+            owed: vec![None; prompts.len() * per_prompt],
             head,
             choices,
             prompts,
@@ -135,6 +146,7 @@ impl Answer {
             until_last_token: Duration::ZERO,
             per_prompt,
             stops,
+            reasoning_format,
         }
     }
 
@@ -150,7 +162,7 @@ impl Answer {
         self.until_first_token.get_or_insert(self.until_last_token);
         let token = token.filter(|&token| !self.head.tokenizer.is_end(token));
         let added = Choice {
-            parts,
+            parts: self.reasoning_format.place(parts, &mut self.owed[index], finish.is_some()),
             tokens: Vec::from_iter(token),
             logprobs: Vec::from_iter(token.and(logprobs)),
             prompt_logprobs,

@@ -6,6 +6,7 @@ use gruffle::{AnswerFormat, Chat, Infill, Sampling};
 
 use crate::error::{Result, demand};
 use crate::log::LogLine;
+use crate::reasoning::Reasoning;
 
 const MAX_LOGPROBS: usize = 20;
 const MAX_STOPS: usize = 32;
@@ -20,8 +21,7 @@ pub struct Job {
     /// Biases for each token of a text.
     pub text_biases: Vec<(String, f32)>,
     pub max_tokens: Option<usize>,
-    /// The most tokens in a chat's reasoning.
-    pub reasoning_budget: Option<usize>,
+    pub reasoning: Reasoning,
     pub stops: Vec<String>,
     pub stop_tokens: Vec<u32>,
     /// The least indent of a line, and the time after which the next line break ends the answer.

@@ -17,6 +17,7 @@ mod job;
 mod log;
 mod metrics;
 mod page;
+mod reasoning;
 mod respond;
 mod service;
 mod settings;
@@ -38,6 +39,7 @@ use tokio::sync::oneshot;
 use tracing::info;
 
 use guard::Guard;
+pub use reasoning::{Reasoning, ReasoningFormat};
 use service::Service;
 pub use settings::{SamplingDefaults, Settings};
 

@@ -143,7 +143,7 @@ impl Service {
             }
         }
         let head = Head::new(self.settings.model.clone(), Arc::clone(&self.tokenizer));
-        Ok((requests, Answer::new(head, prompts, job.answers, job.stops)))
+        Ok((requests, Answer::new(head, prompts, job.answers, job.stops, job.reasoning.format)))
     }
 
     /// Each prompt's tokens, and a request for it with its grammar.
@@ -187,9 +187,7 @@ impl Service {
             .cache_salt(&job.cache_salt)
             .prefix_reuse(job.reuses_prefix)
             .stop_tokens(job.stop_tokens.iter().copied());
-        if let Some(tokens) = job.reasoning_budget {
-            request = request.reasoning_budget(tokens);
-        }
+        request = job.reasoning.limit(request);
         if let Some(time) = job.time_limit {
             request = request.time_limit(time);
         }

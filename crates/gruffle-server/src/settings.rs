@@ -1,6 +1,9 @@
 //! What the program decides for the whole server.
 
 use gruffle::Sampling;
+use serde_json::{Map, Value as Json};
+
+use crate::reasoning::Reasoning;
 
 /// How to serve.
 #[derive(Clone, Debug, Default)]
@@ -11,6 +14,10 @@ pub struct Settings {
     pub sampling: SamplingDefaults,
     /// The most tokens in an answer whose request sets no limit.
     pub max_tokens: Option<usize>,
+    /// The template's variables that a request leaves out.
+    pub variables: Map<String, Json>,
+    /// The settings for reasoning that a request leaves out.
+    pub reasoning: Reasoning,
     /// How many sequences may wait, beyond those that run.
     pub queue: usize,
     /// If there are any keys, a request needs one of them. Each key has a prefix cache of its own.

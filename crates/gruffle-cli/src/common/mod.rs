@@ -9,6 +9,7 @@ pub mod output;
 mod overrides;
 pub mod pipe;
 mod placement;
+pub mod reasoning;
 pub mod sampling;
 pub mod source;
 pub mod template;

@@ -5,9 +5,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use gruffle::{Engine, Error, Finish, FinishReason, Message, Request};
+use gruffle::{Engine, Error, Finish, FinishReason, Message, Part, Request};
 use tracing::{Level, info, warn};
 
+use super::shape::Shape;
 use crate::common::terminal;
 
 pub struct Answer {
@@ -19,7 +20,7 @@ pub struct Answer {
     until_last_token: Duration,
 }
 
-pub fn print(engine: &mut Engine, request: Request, stop: &AtomicBool) -> Result<Answer> {
+pub fn print(engine: &mut Engine, request: Request, shape: &Shape, stop: &AtomicBool) -> Result<Answer> {
     let start = Instant::now();
     let id = engine.submit(request).map_err(advise)?;
     let message = Message::assistant("");
@@ -32,10 +33,13 @@ pub fn print(engine: &mut Engine, request: Request, stop: &AtomicBool) -> Result
         for update in engine.step()? {
             answer.until_last_token = start.elapsed();
             answer.until_first_token.get_or_insert(answer.until_last_token);
-            out.write_all(update.text.as_bytes())?;
+            let answer_parts = update.parts.iter().filter(|part| matches!(part, Part::Text(_)));
+            let text =
+                if shape.hides_reasoning() { answer_parts.map(Part::text).collect() } else { update.text };
+            out.write_all(text.as_bytes())?;
             out.flush()?;
-            if !update.text.is_empty() {
-                ends_line = update.text.ends_with('\n');
+            if !text.is_empty() {
+                ends_line = text.ends_with('\n');
             }
             answer.message.extend(update.parts);
             answer.finish = update.finish;

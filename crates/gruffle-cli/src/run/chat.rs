@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
-use gruffle::{Engine, Error, Message, Request};
+use gruffle::{Engine, Error, Message};
 use rustyline::error::ReadlineError;
 use rustyline::{Behavior, Config, DefaultEditor};
 use tracing::{debug, error, info};
@@ -44,7 +44,7 @@ pub fn run(engine: &mut Engine, mut messages: Vec<Message>, shape: &Shape) -> Re
 fn take_turn(engine: &mut Engine, messages: &mut Vec<Message>, line: String, shape: &Shape) -> Result<()> {
     messages.push(Message::user(line));
     INTERRUPTED.store(false, Ordering::Relaxed);
-    match answer::print(engine, shape(Request::chat(messages.clone())), &INTERRUPTED) {
+    match answer::print(engine, shape.chat(messages.clone()), shape, &INTERRUPTED) {
         Ok(answer) if answer.finish.is_some() || !answer.message.content.is_empty() => {
             answer.timing().inspect(|timing| debug!("{timing}"));
             messages.push(answer.message);

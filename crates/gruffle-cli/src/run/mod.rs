@@ -8,7 +8,7 @@ mod shape;
 use std::sync::atomic::AtomicBool;
 
 use anyhow::{Result, bail};
-use gruffle::{Engine, Error, Message, Request};
+use gruffle::{Engine, Error, Message};
 use tracing::info;
 
 use crate::common::engine::EngineFlags;
@@ -58,12 +58,12 @@ pub fn run(args: Args) -> Result<()> {
         (true, None) => return chat::run(&mut engine, messages, &shape),
         (true, Some(prompt)) => {
             messages.push(Message::user(prompt));
-            Request::chat(messages)
+            shape.chat(messages)
         }
-        (false, prompt) => Request::text(prompt.unwrap_or_default()),
+        (false, prompt) => shape.text(prompt.unwrap_or_default()),
     };
     // Outside a chat Ctrl-C ends the program, so nothing interrupts the answer.
-    answer::print(&mut engine, shape(request), &AtomicBool::new(false))?.report();
+    answer::print(&mut engine, request, &shape, &AtomicBool::new(false))?.report();
     Ok(())
 }
 

@@ -3,9 +3,11 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use gruffle::{GrammarCompiler, Model, Request, Tokenizer};
+use gruffle::{AnswerFormat, Chat, Grammar, GrammarCompiler, Message, Model, Request, Sampling, Tokenizer};
+use tracing::warn;
 
 use crate::common::input::read_text;
+use crate::common::reasoning::ReasoningFlags;
 use crate::common::sampling::SamplingFlags;
 
 #[derive(clap::Args)]
@@ -28,13 +30,19 @@ pub struct ShapeFlags {
     grammar_file: Option<PathBuf>,
     #[command(flatten)]
     pub sampling: SamplingFlags,
+    #[command(flatten)]
+    reasoning: ReasoningFlags,
 }
 
-/// Puts the flags on a request.
-pub type Shape = Box<dyn Fn(Request) -> Request>;
+/// The flags, with what they mean for one model.
+pub struct Shape<'a> {
+    flags: &'a ShapeFlags,
+    sampling: Sampling,
+    grammar: Option<Grammar>,
+}
 
 impl ShapeFlags {
-    pub fn shape(&self, model: &Model, tokenizer: &Tokenizer) -> Result<Shape> {
+    pub fn shape(&self, model: &Model, tokenizer: &Tokenizer) -> Result<Shape<'_>> {
         self.sampling.check_tokens(tokenizer)?;
         let sampling = self.sampling.apply(model.sampling(), tokenizer);
         let source = |text: &Option<String>, file: &Option<PathBuf>| {
@@ -44,21 +52,42 @@ impl ShapeFlags {
             source(&self.json_schema, &self.json_schema_file)?,
             source(&self.grammar, &self.grammar_file)?,
         ) {
-            (Some(schema), _) => Some(GrammarCompiler::new(tokenizer)?.json_schema(&schema)?),
+            (Some(schema), _) => Some(compile_schema(&GrammarCompiler::new(tokenizer)?, &schema)?),
             (_, Some(grammar)) => Some(GrammarCompiler::new(tokenizer)?.gbnf_or_lark(&grammar)?),
             _ => None,
         };
-        let stops = self.stop.clone();
-        let max_tokens = self.sampling.max_tokens;
-        Ok(Box::new(move |request| {
-            let mut request = request.sampling(sampling.clone()).max_tokens(max_tokens);
-            for stop in &stops {
-                request = request.stop(stop);
-            }
-            match &grammar {
-                Some(grammar) => request.grammar(grammar.clone()),
-                None => request,
-            }
-        }))
+        Ok(Shape { flags: self, sampling, grammar })
+    }
+}
+
+/// Warns of a keyword that cannot be enforced, and holds the answer to the others.
+fn compile_schema(compiler: &GrammarCompiler, schema: &str) -> Result<Grammar> {
+    compiler.json_schema(schema).or_else(|error| {
+        let Ok(schema) = serde_json::from_str(schema) else { return Err(error.into()) };
+        let grammar = compiler.answer_format(&AnswerFormat::JsonSchema(schema))?;
+        warn!("{error}, so the answer is held to the rest");
+        Ok(grammar.expect("a schema has a grammar"))
+    })
+}
+
+impl Shape<'_> {
+    pub fn chat(&self, messages: Vec<Message>) -> Request {
+        let mut chat = Chat::new(messages);
+        chat.variables = self.flags.reasoning.variables();
+        self.apply(self.flags.reasoning.reasoning().limit(Request::chat(chat)))
+    }
+
+    pub fn text(&self, text: String) -> Request {
+        self.apply(Request::text(text))
+    }
+
+    pub fn hides_reasoning(&self) -> bool {
+        self.flags.reasoning.hides_reasoning()
+    }
+
+    fn apply(&self, request: Request) -> Request {
+        let request = request.sampling(self.sampling.clone()).max_tokens(self.flags.sampling.max_tokens);
+        let request = self.flags.stop.iter().fold(request, Request::stop);
+        self.grammar.iter().cloned().fold(request, Request::grammar)
     }
 }

@@ -12,6 +12,7 @@ use tracing::{info, warn};
 
 use crate::common::engine::EngineFlags;
 use crate::common::input::CountOrAuto;
+use crate::common::reasoning::ReasoningFlags;
 use crate::common::sampling::SamplingFlags;
 use crate::common::source::SourceFlags;
 use crate::common::template::TemplateFlags;
@@ -48,6 +49,8 @@ pub struct Args {
     source: SourceFlags,
     #[command(flatten)]
     sampling: SamplingFlags,
+    #[command(flatten)]
+    reasoning: ReasoningFlags,
     #[command(flatten)]
     engine: EngineFlags,
 }
@@ -97,6 +100,8 @@ pub fn run(args: Args) -> Result<()> {
             args.sampling.apply(model.sampling_or(built_in), engine.tokenizer())
         }),
         max_tokens: Some(args.sampling.max_tokens).filter(|&count| count < usize::MAX),
+        variables: args.reasoning.variables(),
+        reasoning: args.reasoning.reasoning(),
         queue: args.queue.into(),
         ..access
     };

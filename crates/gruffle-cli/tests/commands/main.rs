@@ -9,6 +9,7 @@ mod ops;
 mod overrides;
 mod perplexity;
 mod quantize;
+mod reasoning;
 mod run;
 mod serve;
 #[cfg(unix)]

@@ -8,13 +8,13 @@ use assert_cmd::assert::OutputAssertExt;
 
 use crate::{Folder, text};
 
-struct Server {
+pub struct Server {
     process: Child,
     address: String,
 }
 
 impl Server {
-    fn start(folder: &Folder, flags: &str, variables: &[(&str, &str)]) -> Self {
+    pub fn start(folder: &Folder, flags: &str, variables: &[(&str, &str)]) -> Self {
         let mut command = folder.command(&format!("serve -m m.gguf --device cpu --port 0 -c 64 {flags}"));
         let mut process = command.envs(variables.iter().copied()).stderr(Stdio::piped()).spawn().unwrap();
         let mut log = BufReader::new(process.stderr.as_mut().unwrap()).lines();
@@ -28,8 +28,16 @@ impl Server {
     }
 
     fn get_with(&self, path: &str, header: &str) -> String {
+        self.ask(&format!("GET {path} HTTP/1.0\r\n{header}\r\n\r\n"))
+    }
+
+    pub fn post(&self, path: &str, body: &str) -> String {
+        self.ask(&format!("POST {path} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}", body.len()))
+    }
+
+    fn ask(&self, request: &str) -> String {
         let mut stream = TcpStream::connect(&self.address).unwrap();
-        stream.write_all(format!("GET {path} HTTP/1.0\r\n{header}\r\n\r\n").as_bytes()).unwrap();
+        stream.write_all(request.as_bytes()).unwrap();
         let mut reply = String::new();
         stream.read_to_string(&mut reply).unwrap();
         reply

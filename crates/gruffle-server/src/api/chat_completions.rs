@@ -68,10 +68,9 @@ enum GivenTool {
 
 pub async fn create(State(service): Shared, body: Body) -> Result<Response> {
     let job = read(&service, &body)?;
-    let is = |path, value: bool| body.get(path).is_some_and(|given| given == value);
     let wire = Chunks {
         has_logprobs: job.logprobs.is_some(),
-        hides_reasoning: is("include_reasoning", false) || is("reasoning.exclude", true),
+        hides_reasoning: super::reasoning::is_hidden(&body),
         options: body.read::<Streaming>()?.stream_options,
     };
     respond(&service, job, wire).await

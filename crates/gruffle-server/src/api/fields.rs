@@ -13,6 +13,7 @@ use super::sampling::{self, Convention};
 use super::{chat, format, reasoning, unsupported};
 use crate::error::{Result, demand};
 use crate::job::{Input, Job, ShownTokens};
+use crate::reasoning::Reasoning;
 use crate::service::Service;
 
 #[derive(Default, Deserialize)]
@@ -72,6 +73,7 @@ pub fn job(service: &Service, body: &Body, mut input: Input, convention: Convent
     }
 
     let mut format = format::read(body)?;
+    let mut reasoning = Reasoning::default();
     if let Input::Chat(chat) = &mut input {
         body.refuse_if_set(&["add_special_tokens", "echo"])?;
         demand(fields.n_indent <= 0, "n_indent is not supported in a chat")?;
@@ -79,13 +81,15 @@ pub fn job(service: &Service, body: &Body, mut input: Input, convention: Convent
         if !stops.is_empty() {
             body.refuse_if_set(&["include_stop_str_in_output"])?;
         }
+        chat.variables.extend(service.settings.variables.clone());
         // OpenAI's own clients send this hint by default, so it is left to the template, as an effort is.
         if let Some(level) = body.get("verbosity").or(body.get("text.verbosity")) {
             chat.variables.insert("verbosity".into(), level.clone());
         }
-        chat.variables.extend(reasoning::variables(body)?);
+        chat.variables.extend(reasoning::variables(body, &service.settings)?);
         chat.variables.extend(fields.chat_template_kwargs);
         chat.ending = chat::ending(body, chat)?;
+        reasoning = reasoning::read(body, &service.settings, chat)?;
         chat.stream_tool_calls = fields.stream;
         chat.answer_format = mem::take(&mut format);
     }
@@ -97,7 +101,7 @@ pub fn job(service: &Service, body: &Body, mut input: Input, convention: Convent
         sampling,
         text_biases,
         max_tokens,
-        reasoning_budget: reasoning::budget(body)?,
+        reasoning,
         stops,
         stop_tokens: fields.stop_token_ids,
         min_indent: fields.n_indent.max(0) as usize,

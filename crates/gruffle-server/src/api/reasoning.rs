@@ -1,24 +1,29 @@
-//! The fields that turn reasoning on or off, or set its effort or its budget. Every chat route takes every spelling.
+//! The fields that turn reasoning on or off, or set its effort, budget or format. Every chat route takes every spelling.
 
+use gruffle::{Chat, Ending, Role};
 use serde::Deserialize;
 use serde_json::{Map, Value as Json, json};
 
 use super::body::Body;
 use super::sampling;
 use crate::error::{ApiError, Result};
+use crate::reasoning::{Reasoning, ReasoningFormat};
+use crate::settings::Settings;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Fields {
     reasoning_effort: Option<String>,
-    reasoning: Reasoning,
+    reasoning: Nested,
     output_config: OutputConfig,
     thinking: Option<Thinking>,
     enable_thinking: Option<bool>,
+    reasoning_format: Option<String>,
+    reasoning_budget_message: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
-struct Reasoning {
+struct Nested {
     effort: Option<String>,
     enabled: Option<bool>,
 }
@@ -44,19 +49,18 @@ const BUDGETS: &[&str] = &[
 ];
 
 /// The most tokens of reasoning, if the request limits them.
-pub fn budget(body: &Body) -> Result<Option<usize>> {
+fn budget(body: &Body) -> Result<Option<usize>> {
     let Some((path, given)) = BUDGETS.iter().find_map(|path| Some((path, body.get(path)?))) else {
         return Ok(None);
     };
     let count = given.as_i64().ok_or_else(|| ApiError::invalid(format!("{path} must be an integer")))?;
-    sampling::limit(path, Some(count))
+    // As in llama-server, -1 leaves the limit to the server.
+    Ok(sampling::limit(path, Some(count))?.filter(|_| count >= 0))
 }
 
 /// Returns the template's variables `enable_thinking` and `reasoning_effort`, where the request sets them.
-pub fn variables(body: &Body) -> Result<Map<String, Json>> {
+pub fn variables(body: &Body, settings: &Settings) -> Result<Map<String, Json>> {
     body.refuse(&[("reasoning.mode", json!("standard"))])?;
-    body.refuse_unless("reasoning_format", |format| format == "auto" || format == "deepseek")?;
-
     let fields: Fields = body.read()?;
     let effort = fields.reasoning_effort.or(fields.reasoning.effort);
     let switches = [
@@ -64,7 +68,8 @@ pub fn variables(body: &Body) -> Result<Map<String, Json>> {
         fields.thinking.map(|thinking| thinking.r#type != "disabled"),
         fields.enable_thinking,
         fields.reasoning.enabled,
-        effort.as_ref().map(|effort| effort != "none"),
+        // Agents send an effort whatever the model, so it does not turn on what the flags have turned off.
+        effort.as_ref().map(|effort| effort != "none" && !is_off(&settings.variables)),
     ];
     let mut variables = Map::new();
     if let Some(is_on) = switches.into_iter().flatten().next() {
@@ -75,4 +80,33 @@ pub fn variables(body: &Body) -> Result<Map<String, Json>> {
         variables.insert("reasoning_effort".into(), effort.into());
     }
     Ok(variables)
+}
+
+/// The request's budget and format, or else the server's. The chat has its variables and its ending.
+pub fn read(body: &Body, settings: &Settings, chat: &mut Chat) -> Result<Reasoning> {
+    let (fields, defaults): (Fields, _) = (body.read()?, &settings.reasoning);
+    let format = fields.reasoning_format.as_deref().map_or(Ok(defaults.format), ReasoningFormat::named);
+    let mut format = format.map_err(|fault| ApiError::invalid(format!("reasoning_format {fault}")))?;
+    let is_continued = chat.ending == Ending::ContinueLast;
+    let earlier = chat.messages.iter_mut().rev().skip(is_continued.into());
+    earlier.filter(|message| message.role == Role::Assistant).for_each(|answer| format.take_back(answer));
+    if is_hidden(body) {
+        format = ReasoningFormat::Apart;
+    }
+    let is_turned_on = is_off(&settings.variables) && !is_off(&chat.variables);
+    Ok(Reasoning {
+        budget: budget(body)?.or(defaults.budget.filter(|&tokens| tokens > 0 || !is_turned_on)),
+        budget_message: fields.reasoning_budget_message.unwrap_or_else(|| defaults.budget_message.clone()),
+        format,
+    })
+}
+
+/// Whether the request asks for an answer without its reasoning.
+pub fn is_hidden(body: &Body) -> bool {
+    let is = |path, value: bool| body.get(path).is_some_and(|given| given == value);
+    is("include_reasoning", false) || is("reasoning.exclude", true)
+}
+
+fn is_off(variables: &Map<String, Json>) -> bool {
+    variables.get("enable_thinking").is_some_and(|is_on| is_on == false)
 }

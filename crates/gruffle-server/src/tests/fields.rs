@@ -158,7 +158,6 @@ fn what_the_server_lacks_is_refused_by_name_unless_it_is_neutral() {
         ("best_of", json!(1), json!(2), &ROUTES),
         ("n", json!(1), json!(2), &[MESSAGES, RESPONSES]),
         ("n_probs", json!(0), json!(2), &[MESSAGES, RESPONSES]),
-        ("reasoning_format", json!("auto"), json!("none"), &[CHAT]),
         ("thinking_token_budget", json!(-1), json!(-2), &[CHAT]),
         ("function_call", json!("none"), json!({ "name": "f" }), &[CHAT]),
     ] {

@@ -6,6 +6,7 @@ mod fields;
 mod library;
 mod limits;
 mod prompts;
+mod reasoning;
 mod responses;
 mod rig;
 mod round_trip;

@@ -187,6 +187,43 @@ fn a_grammar_lets_the_model_say_what_it_would_anyway() {
 }
 
 #[test]
+fn a_call_within_open_reasoning_counts_with_or_without_a_grammar() {
+    for index in [2, 6] {
+        let (name, template, call) = FORMATS[index];
+        for markers in [Markers::Control, Markers::Text] {
+            let (rig, said) = (rig(template, "<think>", markers), format!("Hm.\n{call}"));
+            for (strict, parallel) in [(false, true), (false, false), (true, true)] {
+                let fields = json!({ "tools": tools(strict), "parallel_tool_calls": parallel });
+                assert_eq!(parts(&rig, &said, fields), ("Hm.".into(), "".into(), painted(1)), "{name}");
+            }
+            // A model that is stopped there might have gone on to reject its draft.
+            let whole = rig.will_say(&said).post(CHAT, chat(json!({ "tools": tools(false) }))).json();
+            let count = whole["usage"]["completion_tokens"].as_u64().unwrap();
+            let fields = json!({ "tools": tools(false), "max_tokens": count - 1 });
+            assert_eq!(parts(&rig, &said, fields), (said, "".into(), vec![]), "{name}");
+        }
+    }
+}
+
+#[test]
+fn a_call_without_its_opener_is_held_to_all_that_the_request_asks() {
+    let rig = rig(FORMATS[2].1, "", Markers::Text);
+    let bare = FORMATS[2].2.strip_prefix("<tool_call>\n").unwrap();
+    let (twice, unfit) = (format!("{bare}\n{bare}"), bare.replace('7', "8"));
+    let only_rest =
+        json!({ "type": "allowed_tools", "allowed_tools": { "mode": "auto", "tools": [tools(false)[1]] } });
+    for (said, fields, calls) in [
+        (&twice, json!({ "tools": tools(true) }), 2),
+        (&twice, json!({ "tools": tools(false), "parallel_tool_calls": false }), 1),
+        (&twice, json!({ "tools": tools(false), "tool_choice": only_rest }), 0),
+        (&unfit, json!({ "tools": tools(true) }), 0),
+    ] {
+        let text = if calls == 0 { said.clone() } else { String::new() };
+        assert_eq!(parts(&rig, said, fields), ("".into(), text, painted(calls)));
+    }
+}
+
+#[test]
 fn a_forced_call_fits_its_schema_whatever_the_model_would_say() {
     for (name, rig, call) in each_format() {
         for (tool, keys) in [("paint", 2), ("rest", 0)] {
@@ -365,7 +402,7 @@ fn only_a_strict_tool_is_refused_for_a_keyword_that_cannot_be_enforced() {
             rig.post(CHAT, chat(json!({ "tools": tools, "tool_choice": "required", "max_tokens": 1 })))
         };
         assert_eq!(ask(false).status, 200);
-        ask(true).refuses(400, r#"tool "paint" is strict, but uniqueItems: true at #/properties/coats"#);
+        ask(true).refuses(400, r#"strict tool "paint" has uniqueItems: true at #/properties/coats"#);
     }
 }
 

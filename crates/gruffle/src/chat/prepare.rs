@@ -8,7 +8,7 @@ use super::conversation::Chat;
 use super::error::ensure;
 use super::format::ToolCallFormat;
 use super::outline::Outline;
-use super::parse::Parser;
+use super::parse::{Parser, Vet};
 use super::template::ChatTemplate;
 use crate::error::Result;
 use crate::grammar::{AnswerFormat, Grammar, GrammarCompiler};
@@ -22,7 +22,7 @@ pub struct ChatFormat {
     template: ChatTemplate,
     tokenizer: Arc<Tokenizer>,
     /// Indexing the vocabulary waits for the first chat that needs a grammar.
-    compiler: OnceLock<GrammarCompiler>,
+    compiler: OnceLock<Arc<GrammarCompiler>>,
 }
 
 /// A chat as its prompt's tokens, with the grammar and the parser of its reply: see
@@ -88,6 +88,9 @@ impl ChatFormat {
         let mut parser = Parser::new(prompt.reply_start, format, chat.offered_tools());
         parser.streams_calls = chat.stream_tool_calls;
         parser.ends_after_calls = chat.tool_choice.is_required() || chat.answer_format != AnswerFormat::Text;
+        if !parser.ends_after_calls {
+            parser.take_stray_calls(!chat.parallel_tool_calls, self.vet(chat)?);
+        }
         if chat.continued().is_some_and(|last| !last.content.is_empty() || !last.reasoning.is_empty()) {
             parser.keep_leading_space();
         }
@@ -95,6 +98,19 @@ impl ChatFormat {
         let tokens = prompt.encode(&self.tokenizer)?;
         let outline = Outline::of(chat, &tokens, &self.tokenizer);
         Ok(PreparedChat { tokens, grammar, parser, markers, outline })
+    }
+
+    /// Allows the calls of the tools that may be called, if they fit the schema of a strict one.
+    fn vet(&self, chat: &Chat) -> Result<Vet> {
+        let tools = Vec::from_iter(chat.callable_tools().into_iter().cloned());
+        let compiler = tools.iter().any(|tool| tool.strict).then(|| self.compiler().cloned()).transpose()?;
+        let tokenizer = Arc::clone(&self.tokenizer);
+        Ok(Box::new(move |call| match (tools.iter().find(|tool| tool.name == call.name), &compiler) {
+            (Some(tool), Some(compiler)) if tool.strict => {
+                constrain::fits(tool, &call.arguments, &tokenizer, compiler)
+            }
+            (tool, _) => tool.is_some(),
+        }))
     }
 
     /// Prepares a chat whose whole reply is held to a grammar that the user has compiled.
@@ -113,12 +129,12 @@ impl ChatFormat {
         Ok(PreparedChat::plain(self.encode(chat)?, grammar))
     }
 
-    fn compiler(&self) -> Result<&GrammarCompiler> {
+    fn compiler(&self) -> Result<&Arc<GrammarCompiler>> {
         if let Some(compiler) = self.compiler.get() {
             return Ok(compiler);
         }
         let compiler = GrammarCompiler::new(&self.tokenizer)?;
-        Ok(self.compiler.get_or_init(|| compiler))
+        Ok(self.compiler.get_or_init(|| compiler.into()))
     }
 }
 

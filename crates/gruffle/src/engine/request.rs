@@ -23,6 +23,7 @@ pub struct Request {
     pub(super) sampling: Option<Sampling>,
     pub(super) max_tokens: usize,
     pub(super) reasoning_budget: Option<usize>,
+    pub(super) reasoning_budget_message: String,
     pub(super) stops: Vec<String>,
     pub(super) stop_tokens: Vec<u32>,
     pub(super) line_limits: LineLimits,
@@ -70,6 +71,7 @@ impl Request {
             sampling: None,
             max_tokens: usize::MAX,
             reasoning_budget: None,
+            reasoning_budget_message: String::new(),
             stops: Vec::new(),
             stop_tokens: Vec::new(),
             line_limits: LineLimits::default(),
@@ -97,6 +99,11 @@ impl Request {
     /// the [most tokens](Self::max_tokens) limit it. With 0, a GPU that is a step ahead may still draw one.
     pub fn reasoning_budget(self, tokens: usize) -> Self {
         Self { reasoning_budget: Some(tokens), ..self }
+    }
+
+    /// Sets the words that end reasoning which has used its [budget](Self::reasoning_budget), such as "Time to answer."
+    pub fn reasoning_budget_message(self, text: impl Into<String>) -> Self {
+        Self { reasoning_budget_message: text.into(), ..self }
     }
 
     /// Adds a string that ends the reply, and is left out of it. In a chat it applies to the answer alone, not to

@@ -54,7 +54,9 @@ impl Transcript {
             prompt_tokens: prompt.len(),
             generated_tokens: 0,
             reasoning_tokens: 0,
-            reasoning_budget: request.reasoning_budget.map(ReasoningBudget::new),
+            reasoning_budget: request
+                .reasoning_budget
+                .map(|tokens| ReasoningBudget::new(tokens, &request.reasoning_budget_message)),
             prompt_scores: request.prompt_logprobs.map(scores).unwrap_or_default(),
         }
     }
@@ -97,6 +99,7 @@ impl Transcript {
         let cut_off = self.line_limits.cut(&mut decoded).then_some(FinishReason::LineLimit).or(cut_off);
         let is_full = self.generated_tokens == self.max_tokens;
         let ended = failure.is_some() || is_end || is_full || cut_off.is_some();
+        self.parser.is_cut_off = ended && !is_end;
         let (pieces, stop) = self.stops.filter(self.parser.push(&decoded, ended), ended);
         let reasons = [
             failure.as_ref().map(|_| FinishReason::Failed),

@@ -7,7 +7,10 @@ use super::lark::{Lark, any_of};
 use super::values::{Notation, Values};
 use super::xml;
 use crate::chat::format::ToolCallFormat;
-use crate::grammar::schema::{self, Variant};
+use crate::chat::tool::Tool;
+use crate::grammar::GrammarCompiler;
+use crate::grammar::schema::{self, Variant, compile_all};
+use crate::tokenizer::Tokenizer;
 
 /// Returns the expression of the arguments, or None if the format cannot hold them to their normalized schema.
 pub fn arguments(lark: &mut Lark, root: &Json, is_strict: bool, format: ToolCallFormat) -> Option<String> {
@@ -18,9 +21,11 @@ pub fn arguments(lark: &mut Lark, root: &Json, is_strict: bool, format: ToolCall
     };
     let mut values = Values::new(lark, root, is_strict, notation);
     let mut objects = schema::object_variants(root, root);
-    let has_obstacle = objects.is_empty() || objects.iter().any(|it| beyond_members(it, is_strict).is_some());
+    let is_obstacle =
+        |object: &Variant| beyond_members(object, is_strict).is_some() || is_exclusive(object, is_strict);
+    let has_obstacle = objects.is_empty() || objects.iter().any(is_obstacle);
     let takes_json = !matches!(format, ToolCallFormat::Xml | ToolCallFormat::Python);
-    if takes_json && (has_obstacle || objects.iter().any(|object| is_exclusive(object, is_strict))) {
+    if takes_json && has_obstacle {
         return Some(values.json(root));
     } else if has_obstacle && is_strict {
         return None;
@@ -37,4 +42,14 @@ pub fn arguments(lark: &mut Lark, root: &Json, is_strict: bool, format: ToolCall
         });
     }
     Some(any_of(choices))
+}
+
+/// Whether arguments that were written without a grammar fit their tool's schema.
+pub fn fits(tool: &Tool, json: &str, tokenizer: &Tokenizer, compiler: &GrammarCompiler) -> bool {
+    let grammar = compile_all(&[tool.demand()], |only| {
+        let mut lark = Lark::new(tokenizer);
+        let object = arguments(&mut lark, only[0].1, tool.strict, ToolCallFormat::Hermes).unwrap_or_default();
+        compiler.lark(&format!("start: {object}\n{}", lark.source))
+    });
+    grammar.is_ok_and(|mut grammar| grammar.consume(json))
 }

@@ -63,10 +63,14 @@ impl<'a> Lark<'a> {
         self.tokenizer.control_token_of(marker).map_or(literal(marker), |id| format!("<[{id}]>"))
     }
 
+    pub fn is_control(&self, marker: &str) -> bool {
+        self.tokenizer.control_token_of(marker).is_some()
+    }
+
     /// Any text, and then the marker.
     pub fn until(&mut self, marker: &str) -> String {
         let body = format!("{ANY_TEXT} {}", self.marker(marker));
-        if self.tokenizer.control_token_of(marker).is_some() { self.rule(&body) } else { self.lazy(&body) }
+        if self.is_control(marker) { self.rule(&body) } else { self.lazy(&body) }
     }
 
     fn share(&mut self, prefix: &str, options: &str, body: &str) -> String {

@@ -12,4 +12,5 @@ mod values;
 mod walks;
 mod xml;
 
+pub use arguments::fits;
 pub use turn::{needs_grammar, reply_grammar};

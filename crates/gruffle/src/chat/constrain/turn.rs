@@ -62,9 +62,14 @@ fn source(mut turn: Turn, chat: &Chat, held: &[Held]) -> Option<String> {
     match schema {
         _ if must_call => {}
         Some(schema) => answers.push(format!("{} {}", turn.answer_header(), turn.lark.json(schema.clone()))),
-        None => answers.push(turn.free_text(calls)),
+        None => answers.push(turn.free_text(calls.clone())),
     }
-    Some(format!("start: {} {}\n{}", turn.reasoning(), any_of(answers), turn.lark.source))
+    let answer = turn.lark.rule(&any_of(answers));
+    let mut replies = vec![format!("{} {answer}", turn.reasoning())];
+    if let Some(calls) = calls.filter(|_| !must_call && schema.is_none()) {
+        replies.extend(turn.unclosed_reasoning(&calls, &answer));
+    }
+    Some(format!("start: {}\n{}", any_of(replies), turn.lark.source))
 }
 
 /// Each method that returns a string returns an expression.
@@ -98,6 +103,23 @@ impl Turn<'_> {
             ReplyStart::InReasoning(markers) => format!("{} {SPACE}", self.lark.until(markers.close)),
             ReplyStart::Header => format!("({})?", self.message(harmony::ANALYSIS)),
         }
+    }
+
+    /// Reasoning that ends the reply, as that of a model which calls a tool before it has closed it.
+    fn unclosed_reasoning(&self, calls: &str, answer: &str) -> Option<String> {
+        let (open, markers) = match self.start {
+            ReplyStart::MayReason(markers) => (self.lark.marker(markers.open), markers),
+            ReplyStart::InReasoning(markers) if self.format != ToolCallFormat::Harmony => {
+                (String::new(), markers)
+            }
+            _ => return None,
+        };
+        // Free text covers a call, unless that takes a control token.
+        if !self.lark.is_control(self.layout.open) {
+            return Some(format!("{open} {ANY_TEXT}"));
+        }
+        let close = self.lark.marker(markers.close);
+        Some(format!("{open} {ANY_TEXT} ({} {calls} ({close} {SPACE} {answer})?)?", self.calls_opener()))
     }
 
     /// A [`harmony`] message that another follows.

@@ -16,6 +16,7 @@ pub struct Group {
     format: ToolCallFormat,
     tools: Arc<[Tool]>,
     next: Next,
+    has_opener: bool,
     is_list: bool,
     has_envelope: bool,
     /// The object around a call, in a format that has one.
@@ -68,11 +69,16 @@ impl Group {
             format,
             tools,
             next: Next::Marker,
+            has_opener: !format.layout().open.is_empty(),
             is_list: false,
             has_envelope: false,
             envelope: Value::default(),
             call: None,
         }
+    }
+
+    pub fn without_opener(format: ToolCallFormat, tools: Arc<[Tool]>) -> Self {
+        Self { next: Next::Bracket, has_opener: false, ..Self::new(format, tools) }
     }
 
     /// Whether a call has ended, and no other has begun.
@@ -212,7 +218,8 @@ impl Group {
         let envelope = ExactJson::parse(envelope).ok()?;
         let ExactJson::String(name) = envelope.get("name")? else { return None };
         let given = ARGUMENT_KEYS.iter().find_map(|key| envelope.get(key));
-        if self.format == ToolCallFormat::Llama && (given.is_none() || self.tool(name).is_none()) {
+        // With no marker before it, an object is an answer unless it is a call in every way.
+        if !self.has_opener && (given.is_none() || self.tool(name).is_none()) {
             return None;
         }
         let arguments = match given {

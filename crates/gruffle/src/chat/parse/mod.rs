@@ -3,9 +3,12 @@
 mod cursor;
 mod group;
 mod parser;
+mod signs;
+mod stray;
 #[cfg(test)]
 mod tests;
 mod value;
 mod xml;
 
 pub use parser::{Parser, Piece};
+pub use stray::Vet;

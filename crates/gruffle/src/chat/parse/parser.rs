@@ -7,6 +7,8 @@ use std::sync::Arc;
 
 use super::cursor::{Cursor, Halt};
 use super::group::Group;
+use super::signs::{Prose, Signs, find_marker};
+use super::stray::{Stray, StrayRules, Vet};
 use crate::chat::format::{REASONING_MARKERS, ReplyStart, ToolCallFormat, harmony};
 use crate::chat::message::Part;
 use crate::chat::tool::Tool;
@@ -43,6 +45,8 @@ pub struct Parser {
     pub streams_calls: bool,
     /// Whether the reply is over, and its text dropped, once anything but another call follows a call.
     pub ends_after_calls: bool,
+    /// Whether the reply ends at a limit, where the model would have gone on.
+    pub is_cut_off: bool,
     has_called: bool,
     state: State,
     /// Text that has not been passed on yet.
@@ -54,6 +58,11 @@ pub struct Parser {
     tools: Arc<[Tool]>,
     /// The calls that are being read, and how many of the held bytes they have passed.
     group: Option<(Box<Group>, usize)>,
+    /// None if the chat takes no stray calls.
+    stray_rules: Option<Arc<StrayRules>>,
+    /// What is known of the held text, while it may be stray calls.
+    stray: Option<Box<Stray>>,
+    prose: Prose,
     pieces: Vec<Piece>,
 }
 
@@ -70,6 +79,7 @@ enum State {
     #[default]
     Text,
     Calls,
+    Stray,
     /// The reply is over, though the model has not ended it.
     Over,
 }
@@ -95,6 +105,15 @@ impl Parser {
         }
     }
 
+    /// Takes the [stray calls](super::stray) that `vet` allows.
+    pub(in crate::chat) fn take_stray_calls(&mut self, is_single: bool, vet: Vet) {
+        let Some(format) = self.format.filter(|_| !self.tools.is_empty()) else { return };
+        let in_answer = Signs::without_opener(format, &self.tools);
+        let in_reasoning = in_answer.clone().with_opener(format);
+        let tools = Arc::clone(&self.tools);
+        self.stray_rules = Some(StrayRules { format, tools, in_answer, in_reasoning, is_single, vet }.into());
+    }
+
     /// Keeps white space at the reply's start, where it continues a text.
     pub(in crate::chat) fn keep_leading_space(&mut self) {
         self.skips_space = false;
@@ -108,7 +127,10 @@ impl Parser {
 
     /// The marker that would end the reasoning, if the model is reasoning.
     pub fn reasoning_closer(&self) -> Option<&'static str> {
-        if let State::Reasoning(close) = self.state { Some(close) } else { None }
+        match self.state {
+            State::Reasoning(close) => Some(close),
+            _ => self.stray.as_ref().filter(|stray| !stray.has_closed)?.close,
+        }
     }
 
     /// Whether the reply has [ended after its calls](Self::ends_after_calls).
@@ -132,7 +154,9 @@ impl Parser {
             State::Header => self.header(ended),
             State::Reasoning(close) => {
                 self.emit_before(Some(close), ended, Part::Reasoning);
-                self.pass(close).then_some(())?;
+                if !self.pass(close) {
+                    return self.begin_stray();
+                }
                 if !self.has_headers() {
                     return Some(State::Answering);
                 }
@@ -148,7 +172,7 @@ impl Parser {
             State::Answering => Some(State::Text),
             State::Text if self.has_headers() => {
                 self.emit_before(Some(harmony::END), ended, Part::Text);
-                self.pass(harmony::END).then_some(State::Header)
+                self.pass(harmony::END).then_some(State::Header).or_else(|| self.begin_stray())
             }
             State::Text => {
                 let open = self.format.map(|format| format.layout().open).filter(|open| !open.is_empty());
@@ -158,9 +182,11 @@ impl Parser {
                     return Some(State::Over);
                 }
                 self.emit_before(open, ended, Part::Text);
-                self.held.trim_start().starts_with(open?).then_some(State::Calls)
+                let is_opened = open.is_some_and(|open| self.held.trim_start().starts_with(open));
+                is_opened.then_some(State::Calls).or_else(|| self.begin_stray())
             }
             State::Calls => self.calls(ended),
+            State::Stray => self.stray(ended),
             State::Over => None,
         }
     }
@@ -244,6 +270,39 @@ impl Parser {
         Some(if halt.is_none() { State::Answering } else { State::Text })
     }
 
+    /// The signs of a stray call where the model now is.
+    fn signs(&self) -> Option<&Signs> {
+        let rules = self.stray_rules.as_ref()?;
+        Some(if self.reasoning_closer().is_some() { &rules.in_reasoning } else { &rules.in_answer })
+    }
+
+    fn begin_stray(&mut self) -> Option<State> {
+        self.signs().filter(|signs| signs.start(&self.held) == Ok(true))?;
+        self.stray = Some(Stray::new(self.stray_rules.clone()?, self.reasoning_closer()).into());
+        Some(State::Stray)
+    }
+
+    fn stray(&mut self, ended: bool) -> Option<State> {
+        let stray = self.stray.as_mut()?;
+        let close = stray.close;
+        let is_credible = if close.is_some() { !self.is_cut_off } else { self.prose.may_call(&self.held) };
+        let verdict = if is_credible { stray.judge(&self.held, ended) } else { Err(Halt::Malformed) };
+        self.stray.take_if(|_| verdict != Err(Halt::Unfinished))?;
+        self.skips_space = verdict.is_ok();
+        let Ok((calls, bytes)) = verdict else {
+            // Another call may begin anywhere after this one's first character.
+            let mut rest = self.held.trim_start().chars();
+            rest.next();
+            let text = self.held.drain(..self.held.len() - rest.as_str().len()).collect();
+            self.emit(if close.is_some() { Part::Reasoning(text) } else { Part::Text(text) });
+            return Some(close.map_or(State::Text, State::Reasoning));
+        };
+        self.held.drain(..bytes);
+        calls.into_iter().for_each(|call| self.emit(Part::ToolCall(call)));
+        let is_single = self.stray_rules.as_ref().is_some_and(|rules| rules.is_single);
+        Some(if is_single { State::Over } else { State::Answering })
+    }
+
     /// Passes the marker if only white space comes before it, and says whether it did.
     fn pass(&mut self, marker: &str) -> bool {
         let Some(rest) = self.held.trim_start().strip_prefix(marker) else { return false };
@@ -252,21 +311,19 @@ impl Parser {
         true
     }
 
-    /// Passes on the text that is certain to be neither the marker nor the white space before it.
+    /// Passes on the text that is certain to be neither the marker, nor a stray call, nor the white space before one.
     fn emit_before(&mut self, marker: Option<&str>, ended: bool, kind: fn(String) -> Part) {
         if self.skips_space {
             self.emit_markup(self.held.len() - self.held.trim_start().len());
             self.skips_space = self.held.is_empty();
         }
         let held = self.held.as_str();
-        let certain = match marker.map(|marker| (marker, held.find(marker))) {
-            Some((_, Some(at))) => held[..at].trim_end(),
-            Some((marker, None)) if !ended => {
-                let doubtful =
-                    held.char_indices().map(|(at, _)| at).find(|&at| marker.starts_with(&held[at..]));
-                held[..doubtful.unwrap_or(held.len())].trim_end()
-            }
-            _ => held,
+        let marker_at = marker.and_then(|marker| find_marker(held, marker, ended));
+        let sign_at = self.signs().and_then(|signs| signs.find(held, ended));
+        let certain = match marker_at.into_iter().chain(sign_at).min() {
+            Some(at) => held[..at].trim_end(),
+            None if !ended && (marker.is_some() || self.signs().is_some()) => held.trim_end(),
+            None => held,
         };
         let text = self.held.drain(..certain.len()).collect();
         self.emit(kind(text));
@@ -280,6 +337,9 @@ impl Parser {
     }
 
     fn emit(&mut self, part: Part) {
+        if let Part::Text(text) = &part {
+            self.prose.push(text);
+        }
         let is_joined = match self.pieces.last_mut() {
             Some(Piece::Part(last)) => last.absorb(&part),
             _ => false,

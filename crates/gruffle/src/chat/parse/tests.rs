@@ -16,6 +16,7 @@ fn outline(format: ToolCallFormat, streams: bool, pieces: &[&str]) -> String {
     let start = if format == Harmony { ReplyStart::Header } else { ReplyStart::Answer };
     let mut parser = Parser::new(start, format, &tools);
     parser.streams_calls = streams;
+    parser.take_stray_calls(false, Box::new(|call| call.name == "f"));
     let mut parsed = Vec::from_iter(pieces.iter().flat_map(|piece| parser.push(piece, false)));
     parsed.extend(parser.push("", true));
     let mut parts = Vec::from_iter(parsed.into_iter().filter_map(Piece::into_part));
@@ -116,6 +117,41 @@ fn text_that_only_looks_like_a_call_stays_as_it_is() {
     ] {
         assert_eq!([read(format, false, text), read(format, true, text)], [text; 2]);
     }
+}
+
+#[test]
+fn a_call_is_read_without_its_opener_or_within_open_reasoning() {
+    let calls = [("f", ExactJson::parse(r#"{"s":"a"}"#).unwrap())];
+    let heard = r#"f {"s":"a"}"#;
+    for format in [Hermes, Xml, Llama, Mistral, MistralList, Gemma, Python, Nemotron, Phi, DeepSeek] {
+        let (whole, layout) = (format.write(&calls), format.layout());
+        let bare = whole.strip_prefix(layout.open).unwrap().trim_start();
+        let barest = bare.strip_suffix(layout.close).unwrap();
+        for (text, expected) in [
+            (format!("Use `x`.\n\n{bare}"), format!("Use `x`.¦{heard}")),
+            (format!("Well. {barest}\n{barest}\n"), format!("Well.¦{heard}¦{heard}")),
+            (format!("<think>Hm.\n{whole}\n{bare}\n"), format!("(Hm.)¦{heard}¦{heard}")),
+            (format!("<think>Hm. {whole}\n</think>\n"), format!("(Hm.)¦{heard}")),
+            // Drafts and examples stay what they are.
+            (format!("<think>{whole}</think>{whole}"), format!("({whole})¦{heard}")),
+            (format!("<think>{whole} No.</think>Yes."), format!("({whole} No.)¦Yes.")),
+            (format!("<think>{whole} Or:\n{whole}"), format!("({whole} Or:)¦{heard}")),
+            (format!("So:\n```\n{bare}"), format!("So:\n```\n{bare}")),
+            (format!("So `{bare}`"), format!("So `{bare}`")),
+            (format!("So {barest} would do."), format!("So {barest} would do.")),
+        ] {
+            assert_eq!([read(format, false, &text), read(format, true, &text)], [&*expected; 2], "{text}");
+        }
+        let unknown =
+            format!("So {}", format.write(&[("fg", calls[0].1.clone())]).replacen(layout.open, "", 1));
+        assert_eq!(read(format, true, &unknown), unknown);
+    }
+    for start in ["", "<|start|>assistant"] {
+        let text = format!("<|channel|>analysis<|message|>Hm.{start}{}", Harmony.write(&calls));
+        assert_eq!(read(Harmony, true, &text), format!("(Hm.)¦{heard}"));
+    }
+    assert_eq!(read(Hermes, true, r#"{"name": "f"}"#), r#"{"name": "f"}"#);
+    assert_eq!(read(Mistral, true, "elf[ARGS]{}"), "elf[ARGS]{}");
 }
 
 #[test]

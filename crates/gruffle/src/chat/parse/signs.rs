@@ -1,0 +1,94 @@
+//! Finds where a call may begin that the model did not open, or that it writes within its reasoning.
+
+use super::cursor::{Cursor, Read};
+use crate::chat::format::{Grouping, MISTRAL_ID, ToolCallFormat, harmony};
+use crate::chat::tool::Tool;
+
+/// The texts that a call starts with, in which white space does not count.
+#[derive(Clone, Default)]
+pub struct Signs(Vec<String>);
+
+impl Signs {
+    /// What follows the opener in a call to one of these tools.
+    pub fn without_opener(format: ToolCallFormat, tools: &[Tool]) -> Self {
+        let layout = format.layout();
+        let mut signs = Vec::new();
+        for Tool { name, .. } in tools {
+            let head = format!("{}{name}", layout.before_name.trim_start());
+            let bracket = if layout.grouping == Grouping::List { "[" } else { "" };
+            match format {
+                ToolCallFormat::Mistral => {
+                    signs.extend([layout.before_arguments, MISTRAL_ID].map(|next| format!("{head}{next}")));
+                }
+                ToolCallFormat::Harmony => {
+                    let start = format!("{}assistant", harmony::START);
+                    signs.extend([
+                        format!("{start} {}{name}", harmony::RECIPIENT),
+                        format!("{start}{head}"),
+                        head,
+                    ]);
+                }
+                ToolCallFormat::Python => signs.push(format!("[{head}(")),
+                _ => signs.push(format!("{bracket}{head}")),
+            }
+        }
+        Self(signs)
+    }
+
+    /// These signs and the format's opener.
+    pub fn with_opener(mut self, format: ToolCallFormat) -> Self {
+        self.0.extend(Some(format.layout().open).filter(|open| !open.is_empty()).map(String::from));
+        self
+    }
+
+    /// Whether a text starts with a sign.
+    pub fn start(&self, text: &str) -> Read<bool> {
+        let mut verdict = Ok(false);
+        for sign in &self.0 {
+            match Cursor::new(text, false).passes(sign) {
+                Ok(true) => return Ok(true),
+                Ok(false) => {}
+                unfinished => verdict = unfinished,
+            }
+        }
+        verdict
+    }
+
+    /// The offset of the first sign, or of what may yet become one.
+    pub fn find(&self, text: &str, has_ended: bool) -> Option<usize> {
+        let mut starts = text.char_indices().filter(|(_, first)| !first.is_whitespace()).map(|(at, _)| at);
+        starts.find(|&at| self.start(&text[at..]).unwrap_or(!has_ended))
+    }
+}
+
+/// Follows an answer's Markdown, to tell a call from an example of one.
+#[derive(Clone, Copy, Default)]
+pub struct Prose {
+    in_fence: bool,
+    in_span: bool,
+    in_word: bool,
+    /// How many backticks the text so far ends with.
+    backticks: usize,
+}
+
+impl Prose {
+    pub fn push(&mut self, text: &str) {
+        for character in text.chars() {
+            self.backticks = if character == '`' { self.backticks + 1 } else { 0 };
+            self.in_fence ^= self.backticks == 3;
+            self.in_span = (self.in_span ^ (self.backticks == 1)) && self.backticks < 3 && character != '\n';
+            self.in_word = character.is_alphanumeric() || character == '_';
+        }
+    }
+
+    /// Whether `next` would stand outside code, and would not go on with a word.
+    pub fn may_call(self, next: &str) -> bool {
+        !(self.in_fence || self.in_span || self.in_word && next.starts_with(char::is_alphanumeric))
+    }
+}
+
+/// The offset of a marker, or of what may yet become it.
+pub fn find_marker(text: &str, marker: &str, has_ended: bool) -> Option<usize> {
+    let mut offsets = text.char_indices().map(|(at, _)| at);
+    text.find(marker).or_else(|| offsets.find(|&at| !has_ended && marker.starts_with(&text[at..])))
+}
