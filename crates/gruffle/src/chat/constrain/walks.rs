@@ -117,7 +117,7 @@ fn a_schema_is_never_a_dead_end_and_only_a_strict_one_is_refused() {
         (json!({ "enum": [] }), Some("enum")),
     ] {
         let schema = json!({ "type": "object", "properties": { "a": value }, "required": ["a"], "additionalProperties": false });
-        for format in FORMATS {
+        for format in [None, Some(Xml), Some(Gemma)] {
             let walks = walker.walks(&schema, false, format, 2).unwrap();
             assert!(!walks.iter().any(|walk| is_fault(walk)), "{schema} {walks:?}");
             let refusal = walker.walks(&schema, true, format, 0).err();

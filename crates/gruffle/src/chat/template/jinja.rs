@@ -14,6 +14,10 @@ use crate::chat::error::{ChatError, Result};
 /// The fuel for one rendering. An instruction costs about one unit, and so do 64 bytes of text.
 const FUEL: u64 = 10_000_000;
 
+/// Some templates scan all messages for each one. A chat gets this much more fuel for each pair of its messages.
+const FUEL_PER_PAIR: u64 = 8;
+const MAX_PAIRS: u64 = 5000 * 5000;
+
 const NAME: &str = "chat";
 
 #[derive(Clone)]
@@ -26,7 +30,6 @@ impl Jinja {
         let syntax = SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build();
         environment.set_syntax(syntax.map_err(invalid)?);
         environment.set_debug(false);
-        environment.set_fuel(Some(FUEL));
         environment.set_formatter(|out, state, value| Ok(out.write_str(&python::to_text(state, value)?)?));
         environment.set_unknown_method_callback(python::call_method);
         environment.add_filter("string", python::to_text);
@@ -47,7 +50,10 @@ impl Jinja {
     }
 
     pub fn render(&self, variables: Value) -> Result<String> {
-        self.0.get_template(NAME).and_then(|template| template.render(variables)).map_err(|error| {
+        let messages = variables.get_attr("messages").ok().and_then(|all| all.len()).unwrap_or(0) as u64;
+        let mut environment = self.0.clone();
+        environment.set_fuel(Some(FUEL + FUEL_PER_PAIR * MAX_PAIRS.min(messages * messages)));
+        environment.get_template(NAME).and_then(|template| template.render(variables)).map_err(|error| {
             let causes = || std::iter::successors(error.source(), |&cause| cause.source());
             let innermost = causes().filter_map(|cause| cause.downcast_ref()).last().unwrap_or(&error);
             match causes().find_map(|cause| cause.downcast_ref()) {

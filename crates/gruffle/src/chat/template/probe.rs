@@ -57,7 +57,10 @@ pub fn probe(templates: &Templates) -> TemplateCaps {
         json!({ "type": "string" }),
         json!({ "type": "object", "properties": { "inner_key": { "type": "string" } } }),
     );
+    // gpt-oss's template shows the objects in an array only if their type is short.
+    let long = json!({ "type": "object", "properties": { "inner_key": key, "long".repeat(20): key } });
     let omissions = Omissions {
+        items: omits(json!({ "properties": { "shown_key": { "type": "array", "items": long } } })),
         definitions: omits(
             json!({ "properties": { "shown_key": { "$ref": "#/$defs/inner" } }, "$defs": { "inner": inner } }),
         ),

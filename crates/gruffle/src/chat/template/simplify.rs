@@ -26,11 +26,13 @@ pub struct Omissions {
     pub definitions: bool,
     /// The properties with [`KEYWORD_NAMES`].
     pub keyword_names: bool,
+    /// The properties of the objects in an array.
+    pub items: bool,
 }
 
 impl Omissions {
     pub fn affect(self, tool: &Tool) -> bool {
-        (self.definitions || self.keyword_names)
+        (self.definitions || self.keyword_names || self.items)
             && self.hide_any(&json!({ "properties": parameters(tool)["properties"] }))
     }
 
@@ -39,6 +41,7 @@ impl Omissions {
         let members = schema.as_object().into_iter().flat_map(Map::values);
         self.definitions && schema["$ref"].is_string()
             || self.keyword_names && has_keyword_name
+            || self.items && schema["items"]["properties"].is_object()
             || members.chain(schema.as_array().into_iter().flatten()).any(|inner| self.hide_any(inner))
     }
 }
@@ -80,6 +83,7 @@ impl Simplifier<'_> {
         let mut given = self.flatten(schema);
         let mut description = given.get("description").and_then(Json::as_str).unwrap_or_default().to_owned();
         given.retain(|keyword, value| !UNSAID.contains(&keyword.as_str()) && !value.is_null());
+        let hidden = self.hidden(&given, depth);
         if depth < MAX_DEPTH {
             given.iter_mut().for_each(|(keyword, value)| self.simplify_within(keyword, value, depth + 1));
         }
@@ -90,17 +94,27 @@ impl Simplifier<'_> {
         if simple.get("type").is_some_and(|kind| kind == "object") {
             simple.entry("properties").or_insert(json!({}));
         }
-        if let Some(properties) = simple.get("properties").filter(|_| self.omissions.keyword_names) {
-            let hidden =
-                KEYWORD_NAMES.iter().filter_map(|&key| Some((key.into(), properties.get(key)?.clone())));
-            let hidden = Map::from_iter(hidden);
-            others.extend((!hidden.is_empty()).then(|| ("properties".into(), hidden.into())));
-        }
+        others.extend(hidden);
         if !others.is_empty() {
             append(&mut description, " ", &format!("Also in its schema: {}", Json::from(others)));
         }
         simple.extend((!description.is_empty()).then(|| ("description".into(), description.into())));
         simple
+    }
+
+    /// The simple keywords that the template leaves out all the same.
+    fn hidden(&mut self, given: &Map<String, Json>, depth: usize) -> Map<String, Json> {
+        let mut hidden = Map::new();
+        let properties = given.get("properties").filter(|_| self.omissions.keyword_names);
+        for (key, schema) in KEYWORD_NAMES.iter().filter_map(|&key| Some((key, properties?.get(key)?))) {
+            hidden.entry("properties").or_insert(json!({}))[key] = schema.clone();
+        }
+        let items = given.get("items").filter(|items| {
+            self.omissions.items && items["type"].as_str().is_none_or(|kind| kind == "object")
+        });
+        hidden.extend(items.map(|items| ("items".into(), items.clone())));
+        hidden.values_mut().for_each(|value| self.inline(value, depth));
+        hidden
     }
 
     /// Simplifies the subschemas in a keyword's value.

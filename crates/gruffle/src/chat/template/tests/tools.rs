@@ -61,3 +61,12 @@ fn a_property_that_a_template_takes_for_a_keyword_is_described() {
         r#"Does. Also in its schema: {"properties":{"description":{"type":"string"}}}|a:string();"#
     );
 }
+
+#[test]
+fn the_objects_in_an_array_are_described_for_a_template_that_leaves_them_out() {
+    let item = json!({ "properties": { "b": {} } });
+    assert_eq!(
+        list("true", "", &[json!({ "properties": { "a": { "type": "array", "items": item } } })]),
+        r#"Does.|a:array(Also in its schema: {"items":{"properties":{"b":{}}}});"#
+    );
+}
