@@ -1,6 +1,8 @@
 //! Compiles the schemas of one reply, each as far as it can be enforced.
 
 use std::collections::BTreeSet;
+use std::iter;
+use std::ops::Range;
 
 use serde_json::{Value as Json, json};
 use tracing::debug;
@@ -34,8 +36,19 @@ pub fn compile_all<T>(demands: &[Demand], compile: impl Fn(&[(usize, &Json)]) ->
         outcome => return outcome,
     }
     let mut trials = MAX_TRIALS;
-    for (index, (demand, schema)) in demands.iter().zip(&mut schemas).enumerate() {
-        *schema = demand.relax(schema, &mut trials, |schema| compile(&[(index, schema)]).is_ok())?;
+    // Halving finds the few schemas at fault without compiling each of a few hundred.
+    let mut failing = Vec::from_iter(iter::once(0..demands.len()));
+    while let Some(Range { start, end }) = failing.pop() {
+        if end - start == 1 {
+            let compiles = |schema: &Json| compile(&[(start, schema)]).is_ok();
+            schemas[start] = demands[start].relax(&schemas[start], &mut trials, compiles)?;
+        } else if end > start {
+            let fails = |half: &Range<usize>| {
+                compile(&Vec::from_iter(half.clone().map(|it| (it, &schemas[it])))).is_err()
+            };
+            let middle = start.midpoint(end);
+            failing.extend([middle..end, start..middle].into_iter().filter(fails));
+        }
     }
     // Schemas that compile one by one can be too much together. The largest of the lenient tools then go free.
     let is_lenient_tool = |&index: &usize| demands[index].tool.is_some() && !demands[index].is_strict;
