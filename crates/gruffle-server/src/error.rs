@@ -84,8 +84,13 @@ impl ApiError {
             _ => &self.message,
         };
         let quotes = ['"', '`'];
-        let Some((before, quoted)) = message.split_once(quotes) else { return message.into() };
-        format!("{before}[..]{}", quoted.rsplit_once(quotes).map_or("", |(_, after)| after))
+        match message.split_once(quotes) {
+            // The name of a missing field is the server's own.
+            Some((before, quoted)) if !before.ends_with("missing field ") => {
+                format!("{before}[..]{}", quoted.rsplit_once(quotes).map_or("", |(_, after)| after))
+            }
+            _ => message.into(),
+        }
     }
 }
 

@@ -30,6 +30,7 @@ class Log(unittest.TestCase):
         list(chat(stream=True, max_tokens=2, extra_body=saying(SECRET)))
         logged(r" 200 .* 64 cached, .* answer 2 tokens, [\d.]+ tokens/s, cut off")
         for fields, cause in [
+            ({"messages": [{"content": SECRET}]}, "missing field `role`"),
             ({"messages": SECRET}, "messages: invalid type"),
             ({"messages": [{"role": SECRET, "content": ""}]}, "role: unknown variant"),
             ({"extra_body": {"grammar": f"start: {SECRET} ("}}, "grammar"),
