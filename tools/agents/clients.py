@@ -173,7 +173,7 @@ CLIENTS = {
         ],
         aider,
         variables={"OPENAI_API_BASE": f"{SERVER}/v1", "OPENAI_API_KEY": "none"},
-        # Its reminder of the rules for edits always follows the last message.
+        # Each turn moves its reminder of the rules for edits, and its notes on the files, behind the history.
         moved_tokens=2000,
     ),
 }

@@ -6,7 +6,7 @@ use gruffle_gguf::{Gguf, Metadata};
 
 use super::bpe::{self, Bpe};
 use super::error::{Result, TokenizerError};
-use super::infill::FimTokens;
+use super::fim::FimTokens;
 use super::pieces::Pieces;
 use super::pre::{self, GENERIC, PreTokenizer};
 use super::sentencepiece::{self, SentencePiece, SpacePrefix};

@@ -5,6 +5,7 @@
 mod bpe;
 mod decoder;
 mod error;
+mod fim;
 mod infill;
 mod load;
 mod merge;
@@ -29,8 +30,8 @@ use self::bpe::Bpe;
 pub use self::decoder::Decoder;
 use self::error::Result;
 pub use self::error::TokenizerError;
-use self::infill::FimTokens;
-pub use self::infill::Infill;
+use self::fim::FimTokens;
+pub use self::fim::Infill;
 use self::merge::Merger;
 use self::pieces::Pieces;
 use self::sentencepiece::SentencePiece;
