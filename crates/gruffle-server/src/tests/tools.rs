@@ -196,6 +196,11 @@ fn a_call_within_open_reasoning_counts_with_or_without_a_grammar() {
                 let fields = json!({ "tools": tools(strict), "parallel_tool_calls": parallel });
                 assert_eq!(parts(&rig, &said, fields), ("Hm.".into(), "".into(), painted(1)), "{name}");
             }
+            // Reasoning that may end the reply must not free what follows it from the grammar.
+            let unfit = format!("Hm.</think>{}", call.replace("[2]", "[9]"));
+            let answer = rig.will_say(&unfit).post(CHAT, chat(json!({ "tools": tools(true) }))).json();
+            let held = calls(&[&answer["choices"][0]["message"]]);
+            assert!(held[0].1["coats"][0].as_u64() <= Some(3), "{name}: {answer}");
             // A model that is stopped there might have gone on to reject its draft.
             let whole = rig.will_say(&said).post(CHAT, chat(json!({ "tools": tools(false) }))).json();
             let count = whole["usage"]["completion_tokens"].as_u64().unwrap();

@@ -1,6 +1,6 @@
 //! What is gathered while one schema is normalized.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::ptr;
 
@@ -10,6 +10,11 @@ use super::keyword::Keyword;
 use super::pattern;
 use super::subschemas::DEFINITIONS;
 
+/// References and rules for keys can multiply the work, so each schema has fuel in proportion to its text. A unit
+/// pays for about one subschema, key or choice.
+const BASE_FUEL: usize = 4096;
+const MAX_FUEL: usize = 200_000;
+
 pub struct Context<'a> {
     pub root: &'a Json,
     pub passed_over: Vec<Keyword>,
@@ -18,6 +23,7 @@ pub struct Context<'a> {
     /// The name of each subschema that is referred to, by its address.
     names: HashMap<*const Json, String>,
     named_keys: OnceCell<BTreeSet<&'a str>>,
+    fuel: Cell<usize>,
 }
 
 /// A definition that is still to be written.
@@ -36,7 +42,13 @@ impl<'a> Context<'a> {
             undefined: VecDeque::new(),
             names: HashMap::new(),
             named_keys: OnceCell::new(),
+            fuel: Cell::new(MAX_FUEL.min(BASE_FUEL + root.to_string().len() / 2)),
         }
+    }
+
+    /// Takes fuel, and says whether there was enough.
+    pub fn spend(&self, units: usize) -> bool {
+        self.fuel.replace(self.fuel.get().saturating_sub(units)) >= units
     }
 
     pub fn pass_over(&mut self, place: &str, name: &str) {

@@ -14,13 +14,12 @@ pub fn settle<'a>(context: &mut Context<'a>, given: &'a Json, kept: &mut Keyword
     for (pattern, schema) in given["patternProperties"].as_object().into_iter().flatten() {
         let reference = context.refer_to(schema, &within(&within(place, "patternProperties"), pattern));
         let pattern = context.pattern(pattern, place, "patternProperties");
-        match schema {
-            // With such a pattern, a comma could lead to no key at all.
-            Json::Bool(false) => context.pass_over(place, "patternProperties"),
-            _ => add_pattern(context, kept, &pattern, json!({ "$ref": reference })),
+        // With a pattern that no value fits, a comma could lead to no key at all.
+        if schema == false || add_pattern(context, kept, &pattern, json!({ "$ref": reference })).is_none() {
+            context.pass_over(place, "patternProperties");
         }
     }
-    if !given["propertyNames"].is_null() && !hold_names(context, given, kept, place) {
+    if !given["propertyNames"].is_null() && hold_names(context, given, kept, place).is_none() {
         context.pass_over(place, "propertyNames");
     }
     if !free_required(kept) {
@@ -43,33 +42,38 @@ fn free_required(kept: &mut Keywords) -> bool {
 }
 
 /// A pattern that matches only named keys becomes their properties. llguidance would offer a further key for it,
-/// and find none.
-fn add_pattern(context: &Context, kept: &mut Keywords, pattern: &str, schema: Json) {
+/// and find none. Returns None if the fuel has run out.
+fn add_pattern(context: &Context, kept: &mut Keywords, pattern: &str, schema: Json) -> Option<()> {
+    context.spend(16 + context.named_keys().len() / 16).then_some(())?;
     let Some(keys) = pattern::only_matches(pattern, context.named_keys()) else {
         kept.entry("patternProperties").or_insert(json!({}))[pattern] = schema;
-        return;
+        return Some(());
     };
+    context.spend(keys.len()).then_some(())?;
     for key in keys {
         let own = &mut kept.entry("properties").or_insert(json!({}))[key];
         if *own != false {
             *own = if own.is_null() { schema.clone() } else { json!({ "allOf": [own.take(), schema] }) };
         }
     }
+    Some(())
 }
 
-/// Spells out the `propertyNames` of a dictionary, and says whether all of it is held.
-fn hold_names<'a>(context: &mut Context<'a>, given: &'a Json, kept: &mut Keywords, place: &str) -> bool {
-    let Some([names]) =
-        &variants(&given["propertyNames"], context.root).and_then(|all| <[_; 1]>::try_from(all).ok())
-    else {
-        return false;
-    };
+/// Spells out the `propertyNames` of a dictionary. Returns None unless all of it is held.
+fn hold_names<'a>(
+    context: &mut Context<'a>,
+    given: &'a Json,
+    kept: &mut Keywords,
+    place: &str,
+) -> Option<()> {
+    context.spend(1).then_some(())?;
+    let [names] = <[_; 1]>::try_from(variants(&given["propertyNames"], context.root)?).ok()?;
     let conditions = Vec::from_iter(names.keywords().filter(|&it| it != "type" && is_assertion(it)));
     let values = &given["additionalProperties"];
     if conditions.is_empty() || kept.contains_key("properties") || kept.contains_key("patternProperties") {
-        return conditions.is_empty();
+        return conditions.is_empty().then_some(());
     } else if values == false {
-        return true;
+        return Some(());
     }
     let values = match values {
         Json::Object(_) => {
@@ -79,20 +83,21 @@ fn hold_names<'a>(context: &mut Context<'a>, given: &'a Json, kept: &mut Keyword
     };
     let length = |keyword| names.values(keyword).find_map(Json::as_u64).map(|count| count.to_string());
     let held: &[&str] = if let Some(choices) = names.choices() {
+        context.spend(choices.len()).then_some(())?;
         let keys = choices.into_iter().map(|key| key.as_str().map_or(key.to_string(), String::from));
         kept.insert("properties".into(), keys.map(|key| (key, values.clone())).collect());
         &["enum", "const"]
     } else if let Some(pattern) = names.values("pattern").find_map(Json::as_str) {
         let pattern = context.pattern(pattern, place, "propertyNames");
-        add_pattern(context, kept, &pattern, values);
+        add_pattern(context, kept, &pattern, values)?;
         &["pattern"]
     } else if let bounds @ ([Some(_), _] | [_, Some(_)]) = ["minLength", "maxLength"].map(length) {
         let [least, most] = bounds.map(Option::unwrap_or_default);
-        add_pattern(context, kept, &format!("^(?s:.){{{least:0>1},{most}}}$"), values);
+        add_pattern(context, kept, &format!("^(?s:.){{{least:0>1},{most}}}$"), values)?;
         &["minLength", "maxLength"]
     } else {
-        return false;
+        return None;
     };
     kept.insert("additionalProperties".into(), false.into());
-    conditions.iter().all(|condition| held.contains(condition))
+    conditions.iter().all(|condition| held.contains(condition)).then_some(())
 }

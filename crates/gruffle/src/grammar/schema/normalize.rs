@@ -57,6 +57,12 @@ impl<'a> Normalizer<'a> {
             }
             return if schema == false { false.into() } else { json!({}) };
         };
+        let values = ["enum", "const", "required", "pattern"]
+            .map(|it| given.get(it).map_or(0, |it| it.to_string().len()));
+        if !self.context.spend(1 + values.iter().sum::<usize>() / 16) {
+            self.context.pass_over(place, "a part beyond the limit on its size");
+            return json!({});
+        }
         let mut kept = Map::new();
         for (keyword, value) in
             given.iter().filter(|(keyword, value)| !value.is_null() || *keyword == "const")
@@ -93,7 +99,9 @@ impl<'a> Normalizer<'a> {
     /// Whether a `oneOf` may be held as `anyOf`.
     fn is_any_of(&self, schema: &Json) -> bool {
         let choices = schema["oneOf"].as_array().map_or(&[][..], Vec::as_slice);
-        !self.is_strict || schema["discriminator"].is_object() || are_disjoint(choices, self.context.root)
+        !self.is_strict
+            || schema["discriminator"].is_object()
+            || self.context.spend(choices.len().pow(2) / 4) && are_disjoint(choices, self.context.root)
     }
 
     fn keyword(&mut self, schema: &'a Json, keyword: &str, value: &'a Json, place: &str) -> Verdict {

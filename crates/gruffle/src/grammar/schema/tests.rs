@@ -90,3 +90,15 @@ fn the_largest_tools_go_free_if_all_are_too_much_together() {
     });
     assert_eq!(held.unwrap(), [0, 10, 60]);
 }
+
+#[test]
+fn the_work_on_a_schema_grows_no_faster_than_its_text() {
+    let dictionaries = vec![json!({ "propertyNames": { "$ref": "#/$defs/keys" } }); 500];
+    let schema =
+        json!({ "prefixItems": dictionaries, "$defs": { "keys": { "enum": Vec::from_iter(0..500) } } });
+    let given = schema.to_string().len();
+    let written = compile_all(&[Demand { tool: Some("f"), schema, is_strict: false }], |only| {
+        Ok(only[0].1.to_string())
+    });
+    assert!(written.unwrap().len() < 10 * given);
+}
