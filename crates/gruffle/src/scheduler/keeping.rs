@@ -32,11 +32,18 @@ pub fn landmarks(
     // A recurrent state cannot go back to a place before its start.
     let end = if is_recurrent { end.max(hit.reused.min(tokens / PAGE_TOKENS)) } else { end };
     let kind = if outline.ends_with_tool_result { Landmark::ToolResult } else { Landmark::Turn };
-    match shared_start(outline, hit) {
-        None => vec![(end, kind)],
-        Some(pages) if pages >= end => vec![(end, Landmark::Shared)],
-        Some(pages) => vec![(pages, Landmark::Shared), (end, kind)],
-    }
+    let mut landmarks = match shared_start(outline, hit) {
+        Some(pages) if pages >= end => return vec![(end, Landmark::Shared)],
+        shared => Vec::from_iter(shared.map(|pages| (pages, Landmark::Shared))),
+    };
+    // Apps put files or reminders in or just before the user's last message, and move them on in the next turn.
+    let known = landmarks.last().map_or(hit.reused, |&(pages, _)| pages);
+    let is_worth_keeping =
+        |&pages: &usize| pages >= known + FEWEST_SAVED_PAGES && end >= pages + FEWEST_SAVED_PAGES;
+    let question = outline.before_questions.iter().map(|tokens| tokens / PAGE_TOKENS).find(is_worth_keeping);
+    landmarks.extend(question.map(|pages| (pages, Landmark::Turn)));
+    landmarks.push((end, kind));
+    landmarks
 }
 
 /// Where a prompt parts from a cached one, a third is likely to part too. With none cached, the guess is the

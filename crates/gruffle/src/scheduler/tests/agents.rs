@@ -74,7 +74,7 @@ proptest! {
             let (mut chat, turn_start) = (history.clone(), history.len());
             for (round, (draws, result)) in rounds.into_iter().enumerate() {
                 let prompt = [&chat[..], &vec![OPENER; opener]].concat();
-                let outline = Outline { system_tokens: system, ends_with_tool_result: round > 0 };
+                let outline = Outline { system_tokens: system, ends_with_tool_result: round > 0, ..Outline::default() };
                 let (start, answer) = ask(&mut rig, &prompt, outline, draws);
                 prop_assert!(start + 2 * PAGE_TOKENS > repeated, "{start} of {repeated} in round {round}");
                 let plain = [vec![ANSWER; 9], vec![RESULT; result]].concat();
@@ -93,6 +93,20 @@ proptest! {
         let another_chat = [vec![SYSTEM; system], vec![ASIDE; 300]].concat();
         let (start, _) = ask(&mut rig, &another_chat, Outline::default(), 1);
         prop_assert!(start + 2 * PAGE_TOKENS > system, "{start} of a system prompt of {system}");
+    }
+
+    #[test]
+    fn a_chat_goes_on_from_a_last_message_that_loses_what_was_added_to_it(
+        layers in layers(),
+        depth in 1..3usize,
+        history in 200..2000usize,
+        added in 200..2000usize,
+    ) {
+        let mut rig = server(layers, depth);
+        let outline = Outline { before_questions: [0, history], ..Outline::default() };
+        ask(&mut rig, &[vec![USER; history + 9], vec![ASIDE; added]].concat(), outline, 5);
+        let (start, _) = ask(&mut rig, &[vec![USER; history + 9], vec![ANSWER; 50]].concat(), Outline::default(), 1);
+        prop_assert!(start + PAGE_TOKENS > history, "{start} of {history}");
     }
 
     /// A system prompt is computed once, and any other start at most twice.

@@ -85,8 +85,11 @@ fn job(max_runs: usize) -> impl Strategy<Value = Job> {
         prop_oneof![4 => (Just(0), 1..80usize), 1 => (1..80usize, Just(0)), 1 => (1..80usize, 1..80usize)];
     let (on_host, cancelled_at) = (prop::bool::weighted(0.1), prop::option::weighted(0.3, 0..80usize));
     let salt = prop::option::weighted(0.9, prop_oneof![5 => Just(0), 1 => Just(1)]);
-    let outline = (0..300usize, any::<bool>())
-        .prop_map(|(system_tokens, ends_with_tool_result)| Outline { system_tokens, ends_with_tool_result });
+    let outline = (0..300usize, any::<bool>()).prop_map(|(system_tokens, ends_with_tool_result)| Outline {
+        system_tokens,
+        before_questions: [system_tokens / 2, 2 * system_tokens],
+        ends_with_tool_result,
+    });
     (0..40usize, prompt(max_runs), work, sampling, on_host, outline, salt, cancelled_at).prop_map(
         |(arrives_at, prompt, (scored, draws), sampling, on_host, outline, salt, cancelled_at)| Job {
             arrives_at,
