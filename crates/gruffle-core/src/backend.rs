@@ -32,6 +32,11 @@ pub trait Backend: Send + Sync {
     /// The precision of the back end's matmuls, which sets the op suite's tolerances.
     fn precision(&self) -> Precision;
 
+    /// Whether spans may have [drafts](crate::Span::drafts), as speculative decoding needs.
+    fn verifies_drafts(&self) -> bool {
+        false
+    }
+
     /// Makes a program ready to run: fuses its ops, compiles kernels, allocates memory and loads the weights.
     fn load(&self, program: &Program, limits: Limits) -> Result<Box<dyn Executable>>;
 }
@@ -39,10 +44,16 @@ pub trait Backend: Send + Sync {
 /// What a step gave, in the order of its spans.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Outputs {
-    /// The sampled tokens, one for each span that wanted a token.
+    /// The sampled tokens, one for each of the spans' [draws](crate::Span::draws).
     pub tokens: Vec<u32>,
     /// The rows that spans wanted as logits, one after another.
     pub logits: Vec<f32>,
+}
+
+impl Outputs {
+    /// What stands for a draw that follows a rejected draft. It keeps each span's tokens at offsets that do not
+    /// depend on what was accepted.
+    pub const REJECTED: u32 = u32::MAX;
 }
 
 /// A program on a device, with the bytes of its KV cache and its recurrent states.

@@ -1,6 +1,7 @@
 //! The work of one step.
 
 use std::ops::Range;
+use std::slice;
 
 use crate::error::{Error, Result};
 use crate::kv::{PAGE_TOKENS, Paging};
@@ -25,6 +26,11 @@ pub enum Want {
     Nothing,
     /// A token, drawn from the logits of the span's last position.
     Token(SampleParams),
+    /// A draw from the position before each [draft](Span::drafts), and one from the last. A draft is accepted if it
+    /// equals the token drawn before it, and after the first that does not, every draw gives
+    /// [`REJECTED`](crate::Outputs::REJECTED). Draws are keyed by position, so they give the tokens that a step for
+    /// each would.
+    Verify(Vec<SampleParams>),
     /// The logits of this many of the span's last positions.
     Logits(usize),
 }
@@ -32,11 +38,17 @@ pub enum Want {
 /// Where a span's recurrent state lies. A slot holds one sequence's state for all of a program's ops.
 ///
 /// Naming two slots copies the state as it advances, and leaves the first as a snapshot.
+///
+/// A state cannot be rewound, so drafts advance only a passing copy of it. The slot keeps the state before them, and
+/// records each recurrent op's inputs for them. The next span replays the records of those that were accepted. So a
+/// rollback takes no second pass through the model, and no state for each draft.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Slots {
     /// The slot that holds the state before the span. At position 0 the state is zero, whatever the slot holds.
     pub from: u32,
-    /// The slot that takes the state after the span. No other span of the step may name it.
+    /// How many of the drafts that `from` has recorded lie before the span, and must first be replayed.
+    pub accepted: usize,
+    /// The slot that takes the state after the span, up to its drafts. No other span of the step may name it.
     pub to: u32,
 }
 
@@ -57,6 +69,9 @@ pub struct Span {
     /// Selects the second table of frequencies in each RoPE that [has one](crate::Rope::long). Every position of
     /// the sequence in the cache must have been computed with the same choice.
     pub long_rope: bool,
+    /// How many of the last tokens are drafts: guesses that the sequence's next span may take back, by starting at
+    /// any of them. The first token is never one.
+    pub drafts: usize,
     /// The output that the span asks for.
     pub want: Want,
 }
@@ -70,8 +85,7 @@ impl Span {
     /// How many of the span's last positions need logits.
     pub fn outputs(&self) -> usize {
         match self.want {
-            Want::Nothing => 0,
-            Want::Token(_) => 1,
+            Want::Nothing | Want::Token(_) | Want::Verify(_) => self.draws().len(),
             Want::Logits(count) => count,
         }
     }
@@ -89,7 +103,16 @@ impl Span {
         self.table(paging)[position / PAGE_TOKENS] as usize * PAGE_TOKENS + position % PAGE_TOKENS
     }
 
-    /// How the span's token is to be drawn, if it wants one.
+    /// How to draw a token from each of the span's last positions.
+    pub fn draws(&self) -> &[SampleParams] {
+        match &self.want {
+            Want::Token(params) => slice::from_ref(params),
+            Want::Verify(draws) => draws,
+            Want::Nothing | Want::Logits(_) => &[],
+        }
+    }
+
+    /// How the span's token is to be drawn, if it wants just one.
     pub fn sample_params(&self) -> Option<&SampleParams> {
         match &self.want {
             Want::Token(params) => Some(params),
@@ -172,8 +195,7 @@ impl Batch {
         if self.spans.is_empty() || self.spans.iter().any(|span| span.tokens.is_empty()) {
             return Err(Error::Batch("a step and each of its spans need a token".into()));
         }
-        let adjustments =
-            || self.spans.iter().filter_map(Span::sample_params).flat_map(|params| &params.adjustments);
+        let adjustments = || self.spans.iter().flat_map(Span::draws).flat_map(|params| &params.adjustments);
         at_most("spans", self.spans.len(), limits.sequences)?;
         at_most("tokens", self.tokens(), limits.tokens)?;
         at_most("outputs", self.row_counts().outputs, limits.outputs)?;
@@ -188,6 +210,16 @@ impl Batch {
                 at_most("positions with LongRoPE's short factors", span.end(), original)?;
             }
             at_most("outputs of a span", span.outputs(), span.tokens.len())?;
+            at_most("drafts", span.drafts, limits.drafts.min(span.tokens.len() - 1))?;
+            if let Want::Verify(draws) = &span.want
+                && (span.drafts == 0 || draws.len() != span.drafts + 1)
+            {
+                return Err(Error::Batch(format!(
+                    "{} draws cannot verify {} drafts",
+                    draws.len(),
+                    span.drafts
+                )));
+            }
             below("page table entry", (span.end() - 1) / PAGE_TOKENS, span.pages.len())?;
             span.pages.iter().try_for_each(|&page| below("page", page as usize, limits.pages))?;
             if has_window {
@@ -196,7 +228,8 @@ impl Batch {
                 span.window_pages.iter().try_for_each(exists)?;
             }
             if !program.states().is_empty() {
-                let Slots { from, to } = span.slots;
+                let Slots { from, accepted, to } = span.slots;
+                at_most("accepted drafts", accepted, limits.drafts.min(span.position))?;
                 below("state slot", from.max(to) as usize, limits.slots)?;
                 let users = self.spans.iter().filter(|other| other.slots.from == to || other.slots.to == to);
                 at_most("spans that use a written state slot", users.count(), 1)?;
@@ -231,6 +264,7 @@ mod tests {
         window_pages: 4,
         slots: 3,
         adjustments: 1,
+        drafts: 2,
     };
 
     /// A program with a vocabulary of ten tokens, and `logits` results for each.
@@ -268,8 +302,9 @@ mod tests {
             position: 62,
             pages: vec![2, 0],
             window_pages: vec![1, 3],
-            slots: Slots { from: 0, to: 2 },
+            slots: Slots { from: 0, accepted: 2, to: 2 },
             long_rope: true,
+            drafts: 2,
             want: Want::Logits(2),
         };
         let second = Span {
@@ -277,8 +312,9 @@ mod tests {
             position: 0,
             pages: vec![1],
             window_pages: vec![0],
-            slots: Slots { from: 0, to: 1 },
+            slots: Slots { from: 0, accepted: 0, to: 1 },
             long_rope: false,
+            drafts: 0,
             want: biased(&[7]),
         };
         Batch { spans: vec![first, second] }
@@ -322,6 +358,14 @@ mod tests {
         refused("state slot 3", |spans| spans[0].slots.to = 3);
         refused("2 spans that use a written", |spans| spans[0].slots.from = 1);
         refused("2 spans that use a written", |spans| spans[0].slots.to = 1);
+        refused("3 drafts", |spans| spans[0].drafts = 3);
+        refused("1 drafts", |spans| spans[1].drafts = 1);
+        refused("3 accepted drafts", |spans| spans[0].slots.accepted = 3);
+        refused("1 accepted drafts", |spans| spans[1].slots.accepted = 1);
+        refused("2 draws cannot verify 2", |spans| {
+            spans[0].want = Want::Verify(vec![SampleParams::GREEDY; 2])
+        });
+        refused("1 draws cannot verify 0", |spans| spans[1].want = Want::Verify(vec![SampleParams::GREEDY]));
         refused("token 10", |spans| spans[0].tokens[3] = Token::Id(10));
         refused("sampled token 2", |spans| spans[1].tokens[0] = Token::Sampled(2));
     }

@@ -4,10 +4,11 @@
 use std::collections::VecDeque;
 
 use crate::backend::{Executable, Outputs};
-use crate::batch::{Batch, Token};
+use crate::batch::{Batch, Span, Token};
 use crate::error::{Error, Result};
 use crate::limits::Limits;
 use crate::program::Program;
+use crate::sampling::SampleParams;
 
 /// A program's forward pass, with its KV cache.
 pub trait Forward: Send {
@@ -62,15 +63,30 @@ pub fn sample_outputs(
     for (span, inputs) in batch.span_rows() {
         let rows = read..read + span.outputs() * width;
         read = rows.end;
-        if let Some(params) = span.sample_params() {
-            tokens.push(params.sample(&mut logits[rows], ids[inputs.end - 1]));
-        } else {
+        if span.draws().is_empty() {
             logits.copy_within(rows.clone(), kept);
             kept += rows.len();
+        } else {
+            let inputs = &ids[inputs.end - span.outputs()..inputs.end];
+            draw_while_accepted(span.draws(), logits[rows].chunks_mut(width), inputs, &mut tokens);
         }
     }
     logits.truncate(kept);
     Ok(Outputs { tokens, logits })
+}
+
+/// Adds a token for each of a span's draws. Each has a row of logits, and the input that this row came from.
+fn draw_while_accepted<'a>(
+    draws: &[SampleParams],
+    rows: impl Iterator<Item = &'a mut [f32]>,
+    inputs: &[u32],
+    tokens: &mut Vec<u32>,
+) {
+    let mut last = inputs[0];
+    for ((params, logits), &input) in draws.iter().zip(rows).zip(inputs) {
+        last = if input == last { params.sample(logits, input) } else { Outputs::REJECTED };
+        tokens.push(last);
+    }
 }
 
 impl<F: Forward> Executable for HostExecutable<F> {
@@ -83,9 +99,14 @@ impl<F: Forward> Executable for HostExecutable<F> {
             return Err(Error::Batch("an earlier step must be collected first".into()));
         }
         batch.check(&self.program, &self.limits, self.sampled.len())?;
+        let is_rejected =
+            |token: &Token| matches!(*token, Token::Sampled(at) if self.sampled[at] == Outputs::REJECTED);
+        if batch.spans.iter().flat_map(|span| &span.tokens).any(is_rejected) {
+            return Err(Error::Batch("an input names a draw that followed a rejected draft".into()));
+        }
         let outputs = self.step(batch);
         // A step that was queued behind a failed one is still valid: the failure is what gets reported.
-        let placeholders = || batch.spans.iter().filter_map(|span| span.sample_params().map(|_| 0)).collect();
+        let placeholders = || batch.spans.iter().flat_map(Span::draws).map(|_| 0).collect();
         self.sampled = outputs.as_ref().map_or_else(|_| placeholders(), |outputs| outputs.tokens.clone());
         self.finished.push_back(outputs);
         Ok(())

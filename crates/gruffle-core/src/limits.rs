@@ -22,6 +22,9 @@ pub struct Limits {
     pub slots: usize,
     /// [`LogitAdjustment`](crate::LogitAdjustment)s in a step, over all its draws.
     pub adjustments: usize,
+    /// [Drafts](crate::Span::drafts) in a span. It is 0 unless the back end
+    /// [verifies drafts](crate::Backend::verifies_drafts).
+    pub drafts: usize,
 }
 
 impl Limits {

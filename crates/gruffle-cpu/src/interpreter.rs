@@ -14,7 +14,7 @@ use crate::attention::{self, Cache};
 use crate::elementwise::{self, each_row};
 use crate::matmul::{self, Glu, Weights, experts};
 use crate::memory::{Buffer, Matrix, lines};
-use crate::pool::Pool;
+use crate::pool::{Pool, SharedPool};
 use crate::recurrent::Recurrence;
 use crate::rope::RopeTable;
 use crate::routing;
@@ -25,12 +25,12 @@ pub struct Interpreter<S> {
     schedule: Schedule,
     buffers: Vec<Buffer<Line>>,
     ops: Ops<S>,
+    pool: SharedPool,
 }
 
 /// All that the ops work with, but for the program's values.
 struct Ops<S> {
     simd: S,
-    pool: Pool,
     weights: Weights,
     /// The weights that no matmul and no recurrent op reads, as f32.
     vectors: HashMap<WeightId, Vec<f32>>,
@@ -59,24 +59,24 @@ impl StepInputs<'_> {
 
 impl<S: Simd> Interpreter<S> {
     /// Allocates everything but the matrices, which take the longest to load and so come last.
-    pub fn without_weights(simd: S, pool: Pool, program: &Program, limits: Limits) -> Result<Self> {
+    pub fn without_weights(simd: S, pool: SharedPool, program: &Program, limits: Limits) -> Result<Self> {
         let schedule = Schedule::new(program);
         let buffers = schedule.buffers.iter().map(|&(rows, width)| {
             Buffer::new(&[RowCounts::max(&limits).of(rows), lines(width)], "activations")
         });
         let buffers = buffers.collect::<Result<_>>()?;
-        Ok(Self { schedule, buffers, ops: Ops::new(simd, pool, program, limits)? })
+        Ok(Self { schedule, buffers, ops: Ops::new(simd, program, limits)?, pool })
     }
 
     pub fn with_weights(mut self, program: &Program) -> Result<Self> {
-        self.ops.weights = Weights::new(self.ops.simd, &mut self.ops.pool, program)?;
+        self.ops.weights = Weights::new(self.ops.simd, &mut self.pool.lock(), program)?;
         Ok(self)
     }
 
     /// Prepares a step's RoPE tables. Call it once, before the step's first segment.
     pub fn begin(&mut self, batch: &Batch) {
         let positions: Vec<_> = batch.positions().collect();
-        self.ops.rope_tables.iter_mut().for_each(|table| table.prepare(&mut self.ops.pool, &positions));
+        self.ops.rope_tables.iter_mut().for_each(|table| table.prepare(&mut self.pool.lock(), &positions));
     }
 
     pub fn run(
@@ -88,20 +88,16 @@ impl<S: Simd> Interpreter<S> {
         transfers: &mut Transfers,
     ) -> Result<()> {
         let step = StepInputs { program, batch, tokens, counts: batch.row_counts() };
-        let Self { schedule, buffers, ops } = self;
+        let Self { schedule, buffers, ops, pool } = self;
+        let pool = &mut *pool.lock();
         let buffer = |value: &Value| schedule.buffer_of[value.0];
         for value in &segment.receives {
             let width = program.width(*value);
             let rows = transfers.receive(*value);
-            each_row(
-                &mut ops.pool,
-                &mut buffers[buffer(value)][..step.lines(*value)],
-                width,
-                |index, row| {
-                    row[..width].copy_from_slice(&rows[index * width..][..width]);
-                    row[width..].fill(0.0);
-                },
-            );
+            each_row(pool, &mut buffers[buffer(value)][..step.lines(*value)], width, |index, row| {
+                row[..width].copy_from_slice(&rows[index * width..][..width]);
+                row[width..].fill(0.0);
+            });
         }
         // A job's results leave their buffers while it writes them, so that it can read the others.
         let mut results = Vec::new();
@@ -109,7 +105,7 @@ impl<S: Simd> Interpreter<S> {
             if step.lines(job[0]) > 0 {
                 results.extend(job.iter().map(|value| mem::take(&mut buffers[buffer(value)])));
                 let outcome =
-                    ops.run(&step, job, |value| read(schedule, buffers, &step, value), &mut results);
+                    ops.run(pool, &step, job, |value| read(schedule, buffers, &step, value), &mut results);
                 job.iter().zip(results.drain(..)).for_each(|(value, result)| buffers[buffer(value)] = result);
                 outcome?;
             }
@@ -190,7 +186,7 @@ impl<S: Simd> Forward for Interpreter<S> {
 }
 
 impl<S: Simd> Ops<S> {
-    fn new(simd: S, pool: Pool, program: &Program, limits: Limits) -> Result<Self> {
+    fn new(simd: S, program: &Program, limits: Limits) -> Result<Self> {
         // Recurrent ops lay out their own weights, by channel.
         let stateless = program.ops().filter(|(_, op)| op.state().is_none());
         let vectors = stateless.flat_map(|(_, op)| op.weights().small).map(|id| {
@@ -214,18 +210,18 @@ impl<S: Simd> Ops<S> {
             expert_scratch: experts::Scratch::new(program, limits)?,
             attention_scratch: attention::Scratch::new(program, limits)?,
             weights: Weights::default(),
-            pool,
         })
     }
 
     fn run<'a>(
         &mut self,
+        pool: &mut Pool,
         step: &StepInputs,
         job: &[Value],
         get: impl Fn(Value) -> Matrix<'a> + Sync,
         results: &mut [Buffer<Line>],
     ) -> Result<()> {
-        let (simd, pool, program) = (self.simd, &mut self.pool, step.program);
+        let (simd, program) = (self.simd, step.program);
         let width = program.width(job[0]);
         let result = &mut results[0][..step.lines(job[0])];
         let vector = |id| self.vectors[&id].as_slice();

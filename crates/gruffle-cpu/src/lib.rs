@@ -27,7 +27,7 @@ use gruffle_core::{Backend, Error, Executable, Limits, Precision, Program, Resul
 
 use interpreter::Interpreter;
 use matmul::Weights;
-use pool::Pool;
+use pool::{Pool, SharedPool};
 use runner::CpuRunner;
 use simd::{Kernels, Simd, with_simd};
 
@@ -59,10 +59,28 @@ impl Cpu {
         self.threads
     }
 
-    fn interpreter<S: Simd>(&self, simd: S, program: &Program, limits: Limits) -> Result<Interpreter<S>> {
-        check_formats(program)?;
-        Interpreter::without_weights(simd, Pool::new(self.threads)?, program, limits)?.with_weights(program)
+    /// Loads two programs that take turns, such as a model and its draft model, on the same threads.
+    pub fn load_pair(&self, programs: [(&Program, Limits); 2]) -> Result<[Box<dyn Executable>; 2]> {
+        let pool = SharedPool::new(self.threads)?;
+        let [first, second] = programs.map(|(program, limits)| self.load_on(pool.clone(), program, limits));
+        Ok([first?, second?])
     }
+
+    fn load_on(&self, pool: SharedPool, program: &Program, limits: Limits) -> Result<Box<dyn Executable>> {
+        with_simd!(self.kernels, simd => {
+            Ok(Box::new(HostExecutable::new(interpreter(simd, pool, program, limits)?, program, limits, 1)))
+        })
+    }
+}
+
+fn interpreter<S: Simd>(
+    simd: S,
+    pool: SharedPool,
+    program: &Program,
+    limits: Limits,
+) -> Result<Interpreter<S>> {
+    check_formats(program)?;
+    Interpreter::without_weights(simd, pool, program, limits)?.with_weights(program)
 }
 
 /// Counts physical cores. SMT siblings share their multipliers and their path to memory, which one thread keeps
@@ -93,10 +111,12 @@ impl Backend for Cpu {
         Precision::Int8
     }
 
+    fn verifies_drafts(&self) -> bool {
+        true
+    }
+
     fn load(&self, program: &Program, limits: Limits) -> Result<Box<dyn Executable>> {
-        with_simd!(self.kernels, simd => {
-            Ok(Box::new(HostExecutable::new(self.interpreter(simd, program, limits)?, program, limits, 1)))
-        })
+        self.load_on(SharedPool::new(self.threads)?, program, limits)
     }
 }
 
@@ -112,14 +132,14 @@ impl PartitionBackend for Cpu {
         check_formats(program)?;
         // This dry run maps the real buffers, which cost nothing while they are never touched.
         with_simd!(self.kernels, simd => {
-            let usage = Interpreter::without_weights(simd, Pool::new(1)?, program, limits)?.usage();
+            let usage = Interpreter::without_weights(simd, SharedPool::new(1)?, program, limits)?.usage();
             Ok(Usage { weights: usage.weights + Weights::bytes_for(simd, program), ..usage })
         })
     }
 
     fn load_partition(&self, partition: &Partition, limits: Limits) -> Result<Box<dyn Runner>> {
         with_simd!(self.kernels, simd => {
-            let interpreter = self.interpreter(simd, &partition.program, limits)?;
+            let interpreter = interpreter(simd, SharedPool::new(self.threads)?, &partition.program, limits)?;
             Ok(Box::new(CpuRunner { interpreter, partition: partition.clone() }))
         })
     }

@@ -1,7 +1,7 @@
 //! Each set of kernels that this processor can run, as a whole back end.
 
 use gruffle_core::formats::{Block, SUPPORTED, Unpacked, random_tensor};
-use gruffle_core::{Attention, Batch, PAGE_TOKENS, ProgramBuilder, Reference, Span, TensorType};
+use gruffle_core::{Attention, Batch, PAGE_TOKENS, ProgramBuilder, Reference, Slots, Span, TensorType};
 use gruffle_core::{CacheTypes, Token, Value, Want, with_block};
 use gruffle_suite as suite;
 use half::f16;
@@ -42,6 +42,7 @@ fn limits(tokens: usize) -> Limits {
         window_pages: 0,
         slots: 0,
         adjustments: 0,
+        drafts: 0,
     }
 }
 
@@ -60,6 +61,7 @@ fn results(backend: &dyn Backend, program: &Program, steps: &[usize]) -> Vec<f32
             window_pages: Vec::new(),
             slots: Default::default(),
             long_rope: false,
+            drafts: 0,
             want: Want::Logits(step),
         };
         executable.submit(&Batch { spans: vec![span] }).unwrap();
@@ -73,7 +75,8 @@ fn results(backend: &dyn Backend, program: &Program, steps: &[usize]) -> Vec<f32
 #[test]
 fn the_op_suite_passes() {
     for (rank, cpu) in cpus(2).enumerate() {
-        let cases: Vec<_> = suite::cases().into_iter().step_by(if rank == 0 { 1 } else { 7 }).collect();
+        let cases: Vec<_> =
+            suite::cases_for(&cpu).into_iter().step_by(if rank == 0 { 1 } else { 7 }).collect();
         let failed = suite::run(&cpu, &cases, 1, |case, outcome| {
             if let Err(fault) = outcome {
                 eprintln!("{case}: {fault}");
@@ -120,6 +123,54 @@ fn a_tokens_product_does_not_depend_on_the_size_of_its_step() {
                 results(&cpu, &program, &[1, 3, 7, 129]) == results(&cpu, &program, &[140]),
                 "{kind}, {cpu:?}"
             );
+        }
+    }
+}
+
+/// Rounds of seven drafts, of which all, none or some are accepted, against a step for each token. The sequence is
+/// long enough for split-KV, and crosses the ends of pages and of its window.
+#[test]
+fn drafts_change_no_bit_of_attention_or_of_a_recurrent_state() {
+    const PROMPT: usize = 370;
+    let limits = Limits { window_pages: 8, slots: 1, drafts: 7, ..limits(512) };
+    let span = |position: usize, tokens: usize, right: usize, drafts, accepted| Span {
+        tokens: (0..tokens)
+            .map(|at| Token::Id(((position + at + usize::from(at > right)) % INPUTS) as u32))
+            .collect(),
+        position,
+        pages: (0..8).collect(),
+        window_pages: (0..8).collect(),
+        slots: Slots { accepted, ..Slots::default() },
+        long_rope: false,
+        drafts,
+        want: Want::Logits(1 + drafts),
+    };
+    for (window, types, heads) in [(None, CacheTypes::F16, 2), (Some(300), CacheTypes::Q8_0, 6)] {
+        let mut b = ProgramBuilder::default();
+        let [q, k, v] =
+            [("q", 32 * heads), ("k", 64), ("v", 64)].map(|(name, width)| b.embed(&inputs(name, width)));
+        let small = |name, shape: &[usize]| random_tensor(name, shape, TensorType::F32, 0.5, 1);
+        let v = b.conv(v, &small("taps", &[4, 64]), &small("bias", &[64]));
+        let result = b.attention(q, k, v, Attention { window, types, ..Attention::new(heads, 2, 32) });
+        let program = finish(b, result);
+        for cpu in cpus(2) {
+            let [mut plain, mut drafting] = [(); 2].map(|()| cpu.load(&program, limits).unwrap());
+            let step = |executable: &mut Box<dyn Executable>, span| {
+                executable.submit(&Batch { spans: vec![span] }).unwrap();
+                executable.collect().unwrap().logits
+            };
+            for executable in [&mut plain, &mut drafting] {
+                step(executable, span(0, PROMPT, PROMPT, 0, 0));
+            }
+            let (mut position, mut accepted) = (PROMPT, 0);
+            for right in [7, 0, 3, 7, 1, 6, 2].into_iter().cycle().take(21) {
+                let rows = step(&mut drafting, span(position, 8, right, 7, accepted));
+                for row in rows.chunks(32 * heads).take(1 + right) {
+                    assert!(row == step(&mut plain, span(position, 1, 0, 0, 0)), "{position}, {cpu:?}");
+                    position += 1;
+                }
+                accepted = right;
+            }
         }
     }
 }

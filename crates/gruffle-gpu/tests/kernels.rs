@@ -31,6 +31,7 @@ const LIMITS: Limits = Limits {
     window_pages: 64,
     slots: 0,
     adjustments: 0,
+    drafts: 0,
 };
 const HEAD_SIZES: [usize; 4] = [256, 8, 64, 80];
 

@@ -93,6 +93,9 @@ pub struct Timings {
     /// The prompt's tokens that were not in the cache.
     pub computed: usize,
     pub generated: usize,
+    /// The tokens that speculative decoding drafted, and those of them that were accepted.
+    pub drafted: usize,
+    pub accepted: usize,
     pub prompt_time: Duration,
     pub answer_time: Duration,
 }
@@ -190,7 +193,10 @@ impl Answer {
         let Usage { prompt, cached, generated, .. } = self.usage();
         let prompt_time = self.until_first_token.unwrap_or_default();
         let answer_time = self.until_last_token - prompt_time;
-        Timings { cached, computed: prompt - cached, generated, prompt_time, answer_time }
+        let finishes = || self.choices.iter().filter_map(|choice| choice.finish);
+        let drafted = finishes().map(|it| it.drafted_tokens).sum();
+        let accepted = finishes().map(|it| it.accepted_tokens).sum();
+        Timings { cached, computed: prompt - cached, generated, drafted, accepted, prompt_time, answer_time }
     }
 
     pub fn usage(&self) -> Usage {

@@ -54,9 +54,10 @@ impl LogLine {
 
     pub fn answered(&self, answer: &Answer) {
         self.0.outcome.get_or_init(|| {
-            let timings @ Timings { computed, cached, generated, .. } = answer.timings();
+            let timings @ Timings { computed, cached, generated, drafted, accepted, .. } = answer.timings();
+            let drafts = if drafted > 0 { format!(", {accepted} of {drafted} drafts accepted") } else { String::new() };
             format!(
-                "prompt {} tokens, {cached} cached, {:.0} tokens/s; answer {generated} tokens, {:.1} tokens/s{}",
+                "prompt {} tokens, {cached} cached, {:.0} tokens/s; answer {generated} tokens, {:.1} tokens/s{drafts}{}",
                 computed + cached,
                 timings.prompt_rate(),
                 timings.answer_rate(),

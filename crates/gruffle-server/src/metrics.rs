@@ -15,6 +15,8 @@ pub struct Metrics {
     prompt_tokens: Counter,
     cached_tokens: Counter,
     generated_tokens: Counter,
+    drafted_tokens: Counter,
+    accepted_tokens: Counter,
     first_token: Histogram,
     running: Gauge,
     waiting: Gauge,
@@ -41,6 +43,8 @@ impl Metrics {
             prompt_tokens: add(r, "prompt_tokens", "Prompt tokens of finished sequences"),
             cached_tokens: add(r, "cached_prompt_tokens", "Prompt tokens that were found in the cache"),
             generated_tokens: add(r, "generated_tokens", "Tokens drawn"),
+            drafted_tokens: add(r, "drafted_tokens", "Drafted tokens of finished sequences"),
+            accepted_tokens: add(r, "accepted_draft_tokens", "Drafted tokens that were accepted"),
             first_token,
             running: add(r, "running_sequences", "Sequences that are being computed"),
             waiting: add(r, "waiting_sequences", "Sequences that wait for their turn or for the cache"),
@@ -70,6 +74,8 @@ impl Metrics {
         if let Some(finish) = update.finish {
             self.prompt_tokens.inc_by(finish.prompt_tokens as u64);
             self.cached_tokens.inc_by(finish.reused_tokens as u64);
+            self.drafted_tokens.inc_by(finish.drafted_tokens as u64);
+            self.accepted_tokens.inc_by(finish.accepted_tokens as u64);
         }
     }
 

@@ -30,6 +30,7 @@ pub struct Service {
     pub metrics: Arc<Metrics>,
     pub store: Arc<Store>,
     pub context: usize,
+    pub speculates: bool,
     /// How many sequences the engine runs at once.
     pub max_running: usize,
     pub started: u64,
@@ -58,6 +59,7 @@ impl Service {
             metrics: Arc::clone(&metrics),
             store: Arc::default(),
             context: engine.context(),
+            speculates: engine.speculates(),
             max_running,
             started: now(),
             chat_format,

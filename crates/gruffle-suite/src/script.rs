@@ -64,6 +64,8 @@ pub struct Sequence {
     /// The slot that the sequence's next span starts from, if that is not its own.
     origin: Option<u32>,
     long_rope: bool,
+    /// How many of the last span's drafts have not been taken back.
+    drafts: usize,
 }
 
 impl Sequence {
@@ -75,6 +77,12 @@ impl Sequence {
     /// A new sequence that takes LongRoPE's long factors.
     pub fn long() -> Self {
         Self { long_rope: true, ..Self::default() }
+    }
+
+    /// Takes back all but so many of the last span's drafts.
+    pub fn accept(&mut self, drafts: usize) {
+        self.position -= self.drafts - drafts;
+        self.drafts = drafts;
     }
 
     /// A sequence that goes on from this one's recurrent state, in a slot of its own.
@@ -124,7 +132,8 @@ impl<'a> Script<'a> {
                 self.slots - 1
             })
         });
-        let slots = Slots { from: sequence.origin.take().unwrap_or(to), to };
+        let accepted = std::mem::take(&mut sequence.drafts);
+        let slots = Slots { from: sequence.origin.take().unwrap_or(to), accepted, to };
         self.spans.push(Span {
             tokens,
             position,
@@ -132,6 +141,7 @@ impl<'a> Script<'a> {
             window_pages: Vec::new(),
             slots,
             long_rope: sequence.long_rope,
+            drafts: 0,
             want,
         });
         self
@@ -147,6 +157,13 @@ impl<'a> Script<'a> {
     /// Adds a span that wants all its rows.
     pub fn all(&mut self, sequence: &mut Sequence, tokens: usize) -> &mut Self {
         self.span(sequence, tokens, Want::Logits(tokens))
+    }
+
+    /// Makes the last so many tokens of the newest span, which is this sequence's, drafts.
+    pub fn drafts(&mut self, sequence: &mut Sequence, drafts: usize) -> &mut Self {
+        sequence.drafts = drafts;
+        self.spans.last_mut().expect("the step has a span").drafts = drafts;
+        self
     }
 
     /// Ends the step.
@@ -205,15 +222,17 @@ impl<'a> Script<'a> {
         let largest = |count: fn(&Span) -> usize| {
             self.batches.iter().map(|batch| batch.spans.iter().map(count).sum()).max().unwrap_or(0)
         };
+        let spans = || self.batches.iter().flat_map(|batch| &batch.spans);
         let limits = Limits {
             tokens: largest(|span| span.tokens.len()),
             sequences: largest(|_| 1),
             outputs: largest(Span::outputs),
-            context: self.batches.iter().flat_map(|batch| &batch.spans).map(Span::end).max().unwrap_or(0),
+            context: spans().map(Span::end).max().unwrap_or(0),
             pages: shuffled.len(),
             window_pages,
             slots: self.slots as usize,
-            adjustments: largest(|span| span.sample_params().map_or(0, |draw| draw.adjustments.len())),
+            adjustments: largest(|span| span.draws().iter().map(|draw| draw.adjustments.len()).sum()),
+            drafts: spans().map(|span| span.drafts).max().unwrap_or(0),
         };
         Scenario { program: self.program, limits, batches: self.batches, plays: 2 }
     }

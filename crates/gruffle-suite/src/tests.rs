@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use gruffle_core::{Backend, Batch, Executable, Limits, Outputs, Precision, Program, Reference, Result};
 
 use crate::case::Case;
-use crate::cases::{OPS, cases};
+use crate::cases::{OPS, cases_for};
 
 type Fault = fn(outputs: &mut Outputs, step: usize);
 
@@ -56,7 +56,8 @@ impl Executable for FaultyExecutable {
 
 #[track_caller]
 fn assert_caught(name: &str, fault: Fault, complaint: &str) {
-    let case = cases().into_iter().find(|case| case.to_string().contains(name)).expect("no such case");
+    let case =
+        cases_for(&Reference).into_iter().find(|case| case.to_string().contains(name)).expect("no such case");
     assert_eq!(case.run(&Reference).err(), None);
     let outcome = case.run(&Faulty(fault));
     assert!(outcome.as_ref().is_err_and(|message| message.contains(complaint)), "{outcome:?}");
@@ -68,7 +69,7 @@ fn scale(logits: &mut [f32], factor: f32) {
 
 #[test]
 fn cases_have_distinct_names_and_cover_each_op() {
-    let cases = cases();
+    let cases = cases_for(&Reference);
     assert_eq!(cases.iter().map(Case::to_string).collect::<HashSet<_>>().len(), cases.len());
     assert_eq!(cases.iter().map(|case| case.op).collect::<HashSet<_>>(), OPS.iter().copied().collect());
 }

@@ -52,7 +52,7 @@ pub use self::{
     engine::{Engine, Finish, FinishReason, Reply, Request, Update},
     grammar::{AnswerFormat, Grammar, GrammarCompiler},
     model::Model,
-    options::{CacheType, Device, Options, Sampling, Tier},
+    options::{CacheType, Device, Options, Sampling, Speculation, Tier},
     placement::{DevicePlan, MemoryPlan},
     scheduler::{Logprobs, Occupancy, RequestId},
     tokenizer::{Decoder, EncodeOptions, Infill, Tokenizer, TokenizerError},

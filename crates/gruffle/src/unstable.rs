@@ -45,6 +45,12 @@ pub fn with_least_context(mut options: Options, tokens: usize) -> Options {
     options
 }
 
+/// Makes every draft as long as it may be, and keeps so many tokens a round on average, the verified one included.
+/// The text is then not the model's, so this serves only to time speculation.
+pub fn with_set_acceptance(options: Options, tokens_per_round: f64) -> Options {
+    Options { set_acceptance: Some(tokens_per_round), ..options }
+}
+
 /// A model with random weights, named by shape and type as in `llama3-8b:q4_k_m`.
 pub fn synthetic_model(name: &str) -> Result<Model> {
     Model::synthetic(name)

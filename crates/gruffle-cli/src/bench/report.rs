@@ -67,9 +67,10 @@ impl Report {
                 writeln!(out, "| {:<22} | {:>21} | {:>10} |", "test", "tokens/s", "median")?;
                 writeln!(out, "|{:-<24}|{:->23}|{:->12}|", "", ":", ":")?;
             }
-            Format::Csv => {
-                writeln!(out, "model,device,n_prompt,n_gen,n_depth,n_parallel,avg_ts,stddev_ts,median_ts")?
-            }
+            Format::Csv => writeln!(
+                out,
+                "model,device,n_prompt,n_gen,n_depth,n_parallel,avg_ts,stddev_ts,median_ts,spec_accept"
+            )?,
             Format::Json => {}
         }
         Ok(Self { format, model: model.into(), device: device.to_string(), rows: Vec::new() })
@@ -78,7 +79,7 @@ impl Report {
     pub fn add(&mut self, test: Test, samples: Vec<f64>) -> Result<()> {
         let speed = Speed::of(samples);
         let Speed { avg_ts, stddev_ts, median_ts, .. } = speed;
-        let Test { n_prompt, n_gen, n_depth, n_parallel } = test;
+        let Test { n_prompt, n_gen, n_depth, n_parallel, spec_accept } = test;
         let model = self.model.clone();
         let device = self.device.clone();
         match self.format {
@@ -88,8 +89,9 @@ impl Report {
             }
             Format::Csv => writeln!(
                 terminal::stdout(),
-                "{},{device},{n_prompt},{n_gen},{n_depth},{n_parallel},{avg_ts},{stddev_ts},{median_ts}",
+                "{},{device},{n_prompt},{n_gen},{n_depth},{n_parallel},{avg_ts},{stddev_ts},{median_ts},{}",
                 csv_text(&model),
+                spec_accept.map(|kept| kept.to_string()).unwrap_or_default(),
             )?,
             Format::Json => self.rows.push(Row { model, device, test, speed }),
         }

@@ -15,6 +15,9 @@ pub struct Test {
     pub n_gen: usize,
     pub n_depth: usize,
     pub n_parallel: usize,
+    /// The tokens that each round of speculation is set to keep.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spec_accept: Option<f64>,
 }
 
 impl Test {
@@ -69,6 +72,9 @@ impl fmt::Display for Test {
         }
         if self.n_depth > 0 {
             name += &format!(" @ d{}", self.n_depth);
+        }
+        if let Some(kept) = self.spec_accept {
+            name += &format!(", set to keep {kept}");
         }
         f.pad(&name)
     }

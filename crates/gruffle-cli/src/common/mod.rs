@@ -12,6 +12,7 @@ mod placement;
 pub mod reasoning;
 pub mod sampling;
 pub mod source;
+pub mod speculation;
 pub mod template;
 mod tensor_rules;
 pub mod terminal;

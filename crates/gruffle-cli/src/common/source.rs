@@ -40,11 +40,16 @@ impl SourceFlags {
         match (&self.hf_repo, &self.hf_file) {
             (Some(repo), Some(file)) => {
                 let repo = repo.split_once(':').map_or(repo.as_str(), |(repo, _)| repo);
-                Ok(hub(self.offline)?.gguf(&format!("{repo}:{file}"))?)
+                self.fetch(&format!("{repo}:{file}"))
             }
-            (Some(repo), None) => Ok(hub(self.offline)?.gguf(repo)?),
+            (Some(repo), None) => self.fetch(repo),
             (None, _) => self.model.clone().context("name a model with -m or -hf"),
         }
+    }
+
+    /// A repository's GGUF file, from the cache alone if these flags say so.
+    pub fn fetch(&self, repo: &str) -> Result<PathBuf> {
+        Ok(hub(self.offline)?.gguf(repo)?)
     }
 }
 

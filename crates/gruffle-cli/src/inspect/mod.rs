@@ -14,6 +14,7 @@ use serde_json::Value as Json;
 use crate::common::engine::EngineFlags;
 use crate::common::output::{Format, print_json};
 use crate::common::source::SourceFlags;
+use crate::common::speculation::SpeculationFlags;
 use crate::common::terminal;
 use plan::Plan;
 
@@ -31,6 +32,8 @@ pub struct Args {
     source: SourceFlags,
     #[command(flatten)]
     engine: EngineFlags,
+    #[command(flatten)]
+    speculation: SpeculationFlags,
 }
 
 #[derive(Default, Serialize)]
@@ -43,7 +46,10 @@ struct TypeTotal {
 pub fn run(args: Args) -> Result<()> {
     let path = args.source.path()?;
     let file = Gguf::open(&path)?;
-    let plan = Plan::new(&path, &args.engine, args.serve);
+    let plan = Plan::new(&path, &args.engine, |options| {
+        let options = if args.serve { options.serving() } else { options };
+        args.speculation.apply(options, &args.source)
+    });
     match args.output {
         Format::Json => print_json(&to_json(&file, &plan)),
         Format::Text => Ok(print_text(&file, &plan, args.tensors)?),
@@ -61,7 +67,7 @@ fn type_totals(file: &Gguf) -> BTreeMap<&'static str, TypeTotal> {
     totals
 }
 
-fn print_text(file: &Gguf, plan: &gruffle::Result<Plan>, list_tensors: bool) -> io::Result<()> {
+fn print_text(file: &Gguf, plan: &Result<Plan>, list_tensors: bool) -> io::Result<()> {
     let mut out = terminal::stdout();
     let size = |bytes: usize| HumanBytes(bytes as u64).to_string();
     writeln!(out, "Metadata (GGUF version {})", file.version())?;
@@ -87,7 +93,7 @@ fn print_text(file: &Gguf, plan: &gruffle::Result<Plan>, list_tensors: bool) -> 
     }
 }
 
-fn to_json(file: &Gguf, plan: &gruffle::Result<Plan>) -> Json {
+fn to_json(file: &Gguf, plan: &Result<Plan>) -> Json {
     let metadata = file.metadata();
     let entries =
         metadata.iter().map(|(key, value)| (key, scalar(metadata, key).unwrap_or(value.to_string().into())));

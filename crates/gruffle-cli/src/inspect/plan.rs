@@ -3,8 +3,9 @@
 use std::fmt;
 use std::path::Path;
 
+use anyhow::Result;
 use gruffle::unstable::Bytes;
-use gruffle::{DevicePlan, MemoryPlan, Tokenizer};
+use gruffle::{DevicePlan, MemoryPlan, Options, Tokenizer};
 use serde::Serialize;
 
 use crate::common::engine::EngineFlags;
@@ -31,10 +32,13 @@ pub struct Plan {
 
 impl Plan {
     /// Plans the memory for a file, or fails with the reason that the file will not run.
-    pub fn new(path: &Path, flags: &EngineFlags, serves: bool) -> gruffle::Result<Self> {
+    pub fn new(
+        path: &Path,
+        flags: &EngineFlags,
+        adapt: impl FnOnce(Options) -> Result<Options>,
+    ) -> Result<Self> {
         let model = flags.open(path)?;
-        let options = flags.options(&model)?;
-        let options = &if serves { options.serving() } else { options };
+        let options = &adapt(flags.options(&model)?)?;
         Tokenizer::open(path)?;
         let plan = MemoryPlan::new(&model, options)?;
         let (weight_bytes, cache_bytes, state_bytes) =

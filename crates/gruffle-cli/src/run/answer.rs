@@ -90,11 +90,17 @@ impl Answer {
             0 => String::new(),
             _ => format!(" at {:.1} tokens/s", tokens as f64 / time.as_secs_f64()),
         };
-        let Finish { prompt_tokens, reused_tokens, generated_tokens, .. } = finish;
+        let Finish {
+            prompt_tokens, reused_tokens, generated_tokens, drafted_tokens, accepted_tokens, ..
+        } = finish;
+        let drafts = match drafted_tokens {
+            0 => String::new(),
+            _ => format!(", {accepted_tokens} of {drafted_tokens} drafts accepted"),
+        };
         let reused = if reused_tokens > 0 { format!(" ({reused_tokens} cached)") } else { String::new() };
         // The first token comes out of the prompt's last step.
         Some(format!(
-            "prompt: {prompt_tokens} tokens{reused}{}; answer: {generated_tokens} tokens{}",
+            "prompt: {prompt_tokens} tokens{reused}{}; answer: {generated_tokens} tokens{}{drafts}",
             rate(prompt_tokens - reused_tokens, prompt_time),
             rate(generated_tokens.saturating_sub(1), self.until_last_token - prompt_time),
         ))

@@ -13,6 +13,7 @@ use tracing::info;
 
 use crate::common::engine::EngineFlags;
 use crate::common::source::SourceFlags;
+use crate::common::speculation::SpeculationFlags;
 use crate::common::template::TemplateFlags;
 use prompt::PromptFlags;
 use shape::ShapeFlags;
@@ -35,6 +36,8 @@ pub struct Args {
     answer: ShapeFlags,
     #[command(flatten)]
     engine: EngineFlags,
+    #[command(flatten)]
+    speculation: SpeculationFlags,
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -48,7 +51,7 @@ pub fn run(args: Args) -> Result<()> {
         return Ok(());
     }
     let options = template.into_iter().fold(args.engine.options(&model)?, gruffle::Options::chat_template);
-    let mut engine = Engine::new(&model, options)?;
+    let mut engine = Engine::new(&model, args.speculation.apply(options, &args.source)?)?;
     let shape = args.answer.shape(&model, engine.tokenizer())?;
 
     let mut messages = Vec::from_iter(args.prompt.system_prompt().map(Message::system));

@@ -15,6 +15,7 @@ use crate::common::input::CountOrAuto;
 use crate::common::reasoning::ReasoningFlags;
 use crate::common::sampling::SamplingFlags;
 use crate::common::source::SourceFlags;
+use crate::common::speculation::SpeculationFlags;
 use crate::common::template::TemplateFlags;
 use access::AccessFlags;
 
@@ -53,6 +54,8 @@ pub struct Args {
     reasoning: ReasoningFlags,
     #[command(flatten)]
     engine: EngineFlags,
+    #[command(flatten)]
+    speculation: SpeculationFlags,
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -84,7 +87,7 @@ pub fn run(args: Args) -> Result<()> {
     if let Some(tokens) = args.cache_tokens {
         options = options.cache_tokens(tokens);
     }
-    let engine = Engine::new(&model, options)?;
+    let engine = Engine::new(&model, args.speculation.apply(options, &args.source)?)?;
     args.sampling.check_tokens(engine.tokenizer())?;
     if let Err(error) = engine.chat_template() {
         warn!("{error}, so chats will be refused: give one with --chat-template-file");

@@ -12,6 +12,7 @@ mod quantize;
 mod reasoning;
 mod run;
 mod serve;
+mod speculation;
 #[cfg(unix)]
 mod terminal;
 mod tokenize;

@@ -23,7 +23,7 @@ impl Server {
         Self { process, address: address.unwrap() }
     }
 
-    fn get(&self, path: &str, key: &str) -> String {
+    pub fn get(&self, path: &str, key: &str) -> String {
         self.get_with(path, &format!("X-Api-Key: {key}"))
     }
 

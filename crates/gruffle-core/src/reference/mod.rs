@@ -29,6 +29,10 @@ impl Backend for Reference {
         Precision::F16
     }
 
+    fn verifies_drafts(&self) -> bool {
+        true
+    }
+
     fn load(&self, program: &Program, limits: Limits) -> Result<Box<dyn Executable>> {
         if let Some(weight) = program.weights().iter().find(|w| !formats::SUPPORTED.contains(&w.kind)) {
             let message = format!("tensor {} has the unsupported type {}", weight.name, weight.kind);
@@ -40,7 +44,7 @@ impl Backend for Reference {
             };
             Cache { keys: zeros(), values: zeros() }
         });
-        let states = program.states().iter().map(|&size| vec![vec![0.0; size]; limits.slots]);
+        let states = program.states().iter().map(|&size| vec![recurrent::Slot::new(size); limits.slots]);
         let interpreter = Interpreter { caches: caches.collect(), states: states.collect() };
         // The queue is as deep as a GPU's, so that code which keeps a step in flight can be tested without one.
         Ok(Box::new(HostExecutable::new(interpreter, program, limits, 2)))
@@ -128,6 +132,6 @@ impl Forward for Interpreter {
 
     fn memory(&self) -> usize {
         let caches = self.caches.iter().map(|cache| size_of_val(&*cache.keys) + size_of_val(&*cache.values));
-        caches.chain(self.states.iter().flatten().map(|state| size_of_val(state.as_slice()))).sum()
+        caches.chain(self.states.iter().flatten().map(recurrent::Slot::bytes)).sum()
     }
 }

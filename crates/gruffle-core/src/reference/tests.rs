@@ -31,6 +31,7 @@ fn assert_gives(build: impl FnOnce(&mut ProgramBuilder) -> Value, expected: &[f3
         window_pages: 1,
         slots: 1,
         adjustments: 0,
+        drafts: 0,
     };
     let mut executable = Reference.load(&b.finish(logits), limits).unwrap();
     let span = Span {
@@ -40,6 +41,7 @@ fn assert_gives(build: impl FnOnce(&mut ProgramBuilder) -> Value, expected: &[f3
         window_pages: vec![0],
         slots: Default::default(),
         long_rope: true,
+        drafts: 0,
         want: Want::Logits(2),
     };
     executable.submit(&Batch { spans: vec![span] }).unwrap();

@@ -4,14 +4,17 @@
 //! once for all of them. Decoding has too few such tasks to occupy the threads, so it uses split-KV: a token's
 //! pages are cut into parts, whose softmaxes are merged. Prefill is limited by f32 multiplications, and decoding by
 //! memory.
+//!
+//! Drafts have their pages cut just as if each were decoded alone, so that speculation changes no bit.
 
 mod cache;
 mod panels;
 mod task;
 
+use std::iter;
 use std::ops::Range;
 
-use gruffle_core::{Attention, Batch, Limits, PAGE_TOKENS, Program, Result};
+use gruffle_core::{Attention, Batch, Limits, PAGE_TOKENS, Program, Result, Span};
 
 use crate::elementwise::{each_row, exp};
 use crate::memory::{Buffer, Matrix};
@@ -33,7 +36,8 @@ pub struct Scratch(Buffer<Line>);
 impl Scratch {
     pub fn new(program: &Program, limits: Limits) -> Result<Self> {
         let sizes = program.caches().iter().map(|shape| {
-            let rows = limits.tokens * shape.heads + SPLIT_KV_TASKS * shape.heads / shape.kv_heads;
+            let split_rows = (1 + limits.drafts) * SPLIT_KV_TASKS * shape.heads / shape.kv_heads;
+            let rows = limits.tokens * shape.heads + split_rows;
             rows * Softmax::lines_per_row(shape.head_size)
         });
         Ok(Self(Buffer::new(&[sizes.max().unwrap_or(0)], "attention")?))
@@ -83,12 +87,11 @@ fn plan_tasks<'a>(
     let max_parts = (SPLIT_KV_TASKS / (batch.spans.len() * shape.kv_heads)).max(1);
     let (mut tasks, mut token_tasks) = (Vec::new(), Vec::new());
     for span in &batch.spans {
-        for start in (span.position..span.end()).step_by(block) {
-            let positions = start..span.end().min(start + block);
+        for positions in blocks(shape, span, block) {
             let rows = positions.len() * group;
-            let first_page = shape.first_seen(start) / PAGE_TOKENS;
+            let first_page = shape.first_seen(positions.start) / PAGE_TOKENS;
             let pages = positions.end.div_ceil(PAGE_TOKENS) - first_page;
-            let parts = if span.tokens.len() == 1 { (pages / MIN_PART_PAGES).clamp(1, max_parts) } else { 1 };
+            let parts = if is_decoding(span) { (pages / MIN_PART_PAGES).clamp(1, max_parts) } else { 1 };
             let first_task = tasks.len();
             for (kv_head, part) in
                 (0..shape.kv_heads).flat_map(|head| (0..parts).map(move |part| (head, part)))
@@ -107,6 +110,24 @@ fn plan_tasks<'a>(
         }
     }
     (tasks, token_tasks)
+}
+
+fn is_decoding(span: &Span) -> bool {
+    span.tokens.len() == 1 + span.drafts
+}
+
+/// Cuts a span into blocks of at most `size` positions. In decoding, all of a block's positions see the same pages.
+fn blocks(shape: Attention, span: &Span, size: usize) -> impl Iterator<Item = Range<usize>> {
+    let seen = move |position: usize| (shape.first_seen(position) / PAGE_TOKENS, position / PAGE_TOKENS);
+    let mut end = span.position;
+    iter::from_fn(move || {
+        let start = end;
+        end = span.end().min(start + size);
+        if is_decoding(span) {
+            end = (start..end).find(|&position| seen(position) != seen(start)).unwrap_or(end);
+        }
+        (start < end).then_some(start..end)
+    })
 }
 
 #[inline(always)]

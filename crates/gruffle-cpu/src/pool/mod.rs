@@ -13,7 +13,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 
 use gruffle_core::{Error, Result};
@@ -25,6 +25,22 @@ use task_queue::{End, TaskQueue};
 pub struct Pool {
     shared: Arc<Shared>,
     workers: Vec<JoinHandle<()>>,
+}
+
+/// A pool that several programs take turns on. With one each, the idle pool's threads would spin on the cores that the
+/// busy one needs.
+#[derive(Clone)]
+pub struct SharedPool(Arc<Mutex<Pool>>);
+
+impl SharedPool {
+    pub fn new(threads: usize) -> Result<Self> {
+        Ok(Self(Arc::new(Mutex::new(Pool::new(threads)?))))
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, Pool> {
+        // A task's panic is passed on only once its job has ended, so the pool is still sound.
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 /// The state that all of a pool's threads share.

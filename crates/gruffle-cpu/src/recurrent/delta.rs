@@ -17,13 +17,13 @@ impl Recurrence {
         simd: S,
         pool: &mut Pool,
         batch: &Batch,
-        ([q, k, v, dt, beta], shape): ([Matrix; 5], Delta),
+        (inputs, shape): ([Matrix; 5], Delta),
         result: &mut [Line],
     ) {
         let [a, dt_bias] = &self.weights[..] else { unreachable!("a delta rule has two weights") };
         let Delta { key_heads, key_size, value_size, .. } = shape;
         let scale = (key_size as f32).sqrt().recip();
-        self.states.sweep(pool, batch, result, |row, line, state| {
+        self.states.sweep(pool, batch, inputs, result, |&[q, k, v, dt, beta], row, line, state| {
             vectorised!(simd, {
                 let (start, end) = (line * LANES, v.width.min((line + 1) * LANES));
                 let v = v.line(row, line);

@@ -5,17 +5,16 @@
 
 mod delta;
 mod scan;
+mod states;
 
 use gruffle_core::formats::dequantize;
 use gruffle_core::{Batch, Limits, Op, Program, Result, Tensor, Value};
 
 use crate::elementwise::exp;
-use crate::memory::{Buffer, Disjoint, Matrix, lines};
+use crate::memory::{Matrix, lines};
 use crate::pool::Pool;
 use crate::simd::{LANES, Line, Simd, vectorised};
-
-/// Lines of channels in a task.
-const TASK_LINES: usize = 8;
+use states::States;
 
 /// One op, with its state in every slot.
 pub struct Recurrence {
@@ -52,53 +51,6 @@ impl ByChannel {
     }
 }
 
-/// One op's states: `depth` lines for each slot and each line of channels.
-struct States {
-    buffer: Buffer<Line>,
-    lines: usize,
-    depth: usize,
-}
-
-impl States {
-    /// Has `advance` give each line of the result from its row, its place in the row and its state.
-    fn sweep(
-        &mut self,
-        pool: &mut Pool,
-        batch: &Batch,
-        result: &mut [Line],
-        advance: impl Fn(usize, usize, &mut [Line]) -> Line + Sync,
-    ) {
-        let States { lines, depth, .. } = *self;
-        let spans = Vec::from_iter(batch.span_rows());
-        let (states, result) = (Disjoint::new(&mut self.buffer), Disjoint::new(result));
-        let parts = lines.div_ceil(TASK_LINES);
-        pool.run(spans.len() * parts, |task| {
-            let (span, rows) = &spans[task / parts];
-            let first = task % parts * TASK_LINES;
-            let part = first..lines.min(first + TASK_LINES);
-            let within = |slot: u32| {
-                let start = slot as usize * lines;
-                (start + part.start) * depth..(start + part.end) * depth
-            };
-            // SAFETY: in a checked batch no other span uses this slot, and a span's tasks have different lines.
-            let state = unsafe { states.slice(within(span.slots.to)) };
-            if span.position == 0 {
-                state.fill([0.0; LANES]);
-            } else if span.slots.from != span.slots.to {
-                // SAFETY: in a checked batch no span writes a slot that another reads.
-                state.copy_from_slice(unsafe { states.shared(within(span.slots.from)) });
-            }
-            for row in rows.clone() {
-                // SAFETY: each task has its own lines of its span's rows.
-                let results = unsafe { result.slice(row * lines + part.start..row * lines + part.end) };
-                for (index, result) in results.iter_mut().enumerate() {
-                    *result = advance(row, first + index, &mut state[index * depth..][..depth]);
-                }
-            }
-        });
-    }
-}
-
 impl Recurrence {
     /// Allocates a recurrence for each of the program's states, in their order.
     pub fn all(program: &Program, limits: Limits) -> Result<Vec<Self>> {
@@ -109,19 +61,19 @@ impl Recurrence {
                 _ => 1,
             };
             let width = program.width(value);
-            let lines = lines(width);
             let depth = program.states()[op.state()?.0] / width;
             let by_channel = |id| ByChannel::new(program.weight(id), width, head_size);
             let weights = op.weights().small.into_iter().map(by_channel).collect();
-            let buffer = Buffer::new(&[limits.slots, lines, depth], "recurrent states");
-            Some(buffer.map(|buffer| Self { weights, states: States { buffer, lines, depth } }))
+            let input_lines = op.inputs().into_iter().map(|input| lines(program.width(input))).sum();
+            let states = States::new(limits, lines(width), depth, input_lines);
+            Some(states.map(|states| Self { weights, states }))
         };
         program.ops().filter_map(new).collect()
     }
 
     pub fn memory(&self) -> usize {
         let weights = self.weights.iter().map(|weight| size_of_val(weight.lines.as_slice()));
-        self.states.buffer.bytes() + weights.sum::<usize>()
+        self.states.bytes() + weights.sum::<usize>()
     }
 
     pub fn conv<S: Simd>(
@@ -133,7 +85,7 @@ impl Recurrence {
         result: &mut [Line],
     ) {
         let [taps, bias] = &self.weights[..] else { unreachable!("a convolution has two weights") };
-        self.states.sweep(pool, batch, result, |row, line, window| {
+        self.states.sweep(pool, batch, [x], result, |&[x], row, line, window| {
             vectorised!(simd, {
                 let taps = taps.of(line);
                 let mut newer = x.line(row, line);

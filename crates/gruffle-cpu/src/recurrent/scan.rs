@@ -16,12 +16,12 @@ impl Recurrence {
         simd: S,
         pool: &mut Pool,
         batch: &Batch,
-        ([x, dt, b, c], shape): ([Matrix; 4], Scan),
+        (inputs, shape): ([Matrix; 4], Scan),
         result: &mut [Line],
     ) {
         let [a, dt_bias, d] = &self.weights[..] else { unreachable!("a scan has three weights") };
-        let group_width = x.width / shape.groups;
-        self.states.sweep(pool, batch, result, |row, line, state| {
+        let group_width = inputs[0].width / shape.groups;
+        self.states.sweep(pool, batch, inputs, result, |&[x, dt, b, c], row, line, state| {
             vectorised!(simd, {
                 let (start, end) = (line * LANES, x.width.min((line + 1) * LANES));
                 let x = x.line(row, line);

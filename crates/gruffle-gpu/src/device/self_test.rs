@@ -22,6 +22,7 @@ const LIMITS: Limits = Limits {
     window_pages: 0,
     slots: 0,
     adjustments: 0,
+    drafts: 0,
 };
 /// What attention in f16 may add to the matmul's normalised squared error, as in the op tests.
 const ATTENTION_ERROR: f64 = 3e-6;
@@ -38,6 +39,7 @@ pub fn run(backend: &dyn Backend) -> Result<()> {
             window_pages: Vec::new(),
             slots: Default::default(),
             long_rope: false,
+            drafts: 0,
             want: Want::Logits(positions.len()),
         };
         let batch = Batch { spans: vec![span] };

@@ -223,7 +223,7 @@ mod tests {
             let attention_spans = attention_spans(&spans);
             let AttentionTasks { prefill, decode } = shape.tasks(&attention_spans, &target);
             let tokens = spans.iter().map(|span| span.1).sum();
-            let limits = Limits { tokens, sequences: spans.len(), outputs: 0, context: 0, pages: 0, window_pages: 0, slots: 0, adjustments: 0 };
+            let limits = Limits { tokens, sequences: spans.len(), outputs: 0, context: 0, pages: 0, window_pages: 0, slots: 0, adjustments: 0, drafts: 0 };
             prop_assert!(prefill.len() + decode.len() <= shape.max_tasks(&limits, &target));
 
             let mut partials: Vec<_> = decode.iter().filter(|task| task.splits > 1).map(|task| task.first_partial + task.split).collect();

@@ -232,6 +232,7 @@ mod tests {
             window_pages: 0,
             slots: 0,
             adjustments: 0,
+            drafts: 0,
         };
         let plan = plan();
         for tier in [Tier::Wgmma, Tier::Mma] {

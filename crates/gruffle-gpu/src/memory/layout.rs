@@ -190,6 +190,7 @@ mod tests {
             window_pages: 0,
             slots,
             adjustments: 0,
+            drafts: 0,
         };
         let mut dry_run = DryRun::default();
         Layout::new(plan, &limits, &H100, &mut dry_run).unwrap();

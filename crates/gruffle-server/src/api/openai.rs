@@ -136,6 +136,8 @@ pub fn timings(timings: Timings) -> Json {
         "predicted_ms": 1e3 * timings.answer_time.as_secs_f64(),
         "predicted_per_token_ms": each_ms(timings.answer_rate()),
         "predicted_per_second": timings.answer_rate(),
+        "draft_n": timings.drafted,
+        "draft_n_accepted": timings.accepted,
     })
 }
 

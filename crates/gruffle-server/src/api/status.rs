@@ -48,6 +48,6 @@ pub async fn slots(State(service): Shared, uri: Uri) -> Result<axum::Json<Json>>
     if wants_free && running >= service.max_running {
         return Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "no slot is free"));
     }
-    let slot = |id| json!({ "id": id, "n_ctx": service.context, "speculative": false, "is_processing": id < running });
+    let slot = |id| json!({ "id": id, "n_ctx": service.context, "speculative": service.speculates, "is_processing": id < running });
     Ok(axum::Json((0..service.max_running).map(slot).collect()))
 }

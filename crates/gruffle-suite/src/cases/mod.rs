@@ -1,6 +1,7 @@
 //! The cases, with a file for each family of ops.
 
 pub mod attention;
+mod drafts;
 pub mod elementwise;
 pub mod experts;
 mod layer;
@@ -10,6 +11,8 @@ mod mixture;
 mod prologue;
 pub mod recurrent;
 mod sample;
+
+use gruffle_core::Backend;
 
 use crate::case::{Case, Cases};
 
@@ -48,7 +51,16 @@ pub const OPS: &[&str] = &[
     "layer",
 ];
 
-/// Lists every case. A case's data is made only when it runs.
+/// Lists the cases for a back end, which has those of drafts if it verifies any.
+pub fn cases_for(backend: &dyn Backend) -> Vec<Case> {
+    let mut all = Cases(cases());
+    if backend.verifies_drafts() {
+        drafts::cases(&mut all);
+    }
+    all.0
+}
+
+/// Lists the cases that every back end must pass. A case's data is made only when it runs.
 pub fn cases() -> Vec<Case> {
     let mut cases = Cases(Vec::new());
     for add in [

@@ -12,9 +12,9 @@ use super::runtime::Engine;
 use crate::chat::{ChatFormat, ChatTemplate};
 use crate::error::Result;
 use crate::model::Model;
-use crate::options::{Device, Options, Sampling};
-use crate::placement::{Hardware, limits_for, program_for};
-use crate::scheduler::Scheduler;
+use crate::options::{Device, Options, Sampling, Speculation};
+use crate::placement::{DraftPlan, Hardware, check_drafters, limits_for, program_for, with_drafts};
+use crate::scheduler::{DraftModel, Drafter, Lookup, Scheduler, Speculator, StepCost};
 use crate::tokenizer::Tokenizer;
 
 /// A program that is ready to run.
@@ -23,6 +23,7 @@ struct Loaded {
     program: Program,
     limits: Limits,
     executable: Box<dyn Executable>,
+    draft_model: Option<(DraftPlan, Box<dyn Executable>)>,
 }
 
 impl Engine {
@@ -43,14 +44,17 @@ impl Engine {
                 info!("the context is cut to fit the memory: -c sets another");
             }
             let chosen = options.clone().context(limits.context);
-            if limits != limits_for(&chosen, &plan.program, model.trained_context(), device)? {
+            let wanted = limits_for(&chosen, &plan.program, model.trained_context(), device)?;
+            if limits != with_drafts(wanted, &options, limits.drafts > 0) {
                 info!("to fit, it has {}", plan.sizes());
             }
             plan.log();
             if plan.overflows && options.overrides.tensor_split.is_some() {
                 warn!("the tensor split may leave room unused: without it, each GPU is filled");
             }
-            Ok(Loaded { device, limits, executable: hardware.load(&plan)?, program: plan.program })
+            let (executable, draft_executable) = hardware.load(&plan)?;
+            let draft_model = plan.draft_model.zip(draft_executable);
+            Ok(Loaded { device, limits, executable, program: plan.program, draft_model })
         })
     }
 
@@ -60,7 +64,13 @@ impl Engine {
             let device = Device::Cpu;
             let program = program_for(&options, model)?;
             let limits = limits_for(&options, &program, model.trained_context(), device)?;
-            Ok(Loaded { device, limits, executable: backend.load(&program, limits)?, program })
+            let limits = with_drafts(limits, &options, backend.verifies_drafts());
+            check_drafters(model, &options, &limits)?;
+            let draft_model = match DraftPlan::new(&options, limits)? {
+                Some(plan) => Some((plan.clone(), backend.load(&plan.program, plan.limits)?)),
+                None => None,
+            };
+            Ok(Loaded { device, limits, executable: backend.load(&program, limits)?, program, draft_model })
         })
     }
 
@@ -73,10 +83,16 @@ impl Engine {
             (tokenizer.join().unwrap_or_else(|payload| panic::resume_unwind(payload)), loaded)
         });
         // A change of the file would also explain any other fault, so it is reported first.
-        gruffle_gguf::check_unchanged(model.tensors().iter().map(|tensor| &tensor.data[..]))?;
+        let draft_tensors = options.draft_model.iter().flat_map(|draft| draft.tensors());
+        gruffle_gguf::check_unchanged(
+            model.tensors().iter().chain(draft_tensors).map(|tensor| &tensor.data[..]),
+        )?;
         let tokenizer = Arc::new(tokenizer?);
-        let Loaded { device, program, limits, executable } = loaded?;
-        let scheduler = Scheduler::new(executable, limits, &program, options.prefix_reuse);
+        let Loaded { device, program, limits, executable, draft_model } = loaded?;
+        let mut scheduler = Scheduler::new(executable, limits, &program, options.prefix_reuse);
+        if limits.drafts > 0 {
+            scheduler.speculate(speculator(options, &program, draft_model));
+        }
         debug!(
             "loaded in {:.2?} with {} MiB allocated, for {limits:?}",
             start.elapsed(),
@@ -104,6 +120,22 @@ impl Engine {
             ready: VecDeque::new(),
         })
     }
+}
+
+fn speculator(
+    options: &Options,
+    program: &Program,
+    draft_model: Option<(DraftPlan, Box<dyn Executable>)>,
+) -> Speculator {
+    let mut drafters: Vec<Box<dyn Drafter>> = Vec::new();
+    if options.speculation != Speculation::DraftModel {
+        drafters.push(Box::<Lookup>::default());
+    }
+    if let Some((plan, executable)) = draft_model {
+        let vocabulary = program.vocabulary().min(program.width(program.result()));
+        drafters.push(Box::new(DraftModel::new(executable, plan.limits, &plan.program, vocabulary)));
+    }
+    Speculator::new(drafters, StepCost::on_cpu(program), options.set_acceptance)
 }
 
 /// Reads the tokens that a file forbids to draw. As in transformers, an id outside the vocabulary bans nothing.

@@ -9,7 +9,7 @@ use super::update::Update;
 use crate::chat::{ChatFormat, ChatTemplate};
 use crate::error::{Error, Result};
 use crate::options::{Device, Sampling};
-use crate::scheduler::{Event, Occupancy, Output, RequestId, Scheduler};
+use crate::scheduler::{DraftCounts, Event, Occupancy, Output, Reaction, RequestId, Scheduler};
 use crate::tokenizer::Tokenizer;
 
 /// A model on a device, with its KV cache and its open requests.
@@ -34,7 +34,8 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// Waits for one step of the model, and returns what it gave: nothing, while it works on prompts.
+    /// Waits for one step of the model, and returns what it gave: nothing, while it works on prompts, and
+    /// several updates for a request whose [drafts](crate::Speculation) were accepted.
     ///
     /// An error ends every open request. If the model's numbers overflow for one request of several, that one alone
     /// ends, with [`FinishReason::Failed`](crate::FinishReason::Failed). The failure of a lone request is returned
@@ -63,7 +64,8 @@ impl Engine {
 
     /// Ends a request at once, if it is still open. It gets no further update.
     pub fn cancel(&mut self, request: RequestId) {
-        self.close(request);
+        self.scheduler.cancel(request);
+        self.open.remove(&request);
         self.ready.retain(|update| update.request != request);
     }
 
@@ -93,6 +95,11 @@ impl Engine {
         self.device
     }
 
+    /// Whether the engine uses [speculative decoding](crate::Speculation) where that pays.
+    pub fn speculates(&self) -> bool {
+        self.scheduler.speculates()
+    }
+
     /// How many requests run and wait, and how much of the KV cache they hold.
     pub fn occupancy(&self) -> Occupancy {
         self.scheduler.occupancy()
@@ -116,27 +123,17 @@ impl Engine {
 
     /// Runs one step of the scheduler, and queues its updates.
     fn compute(&mut self) -> Result<()> {
-        let events = self.scheduler.step().inspect_err(|fault| self.fail_open_requests(fault))?;
-        events.into_iter().for_each(|event| self.record(event));
-        Ok(())
-    }
-
-    fn record(&mut self, event: Event) {
-        let transcript = self.open.get_mut(&event.id).expect("each sequence belongs to an open request");
-        let Some(update) = transcript.push(&self.tokenizer, event) else { return };
-        if update.finish.is_some() {
-            self.close(update.request);
-        } else if let Some(steering) = transcript.steering(&self.tokenizer, update.token) {
-            self.scheduler.steer(update.request, steering);
-        }
-        self.ready.push_back(update);
+        let Self { scheduler, tokenizer, open, ready, .. } = self;
+        let stepped = scheduler.step_with(|event| record(event, tokenizer, open, ready));
+        Ok(stepped.inspect_err(|fault| self.fail_open_requests(fault))?)
     }
 
     /// Gives every open request its last update, since a fault of the device drops all sequences.
     fn fail_open_requests(&mut self, fault: &gruffle_core::Error) {
         while let Some(&id) = self.open.keys().next() {
             let output = Output::Failed(gruffle_core::Error::Device(fault.to_string()));
-            self.record(Event { id, output, reused: 0, last: true });
+            let event = Event { id, output, reused: 0, drafts: DraftCounts::default(), last: true };
+            record(event, &self.tokenizer, &mut self.open, &mut self.ready);
         }
     }
 
@@ -156,11 +153,25 @@ impl Engine {
             self.compute().inspect_err(|_| self.cancel(request))?;
         }
     }
+}
 
-    fn close(&mut self, request: RequestId) {
-        self.scheduler.cancel(request);
-        self.open.remove(&request);
-    }
+/// Queues an event's update, and closes its request if that ends it.
+fn record(
+    event: Event,
+    tokenizer: &Tokenizer,
+    open: &mut BTreeMap<RequestId, Transcript>,
+    ready: &mut VecDeque<Update>,
+) -> Reaction {
+    let transcript = open.get_mut(&event.id).expect("each sequence belongs to an open request");
+    let Some(update) = transcript.push(tokenizer, event) else { return Reaction::Continue };
+    let reaction = if update.finish.is_some() {
+        open.remove(&update.request);
+        Reaction::End
+    } else {
+        transcript.steering(tokenizer, update.token).map_or(Reaction::Continue, Reaction::Steer)
+    };
+    ready.push_back(update);
+    reaction
 }
 
 impl fmt::Debug for Engine {

@@ -1,5 +1,7 @@
 //! The engine through its public interface, on a tiny model that spells text byte by byte.
 
+mod speculation;
+
 use std::collections::BTreeMap;
 
 use gruffle_core::{Backend, Batch, Executable, Limits, Outputs, Precision, Program};

@@ -65,7 +65,7 @@ impl Transcript {
     pub fn push(
         &mut self,
         tokenizer: &Tokenizer,
-        Event { id, output, reused, last }: Event,
+        Event { id, output, reused, drafts, last }: Event,
     ) -> Option<Update> {
         let device_failed = matches!(output, Output::Failed(gruffle_core::Error::Device(_)));
         let mut failure = None;
@@ -110,7 +110,16 @@ impl Transcript {
         ];
         let finish = reasons.into_iter().flatten().next().map(|reason| {
             let Self { prompt_tokens, generated_tokens, reasoning_tokens, .. } = *self;
-            Finish { reason, stop, prompt_tokens, reused_tokens: reused, generated_tokens, reasoning_tokens }
+            Finish {
+                reason,
+                stop,
+                prompt_tokens,
+                reused_tokens: reused,
+                generated_tokens,
+                reasoning_tokens,
+                drafted_tokens: drafts.drafted,
+                accepted_tokens: drafts.accepted,
+            }
         });
         let text = pieces.iter().map(Piece::readable).collect();
         let parts = pieces.into_iter().filter_map(Piece::into_part).collect();

@@ -54,6 +54,10 @@ pub struct Finish {
     pub generated_tokens: usize,
     /// How many of the generated tokens were drawn while the model reasoned.
     pub reasoning_tokens: usize,
+    /// How many tokens were [drafted](crate::Speculation) and verified.
+    pub drafted_tokens: usize,
+    /// How many of the drafted tokens were right, and so are among the generated ones.
+    pub accepted_tokens: usize,
 }
 
 /// Why a reply ended.

@@ -1,10 +1,14 @@
 //! How a model is loaded.
 
+use std::sync::Arc;
+
 use gruffle_core::CacheTypes;
 
 use super::cache_type::CacheType;
 use super::device::{Device, Tier};
+use super::speculation::Speculation;
 use crate::chat::ChatTemplate;
+use crate::model::Model;
 
 /// How an [`Engine`](crate::Engine) loads its model. The defaults serve one request at a time, quickly.
 ///
@@ -31,6 +35,11 @@ pub struct Options {
     pub(crate) step_cap: usize,
     pub(crate) scoring: bool,
     pub(crate) serving: bool,
+    pub(crate) speculation: Speculation,
+    pub(crate) draft_model: Option<Arc<Model>>,
+    pub(crate) draft_tokens: usize,
+    /// The tokens that a benchmark keeps in each round of speculation, whatever was drafted.
+    pub(crate) set_acceptance: Option<f64>,
 }
 
 /// The options that override the memory plan. Each is explained at the function that sets it.
@@ -63,6 +72,10 @@ impl Default for Options {
             step_cap: usize::MAX,
             scoring: false,
             serving: false,
+            speculation: Speculation::Auto,
+            draft_model: None,
+            draft_tokens: 15,
+            set_acceptance: None,
         }
     }
 }
@@ -158,6 +171,21 @@ impl Options {
     /// Whether a prompt skips the start that an earlier request left in the cache. Default true.
     pub fn prefix_reuse(self, prefix_reuse: bool) -> Self {
         Self { prefix_reuse, ..self }
+    }
+
+    /// Which drafters speculative decoding uses. Default [`Speculation::Auto`].
+    pub fn speculation(self, speculation: Speculation) -> Self {
+        Self { speculation, ..self }
+    }
+
+    /// A smaller model with the same vocabulary, which drafts for [speculative decoding](Speculation).
+    pub fn draft_model(self, model: impl Into<Arc<Model>>) -> Self {
+        Self { draft_model: Some(model.into()), ..self }
+    }
+
+    /// The most tokens in a draft, of which more than 63 count as 63. Default 15.
+    pub fn draft_tokens(self, tokens: usize) -> Self {
+        Self { draft_tokens: tokens, ..self }
     }
 
     /// Replaces the model's own chat template.

@@ -6,6 +6,7 @@ mod chain;
 mod device;
 mod recommended;
 mod sampling;
+mod speculation;
 
 pub use builder::Options;
 pub(crate) use builder::PlacementOverrides;
@@ -13,3 +14,4 @@ pub use cache_type::CacheType;
 pub(crate) use chain::Stage;
 pub use device::{Device, Tier};
 pub use sampling::Sampling;
+pub use speculation::Speculation;

@@ -2,6 +2,7 @@
 
 use gruffle_core::PAGE_TOKENS;
 
+use super::drafting::check_drafters;
 use super::fit;
 use super::limits::{LEAST_CONTEXT, default_contexts, without_giving_way};
 use super::machine::Machine;
@@ -20,6 +21,12 @@ impl Machine {
     /// Plans a model for this machine. Fails with [`Error::OutOfMemory`] if it does not fit in any way that the
     /// options allow.
     pub fn plan(&self, model: &Model, options: &Options) -> Result<MemoryPlan> {
+        let plan = self.plan_with_some_context(model, options)?;
+        check_drafters(model, options, &plan.limits)?;
+        Ok(plan)
+    }
+
+    fn plan_with_some_context(&self, model: &Model, options: &Options) -> Result<MemoryPlan> {
         if options.context.is_some() {
             return self.plan_as_given(model, options);
         }

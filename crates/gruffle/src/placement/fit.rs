@@ -222,6 +222,7 @@ impl<'a> Fit<'a> {
         Ok(MemoryPlan {
             program: self.program.clone(),
             limits,
+            draft_model: None,
             usages: usages.collect::<Result<BTreeMap<_, _>>>()?,
             overflows: placement.offload != self.offloads[0],
             placement: Some(placement),

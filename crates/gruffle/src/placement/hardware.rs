@@ -16,6 +16,8 @@ use crate::options::{Device, Options};
 /// The memory that is left free on each GPU, for a desktop that grows.
 const SPARE_BYTES: usize = 256 << 20;
 
+type Loaded = Box<dyn Executable>;
+
 /// The open devices.
 pub struct Hardware {
     cpu: Cpu,
@@ -78,7 +80,15 @@ impl Hardware {
         Vec::from_iter(plan.device_ids().map(|id| self.backend(id).describe())).join(" and ")
     }
 
-    pub fn load(&self, plan: &MemoryPlan) -> Result<Box<dyn Executable>> {
+    /// Loads the model, and the draft model if the plan has one.
+    pub fn load(&self, plan: &MemoryPlan) -> Result<(Loaded, Option<Loaded>)> {
+        let Some(draft) = &plan.draft_model else { return Ok((self.load_model(plan)?, None)) };
+        let [model, draft] =
+            self.cpu.load_pair([(&plan.program, plan.limits), (&draft.program, draft.limits)])?;
+        Ok((model, Some(draft)))
+    }
+
+    fn load_model(&self, plan: &MemoryPlan) -> Result<Loaded> {
         let loaded = match plan.split() {
             Some(split) => split.load(|id| self.backend(id), plan.limits),
             None => {

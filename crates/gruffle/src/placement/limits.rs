@@ -17,10 +17,10 @@ const LEAST_SERVER_CONTEXT: usize = 32_768;
 /// A server caches the landmarks of this many chats, however few run at once, since agents make requests on the side.
 const FEWEST_SERVER_CHATS: usize = 3;
 /// The most rows of logits in a step, since one row can be half a megabyte.
-const MAX_OUTPUTS: usize = 256;
+pub const MAX_OUTPUTS: usize = 256;
 /// The logit adjustments of a draw, with room for the default penalty window and some biases. The host samples for
 /// draws that need more.
-const ADJUSTMENTS_PER_SEQUENCE: usize = 256;
+pub const ADJUSTMENTS_PER_SEQUENCE: usize = 256;
 /// The largest KV cache, which keeps every position and cache row within the 32 bits that devices count them in.
 const MAX_CACHE_TOKENS: usize = 1 << 28;
 /// The largest step, which is far beyond what pays and small enough to plan for.
@@ -134,6 +134,7 @@ fn limits(options: &Options, trained: usize, device: Device) -> Result<Limits> {
         window_pages: pages,
         slots: sequences,
         adjustments,
+        drafts: 0,
     })
 }
 

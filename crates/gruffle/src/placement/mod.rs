@@ -4,6 +4,7 @@
 //! run of its back end's own allocation code.
 
 mod context;
+mod drafting;
 mod fit;
 mod gpus;
 mod hardware;
@@ -17,6 +18,7 @@ mod report;
 #[cfg(test)]
 mod tests;
 
+pub use drafting::{DraftPlan, check_drafters, with_drafts};
 pub use gpus::open_backend;
 pub use hardware::Hardware;
 pub use limits::{limits_for, program_for};

@@ -1,13 +1,14 @@
 //! Packing sequences' spans into one step, within the back end's limits.
 
-use gruffle_core::{Batch, Limits, SampleParams, Slots, Want};
+use gruffle_core::{Batch, Limits, Slots, Want};
 
-use super::cache::{Slot, StatePool};
+use super::cache::{Slot, State, StatePool};
 use super::event::RequestId;
 use super::pools::Pools;
 use super::sequence::Sequence;
+use super::speculation::Draft;
 
-/// Where a span's result will lie in its step's outputs.
+/// Where a span's result will lie in its step's outputs. The results for its drafts follow it there.
 pub enum OutputRef {
     Nothing,
     /// A token that the device samples, at this index among the step's tokens.
@@ -18,7 +19,6 @@ pub enum OutputRef {
     /// [`Sampler::needs_logits`](super::Sampler::needs_logits). Draws with too many adjustments come here too.
     HostSample {
         row: usize,
-        params: SampleParams,
     },
     /// Rows of logits that the request wants as they are.
     Logits {
@@ -30,10 +30,12 @@ pub enum OutputRef {
 /// What the host must remember of a span until its step is collected.
 pub struct Ticket {
     pub id: RequestId,
+    /// The position after the span, but for its drafts.
     pub end: usize,
+    pub draft: Draft,
     pub output: OutputRef,
-    /// The slot with the recurrent state at `end`, if that is to be kept as a snapshot.
-    pub snapshot: Option<Slot>,
+    /// The recurrent state at `end`, if that is to be kept as a snapshot.
+    pub snapshot: Option<State>,
 }
 
 impl Ticket {
@@ -82,30 +84,44 @@ impl BatchBuilder {
 
     /// Adds as much of a sequence's backlog as fits.
     pub fn add(&mut self, sequence: &mut Sequence, pools: &mut Pools) {
+        self.add_with_draft(sequence, Draft::default(), pools);
+    }
+
+    /// Adds a sequence with as much of a draft as the cache has pages for. The step's limits must have room for it.
+    pub fn add_with_draft(&mut self, sequence: &mut Sequence, mut draft: Draft, pools: &mut Pools) {
         let end = self.horizon.min(sequence.submitted + self.room.tokens).min(pools.furthest(sequence));
         let Some(positions) = sequence.next_positions(end, self.room.outputs) else { return };
         let Some(slots) = self.advance_state(sequence, &mut pools.states) else { return };
-        assert!(pools.extend_window(sequence, positions.end), "the span ends where pages do");
+        if !draft.tokens.is_empty() {
+            draft.tokens.truncate(pools.make_room_for_drafts(sequence, draft.tokens.len()));
+        }
+        let end = positions.end;
+        assert!(pools.extend_window(sequence, end + draft.tokens.len()), "the span ends where pages do");
         let mut span = sequence.take_span(positions, slots);
+        if !draft.tokens.is_empty() {
+            sequence.append_drafts(&mut span, &draft.tokens);
+        }
         self.room.tokens -= span.tokens.len();
         self.room.outputs -= span.outputs();
-        let on_device = !sequence.goal.sampler.needs_logits();
-        let output = match &span.want {
+        let adjustments: usize = span.draws().iter().map(|params| params.adjustments.len()).sum();
+        let on_host = sequence.goal.sampler.needs_logits()
+            || adjustments > self.room.adjustments
+            || draft.kept.is_some();
+        let output = match span.want {
             Want::Nothing => OutputRef::Nothing,
-            Want::Token(params) if on_device && params.adjustments.len() <= self.room.adjustments => {
-                self.room.adjustments -= params.adjustments.len();
+            Want::Token(_) | Want::Verify(_) if on_host => {
+                span.want = Want::Logits(span.outputs());
+                OutputRef::HostSample { row: self.take_rows(span.outputs()) }
+            }
+            Want::Token(_) | Want::Verify(_) => {
+                self.room.adjustments -= adjustments;
                 sequence.sample_index = self.sampled;
-                self.sampled += 1;
+                self.sampled += span.outputs();
                 OutputRef::Token { index: sequence.sample_index }
             }
-            Want::Token(params) => {
-                let output = OutputRef::HostSample { row: self.take_rows(1), params: params.clone() };
-                span.want = Want::Logits(1);
-                output
-            }
-            &Want::Logits(count) => OutputRef::Logits { row: self.take_rows(count), count },
+            Want::Logits(count) => OutputRef::Logits { row: self.take_rows(count), count },
         };
-        self.tickets.push(Ticket { id: sequence.id, end: span.end(), output, snapshot: sequence.snapshot() });
+        self.tickets.push(Ticket { id: sequence.id, end, draft, output, snapshot: sequence.snapshot() });
         self.batch.spans.push(span);
     }
 
@@ -115,9 +131,12 @@ impl BatchBuilder {
         if !states.is_used() {
             return Some(Slots::default());
         }
-        let target = states.writable(sequence.state.as_ref())?;
-        let slots = Slots { from: **sequence.state.as_ref().unwrap_or(&target), to: *target };
-        self.read_states.extend(sequence.state.replace(target));
+        let target = states.writable(sequence.state.as_ref().map(|state| &state.slot))?;
+        let (from, accepted) =
+            sequence.state.as_ref().map_or((*target, 0), |state| (*state.slot, state.accepted));
+        let slots = Slots { from, accepted, to: *target };
+        let read = sequence.state.replace(State { slot: target, accepted: 0 });
+        self.read_states.extend(read.map(|state| state.slot));
         Some(slots)
     }
 

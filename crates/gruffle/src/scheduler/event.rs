@@ -3,19 +3,38 @@
 use gruffle_core::Error;
 
 use super::logprobs::Logprobs;
+use super::sampler::Steering;
 
 /// Names a request within its engine. Later requests have greater ids.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct RequestId(pub(super) u64);
 
-/// What a step gave for one sequence.
+/// What a step gave for one sequence. A step that accepts drafts gives several.
 pub struct Event {
     pub id: RequestId,
     pub output: Output,
     /// How many of the prompt's tokens were found in the prefix cache.
     pub reused: usize,
+    /// The sequence's drafts so far.
+    pub drafts: DraftCounts,
     /// Whether this is the sequence's last event, after which it is gone.
     pub last: bool,
+}
+
+/// How many drafted tokens were verified, and how many of those the model drew too.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct DraftCounts {
+    pub drafted: usize,
+    pub accepted: usize,
+}
+
+/// What becomes of a sequence after an event, before its next token is taken.
+pub enum Reaction {
+    Continue,
+    /// Steers the sequence's draws, but for one in a step that is already queued.
+    Steer(Steering),
+    /// Ends the sequence, which gets no further event.
+    End,
 }
 
 /// One sequence's result in a step.

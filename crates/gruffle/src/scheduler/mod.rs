@@ -9,9 +9,13 @@
 //!
 //! Layers with a sliding window have pages of their own, and recurrent layers a slot of state for each running
 //! sequence. The usual pages count any model's positions, but take memory only in layers with full attention.
+//!
+//! With speculative decoding, a decoding sequence's span may end with drafts. Each one that is accepted is committed
+//! as if it had had a step of its own, and the rest are never counted as computed. No step is queued ahead then.
 
 mod batching;
 mod cache;
+mod commit;
 mod event;
 mod keeping;
 mod logprobs;
@@ -20,13 +24,17 @@ mod queue;
 mod recovery;
 mod sampler;
 mod sequence;
+mod speculation;
 mod steps;
 #[cfg(test)]
 mod tests;
 
 pub use cache::size_pools;
-pub use event::{Event, Occupancy, Output, RequestId};
+pub use event::{DraftCounts, Event, Occupancy, Output, Reaction, RequestId};
 pub use logprobs::Logprobs;
 pub use sampler::{Sampler, Steering};
 pub use sequence::Goal;
+#[cfg(test)]
+pub use speculation::scripted;
+pub use speculation::{DraftModel, Drafter, Lookup, Speculator, StepCost};
 pub use steps::Scheduler;

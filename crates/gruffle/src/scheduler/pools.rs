@@ -5,7 +5,7 @@ use std::mem;
 
 use gruffle_core::{Limits, PAGE_TOKENS};
 
-use super::cache::{Landmark, Landmarks, PagePool, Prefix, Slot, StatePool, WindowPool, reach};
+use super::cache::{Landmark, Landmarks, PagePool, Prefix, State, StatePool, WindowPool, reach};
 use super::keeping::CacheHit;
 use super::sequence::Sequence;
 
@@ -42,7 +42,7 @@ impl Pools {
         let cached = root.as_ref().map_or(Vec::new(), |root| pages.cached(root, sequence.reusable()));
         let has_window = |count: usize| windows.as_ref().is_none_or(|pool| pool.can_follow(&cached[..count]));
         let (state, count) = if states.is_used() {
-            states.resume(&cached, has_window).map_or((None, 0), |(slot, count)| (Some(slot), count))
+            states.resume(&cached, has_window).map_or((None, 0), |(state, count)| (Some(state), count))
         } else {
             (None, (1..=cached.len()).rfind(|&count| has_window(count)).unwrap_or(0))
         };
@@ -85,13 +85,26 @@ impl Pools {
     /// runs out.
     pub fn grow(&mut self, sequence: &mut Sequence) -> bool {
         let inputs = sequence.inputs();
+        self.extend_table(sequence, inputs)
+            && self.extend_window(sequence, inputs.min(sequence.submitted + 1))
+    }
+
+    /// Gives a sequence pages for up to so many drafts after its inputs, and returns how many have room. Drafts
+    /// pre-empt nobody.
+    pub fn make_room_for_drafts(&mut self, sequence: &mut Sequence, drafts: usize) -> usize {
+        let inputs = sequence.inputs();
+        let end = (inputs + drafts).min(self.furthest(sequence));
+        let end = if self.extend_table(sequence, end) { end } else { inputs.next_multiple_of(PAGE_TOKENS) };
+        end - inputs
+    }
+
+    fn extend_table(&mut self, sequence: &mut Sequence, end: usize) -> bool {
         let evicted = |prefix: Prefix| {
             self.windows.iter_mut().for_each(|pool| pool.forget(prefix));
             self.states.forget(prefix);
             self.landmarks.forget(prefix);
         };
-        self.pages.grow(&mut sequence.table, inputs, evicted)
-            && self.extend_window(sequence, inputs.min(sequence.submitted + 1))
+        self.pages.grow(&mut sequence.table, end, evicted)
     }
 
     /// The furthest position at which a sequence's next span can end, given the window pages that are left.
@@ -105,7 +118,7 @@ impl Pools {
     }
 
     /// Enters a collected span in the prefix cache, with the recurrent state at its end if that is kept.
-    pub fn publish(&mut self, sequence: &mut Sequence, end: usize, snapshot: Option<Slot>) {
+    pub fn publish(&mut self, sequence: &mut Sequence, end: usize, snapshot: Option<State>) {
         let Some(root) = sequence.root() else { return };
         let published = sequence.table.prefixes().len();
         self.pages.publish(&mut sequence.table, &root, &sequence.tokens[..end]);
@@ -113,10 +126,10 @@ impl Pools {
             pool.publish(&mut sequence.window, sequence.table.prefixes());
         }
         // A sequence that was pre-empted while its step ran has no prefixes left.
-        if let Some(slot) = snapshot
+        if let Some(state) = snapshot
             && let Some(prefixes) = sequence.table.prefixes().get(..end / PAGE_TOKENS)
         {
-            self.states.publish(prefixes[prefixes.len() - 1], slot);
+            self.states.publish(prefixes[prefixes.len() - 1], state);
             // An answer keeps two snapshots, since the next prompt may spell its last tokens differently.
             if let Some(answer) = prefixes.get(sequence.prompt_pages()..).filter(|pages| !pages.is_empty()) {
                 answer.iter().rev().skip(2).take(1).for_each(|&prefix| self.states.forget(prefix));
@@ -135,8 +148,8 @@ impl Pools {
         }
         // A client that gave up on a long prompt is likely to send it again.
         let state = sequence.state.take().filter(|_| sequence.submitted == prefixes.len() * PAGE_TOKENS);
-        if let Some((&prefix, slot)) = prefixes.last().zip(state) {
-            self.states.publish(prefix, slot);
+        if let Some((&prefix, state)) = prefixes.last().zip(state) {
+            self.states.publish(prefix, state);
         }
         if !sequence.landmarks.is_empty() {
             self.mark(prefixes, Landmark::Answer);

@@ -1,7 +1,8 @@
 //! Recovering from a step whose numbers overflowed.
 //!
 //! An overflow is one sequence's doing, but a back end cannot say whose. So the step's sequences become *suspects*,
-//! and each computes its span again in steps of its own. One that fails alone is the cause.
+//! and each computes its span again in steps of its own. One that fails alone is the cause. A suspect has
+//! no drafts, since the cause may have been a token that it would never have drawn.
 
 use gruffle_core::Error;
 
@@ -17,16 +18,16 @@ pub fn is_overflow(error: &Error) -> bool {
 /// Undoes a step that `failed` and the steps `behind` it. If it had just one sequence, returns that one's failure.
 pub fn roll_back(queue: &mut Queue, failed: &[Ticket], behind: &[Ticket], error: Error) -> Option<Event> {
     let mut failure = None;
-    if let [Ticket { id, .. }] = *failed
+    if let [Ticket { id, ref draft, .. }] = *failed
+        && draft.tokens.is_empty()
         && let Some(index) = queue.find(id)
     {
-        let reused = queue.sequences[index].reused.unwrap_or(0);
-        failure = Some(Event { id, output: Output::Failed(error), reused, last: true });
+        failure = Some(queue.sequences[index].event(Output::Failed(error)));
         queue.remove(id);
     }
     for ticket in failed {
         if let Some(index) = queue.find(ticket.id) {
-            queue.sequences[index].suspect_until = Some(ticket.end);
+            queue.sequences[index].suspect_until = Some(ticket.end + ticket.draft.tokens.len());
         }
     }
     for ticket in failed.iter().chain(behind).rev() {

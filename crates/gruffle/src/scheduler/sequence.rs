@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-use gruffle_core::{PAGE_TOKENS, Slots, Span, Token, Want};
+use gruffle_core::{PAGE_TOKENS, SampleParams, Slots, Span, Token, Want};
 
-use super::cache::{Landmark, PageTable, Root, Salt, Slot, WindowTable};
-use super::event::RequestId;
+use super::cache::{Landmark, PageTable, Root, Salt, State, WindowTable};
+use super::event::{DraftCounts, Event, Output, RequestId};
 use super::keeping::{CacheHit, landmarks};
-use super::sampler::Sampler;
+use super::sampler::{Sampler, Steering};
 use crate::chat::Outline;
 use crate::options::Sampling;
 
@@ -44,15 +44,17 @@ pub struct Sequence {
     pub table: PageTable,
     pub window: WindowTable,
     /// The recurrent state once all submitted steps have run.
-    pub state: Option<Slot>,
+    pub state: Option<State>,
     /// The prompt's landmarks in their order, each with its count of pages.
     pub landmarks: Vec<(usize, Landmark)>,
     /// Whether the recurrent state is kept as a snapshot at each landmark, and at the end of each page after them.
     takes_snapshots: bool,
-    /// How many positions the KV cache holds once all submitted steps have run.
+    /// How many positions the KV cache holds once all submitted steps have run. A draft counts only when it has been
+    /// accepted.
     pub submitted: usize,
     /// How many of the prompt's tokens were in the prefix cache when the sequence first started.
     pub reused: Option<usize>,
+    pub drafts: DraftCounts,
     /// The index of the sequence's newest draw among its step's sampled tokens.
     pub sample_index: usize,
     /// A sequence that shared a step which overflowed gets steps of its own, until it has reached this position.
@@ -86,6 +88,7 @@ impl Sequence {
             takes_snapshots: false,
             submitted: 0,
             reused: None,
+            drafts: DraftCounts::default(),
             sample_index: 0,
             suspect_until: None,
             goal,
@@ -126,8 +129,8 @@ impl Sequence {
         self.landmarks.iter().filter(|_| self.takes_snapshots).map(|(pages, _)| pages * PAGE_TOKENS)
     }
 
-    /// The slot with the state after the newest span, if that is to be kept as a snapshot.
-    pub fn snapshot(&self) -> Option<Slot> {
+    /// The state after the newest submitted position, if that is to be kept as a snapshot.
+    pub fn snapshot(&self) -> Option<State> {
         let ends_a_later_page =
             self.submitted > self.pauses().last()? && self.submitted.is_multiple_of(PAGE_TOKENS);
         self.state.clone().filter(|_| ends_a_later_page || self.pauses().any(|at| at == self.submitted))
@@ -149,9 +152,11 @@ impl Sequence {
         &self.tokens[..self.next_outputs().start]
     }
 
-    /// Whether the host has all that was asked for. Holds only right after a step was collected.
-    pub fn is_complete(&self) -> bool {
-        self.goal.scored.is_empty() && self.tokens.len() == self.prompt + self.goal.draws
+    /// Reports an output that has just been collected.
+    pub fn event(&self, output: Output) -> Event {
+        let is_complete = self.goal.scored.is_empty() && self.tokens.len() == self.prompt + self.goal.draws;
+        let last = is_complete || matches!(output, Output::DeadEnd | Output::Failed(_));
+        Event { id: self.id, output, reused: self.reused.unwrap_or(0), drafts: self.drafts, last }
     }
 
     /// The positions of the next span: as many as fit before `end`, the next snapshot and LongRoPE's boundary, and
@@ -180,6 +185,40 @@ impl Sequence {
         self.span(positions, slots, want)
     }
 
+    /// How many drafts could follow the next input, short of the last draw and of LongRoPE's boundary. Only a
+    /// sequence that is decoding takes any.
+    pub fn room_for_drafts(&self) -> usize {
+        let is_decoding = self.backlog() == 1 && self.goal.scored.is_empty();
+        if !is_decoding || self.goal.sampler.steering != Steering::Free {
+            return 0;
+        }
+        let boundary = if self.long_rope { usize::MAX } else { self.original_context };
+        (self.goal.draws - self.draws - 1).min(boundary.saturating_sub(self.inputs()))
+    }
+
+    /// The parameters of the draw that would follow the known tokens and then `drafts`.
+    pub fn draw_after(&self, drafts: &[u32]) -> SampleParams {
+        let mut history = self.tokens.iter().chain(drafts);
+        history.next_back();
+        self.goal.sampler.draw(self.tokens.len() - self.prompt + drafts.len(), history)
+    }
+
+    /// Appends drafts to the span that was just [taken](Self::take_span), with a draw for each.
+    pub fn append_drafts(&self, span: &mut Span, drafts: &[u32]) {
+        span.tokens.extend(drafts.iter().copied().map(Token::Id));
+        span.drafts = drafts.len();
+        span.pages = self.table.covering(span.end()).to_vec();
+        span.window_pages = self.window.covering(span.end());
+        span.want = Want::Verify((0..=drafts.len()).map(|count| self.draw_after(&drafts[..count])).collect());
+    }
+
+    /// Counts the next draft as computed, and the draw after it as submitted.
+    pub fn accept_draft(&mut self) {
+        self.submitted += 1;
+        self.draws += 1;
+        self.state.iter_mut().for_each(|state| state.accepted += 1);
+    }
+
     /// Undoes a span whose step has failed, so that its draw or its last `scored` positions are wanted again.
     pub fn withdraw(&mut self, scored: usize) {
         self.draws = self.tokens.len() - self.prompt;
@@ -202,6 +241,7 @@ impl Sequence {
             tokens: positions.map(token).collect(),
             slots,
             long_rope: self.long_rope,
+            drafts: 0,
             want,
         }
     }

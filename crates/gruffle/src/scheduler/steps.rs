@@ -1,18 +1,18 @@
 //! The scheduler's loop: build a batch, submit it, and commit its results to the sequences.
 
-use std::collections::VecDeque;
-use std::mem;
+use std::collections::{BTreeMap, VecDeque};
 
-use gruffle_core::{Executable, Limits, Outputs, Program, Result};
+use gruffle_core::{Executable, Limits, Program, Result};
 
-use super::batching::{BatchBuilder, OutputRef, Ticket};
+use super::batching::{BatchBuilder, Ticket};
 use super::cache::Salt;
-use super::event::{Event, Occupancy, Output, RequestId};
+use super::commit::Collected;
+use super::event::{Event, Occupancy, Output, Reaction, RequestId};
 use super::pools::Pools;
 use super::queue::Queue;
 use super::recovery::{is_overflow, isolate_suspect, oldest_suspect, roll_back};
-use super::sampler::Steering;
 use super::sequence::{Goal, Sequence};
+use super::speculation::Speculator;
 
 /// Drives one executable for many sequences.
 pub struct Scheduler {
@@ -27,6 +27,7 @@ pub struct Scheduler {
     pub(super) queue: Queue,
     /// The tickets of each step that has been submitted and not yet collected, the oldest first.
     pub(super) in_flight: VecDeque<Vec<Ticket>>,
+    speculator: Option<Speculator>,
     last_id: u64,
 }
 
@@ -46,8 +47,24 @@ impl Scheduler {
             original_context: program.original_context().unwrap_or(usize::MAX),
             queue: Queue::new(Pools::new(&limits, program.window()), limits.sequences),
             in_flight: VecDeque::new(),
+            speculator: None,
             last_id: 0,
         }
+    }
+
+    /// Turns speculative decoding on. The limits say how long a draft may be.
+    pub fn speculate(&mut self, speculator: Speculator) {
+        self.speculator = Some(speculator);
+    }
+
+    /// Has the speculator take every draft that its drafters offer.
+    #[cfg(test)]
+    pub fn make_eager(&mut self) {
+        self.speculator = self.speculator.take().map(Speculator::into_eager);
+    }
+
+    pub fn speculates(&self) -> bool {
+        self.speculator.is_some()
     }
 
     /// The bytes that the model takes on its devices.
@@ -80,22 +97,20 @@ impl Scheduler {
         self.queue.remove(id);
     }
 
-    /// Steers a sequence's draws, but for one that a device has already begun.
-    pub fn steer(&mut self, id: RequestId, steering: Steering) {
-        if let Some(index) = self.queue.find(id) {
-            self.queue.sequences[index].goal.sampler.steering = steering;
-        }
-    }
-
     /// Keeps the device's queue full and collects its oldest step. An error drops every sequence.
     pub fn step(&mut self) -> Result<Vec<Event>> {
-        self.step_below(usize::MAX).map(Option::unwrap_or_default)
+        self.events_below(usize::MAX).map(Option::unwrap_or_default)
+    }
+
+    /// Runs a [`step`](Self::step), and has `listen` react to each event before the next is made.
+    pub fn step_with(&mut self, mut listen: impl FnMut(Event) -> Reaction) -> Result<()> {
+        self.step_below(usize::MAX, &mut listen).map(drop)
     }
 
     /// Computes the sequences' first `depth` positions and no more. No position among them may want output.
     /// An overflow is an error here, and drops every sequence.
     pub fn prefill(&mut self, depth: usize) -> Result<()> {
-        while let Some(events) = self.step_below(depth)? {
+        while let Some(events) = self.events_below(depth)? {
             if let Some(Event { output, .. }) = events.into_iter().next() {
                 let Output::Failed(error) = output else { panic!("a prompt ends within the prefill") };
                 self.reset();
@@ -105,15 +120,26 @@ impl Scheduler {
         Ok(())
     }
 
-    /// Runs a step that computes no position from `horizon` on. Returns `None` if there was nothing to do.
-    fn step_below(&mut self, horizon: usize) -> Result<Option<Vec<Event>>> {
-        self.submit_ahead(horizon).and_then(|()| self.collect()).inspect_err(|_| self.reset())
+    /// Runs a step below a horizon, and returns its events, or `None` if there was nothing to do.
+    fn events_below(&mut self, horizon: usize) -> Result<Option<Vec<Event>>> {
+        let mut events = Vec::new();
+        let stepped = self.step_below(horizon, &mut |event| {
+            events.push(event);
+            Reaction::Continue
+        })?;
+        Ok(stepped.then_some(events))
+    }
+
+    /// Runs a step that computes no position from `horizon` on. Returns false if there was nothing to do.
+    fn step_below(&mut self, horizon: usize, listen: &mut dyn FnMut(Event) -> Reaction) -> Result<bool> {
+        self.submit_ahead(horizon).and_then(|()| self.collect(listen)).inspect_err(|_| self.reset())
     }
 
     fn submit_ahead(&mut self, horizon: usize) -> Result<()> {
         // A span can name a token of the step just before it and of no earlier one, so two steps are the most.
-        let depth =
-            if oldest_suspect(&self.queue).is_some() { 1 } else { self.executable.queue_depth().min(2) };
+        // Drafters need a sequence's newest token on the host.
+        let must_wait = self.speculates() || oldest_suspect(&self.queue).is_some();
+        let depth = if must_wait { 1 } else { self.executable.queue_depth().min(2) };
         while self.in_flight.len() < depth && !self.in_flight.iter().flatten().any(Ticket::wants_logits) {
             let builder = self.build_batch(horizon);
             if builder.tickets.is_empty() {
@@ -133,28 +159,44 @@ impl Scheduler {
         if isolate_suspect(queue, &mut builder, may_admit) {
             return builder;
         }
+        let running = &mut queue.sequences[..queue.running];
+        let mut drafts = match &mut self.speculator {
+            Some(speculator) if horizon == usize::MAX => speculator.propose(running, &self.limits),
+            _ => BTreeMap::new(),
+        };
         let (decoding, prefilling): (Vec<_>, Vec<_>) =
-            queue.sequences[..queue.running].iter_mut().partition(|sequence| sequence.backlog() == 1);
-        decoding.into_iter().chain(prefilling).for_each(|sequence| builder.add(sequence, &mut queue.pools));
+            running.iter_mut().partition(|sequence| sequence.backlog() == 1);
+        for sequence in decoding.into_iter().chain(prefilling) {
+            let draft = drafts.remove(&sequence.id).unwrap_or_default();
+            builder.add_with_draft(sequence, draft, &mut queue.pools);
+        }
         while may_admit && builder.has_room() && queue.admit() {
             builder.add(&mut queue.sequences[queue.running - 1], &mut queue.pools);
         }
         builder
     }
 
-    fn collect(&mut self) -> Result<Option<Vec<Event>>> {
-        let Some(tickets) = self.in_flight.pop_front() else { return Ok(None) };
-        let events = match self.executable.collect() {
-            Ok(mut outputs) => {
-                tickets.into_iter().filter_map(|ticket| self.commit(ticket, &mut outputs)).collect()
+    fn collect(&mut self, listen: &mut dyn FnMut(Event) -> Reaction) -> Result<bool> {
+        let Some(tickets) = self.in_flight.pop_front() else { return Ok(false) };
+        match self.executable.collect() {
+            Ok(outputs) => {
+                let mut step = Collected { outputs, vocabulary: self.vocabulary };
+                for ticket @ Ticket { id, .. } in tickets {
+                    let Some(index) = self.queue.find(id) else { continue };
+                    if step.commit(ticket, &mut self.queue.sequences[index], &mut self.queue.pools, listen) {
+                        self.queue.remove(id);
+                    }
+                }
             }
             Err(error) if is_overflow(&error) => {
                 let behind = self.discard_in_flight()?;
-                Vec::from_iter(roll_back(&mut self.queue, &tickets, &behind, error))
+                if let Some(failure) = roll_back(&mut self.queue, &tickets, &behind, error) {
+                    listen(failure);
+                }
             }
             Err(error) => return Err(error),
-        };
-        Ok(Some(events))
+        }
+        Ok(true)
     }
 
     /// Waits for the steps that were queued behind an overflow, drops their results, and returns their tickets.
@@ -167,41 +209,6 @@ impl Scheduler {
             }
         }
         Ok(discarded)
-    }
-
-    /// Applies a collected span to its sequence: publishes its pages, and takes its result from the outputs.
-    fn commit(&mut self, ticket: Ticket, outputs: &mut Outputs) -> Option<Event> {
-        let Ticket { id, end, output, snapshot } = ticket;
-        let index = self.queue.find(id)?;
-        let sequence = &mut self.queue.sequences[index];
-        self.queue.pools.publish(sequence, end, snapshot);
-        sequence.suspect_until.take_if(|until| *until <= end);
-        let rows = |first: usize, count: usize| first * self.vocabulary..(first + count) * self.vocabulary;
-        let output = match output {
-            OutputRef::Nothing => return None,
-            OutputRef::Token { index } => Output::Token(outputs.tokens[index], None),
-            OutputRef::HostSample { row, params } => {
-                let logits = &mut outputs.logits[rows(row, 1)];
-                match sequence.goal.sampler.sample(&params, logits, &sequence.tokens[..end]) {
-                    Some((token, logprobs)) => Output::Token(token, logprobs),
-                    None => Output::DeadEnd,
-                }
-            }
-            // A step's logits can be a hundred megabytes, so a sole owner takes them without a copy.
-            OutputRef::Logits { row, count } if rows(row, count) == (0..outputs.logits.len()) => {
-                Output::Logits(mem::take(&mut outputs.logits))
-            }
-            OutputRef::Logits { row, count } => Output::Logits(outputs.logits[rows(row, count)].to_vec()),
-        };
-        if let Output::Token(token, _) = output {
-            sequence.tokens.push(token);
-        }
-        let last = sequence.is_complete() || matches!(output, Output::DeadEnd);
-        let event = Event { id, output, reused: sequence.reused.unwrap_or(0), last };
-        if last {
-            self.queue.remove(id);
-        }
-        Some(event)
     }
 
     /// Drops every sequence and the prefix cache, since nothing in it can be trusted after a fault of the device.

@@ -118,10 +118,7 @@ const FLAGS: &[(&str, LlamaFlag)] = &[
     ("--embedding --embeddings --rerank --reranking", refused("embeddings")),
     ("--pooling", refused_unless(&["none"], "embeddings")),
     // Speculation, which changes no text.
-    (
-        "-md --model-draft --spec-draft-model -hfd -hfrd --hf-repo-draft --spec-draft-hf",
-        refused_unless(&[], "speculative decoding with a draft model"),
-    ),
+    ("-md --model-draft --spec-draft-model -hfd -hfrd --hf-repo-draft --spec-draft-hf", VALUE),
     (
         "--spec-type -lcs --lookup-cache-static -lcd --lookup-cache-dynamic --spec-synth-len --spec-synth-rates \
          --draft --draft-n --draft-max --draft-min --draft-n-min --draft-p-min --draft-p-split -cd --ctx-size-draft \

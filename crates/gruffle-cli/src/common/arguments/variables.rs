@@ -29,6 +29,7 @@ const IRREGULAR: &[(&str, &str)] = &[
 /// Flags that set one thing between them, so that any on the command line overrides the variables of all.
 const RIVALS: &[&[&str]] = &[
     &["--model", "--hf-repo", "--hf-file", "--model-url", "--docker-repo"],
+    &["--model-draft", "--hf-repo-draft"],
     &["--chat-template", "--chat-template-file"],
     &["--cpu-moe", "--n-cpu-moe"],
     &["--rope-scale", "--rope-freq-scale"],

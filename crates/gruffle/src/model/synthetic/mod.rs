@@ -207,6 +207,7 @@ mod tests {
             window_pages: 8,
             slots: 8,
             adjustments: 0,
+            drafts: 0,
         };
         // Each model has its layers times their kernels, and then those of its embedding, its head and the sampler.
         for (name, expected) in [

@@ -14,5 +14,5 @@ pub use pages::{PagePool, PageTable, Prefix, Root, Salt};
 pub use sizes::size_pools;
 #[cfg(test)]
 pub use sizes::{slots, window_pages};
-pub use states::{Slot, StatePool};
+pub use states::{Slot, State, StatePool};
 pub use windows::{WindowPool, WindowTable, reach};

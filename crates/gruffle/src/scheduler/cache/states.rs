@@ -11,9 +11,17 @@ use super::pages::Prefix;
 /// A hold on a slot, which is free when only the pool is left holding it.
 pub type Slot = Arc<u32>;
 
+/// A sequence's recurrent state at some position.
+#[derive(Clone)]
+pub struct State {
+    pub slot: Slot,
+    /// How many of the drafts that the slot has recorded lie before that position.
+    pub accepted: usize,
+}
+
 struct Snapshot {
     prefix: Prefix,
-    slot: Slot,
+    state: State,
     /// Whether the snapshot is at a landmark, and so outlasts those that are not.
     protected: bool,
 }
@@ -36,10 +44,10 @@ impl StatePool {
 
     /// Finds the snapshot of the longest of `prefixes` whose length in pages is `allowed`, and returns it with that
     /// length.
-    pub fn resume(&self, prefixes: &[Prefix], allowed: impl Fn(usize) -> bool) -> Option<(Slot, usize)> {
+    pub fn resume(&self, prefixes: &[Prefix], allowed: impl Fn(usize) -> bool) -> Option<(State, usize)> {
         let snapshot_after = |pages: usize| {
             let snapshot = self.snapshots.iter().find(|known| known.prefix == prefixes[pages - 1])?;
-            allowed(pages).then(|| (snapshot.slot.clone(), pages))
+            allowed(pages).then(|| (snapshot.state.clone(), pages))
         };
         (1..=prefixes.len()).rev().find_map(snapshot_after)
     }
@@ -52,15 +60,15 @@ impl StatePool {
             return Some(slot.clone());
         }
         // Giving up a snapshot that a sequence is about to read would free nothing.
-        let unread = self.snapshots.iter().enumerate().filter(|(_, known)| others(&known.slot) == 1);
+        let unread = self.snapshots.iter().enumerate().filter(|(_, known)| others(&known.state.slot) == 1);
         let (oldest, _) = unread.min_by_key(|(_, known)| known.protected)?;
-        self.snapshots.remove(oldest).map(|known| known.slot)
+        self.snapshots.remove(oldest).map(|known| known.state.slot)
     }
 
     /// Keeps the state after a prefix as a snapshot.
-    pub fn publish(&mut self, prefix: Prefix, slot: Slot) {
+    pub fn publish(&mut self, prefix: Prefix, state: State) {
         self.forget(prefix);
-        self.snapshots.push_back(Snapshot { prefix, slot, protected: false });
+        self.snapshots.push_back(Snapshot { prefix, state, protected: false });
     }
 
     /// Sets whether the snapshot of a prefix, if there is one, outlasts those at no landmark. This counts as a use.
@@ -79,7 +87,7 @@ impl StatePool {
     /// Slots that are free, or would be without the snapshots.
     #[cfg(test)]
     pub fn available(&self) -> usize {
-        let snapshots = |slot: &Slot| self.snapshots.iter().filter(|known| known.slot == *slot).count();
+        let snapshots = |slot: &Slot| self.snapshots.iter().filter(|known| known.state.slot == *slot).count();
         self.slots.iter().filter(|&slot| Arc::strong_count(slot) == 1 + snapshots(slot)).count()
     }
 }

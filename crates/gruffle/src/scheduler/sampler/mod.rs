@@ -84,14 +84,18 @@ impl Sampler {
 
     /// The parameters of the request's `index`th draw. `history` lacks the last input token, which only the device
     /// may know.
-    pub fn draw(&self, index: usize, history: &[u32]) -> SampleParams {
+    pub fn draw<'a>(
+        &self,
+        index: usize,
+        history: impl IntoIterator<Item = &'a u32, IntoIter: DoubleEndedIterator>,
+    ) -> SampleParams {
         let settings = &self.settings;
         let window = match settings.penalizes() {
             false => 0,
             true if settings.penalize_prompt => settings.penalty_window,
             true => settings.penalty_window.min(index),
         };
-        let recent = history.iter().rev().take(window.saturating_sub(1));
+        let recent = history.into_iter().rev().take(window.saturating_sub(1));
         let recent = recent.map(|&token| LogitAdjustment { token, count: 1, bias: 0.0 });
         let biased = settings.bias.iter().map(|(&token, &bias)| LogitAdjustment { token, count: 0, bias });
         let mut adjustments: Vec<_> = recent.chain(biased).collect();

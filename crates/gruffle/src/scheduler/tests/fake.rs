@@ -10,7 +10,7 @@ use gruffle_core::{
     ProgramBuilder, Result, Rope, Span, Tensor, TensorType, Token, Want,
 };
 
-const VOCABULARY: usize = 8;
+pub const VOCABULARY: usize = 8;
 /// What a row holds once a step that failed has written it.
 const RUBBISH: u32 = u32::MAX;
 
@@ -64,8 +64,8 @@ pub struct Fake {
     cache: HashMap<usize, (usize, u32, bool)>,
     /// For each row of the window's pages, a hash of its token and all before it.
     window_cache: Vec<u64>,
-    /// The tokens that each slot has taken in.
-    states: HashMap<u32, Vec<u32>>,
+    /// The tokens that each slot has taken in, and the drafts that it has recorded.
+    states: HashMap<u32, [Vec<u32>; 2]>,
     drawn: Vec<u32>,
     queue: VecDeque<Result<Outputs>>,
     log: Arc<Mutex<Log>>,
@@ -98,14 +98,23 @@ impl Fake {
             }
             self.slide_window(span, &tokens);
             if self.limits.slots > 0 {
-                assert!(span.position == 0 || self.states[&span.slots.from] == tokens[..span.position]);
-                self.states.insert(span.slots.to, tokens.clone());
+                if span.position > 0 {
+                    let [taken, recorded] = &self.states[&span.slots.from];
+                    assert_eq!([taken, &recorded[..span.slots.accepted]].concat(), tokens[..span.position]);
+                }
+                let (taken, recorded) = tokens.split_at(span.end() - span.drafts);
+                self.states.insert(span.slots.to, [taken.to_vec(), recorded.to_vec()]);
             }
-            let mut rows = (span.end() - span.outputs()..span.end())
+            let rows = (span.end() - span.outputs()..span.end())
                 .map(|last| logits(&tokens[..=last], span.long_rope));
             match &span.want {
-                Want::Token(draw) => {
-                    outputs.tokens.push(draw.sample(&mut rows.next().unwrap(), tokens[span.end() - 1]));
+                Want::Token(_) | Want::Verify(_) => {
+                    let inputs = &tokens[span.end() - span.outputs()..];
+                    let mut last = inputs[0];
+                    for ((draw, mut row), &input) in span.draws().iter().zip(rows).zip(inputs) {
+                        last = if last == input { draw.sample(&mut row, input) } else { Outputs::REJECTED };
+                        outputs.tokens.push(last);
+                    }
                 }
                 _ => outputs.logits.extend(rows.flatten()),
             }
@@ -191,7 +200,7 @@ impl Executable for Fake {
         let outputs = computed.unwrap_or_else(|| {
             self.spoil(batch);
             Outputs {
-                tokens: batch.spans.iter().filter_map(Span::sample_params).map(|_| 0).collect(),
+                tokens: batch.spans.iter().flat_map(Span::draws).map(|_| 0).collect(),
                 logits: Vec::new(),
             }
         });

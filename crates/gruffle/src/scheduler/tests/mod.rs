@@ -6,6 +6,7 @@ mod long_rope;
 mod overflow;
 mod properties;
 mod recurrent;
+mod speculation;
 mod windows;
 
 use std::sync::{Arc, Mutex};
@@ -13,7 +14,9 @@ use std::sync::{Arc, Mutex};
 use gruffle_core::{Batch, Limits, Program, Token};
 
 use super::cache::Salt;
-use super::{Goal, Output, RequestId, Sampler, Scheduler};
+use super::scripted::{Scripted, eager};
+use super::sequence::Sequence;
+use super::{DraftModel, Goal, Output, RequestId, Sampler, Scheduler};
 use crate::options::Sampling;
 use fake::{Fake, Log};
 
@@ -26,6 +29,7 @@ const LIMITS: Limits = Limits {
     window_pages: 0,
     slots: 0,
     adjustments: 8,
+    drafts: 0,
 };
 
 struct Rig {
@@ -52,6 +56,26 @@ impl Rig {
             log,
             salt: Some(Salt::default()),
         }
+    }
+
+    /// Speculates with a drafter that is right for 0 to all of its tokens in turn.
+    fn with_scripted_drafts(mut self) -> Self {
+        let oracle = |sequence: &Sequence, drafts: &[u32]| {
+            let text = [&sequence.tokens, drafts].concat();
+            sequence
+                .draw_after(drafts)
+                .sample(&mut fake::logits(&text, sequence.long_rope), text[text.len() - 1])
+        };
+        self.scheduler.speculate(eager(Scripted { oracle, right: 0 }));
+        self
+    }
+
+    /// Speculates with a draft model that has the model's logits, and these kinds of layer.
+    fn with_draft_model(mut self, program: &Program) -> (Self, Arc<Mutex<Log>>) {
+        let (limits, log) = (DraftModel::limits(self.scheduler.limits, program), Arc::default());
+        let fake = Box::new(Fake::new(program, limits, 1, Arc::clone(&log)));
+        self.scheduler.speculate(eager(DraftModel::new(fake, limits, program, fake::VOCABULARY)));
+        (self, log)
     }
 
     fn generate(&mut self, prompt: &[u32], count: usize) -> RequestId {

@@ -258,6 +258,30 @@ proptest! {
     }
 
     #[test]
+    fn with_drafts(
+        (limits, window) in layers(),
+        (drafts, outputs, adjustments) in (prop_oneof![1..8usize, Just(63)], 1..80usize, 0..200usize),
+        (reuse, has_draft_model, is_recurrent) in (prop::bool::weighted(0.9), prop::bool::weighted(0.3), any::<bool>()),
+        original_context in prop::option::weighted(0.2, 1..200usize),
+        mut jobs in jobs(4),
+        shared in prop::collection::vec(0..300usize, 8),
+        overflows in prop::collection::vec(prop::option::weighted(0.1, 0..200usize), 8),
+    ) {
+        for (job, position) in jobs.iter_mut().zip(overflows) {
+            job.original_context = original_context.unwrap_or(usize::MAX);
+            job.overflows_at = position;
+        }
+        share_starts(&mut jobs, &shared);
+        let limits = Limits { drafts, outputs, adjustments, ..limits };
+        let rig = Rig::with_program(limits, fake::program(window, limits.slots > 0, original_context), 2, reuse);
+        let rig = match has_draft_model {
+            true => rig.with_draft_model(&fake::program(Some(70), is_recurrent, original_context)).0,
+            false => rig.with_scripted_drafts(),
+        };
+        check(rig, &jobs);
+    }
+
+    #[test]
     fn with_numbers_that_overflow(
         (limits, window) in layers(),
         depth in 1..3usize,

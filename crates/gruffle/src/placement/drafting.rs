@@ -1,0 +1,93 @@
+//! What speculative decoding adds to a memory plan: room for drafts in each step, and any draft model.
+
+use gruffle_core::{Limits, PAGE_TOKENS, Program};
+
+use super::limits::{ADJUSTMENTS_PER_SEQUENCE, MAX_OUTPUTS};
+use crate::error::{Error, Result};
+use crate::model::Model;
+use crate::options::{Options, Speculation};
+use crate::scheduler::DraftModel;
+
+/// A draft is shorter than a page, so that a span passes at most one place for a snapshot of recurrent state.
+const MAX_DRAFT_TOKENS: usize = PAGE_TOKENS - 1;
+/// The sizes of one family pad their vocabularies differently and use spare tokens differently, so one token in this
+/// many may differ.
+const TOKENS_PER_DIFFERENCE: usize = 100;
+
+/// A draft model as it is to be loaded.
+#[derive(Clone, Debug)]
+pub struct DraftPlan {
+    pub program: Program,
+    pub limits: Limits,
+}
+
+impl DraftPlan {
+    /// Plans the options' draft model, if they have one and the model's `limits` have room for drafts.
+    pub fn new(options: &Options, limits: Limits) -> Result<Option<Self>> {
+        let Some(model) = options.draft_model.as_ref().filter(|_| limits.drafts > 0) else { return Ok(None) };
+        let program = model.program_for(limits.context)?.into_owned();
+        // A draft model's heads may be too small for the cache types that the model has.
+        let program = program.clone().with_cache_types(options.cache_types).unwrap_or(program);
+        Ok(Some(Self { limits: DraftModel::limits(limits, &program), program }))
+    }
+}
+
+fn draft_tokens(options: &Options) -> usize {
+    if options.speculation == Speculation::Off { 0 } else { options.draft_tokens.min(MAX_DRAFT_TOKENS) }
+}
+
+/// Adds room for drafts to the limits, if the options want any and the back end verifies them.
+pub fn with_drafts(limits: Limits, options: &Options, verifies_drafts: bool) -> Limits {
+    let drafts = draft_tokens(options);
+    if drafts == 0 || !verifies_drafts {
+        return limits;
+    }
+    let draws = (limits.sequences * (1 + drafts)).min(limits.tokens).min(MAX_OUTPUTS);
+    let adjustments = limits.adjustments.max(ADJUSTMENTS_PER_SEQUENCE * draws);
+    Limits { drafts, outputs: limits.outputs.max(draws), adjustments, ..limits }
+}
+
+/// Refuses drafters that the options ask for and that cannot serve this model within these limits.
+pub fn check_drafters(model: &Model, options: &Options, limits: &Limits) -> Result<()> {
+    if draft_tokens(options) == 0 {
+        return Ok(());
+    }
+    match &options.draft_model {
+        Some(draft) => check_vocabulary(model, draft)?,
+        None if options.speculation == Speculation::DraftModel => {
+            return Err(Error::Invalid(
+                "there is no draft model to speculate with: name one with -md or -hfd".into(),
+            ));
+        }
+        None => {}
+    }
+    let is_demanded = options.speculation != Speculation::Auto
+        || options.draft_model.is_some()
+        || options.set_acceptance.is_some();
+    if is_demanded && limits.drafts == 0 {
+        return Err(Error::Invalid(
+            "speculative decoding does not run on a GPU yet: leave out the drafter, or use --device cpu"
+                .into(),
+        ));
+    }
+    Ok(())
+}
+
+fn check_vocabulary(model: &Model, draft: &Model) -> Result<()> {
+    let ours: Vec<&str> = model.metadata().require("tokenizer.ggml.tokens")?;
+    let theirs: Vec<&str> = draft.metadata().require("tokenizer.ggml.tokens")?;
+    let differing = Vec::from_iter((0..ours.len().min(theirs.len())).filter(|&id| ours[id] != theirs[id]));
+    if differing.len() + ours.len().abs_diff(theirs.len()) <= ours.len() / TOKENS_PER_DIFFERENCE {
+        return Ok(());
+    }
+    let spelling =
+        |&id: &usize| format!(", and token {id} is {:?} in it and {:?} in the model", theirs[id], ours[id]);
+    Err(Error::Invalid(format!(
+        "{} cannot draft for {}, since their vocabularies differ: it has {} tokens and the model {}{}",
+        draft.name(),
+        model.name(),
+        theirs.len(),
+        ours.len(),
+        differing.first().map(spelling).unwrap_or_default(),
+    )))
+}

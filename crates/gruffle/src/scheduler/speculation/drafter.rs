@@ -1,0 +1,20 @@
+//! What the scheduler asks of a source of drafts.
+
+use crate::scheduler::event::RequestId;
+use crate::scheduler::sequence::Sequence;
+
+/// Guesses how sequences go on. It learns how its guesses fared from the tokens that a sequence has the next time.
+pub trait Drafter: Send {
+    /// For each of up to `most` tokens that it could draft, the chance that it is accepted if those before it are.
+    /// This is asked before every step, and must cost next to nothing.
+    fn offer(&mut self, sequence: &Sequence, most: usize) -> Vec<f64>;
+
+    /// What drafting one token after so many positions costs, in the units of [`StepCost`](super::StepCost).
+    fn cost(&self, positions: usize) -> f64;
+
+    /// Drafts up to so many tokens for each of some sequences, which it has just been asked for offers on.
+    fn draft(&mut self, orders: &[(&Sequence, usize)]) -> Vec<Vec<u32>>;
+
+    /// Forgets all sequences but those that run.
+    fn retain(&mut self, is_running: &dyn Fn(RequestId) -> bool);
+}

@@ -1,0 +1,20 @@
+//! Speculative decoding: guessing a sequence's next tokens, so that one step can verify several.
+//!
+//! A draft never changes a token, only how many a step gives. So all that is decided here is what pays: each drafter
+//! says how likely its guesses are to be accepted, and a step takes those that raise its tokens per cost.
+
+mod acceptance;
+mod allot;
+mod cost;
+mod draft_model;
+mod drafter;
+mod lookup;
+#[cfg(test)]
+pub mod scripted;
+mod speculator;
+
+pub use cost::StepCost;
+pub use draft_model::DraftModel;
+pub use drafter::Drafter;
+pub use lookup::Lookup;
+pub use speculator::{Draft, Speculator};

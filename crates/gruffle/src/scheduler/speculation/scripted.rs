@@ -1,0 +1,51 @@
+//! A drafter for tests, which is right for exactly 0 to all of its tokens in turn.
+
+use super::cost::StepCost;
+use super::drafter::Drafter;
+use super::speculator::Speculator;
+use crate::scheduler::event::RequestId;
+use crate::scheduler::sequence::Sequence;
+
+/// Takes every draft that there is room for.
+pub fn eager(drafter: impl Drafter + 'static) -> Speculator {
+    Speculator::new(vec![Box::new(drafter)], StepCost::flat(), None)
+}
+
+pub struct Scripted<F> {
+    /// Gives the token that follows a sequence's tokens and then some drafts.
+    pub oracle: F,
+    /// How many tokens of the next draft are right, if it has so many.
+    pub right: usize,
+}
+
+/// A drafter that knows the one text that its sequences have.
+pub fn knowing(text: Vec<u32>, right: usize) -> impl Drafter {
+    let oracle = move |sequence: &Sequence, drafts: &[u32]| {
+        text.get(sequence.tokens.len() + drafts.len()).copied().unwrap_or(0)
+    };
+    Scripted { oracle, right }
+}
+
+impl<F: Fn(&Sequence, &[u32]) -> u32 + Send> Drafter for Scripted<F> {
+    fn offer(&mut self, _: &Sequence, most: usize) -> Vec<f64> {
+        vec![1.0; most]
+    }
+
+    fn cost(&self, _: usize) -> f64 {
+        0.0
+    }
+
+    fn draft(&mut self, orders: &[(&Sequence, usize)]) -> Vec<Vec<u32>> {
+        let draft = |&(sequence, count): &(&Sequence, usize)| {
+            let mut drafts = Vec::new();
+            for index in 0..count {
+                drafts.push((self.oracle)(sequence, &drafts) ^ u32::from(index == self.right));
+            }
+            self.right = if self.right >= count { 0 } else { self.right + 1 };
+            drafts
+        };
+        orders.iter().map(draft).collect()
+    }
+
+    fn retain(&mut self, _: &dyn Fn(RequestId) -> bool) {}
+}
