@@ -92,7 +92,7 @@ impl ChatFormat {
             parser.take_stray_calls(!chat.parallel_tool_calls, self.vet(chat)?);
         }
         if chat.continued().is_some_and(|last| !last.content.is_empty() || !last.reasoning.is_empty()) {
-            parser.keep_leading_space();
+            parser.continue_after(&prompt.answer_so_far);
         }
         let markers = parser.markers().filter_map(|marker| self.tokenizer.control_token_of(marker)).collect();
         let tokens = prompt.encode(&self.tokenizer)?;

@@ -3,6 +3,7 @@
 mod cursor;
 mod group;
 mod parser;
+mod prose;
 mod signs;
 mod stray;
 #[cfg(test)]

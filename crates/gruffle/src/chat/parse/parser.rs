@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use super::cursor::{Cursor, Halt};
 use super::group::Group;
-use super::signs::{Prose, Signs, find_marker};
+use super::prose::{Place, Prose};
+use super::signs::{Signs, find_marker};
 use super::stray::{Stray, StrayRules, Vet};
 use crate::chat::format::{REASONING_MARKERS, ReplyStart, ToolCallFormat, harmony};
 use crate::chat::message::Part;
@@ -114,9 +115,10 @@ impl Parser {
         self.stray_rules = Some(StrayRules { format, tools, in_answer, in_reasoning, is_single, vet }.into());
     }
 
-    /// Keeps white space at the reply's start, where it continues a text.
-    pub(in crate::chat) fn keep_leading_space(&mut self) {
+    /// Goes on with a message that has this answer so far, and so keeps white space at the reply's start.
+    pub(in crate::chat) fn continue_after(&mut self, answer: &str) {
         self.skips_space = false;
+        self.prose.push(answer);
     }
 
     /// The strings that the parser looks for, and that may be control tokens.
@@ -278,15 +280,16 @@ impl Parser {
 
     fn begin_stray(&mut self) -> Option<State> {
         self.signs().filter(|signs| signs.start(&self.held) == Ok(true))?;
-        self.stray = Some(Stray::new(self.stray_rules.clone()?, self.reasoning_closer()).into());
+        let close = self.reasoning_closer();
+        let place = if close.is_some() { Place::Apart } else { self.prose.place_of(&self.held) };
+        self.stray = Some(Stray::new(self.stray_rules.clone()?, close, place).into());
         Some(State::Stray)
     }
 
     fn stray(&mut self, ended: bool) -> Option<State> {
         let stray = self.stray.as_mut()?;
         let close = stray.close;
-        let is_credible = if close.is_some() { !self.is_cut_off } else { self.prose.may_call(&self.held) };
-        let verdict = if is_credible { stray.judge(&self.held, ended) } else { Err(Halt::Malformed) };
+        let verdict = stray.judge(&self.held, ended, self.is_cut_off);
         self.stray.take_if(|_| verdict != Err(Halt::Unfinished))?;
         self.skips_space = verdict.is_ok();
         let Ok((calls, bytes)) = verdict else {
@@ -337,8 +340,10 @@ impl Parser {
     }
 
     fn emit(&mut self, part: Part) {
-        if let Part::Text(text) = &part {
-            self.prose.push(text);
+        match &part {
+            Part::Text(text) if self.stray_rules.is_some() => self.prose.push(text),
+            Part::ToolCall(_) => self.prose.push("\n"),
+            _ => {}
         }
         let is_joined = match self.pieces.last_mut() {
             Some(Piece::Part(last)) => last.absorb(&part),

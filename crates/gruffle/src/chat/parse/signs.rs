@@ -61,32 +61,6 @@ impl Signs {
     }
 }
 
-/// Follows an answer's Markdown, to tell a call from an example of one.
-#[derive(Clone, Copy, Default)]
-pub struct Prose {
-    in_fence: bool,
-    in_span: bool,
-    in_word: bool,
-    /// How many backticks the text so far ends with.
-    backticks: usize,
-}
-
-impl Prose {
-    pub fn push(&mut self, text: &str) {
-        for character in text.chars() {
-            self.backticks = if character == '`' { self.backticks + 1 } else { 0 };
-            self.in_fence ^= self.backticks == 3;
-            self.in_span = (self.in_span ^ (self.backticks == 1)) && self.backticks < 3 && character != '\n';
-            self.in_word = character.is_alphanumeric() || character == '_';
-        }
-    }
-
-    /// Whether `next` would stand outside code, and would not go on with a word.
-    pub fn may_call(self, next: &str) -> bool {
-        !(self.in_fence || self.in_span || self.in_word && next.starts_with(char::is_alphanumeric))
-    }
-}
-
 /// The offset of a marker, or of what may yet become it.
 pub fn find_marker(text: &str, marker: &str, has_ended: bool) -> Option<usize> {
     let mut offsets = text.char_indices().map(|(at, _)| at);

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::cursor::{Cursor, Halt, Read};
 use super::group::Group;
+use super::prose::Place;
 use super::signs::{Signs, find_marker};
 use crate::chat::format::ToolCallFormat;
 use crate::chat::tool::{Tool, ToolCall};
@@ -33,6 +34,7 @@ pub struct Stray {
     pub close: Option<&'static str>,
     /// Whether that marker has come.
     pub has_closed: bool,
+    place: Place,
     /// How many bytes are known not to hold that marker.
     searched: usize,
     read: usize,
@@ -41,18 +43,23 @@ pub struct Stray {
 }
 
 impl Stray {
-    pub fn new(rules: Arc<StrayRules>, close: Option<&'static str>) -> Self {
-        Self { rules, close, has_closed: false, searched: 0, read: 0, group: None, calls: Vec::new() }
+    pub fn new(rules: Arc<StrayRules>, close: Option<&'static str>, place: Place) -> Self {
+        Self { rules, close, place, has_closed: false, searched: 0, read: 0, group: None, calls: Vec::new() }
     }
 
     /// Returns the calls that `held` starts with, and how many bytes they take. Malformed means that it is just text.
-    pub fn judge(&mut self, held: &str, has_ended: bool) -> Read<(Vec<ToolCall>, usize)> {
+    pub fn judge(&mut self, held: &str, has_ended: bool, is_cut_off: bool) -> Read<(Vec<ToolCall>, usize)> {
+        if self.place == Place::Quoted || is_cut_off && self.close.is_some() {
+            return Err(Halt::Malformed);
+        }
         let found = self.close.and_then(|close| find_marker(&held[self.searched..], close, has_ended));
         self.searched = found.map_or(held.len(), |at| self.searched + at);
         let (text, rest) = held.split_at(self.searched);
         let answer = self.close.and_then(|close| rest.strip_prefix(close));
         self.has_closed = answer.is_some();
-        self.read_calls(text, has_ended || self.has_closed)?;
+        // A call that ends a sentence may be an example, and one that a limit ends may have been about to become one.
+        let needs_closer = self.place == Place::MidSentence || is_cut_off;
+        self.read_calls(text, has_ended || self.has_closed, needs_closer)?;
         // Calls within reasoning were only a draft if anything follows them.
         match answer.map(str::trim) {
             Some("") if !has_ended => return Err(Halt::Unfinished),
@@ -68,7 +75,7 @@ impl Stray {
     }
 
     /// Reads calls up to the text's end, or in an answer up to a marker that closes them.
-    fn read_calls(&mut self, text: &str, has_ended: bool) -> Read<()> {
+    fn read_calls(&mut self, text: &str, has_ended: bool, needs_closer: bool) -> Read<()> {
         let StrayRules { format, tools, in_reasoning: signs, .. } = &*self.rules;
         let layout = format.layout();
         loop {
@@ -76,7 +83,7 @@ impl Stray {
             let Some(group) = &mut self.group else {
                 if has_ended && rest.trim().is_empty() {
                     self.read = text.len();
-                    return Ok(());
+                    return if needs_closer { Err(Halt::Malformed) } else { Ok(()) };
                 } else if !signs.start(rest).or_else(|halt| if has_ended { Ok(false) } else { Err(halt) })? {
                     return Err(Halt::Malformed);
                 }

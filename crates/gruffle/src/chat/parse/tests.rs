@@ -136,11 +136,18 @@ fn a_call_is_read_without_its_opener_or_within_open_reasoning() {
             (format!("<think>{whole}</think>{whole}"), format!("({whole})¦{heard}")),
             (format!("<think>{whole} No.</think>Yes."), format!("({whole} No.)¦Yes.")),
             (format!("<think>{whole} Or:\n{whole}"), format!("({whole} Or:)¦{heard}")),
-            (format!("So:\n```\n{bare}"), format!("So:\n```\n{bare}")),
-            (format!("So `{bare}`"), format!("So `{bare}`")),
-            (format!("So {barest} would do."), format!("So {barest} would do.")),
         ] {
             assert_eq!([read(format, false, &text), read(format, true, &text)], [&*expected; 2], "{text}");
+        }
+        for before in ["A ` is a backtick.", "So: ```c\na = \"```\";\n```", "~~~\na\n~~~"] {
+            assert_eq!(read(format, true, &format!("{before}\n\n{bare}")), format!("{before}¦{heard}"));
+        }
+        let quotes =
+            ["So:\n```\n", "~~~xml\n", "````\n```\na\n```\n", "So:\n\n    ", "It says:\n> ", "So ``` `` "];
+        let examples =
+            [format!("So `{bare}`"), format!("So. {barest} would do."), format!("You could send {barest}")];
+        for text in quotes.map(|before| format!("{before}{bare}")).into_iter().chain(examples) {
+            assert_eq!(read(format, true, &text), text);
         }
         let unknown =
             format!("So {}", format.write(&[("fg", calls[0].1.clone())]).replacen(layout.open, "", 1));
@@ -152,6 +159,16 @@ fn a_call_is_read_without_its_opener_or_within_open_reasoning() {
     }
     assert_eq!(read(Hermes, true, r#"{"name": "f"}"#), r#"{"name": "f"}"#);
     assert_eq!(read(Mistral, true, "elf[ARGS]{}"), "elf[ARGS]{}");
+}
+
+#[test]
+fn a_call_without_its_opener_needs_its_closer_within_a_sentence_or_at_a_limit() {
+    let call = r#"{"name": "f", "arguments": {}}"#;
+    assert_eq!(read(Hermes, true, &format!("I will look {call}</tool_call>")), "I will look¦f {}");
+    let mut parser = Parser::new(ReplyStart::Answer, Hermes, &[Tool::new("f", "", json!(null))]);
+    parser.take_stray_calls(false, Box::new(|_| true));
+    parser.is_cut_off = true;
+    assert_eq!(parser.push(call, true), [Piece::Part(Part::Text(call.into()))]);
 }
 
 #[test]
