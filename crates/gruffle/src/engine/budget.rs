@@ -40,12 +40,37 @@ impl ReasoningBudget {
         }
         // A grammar can put the marker off, as within a character, and the marker then starts again.
         if self.closer.pop_front() != last || self.closer.is_empty() {
-            let options = EncodeOptions::default().add_special(false);
-            // The message is said once, however often the marker starts again.
-            let encode = |text: &str| tokenizer.encode_with(text, options).unwrap_or_default();
-            let message = Some(mem::take(&mut self.message)).filter(|message| !message.is_empty());
-            self.closer = message.as_deref().into_iter().chain([close]).flat_map(encode).collect();
+            let encode = |text: &str, parse_special| {
+                let options = EncodeOptions::default().add_special(false).parse_special(parse_special);
+                tokenizer.encode_with(text, options).unwrap_or_default()
+            };
+            // The message is said once, however often the marker starts again. Some bring the marker themselves.
+            let message = mem::take(&mut self.message);
+            let words = message.split(close).next().unwrap_or_default();
+            self.closer = [encode(words, false), encode(close, true)].concat().into();
         }
         self.closer.front().map_or(Steering::Free, |&token| Steering::Forced(token))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tokenizer::testing::{EOS, bpe, load};
+
+    #[test]
+    fn the_message_is_plain_text_up_to_the_marker() {
+        let tokenizer = load(&bpe("gpt-2", &[]));
+        let end = str::from_utf8(tokenizer.spelling(EOS)).unwrap();
+        let mut budget = ReasoningBudget::new(1, &format!("No {end}.</think>\n"));
+        let expected = format!("No {end}.</think>");
+        let mut said = vec![0];
+        while tokenizer.decode(&said[1..]).len() < expected.len() {
+            match budget.steer(&tokenizer, Some("</think>"), said.len(), said.last().copied()) {
+                Steering::Forced(token) => said.push(token),
+                _ => break,
+            }
+        }
+        assert_eq!((tokenizer.decode(&said[1..]), budget.closer.len()), (expected, 1));
     }
 }

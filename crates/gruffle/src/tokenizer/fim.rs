@@ -66,4 +66,8 @@ impl FimTokens {
         let file = named("fim_sep").or_else(|| either(&["<|file_sep|>", "<|file_separator|>", "<file_sep>"]));
         Some(Self { prefix, suffix, middle, repository, file })
     }
+
+    pub fn ids(self) -> impl Iterator<Item = u32> {
+        [self.prefix, self.suffix, self.middle].into_iter().chain(self.repository).chain(self.file)
+    }
 }

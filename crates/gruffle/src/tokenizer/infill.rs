@@ -83,6 +83,19 @@ mod tests {
     }
 
     #[test]
+    fn a_marker_that_the_file_takes_for_text_is_still_none_in_a_users_code() {
+        // The test vocabulary has `<think>` as a user-defined token, as DeepSeek Coder's has its three markers.
+        let mut metadata = testing::bpe("gpt-2", &[]);
+        let markers = [testing::IM_START, testing::THINK, testing::IM_END];
+        for (role, id) in ["pre", "suf", "mid"].into_iter().zip(markers) {
+            metadata.insert(&format!("tokenizer.ggml.fim_{role}_token_id"), id);
+        }
+        let mut ids = testing::load(&metadata).encode_infill(&Infill::new("<think>", "")).unwrap();
+        ids.retain(|&id| id < testing::FIRST_BYTE);
+        assert_eq!(ids, markers);
+    }
+
+    #[test]
     fn each_family_gets_its_own_order() {
         let code_llama = ["▁<PRE>", "▁<SUF>", "▁<MID>"];
         assert_eq!(prompt(&code_llama, &[]).unwrap(), "<s> <PRE> a</s> <SUF>z <MID>m");

@@ -43,6 +43,8 @@ impl Tokenizer {
         ends.sort_unstable_by_key(|&id| (Some(id) != eos, id));
         ends.dedup();
         ends.iter().chain(&bos).for_each(|&id| vocabulary.mark_control(id));
+        let fim = FimTokens::read(&vocabulary);
+        fim.into_iter().flat_map(FimTokens::ids).for_each(|id| vocabulary.mark_control(id));
 
         let pieces = Pieces::new(
             &vocabulary,
@@ -69,7 +71,7 @@ impl Tokenizer {
             adds_bos,
             adds_eos,
             ends,
-            fim: FimTokens::read(&vocabulary),
+            fim,
         })
     }
 }
