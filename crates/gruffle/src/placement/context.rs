@@ -16,6 +16,8 @@ const CONTEXT_UNIT: usize = 4 * PAGE_TOKENS;
 /// A default context leaves one part in so many of the host's free memory to other programs, since cached prefixes
 /// fill the whole KV cache in time.
 const SPARE_HOST_PARTS: usize = 8;
+/// A context that must be cut anyway gives up at most one part in so many, to keep more sequences or longer steps.
+const THROUGHPUT_PARTS: usize = 8;
 
 impl Machine {
     /// Plans a model for this machine. Fails with [`Error::OutOfMemory`] if it does not fit in any way that the
@@ -37,16 +39,7 @@ impl Machine {
         }
         match self.plan_as_given(model, &with_context(least)) {
             Ok(plan) if plan.overflows => Ok(plan),
-            // Part of a trained context is not worth slower prompts or fewer sequences.
-            Ok(plan) => {
-                let fit = |tokens| {
-                    self.fit_with_room_to_spare(model, &without_giving_way(options, &plan.limits, tokens))
-                };
-                Ok(longest(most, |tokens| tokens <= least || fit(tokens).is_some())
-                    .filter(|&tokens| tokens > least)
-                    .and_then(fit)
-                    .unwrap_or(plan))
-            }
+            Ok(plan) => Ok(self.with_longer_context(model, options, least, most).unwrap_or(plan)),
             // A default must not keep a model from running.
             Err(Error::OutOfMemory(_)) => {
                 let fit = |tokens| self.fit_with_room_to_spare(model, &with_context(tokens));
@@ -55,6 +48,24 @@ impl Machine {
             }
             Err(error) => Err(error),
         }
+    }
+
+    /// The plan whose context is the longest that fits, less what it pays for sequences and longer steps.
+    fn with_longer_context(
+        &self,
+        model: &Model,
+        options: &Options,
+        least: usize,
+        most: usize,
+    ) -> Option<MemoryPlan> {
+        let giving_way = |tokens| self.fit_with_room_to_spare(model, &options.clone().context(tokens));
+        let limit = longest(most, |tokens| tokens <= least || giving_way(tokens).is_some())?;
+        let enough = least.max((limit - limit / THROUGHPUT_PARTS).next_multiple_of(CONTEXT_UNIT).min(limit));
+        let plan = giving_way(enough)?;
+        let fit =
+            |tokens| self.fit_with_room_to_spare(model, &without_giving_way(options, &plan.limits, tokens));
+        let longer = longest(limit, |tokens| tokens <= enough || fit(tokens).is_some());
+        Some(longer.filter(|&tokens| tokens > enough).and_then(fit).unwrap_or(plan))
     }
 
     fn fit_with_room_to_spare(&self, model: &Model, options: &Options) -> Option<MemoryPlan> {

@@ -104,6 +104,15 @@ fn the_default_context_is_the_trained_one_or_else_the_longest_that_fits() {
 }
 
 #[test]
+fn idle_sequences_do_not_take_the_room_of_a_default_context() {
+    let (model, options) = ("gpt-oss-20b:mxfp4", Options::default().serving());
+    let plan = plan(model, &[15.3], options.clone());
+    let longest = plan.longest_context(&hollow(model), &options).unwrap();
+    assert!(longest < 131_072 && plan.context() >= longest / 8 * 7, "{} of {longest}", plan.context());
+    assert!(!plan.overflows && plan.step_tokens() > 512);
+}
+
+#[test]
 fn weights_give_way_to_the_least_default_context_unless_the_options_forbid_it() {
     for (options, room, least) in
         [(Options::default(), 5.5, 8192), (Options::default().serving(), 8.0, 32_768)]
