@@ -7,6 +7,7 @@ use std::{fmt, panic, thread};
 use llguidance::api::TopLevelGrammar;
 use llguidance::toktrie::{ApproximateTokEnv, TokEnv, TokRxInfo, TokTrie};
 use llguidance::{Matcher, ParserFactory, panic_utils};
+use serde_json::Value as Json;
 
 use super::answer_format::{AnswerFormat, check_grammar};
 use super::gbnf;
@@ -88,17 +89,15 @@ impl GrammarCompiler {
     /// The grammar of an answer format, within that format's limits. Plain text needs none.
     pub fn answer_format(&self, format: &AnswerFormat) -> Result<Option<Grammar>> {
         let AnswerFormat::Grammar(source) = format else {
-            return format
-                .demand()
-                .map(|demand| demand.check_limits().and_then(|()| self.schema(demand)))
-                .transpose();
+            return format.demand().map(|demand| self.schema(demand.within_limits()?)).transpose();
         };
         check_grammar(source)?;
         self.gbnf_or_lark(source).map(Some)
     }
 
     fn schema(&self, demand: Demand) -> Result<Grammar> {
-        compile_all(&[demand], |only| self.lark(&format!("start: {}", json_expression(only[0].1.clone()))))
+        let write = |only: &[(usize, &Json)]| Ok(format!("start: {}", json_expression(only[0].1.clone())));
+        compile_all(&[demand], write, |source| self.lark(source))
     }
 
     fn compile_with_stack(&self, source: &str) -> Result<Grammar> {

@@ -46,10 +46,11 @@ pub fn arguments(lark: &mut Lark, root: &Json, is_strict: bool, format: ToolCall
 
 /// Whether arguments that were written without a grammar fit their tool's schema.
 pub fn fits(tool: &Tool, json: &str, tokenizer: &Tokenizer, compiler: &GrammarCompiler) -> bool {
-    let grammar = compile_all(&[tool.demand()], |only| {
+    let write = |only: &[(usize, &Json)]| {
         let mut lark = Lark::new(tokenizer);
         let object = arguments(&mut lark, only[0].1, tool.strict, ToolCallFormat::Hermes).unwrap_or_default();
-        compiler.lark(&format!("start: {object}\n{}", lark.source))
-    });
+        Ok(format!("start: {object}\n{}", lark.source))
+    };
+    let grammar = compile_all(&[tool.demand()], write, |source| compiler.lark(source));
     grammar.is_ok_and(|mut grammar| grammar.consume(json))
 }

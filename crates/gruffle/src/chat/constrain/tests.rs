@@ -196,3 +196,11 @@ fn a_strict_tool_holds_a_string_in_xml_to_its_keywords() {
         compile(Xml, formatted("rune").strict(true)).unwrap_err().to_string().contains("format: \"rune\"")
     );
 }
+#[test]
+fn only_a_strict_tool_is_refused_for_its_size() {
+    let properties =
+        Json::from_iter((0..600).map(|index| (format!("a{index}"), json!({ "type": "integer" }))));
+    let large = tool(json!({ "properties": properties }));
+    check(&NOTATIONS, large.clone(), &[r#"{"a599": 1}"#], &[]);
+    assert!(compile(Xml, large.strict(true)).unwrap_err().to_string().contains("512 keys"));
+}

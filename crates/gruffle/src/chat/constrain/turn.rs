@@ -1,5 +1,8 @@
 //! The grammar of a whole reply.
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+
 use serde_json::Value as Json;
 
 use super::arguments::arguments;
@@ -33,16 +36,23 @@ pub fn reply_grammar(
     tokenizer: &Tokenizer,
     compiler: &GrammarCompiler,
 ) -> Result<Grammar> {
-    let mut demands = Vec::from_iter(chat.callable_tools().into_iter().map(Tool::demand));
-    demands.extend(chat.answer_format.demand().filter(|_| !chat.tool_choice.is_required()));
-    demands.iter().try_for_each(Demand::check_limits)?;
-    compile_all(&demands, |schemas| {
-        let turn = Turn { lark: Lark::new(tokenizer), format, layout: format.layout(), start };
+    let answer = chat.answer_format.demand().filter(|_| !chat.tool_choice.is_required());
+    let demands = chat.callable_tools().into_iter().map(Tool::demand).chain(answer);
+    let demands = demands.map(Demand::within_limits).collect::<Result<Vec<_>>>()?;
+    let write = |schemas: &[(usize, &Json)]| {
+        let turn = Turn {
+            lark: Lark::new(tokenizer),
+            format,
+            layout: format.layout(),
+            start,
+            written: HashMap::new(),
+        };
         let held = Vec::from_iter(schemas.iter().map(|&(index, schema)| (&demands[index], schema)));
         let unfit =
             || Error::Invalid("the tools' schemas cannot be enforced in this model's format of calls".into());
-        compiler.lark(&source(turn, chat, &held).ok_or_else(unfit)?)
-    })
+        source(turn, chat, &held).ok_or_else(unfit)
+    };
+    compile_all(&demands, write, |source| compiler.lark(source))
 }
 
 /// A tool's or the answer's schema, with the normalized form that is enforced.
@@ -78,6 +88,8 @@ struct Turn<'a> {
     format: ToolCallFormat,
     layout: CallLayout,
     start: ReplyStart,
+    /// The expression of arguments by their schema and its strictness, since hundreds of tools may take any object.
+    written: HashMap<(String, bool), String>,
 }
 
 impl Turn<'_> {
@@ -198,7 +210,12 @@ impl Turn<'_> {
             }
             _ => {}
         }
-        let arguments = arguments(&mut self.lark, schema, demand.is_strict, self.format)?;
+        let arguments = match self.written.entry((schema.to_string(), demand.is_strict)) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(new) => {
+                new.insert(arguments(&mut self.lark, schema, demand.is_strict, self.format)?).clone()
+            }
+        };
         Some(format!("{} {arguments} {id} {}", any_of(heads), self.text(after_arguments)))
     }
 }

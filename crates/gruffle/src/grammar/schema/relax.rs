@@ -8,7 +8,7 @@ use serde_json::{Value as Json, json};
 use tracing::debug;
 
 use super::keyword::Keyword;
-use super::limits::{check_schema, check_size};
+use super::limits::{MAX_SOURCE_BYTES, check_schema, check_size};
 use super::normalize::normalize;
 use super::subschemas::subschemas;
 use crate::error::{Error, Result};
@@ -27,49 +27,90 @@ pub struct Demand<'a> {
     pub is_strict: bool,
 }
 
-/// `compile` makes a grammar of some of the demands, each as its index and its normalized schema.
-pub fn compile_all<T>(demands: &[Demand], compile: impl Fn(&[(usize, &Json)]) -> Result<T>) -> Result<T> {
+/// `write` gives the source of a grammar for some of the demands, each as its index and its normalized schema.
+pub fn compile_all<T>(
+    demands: &[Demand],
+    write: impl Fn(&[(usize, &Json)]) -> Result<String>,
+    compile: impl Fn(&str) -> Result<T>,
+) -> Result<T> {
     let mut schemas = demands.iter().map(Demand::normalize).collect::<Result<Vec<_>>>()?;
-    let compile_whole = |schemas: &[Json]| compile(&Vec::from_iter(schemas.iter().enumerate()));
-    match compile_whole(&schemas) {
-        Err(Error::Invalid(_)) => {}
-        outcome => return outcome,
-    }
-    let mut trials = MAX_TRIALS;
-    // Halving finds the few schemas at fault without compiling each of a few hundred.
-    let mut failing = Vec::from_iter(iter::once(0..demands.len()));
-    while let Some(Range { start, end }) = failing.pop() {
-        if end - start == 1 {
-            let compiles = |schema: &Json| compile(&[(start, schema)]).is_ok();
-            schemas[start] = demands[start].relax(&schemas[start], &mut trials, compiles)?;
-        } else if end > start {
-            let fails = |half: &Range<usize>| {
-                compile(&Vec::from_iter(half.clone().map(|it| (it, &schemas[it])))).is_err()
-            };
-            let middle = start.midpoint(end);
-            failing.extend([middle..end, start..middle].into_iter().filter(fails));
-        }
-    }
-    // Schemas that compile one by one can be too much together. The largest of the lenient tools then go free.
-    let is_lenient_tool = |&index: &usize| demands[index].tool.is_some() && !demands[index].is_strict;
-    let mut held = Vec::from_iter((0..demands.len()).filter(is_lenient_tool));
-    held.sort_by_cached_key(|&index| schemas[index].to_string().len());
+    let mut is_relaxed = false;
     loop {
-        match compile_whole(&schemas) {
-            Err(Error::Invalid(_)) if !held.is_empty() => {}
-            outcome => return outcome,
+        let source = write(&Vec::from_iter(schemas.iter().enumerate()));
+        // No keyword is to blame for the size, and a search for one would compile every schema.
+        let is_too_large = source.as_ref().is_ok_and(|source| source.len() > MAX_SOURCE_BYTES);
+        if is_too_large && free_largest(demands, &mut schemas) {
+            continue;
         }
-        for index in held.split_off(held.len() * 2 / 3) {
-            debug!("the grammar is too large, so a tool's arguments may be any object");
-            schemas[index] = json!({ "type": "object" });
+        match source.and_then(|source| compile(&source)) {
+            Err(Error::Invalid(_)) if !is_relaxed => {
+                relax_all(demands, &mut schemas, |some| write(some).and_then(|it| compile(&it)).is_ok())?;
+                is_relaxed = true;
+            }
+            // Schemas that compile one by one can be too much together.
+            Err(Error::Invalid(_)) if free_largest(demands, &mut schemas) => {}
+            outcome => return outcome,
         }
     }
 }
 
+/// Relaxes the schemas that do not compile. Halving finds those few without compiling each of a few hundred.
+fn relax_all(
+    demands: &[Demand],
+    schemas: &mut [Json],
+    compile: impl Fn(&[(usize, &Json)]) -> bool,
+) -> Result<()> {
+    let mut trials = MAX_TRIALS;
+    let mut failing = Vec::from_iter(iter::once(0..demands.len()));
+    while let Some(Range { start, end }) = failing.pop() {
+        if end - start == 1 {
+            let compiles = |schema: &Json| compile(&[(start, schema)]);
+            schemas[start] = demands[start].relax(&schemas[start], &mut trials, compiles)?;
+        } else if end > start {
+            let fails =
+                |half: &Range<usize>| !compile(&Vec::from_iter(half.clone().map(|it| (it, &schemas[it]))));
+            let middle = start.midpoint(end);
+            failing.extend([middle..end, start..middle].into_iter().filter(fails));
+        }
+    }
+    Ok(())
+}
+
+/// Lets the largest lenient tools take any object, until a third of such tools' text is gone. Says whether any was left.
+fn free_largest(demands: &[Demand], schemas: &mut [Json]) -> bool {
+    let free = any_object();
+    let held = schemas
+        .iter_mut()
+        .zip(demands)
+        .filter(|(schema, demand)| demand.is_lenient_tool() && **schema != free);
+    let mut held = Vec::from_iter(held.map(|(schema, _)| (schema.to_string().len(), schema)));
+    held.sort_by_key(|&(bytes, _)| bytes);
+    let all: usize = held.iter().map(|&(bytes, _)| bytes).sum();
+    let mut freed = 0;
+    while let Some((bytes, schema)) = held.pop_if(|_| 3 * freed < all) {
+        debug!("the grammar is too large, so a tool's arguments may be any object");
+        *schema = free.clone();
+        freed += bytes;
+    }
+    freed > 0
+}
+
+fn any_object() -> Json {
+    json!({ "type": "object" })
+}
+
 impl Demand<'_> {
-    /// Checks the limits that make a schema safe to take from a client.
-    pub fn check_limits(&self) -> Result<()> {
-        check_schema(&self.schema).map_err(|fault| self.error(&fault))
+    /// Applies the limits that make a schema safe to take from a client. Beyond them, a lenient tool takes any object.
+    pub fn within_limits(self) -> Result<Self> {
+        match check_schema(&self.schema) {
+            Ok(()) => Ok(self),
+            Err(_) if self.is_lenient_tool() => Ok(Self { schema: any_object(), ..self }),
+            Err(fault) => Err(self.error(&fault)),
+        }
+    }
+
+    fn is_lenient_tool(&self) -> bool {
+        self.tool.is_some() && !self.is_strict
     }
 
     fn normalize(&self) -> Result<Json> {

@@ -1,8 +1,10 @@
 //! Schemas as pydantic and zod write them allow the right values.
 
+use std::cell::Cell;
+
 use serde_json::{Value as Json, json};
 
-use super::{Demand, compile_all};
+use super::{Demand, MAX_SOURCE_BYTES, compile_all};
 use crate::error::Error;
 use crate::grammar::{AnswerFormat, GrammarCompiler};
 use crate::tokenizer::testing::{bpe, load};
@@ -75,20 +77,28 @@ fn the_rest_of_a_schema_holds_beside_what_is_passed_over() {
 
 #[test]
 fn the_largest_tools_go_free_if_all_are_too_much_together() {
-    let demand = |(length, is_strict)| Demand {
-        tool: Some("f"),
-        schema: json!({ "const": "a".repeat(length) }),
-        is_strict,
-    };
-    let held = compile_all(&[(50, false), (10, false), (60, true)].map(demand), |schemas| {
-        let lengths = Vec::from_iter(schemas.iter().map(|(_, it)| it["const"].as_str().map_or(0, str::len)));
-        if lengths.iter().sum::<usize>() > 100 {
-            Err(Error::Invalid("too large".into()))
-        } else {
-            Ok(lengths)
-        }
-    });
-    assert_eq!(held.unwrap(), [0, 10, 60]);
+    // The first are too much for the compiler, and the others are too long to be handed to it.
+    for (unit, most_compilations) in [(1, 9), (MAX_SOURCE_BYTES / 100, 1)] {
+        let demand = |(letter, length, is_strict): (&str, usize, bool)| Demand {
+            tool: Some("f"),
+            schema: json!({ "const": letter.repeat(length * unit) }),
+            is_strict,
+        };
+        let demands = [("a", 50, false), ("b", 10, false), ("c", 60, true)].map(demand);
+        let compilations = Cell::new(0);
+        let held = compile_all(
+            &demands,
+            |schemas| Ok(schemas.iter().filter_map(|(_, it)| it["const"].as_str()).collect()),
+            |source| {
+                compilations.update(|count| count + 1);
+                let fits = source.len() <= 100 * unit;
+                fits.then(|| ['a', 'b', 'c'].map(|it| source.contains(it)))
+                    .ok_or(Error::Invalid(String::new()))
+            },
+        );
+        assert_eq!(held.unwrap(), [false, true, true]);
+        assert!(compilations.get() <= most_compilations);
+    }
 }
 
 #[test]
@@ -97,8 +107,7 @@ fn the_work_on_a_schema_grows_no_faster_than_its_text() {
     let schema =
         json!({ "prefixItems": dictionaries, "$defs": { "keys": { "enum": Vec::from_iter(0..500) } } });
     let given = schema.to_string().len();
-    let written = compile_all(&[Demand { tool: Some("f"), schema, is_strict: false }], |only| {
-        Ok(only[0].1.to_string())
-    });
-    assert!(written.unwrap().len() < 10 * given);
+    let demands = [Demand { tool: Some("f"), schema, is_strict: false }];
+    let written = compile_all(&demands, |only| Ok(only[0].1.to_string()), |source| Ok(source.len()));
+    assert!(written.unwrap() < 10 * given);
 }
