@@ -59,7 +59,8 @@ enum Block {
     },
     ToolResult {
         tool_use_id: String,
-        content: Option<Content>,
+        #[serde(default)]
+        content: Json,
         is_error: Option<bool>,
     },
     /// Text, a document or another part of a message.
@@ -187,7 +188,7 @@ fn add_message(
             Block::ToolResult { tool_use_id, content, is_error } => {
                 let label = if is_error == Some(true) { "Error: " } else { "" };
                 history
-                    .add_result(tool_use_id, format!("{label}{}", content.unwrap_or_default().text).into());
+                    .add_result(tool_use_id, format!("{label}{}", Content::of_result(content).text).into());
                 has_results = true;
             }
         }

@@ -15,7 +15,7 @@ use super::history::{self, History};
 use super::openai::{self, Envelope, StreamOptions};
 use super::sampling::Convention;
 use crate::answer::{Answer, Choice};
-use crate::error::{Result, demand};
+use crate::error::{ApiError, Result, demand};
 use crate::job::{Input, Job};
 use crate::respond::{Frames, Wire, respond};
 use crate::service::{Service, Shared};
@@ -37,7 +37,7 @@ struct Fields {
 struct GivenMessage {
     role: GivenRole,
     name: Option<String>,
-    content: Option<Content>,
+    content: Option<Json>,
     refusal: Option<String>,
     reasoning_content: Option<String>,
     reasoning: Option<String>,
@@ -106,7 +106,13 @@ fn add_message(history: &mut History, index: usize, given: GivenMessage) -> Resu
         given.tool_call_id.is_some() || role != Role::Tool,
         format!("messages[{index}] has no tool_call_id"),
     )?;
-    let message = history.add(role, given.content.unwrap_or_default());
+    let content = match given.content {
+        None => Content::default(),
+        Some(result) if role == Role::Tool => Content::of_result(result),
+        Some(content) => Content::try_from(content)
+            .map_err(|fault| ApiError::invalid(format!("messages[{index}].content: {fault}")))?,
+    };
+    let message = history.add(role, content);
     history::append(&mut message.content, &given.refusal.unwrap_or_default());
     message.name = given.name;
     let reasoning = given.reasoning_content.filter(|text| !text.is_empty()).or(given.reasoning);

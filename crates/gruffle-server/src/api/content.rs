@@ -74,6 +74,18 @@ impl Content {
         })
     }
 
+    /// A tool's result is never refused, since its client would send it again with every turn. What is not in any
+    /// protocol's form is shown as the JSON that it is.
+    pub fn of_result(given: Json) -> Self {
+        let of_part = |part: Json| Self::of_part(part.clone()).unwrap_or_else(|_| part.to_string().into());
+        match given {
+            Json::Null => Self::default(),
+            Json::String(text) => text.into(),
+            Json::Array(parts) => Self::join(parts.into_iter().map(of_part).collect()),
+            other => other.to_string().into(),
+        }
+    }
+
     pub fn note(kind: &str) -> Self {
         Self {
             text: format!("[Left out: {kind} content, which this model cannot read.]"),

@@ -12,20 +12,19 @@ const BILLING_HEADER: &str = "x-anthropic-billing-header:";
 #[derive(Default)]
 pub struct History {
     messages: Vec<Message>,
-    /// The last message to which the user attached what the model cannot take, and the kind of that.
+    /// The place of the user's last message and the kind of its attachment, if the model cannot take that.
     attachment: Option<(usize, String)>,
 }
 
 impl History {
     pub fn add(&mut self, role: Role, Content { text, omitted }: Content) -> &mut Message {
-        // A protocol whose results hold only text has a tool's images in a message from the user after them.
         let follows_result = self.messages.last().is_some_and(|last| last.role == Role::Tool);
-        if let Some(kind) = omitted.filter(|_| role == Role::User && !follows_result) {
-            self.attachment = Some((self.messages.len(), kind));
-        }
         // A message from the user would start a new turn, at which some templates rewrite the earlier ones.
         let role =
             if role == Role::User && follows_result && is_reminder(&text) { Role::System } else { role };
+        if role == Role::User {
+            self.attachment = omitted.map(|kind| (self.messages.len(), kind));
+        }
         self.messages
             .push(Message::new(role, if role == Role::System { without_billing(text) } else { text }));
         self.messages.last_mut().expect("one was just added")
@@ -41,22 +40,32 @@ impl History {
             return self.add(role, content);
         }
         let last = self.messages.last_mut().expect("it has this role");
-        append(&mut last.content, &content.text);
+        let text = if role == Role::System { without_billing(content.text) } else { content.text };
+        append(&mut last.content, &text);
         last
     }
 
-    /// Refuses an attachment that the user is asking about now, rather than have the model answer without it. One
-    /// that already has its answer stays a note, or the chat could never go on.
+    /// Refuses an attachment that the user is asking about now, rather than have the model answer without it.
+    /// Clients keep a refused message in their history, so in any earlier message it stays a note.
     pub fn finish(self) -> Result<Vec<Message>> {
-        let earlier = &self.messages[..self.messages.len().saturating_sub(1)];
-        let last_answer = earlier.iter().rposition(|message| message.role == Role::Assistant);
-        match self.attachment {
-            Some((index, kind)) if Some(index) > last_answer => {
-                Err(ApiError::invalid(format!("{kind} content is not supported, only text")))
-            }
-            _ => Ok(self.messages),
+        let Some((index, kind)) = self.attachment else { return Ok(self.messages) };
+        let earlier = &self.messages[..self.messages.len() - 1];
+        match earlier.iter().rposition(|message| matches!(message.role, Role::Assistant | Role::Tool)) {
+            // A protocol whose results hold only text has a tool's images in messages from the user after them.
+            Some(last) if last > index || earlier[last].role == Role::Tool => Ok(self.messages),
+            _ => Err(refusal(&kind)),
         }
     }
+}
+
+/// Claude Code joins the user's next words to the refused message, and drops the attachment only on Anthropic's words.
+fn refusal(kind: &str) -> ApiError {
+    let start = match kind {
+        "image" => "Could not process image: ",
+        "document" => "Could not process PDF: ",
+        _ => "",
+    };
+    ApiError::invalid(format!("{start}{kind} content is not supported, only text"))
 }
 
 /// Arguments should be JSON within a string, but some clients send them bare, or leave out empty ones.

@@ -70,8 +70,13 @@ fn what_the_model_cannot_take_is_a_note_unless_the_user_has_just_attached_it() {
 
         let chat = [message("user", json!([image()])), message("assistant", json!("Hm.")), question.clone()];
         assert_eq!(rig.prompt_for(route, body(&chat)), format!("user:{NOTE};assistant:Hm.;user:Look.;"));
-        for unanswered in [&chat[..1], &chat[..2]] {
-            rig.post(route, body(unanswered)).refuses(400, "image content is not supported");
+        let after_refusal = [chat[0].clone(), question.clone()];
+        assert_eq!(rig.prompt_for(route, body(&after_refusal)), format!("user:{NOTE};user:Look.;"));
+        let two_images = [items, &chat[..1]].concat();
+        assert_eq!(rig.prompt_for(route, body(&two_images)).matches(NOTE).count(), 3);
+        for unanswered in [&chat[..1], &chat[..2], &[&chat[..], &chat[..1]].concat()] {
+            rig.post(route, body(unanswered))
+                .refuses(400, "Could not process image: image content is not supported");
         }
     }
 }
@@ -95,6 +100,25 @@ fn a_history_may_be_looser_than_its_protocol() {
 }
 
 #[test]
+fn a_result_in_no_protocols_form_is_shown_as_json() {
+    let rig = Rig::plain();
+    for (result, shown) in [(json!({ "a": 1 }), r#"{"a":1}"#), (json!([{ "a": 1 }, 2]), "{\"a\":1}\n2")] {
+        for (route, item) in [
+            (CHAT, json!({ "role": "tool", "tool_call_id": "1", "content": result })),
+            (
+                MESSAGES,
+                message("user", json!([{ "type": "tool_result", "tool_use_id": "1", "content": result }])),
+            ),
+            (RESPONSES, json!({ "type": "function_call_output", "call_id": "1", "output": result })),
+        ] {
+            let items = [message("user", json!("Hi")), item];
+            let prompt = rig.prompt_for(route, json!({ "messages": items, "input": items }));
+            assert!(prompt.contains(shown), "{prompt}");
+        }
+    }
+}
+
+#[test]
 fn claude_codes_billing_line_is_left_out_however_it_is_joined() {
     let rig = Rig::plain();
     let line = "x-anthropic-billing-header: cc_version=2.1.0.a; cch=1a2b3;";
@@ -103,7 +127,9 @@ fn claude_codes_billing_line_is_left_out_however_it_is_joined() {
         let user = message("user", json!(line));
         let expected = format!("system:Be brief.;user:{line};");
         assert_eq!(rig.prompt_for(MESSAGES, json!({ "system": system, "messages": [user] })), expected);
-        assert_eq!(rig.prompt_for(CHAT, json!({ "messages": [message("system", system), user] })), expected);
+        let messages = [message("system", system), user];
+        assert_eq!(rig.prompt_for(CHAT, json!({ "messages": messages })), expected);
+        assert_eq!(rig.prompt_for(RESPONSES, json!({ "instructions": "", "input": messages })), expected);
     }
 }
 

@@ -68,8 +68,13 @@ impl Archive {
     }
 
     pub fn delete(&mut self, id: &str) -> Result<()> {
-        let Turn::<Json, Vec<Json>> { output, .. } = self.read(TURN, id)?;
-        let items = output.iter().filter_map(|item| Some((ITEM, item["id"].as_str()?)));
+        // Either entry may have made room before the other, and both list the items.
+        let entry: Json = self.read(TURN, id).or_else(|_| self.read(RESPONSE, id))?;
+        let items = entry["output"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(|item| Some((ITEM, item["id"].as_str()?)));
         for (kind, id) in items.chain([(TURN, id), (RESPONSE, id)]) {
             self.store.remove(self.key, &format!("{kind} {id}"));
         }
@@ -104,8 +109,9 @@ pub struct Draft {
 }
 
 impl Draft {
-    pub fn new(archive: Archive, input: &[Json]) -> Self {
-        Self { archive, input: to_raw_value(input).expect("the keys of JSON are strings") }
+    pub fn new(archive: Archive, mut input: Vec<Json>) -> Self {
+        input.iter_mut().for_each(drop_images);
+        Self { archive, input: to_raw_value(&input).expect("the keys of JSON are strings") }
     }
 
     /// A client that stops a stream may still refer to the items that it got whole.
@@ -119,5 +125,52 @@ impl Draft {
         self.archive.write(RESPONSE, id, response);
         self.archive.write(TURN, id, &Turn { previous, input: &self.input, output });
         output.as_array().into_iter().flatten().for_each(|item| self.keep_item(item));
+    }
+}
+
+/// The model never reads an image, and a few screenshots would put a conversation over the limit for good.
+fn drop_images(item: &mut Json) {
+    if item["type"] == "input_image" || item["type"] == "computer_screenshot" {
+        item["image_url"].take();
+    }
+    match item {
+        Json::Array(parts) => parts.iter_mut().for_each(drop_images),
+        Json::Object(fields) => fields.values_mut().for_each(drop_images),
+        _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_image_is_stored_without_its_data() {
+        let archive = || Archive { store: Arc::default(), key: KeyIndex(0), bytes_read: 0 };
+        let input = |url: Json| {
+            let parts =
+                json!([{ "type": "input_text", "text": "a" }, { "type": "input_image", "image_url": url }]);
+            vec![json!({ "role": "user", "content": parts }), json!({ "output": parts })]
+        };
+        assert_eq!(
+            Draft::new(archive(), input("data:,a".into())).input.get(),
+            json!(input(Json::Null)).to_string()
+        );
+    }
+
+    #[test]
+    fn a_response_is_deleted_whole_after_a_part_of_it_has_made_room() {
+        for gone in [TURN, RESPONSE] {
+            let (store, key) = (Arc::<Store>::default(), KeyIndex(0));
+            let archive = || Archive { store: Arc::clone(&store), key, bytes_read: 0 };
+            Draft::new(archive(), Vec::new()).keep(&json!({ "id": "a", "output": [{ "id": "b" }] }));
+            store.remove(key, &format!("{gone} a"));
+            archive().delete("a").unwrap();
+            for (kind, id) in [(TURN, "a"), (RESPONSE, "a"), (ITEM, "b")] {
+                assert!(archive().read::<Json>(kind, id).is_err(), "{gone} {kind}");
+            }
+        }
     }
 }

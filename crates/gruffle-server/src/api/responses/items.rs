@@ -37,7 +37,8 @@ struct Call {
 #[derive(Deserialize)]
 struct Output {
     call_id: Option<String>,
-    output: Option<Content>,
+    #[serde(default)]
+    output: Json,
 }
 
 /// `earlier` holds the items of the responses that this one follows.
@@ -85,7 +86,7 @@ fn add(history: &mut History, item: &Json, toolbox: &Toolbox) -> serde_json::Res
         }
         "function_call_output" | "custom_tool_call_output" => {
             let Output { call_id, output } = Output::deserialize(item)?;
-            history.add_result(call_id.unwrap_or_default(), output.unwrap_or_default());
+            history.add_result(call_id.unwrap_or_default(), Content::of_result(output));
         }
         // The toolbox has read these.
         "additional_tools" => {}

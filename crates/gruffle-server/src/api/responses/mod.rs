@@ -74,8 +74,8 @@ pub async fn create(State(service): Shared, body: Body) -> Result<Response> {
     let job = fields::job(&service, &body, Input::Chat(chat.into()), Convention::OpenAi)?;
     let job = Job { truncates: given.truncation == Truncation::Auto, ..job };
 
-    let draft = (given.store != Some(false)).then(|| Draft::new(archive, &input));
-    drop((earlier, input));
+    let draft = (given.store != Some(false)).then(|| Draft::new(archive, input));
+    drop(earlier);
     respond(&service, job, Events::new(repeated(&body), toolbox, draft)).await
 }
 
