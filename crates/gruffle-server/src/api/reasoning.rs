@@ -63,13 +63,18 @@ pub fn variables(body: &Body, settings: &Settings) -> Result<Map<String, Json>> 
     body.refuse(&[("reasoning.mode", json!("standard"))])?;
     let fields: Fields = body.read()?;
     let effort = fields.reasoning_effort.or(fields.reasoning.effort);
+    // Agents send an effort or adaptive thinking to every model, so neither turns on what the flags have turned off.
+    let is_allowed = !is_off(&settings.variables);
     let switches = [
         (budget(body)? == Some(0)).then_some(false),
-        fields.thinking.map(|thinking| thinking.r#type != "disabled"),
+        fields.thinking.map(|thinking| match thinking.r#type.as_str() {
+            "disabled" => false,
+            "adaptive" => is_allowed,
+            _ => true,
+        }),
         fields.enable_thinking,
         fields.reasoning.enabled,
-        // Agents send an effort whatever the model, so it does not turn on what the flags have turned off.
-        effort.as_ref().map(|effort| effort != "none" && !is_off(&settings.variables)),
+        effort.as_ref().map(|effort| effort != "none" && is_allowed),
     ];
     let mut variables = Map::new();
     if let Some(is_on) = switches.into_iter().flatten().next() {

@@ -31,14 +31,15 @@ fn a_request_overrides_the_budget_and_its_message() {
 }
 
 #[test]
-fn reasoning_that_is_off_takes_more_than_an_effort_to_turn_on() {
+fn reasoning_that_is_off_stays_off_under_what_agents_send_to_every_model() {
     let off = Reasoning { budget: Some(0), ..Reasoning::default() };
     let rig =
         rig(&format!("{TEMPLATE}{{{{ enable_thinking }}}}<think>"), json!({ "enable_thinking": false }), off);
     for (fields, is_on) in [
         (json!({}), false),
         (json!({ "reasoning_effort": "high" }), false),
-        (json!({ "thinking": { "type": "adaptive" } }), true),
+        (json!({ "thinking": { "type": "adaptive" } }), false),
+        (json!({ "thinking": { "type": "enabled" } }), true),
         (json!({ "chat_template_kwargs": { "enable_thinking": true } }), true),
     ] {
         assert_eq!(prompt(&rig, fields.clone()).contains("True"), is_on, "{fields}");
