@@ -7,6 +7,7 @@ use gruffle::{Finish, FinishReason, Logprobs, Part, Tokenizer, ToolCall, Update}
 
 use crate::error::{Result, demand};
 use crate::reasoning::ReasoningFormat;
+use crate::worker::Delivery;
 
 /// Seconds since 1970.
 pub fn now() -> u64 {
@@ -154,14 +155,14 @@ impl Answer {
     }
 
     /// Takes an update of one choice, and returns what it adds.
-    pub fn push(&mut self, index: usize, update: Update) -> Result<Choice> {
+    pub fn push(&mut self, Delivery { index, update, time }: Delivery) -> Result<Choice> {
         let Update { token, parts, logprobs, prompt_logprobs, finish, .. } = update;
         let reason = finish.map(|finish| finish.reason);
         demand(
             reason != Some(FinishReason::DeadEnd),
             "the schema or grammar could not go on: it takes too much work, or the biases ban all that it allows",
         )?;
-        self.until_last_token = self.started.elapsed();
+        self.until_last_token = time - self.started;
         self.until_first_token.get_or_insert(self.until_last_token);
         let token = token.filter(|&token| !self.head.tokenizer.is_end(token));
         let added = Choice {

@@ -94,9 +94,12 @@ impl Drop for Facts {
     }
 }
 
-/// Keeps a name that a client chose short, and on one line.
-pub fn printable(text: &str) -> String {
-    text.chars().take(MAX_CHARACTERS).map(|it| if it.is_control() { '?' } else { it }).collect()
+/// Keeps a name that a client chose short and on one line, in any viewer. All of the server's own words are ASCII.
+fn printable(text: &str) -> String {
+    text.chars()
+        .take(MAX_CHARACTERS)
+        .map(|it| if it.is_ascii_graphic() || it == ' ' { it } else { '?' })
+        .collect()
 }
 
 /// Says which tools the model is not told of, because only the makers of an API can run them.

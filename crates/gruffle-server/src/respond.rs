@@ -55,7 +55,7 @@ struct Running {
 impl Running {
     async fn advance(&mut self) -> Result<(usize, Choice)> {
         let update = self.updates.recv().await.unwrap_or_else(|| Err(ApiError::engine_stopped()));
-        let added = update.and_then(|(index, update)| Ok((index, self.answer.push(index, update)?)));
+        let added = update.and_then(|delivery| Ok((delivery.index, self.answer.push(delivery)?)));
         match (&self.log, &added) {
             (Some(log), Err(error)) => log.failed(error),
             (Some(log), Ok(_)) if self.answer.is_complete() => log.answered(&self.answer),

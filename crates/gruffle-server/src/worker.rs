@@ -12,8 +12,17 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use crate::error::{ApiError, Result};
 use crate::metrics::Metrics;
 
-/// Each update comes with its request's index in the submission. The engine never waits for a slow reader.
-pub type Updates = UnboundedReceiver<Result<(usize, Update)>>;
+/// The engine never waits for a slow reader.
+pub type Updates = UnboundedReceiver<Result<Delivery>>;
+
+/// An update on its way to a client.
+pub struct Delivery {
+    /// The request's index in the submission.
+    pub index: usize,
+    pub update: Update,
+    /// When the engine gave it, which may be long before the client reads it.
+    pub time: Instant,
+}
 
 /// Requests that are accepted or refused together.
 pub struct Submission {
@@ -21,13 +30,13 @@ pub struct Submission {
     /// A permit for each request.
     pub permits: OwnedSemaphorePermit,
     pub accepted: oneshot::Sender<Result<()>>,
-    pub updates: UnboundedSender<Result<(usize, Update)>>,
+    pub updates: UnboundedSender<Result<Delivery>>,
 }
 
 /// Where an open request's updates go.
 struct Client {
     index: usize,
-    updates: UnboundedSender<Result<(usize, Update)>>,
+    updates: UnboundedSender<Result<Delivery>>,
     /// When the request was queued, until its first token comes.
     waiting_since: Option<Instant>,
     _permit: Option<OwnedSemaphorePermit>,
@@ -104,7 +113,7 @@ impl Worker {
         if update.finish.is_some() {
             self.clients.remove(&update.request);
         }
-        let _ = updates.send(Ok((index, update)));
+        let _ = updates.send(Ok(Delivery { index, update, time: Instant::now() }));
     }
 
     /// Tells every client that the device has failed.

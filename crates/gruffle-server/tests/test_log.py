@@ -41,6 +41,6 @@ class Log(unittest.TestCase):
         self.assertRaises(openai.AuthenticationError, client.with_options(api_key=SECRET).models.list)
         logged("^GET /v1/models 401 .*API key")
         client.responses.create(
-            model="any", input=SECRET, tools=[{"type": "web_search"}], max_output_tokens=1
+            model="any", input=SECRET, tools=[{"type": "web_search\n\x1b\u2028\u202e"}], max_output_tokens=1
         )
-        logged("^passed over hosted tools: web_search")
+        logged(r"^passed over hosted tools: web_search\?{4}$")

@@ -1,10 +1,17 @@
 //! Filling in a gap, as editors ask for it.
 
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use gruffle::{Options, Request};
 use serde_json::json;
 
 use super::rig::{CHAT, Rig, TEMPLATE, chat};
-use super::scripted::{FIM, Markers};
+use super::scripted::{self, FIM, Markers};
+use crate::answer::{Answer, Head};
+use crate::reasoning::ReasoningFormat;
 use crate::settings::Settings;
+use crate::worker::Delivery;
 
 fn coder() -> Rig {
     Rig::new(&format!("{TEMPLATE}{}", FIM.concat()), Markers::Control, Settings::default())
@@ -53,4 +60,19 @@ fn timings_come_with_a_completion_and_with_its_last_chunk() {
             assert!(timings["predicted_per_second"].as_f64().unwrap() > 0.0);
         }
     }
+}
+
+#[test]
+fn the_speed_is_the_engines_whenever_the_client_reads() {
+    let (mut engine, script) = scripted::engine(TEMPLATE, Markers::Control, Options::default());
+    let prompt = engine.tokenizer().encode("abc").unwrap();
+    script.say(prompt[1..].into());
+    let head = Head::new(String::new(), Arc::clone(engine.tokenizer()));
+    let mut answer = Answer::new(head, vec![prompt.clone()], 1, Vec::new(), ReasoningFormat::Apart);
+    let mut time = Instant::now();
+    for update in engine.generate(Request::tokens(prompt).max_tokens(3)).unwrap() {
+        time += Duration::from_millis(250);
+        answer.push(Delivery { index: 0, update: update.unwrap(), time }).unwrap();
+    }
+    assert_eq!(answer.timings().answer_rate(), 4.0);
 }
