@@ -61,6 +61,11 @@ impl PlacementFlags {
         if let Layers(Some(layers)) = self.gpu_layers {
             options = options.gpu_layers(layers);
         }
+        match self.split_mode.as_str() {
+            "none" if self.tensor_split.is_some() => info!("note: -ts changes nothing beside -sm none"),
+            "layer" if self.main_gpu > 0 => info!("note: -mg changes nothing without -sm none"),
+            _ => {}
+        }
         if let Some(shares) = self.shares() {
             options = options.tensor_split(shares);
         }

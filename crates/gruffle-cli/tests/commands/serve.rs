@@ -75,6 +75,18 @@ fn llama_servers_variables_close_the_server() {
 }
 
 #[test]
+fn each_file_of_keys_counts_however_it_was_saved() {
+    let folder = Folder::new();
+    folder.write("a", "# keys\rfirst\rsec#ond\t# Ann's\r");
+    folder.write("b", "third");
+    let server = Server::start(&folder, "--api-key-file a --api-key-file b", &[]);
+    let statuses = ["first", "sec#ond", "third", "sec", "Ann's"].map(|key| server.status("/props", key));
+    assert_eq!(statuses, [200, 200, 200, 401, 401]);
+    folder.write("b", "first\r\n\r\nsecond Ann\r\n");
+    folder.refuses("serve -m m.gguf --port 0 --api-key-file b", 1, "see line 3 of b");
+}
+
+#[test]
 fn a_command_line_of_llama_servers_defaults_starts_the_server() {
     let flags = "-t -1 -np -1 -n -1 -b 2048 -ub 512 -ngl auto -sm layer -mg 0 -ts 0 -fit on -fitt 1024 -fitc 4096 \
         --keep 0 -fa auto --rope-freq-base 0 --yarn-orig-ctx 0 --yarn-ext-factor -1.00 --yarn-attn-factor -1.00 \
@@ -97,7 +109,8 @@ fn variables_set_what_the_flags_leave_out() {
 
 #[test]
 fn the_origin_localhost_lets_in_only_this_machines_pages() {
-    let server = Server::start(&Folder::new(), "--cors-origins localhost", &[]);
+    let server =
+        Server::start(&Folder::new(), "", &[("LLAMA_ARG_CORS_ORIGINS", "https://a.example, localhost")]);
     for (origin, status) in [("localhost:3000", "200"), ("[::1]", "200"), ("localhost.example", "403")] {
         assert_eq!(
             &server.get_with("/props", &format!("Origin: http://{origin}"))[9..12],
@@ -113,6 +126,7 @@ fn a_protection_that_cannot_be_given_stops_the_start() {
     folder.write("keys", "# none yet\n");
     for (name, value, code, cause) in [
         ("LLAMA_API_KEY", "", 1, "not empty: see LLAMA_API_KEY"),
+        ("LLAMA_ARG_API_KEY", "", 1, "not empty: see LLAMA_ARG_API_KEY"),
         ("GRUFFLE_API_KEY", ",", 1, "not empty: see GRUFFLE_API_KEY"),
         ("LLAMA_ARG_API_KEY_FILE", "keys", 1, "keys holds no API key"),
         ("LLAMA_ARG_API_KEY_FILE", "lost", 1, "cannot read lost"),

@@ -7,6 +7,8 @@ use clap::Command;
 use super::llama_flags::{self, LlamaFlag, Takes};
 use super::spelling;
 
+const SWITCH_VALUES: &[&str] = &["on", "true", "enabled", "1", "off", "false", "disabled", "0", "auto", "-1"];
+
 #[derive(Default)]
 pub struct Line {
     /// The words for clap, with each flag and its value in one.
@@ -34,8 +36,7 @@ impl Line {
             let (name, value) = spelling::split(&word);
             match takes(command, &name) {
                 Some(takes) => {
-                    let is_switch =
-                        |next: &OsString| ["on", "off", "auto", "0", "1"].iter().any(|it| next == it);
+                    let is_switch = |next: &OsString| SWITCH_VALUES.iter().any(|it| next == it);
                     let value = value.or_else(|| match takes {
                         Takes::Nothing => None,
                         Takes::OptionalSwitch => words.next_if(is_switch),

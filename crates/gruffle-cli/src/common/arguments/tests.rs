@@ -31,7 +31,7 @@ fn parse(line: &str) -> Flags {
 
 #[test]
 fn a_flag_without_effect_takes_its_value_along() {
-    let (flags, ignored) = parse_with("-fa on --jinja -fa -p on --threads_batch=3 -cram -1", "").unwrap();
+    let (flags, ignored) = parse_with("-fa true --jinja -fa -p on --threads_batch=3 -cram -1", "").unwrap();
     assert_eq!(flags, Flags { prompt: Some("on".into()), ..Flags::default() });
     assert_eq!(ignored, ["-fa", "--jinja", "-fa", "--threads-batch", "-cram"]);
 }

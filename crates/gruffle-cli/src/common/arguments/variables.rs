@@ -95,7 +95,7 @@ fn flag_of(variable: &str) -> Option<String> {
             variable.strip_prefix("LLAMA_")?
         }
         // The server's keys have rules of their own, by which an empty variable is an error.
-        "LLAMA_ARG_API_KEY_FILE" => return None,
+        "LLAMA_ARG_API_KEY" | "LLAMA_ARG_API_KEY_FILE" => return None,
         _ => variable.strip_prefix(PREFIX)?,
     };
     let (negation, name) = name.strip_prefix("NO_").map_or(("", name), |name| ("no-", name));
