@@ -19,6 +19,8 @@ HERE = Path(__file__).resolve().parent
 TARGET = HERE.parents[1] / "target"
 # The namespace of process ids ends whatever a client leaves running.
 UNSHARE = ["unshare", "--map-root-user", "--net", "--pid", "--kill-child", "--mount-proc"]
+# A trial takes seconds. This limit is beyond the client's own, so it ends only a server that hangs.
+TRIAL_SECONDS = 180
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -31,6 +33,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--gruffle", type=Path, default=TARGET / "release/gruffle", metavar="PROGRAM")
     parser.add_argument("--packages", type=Path, default=TARGET / "agents", metavar="FOLDER")
     parser.add_argument("--install-only", action="store_true", help="install the clients, and run none")
+    parser.add_argument("--optional", action="store_true", help="succeed on a machine without namespaces")
     arguments = parser.parse_args()
     for path in [] if arguments.install_only else [arguments.gruffle, *arguments.templates]:
         if not path.is_file():
@@ -38,31 +41,46 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
+def run_apart(command: list[str | Path]) -> tuple[bool, str]:
+    """Runs a command in namespaces of its own. Returns whether it succeeded, and its output."""
+    try:
+        done = subprocess.run(
+            [*UNSHARE, *command],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=TRIAL_SECONDS,
+            check=False,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return False, str(error)
+    return not done.returncode, (done.stdout + done.stderr).strip()
+
+
 def passes(gruffle: Path, name: str, program: Path, template: Path, kind: str) -> bool:
     # Agents read their instructions from the folders above, so the task lies outside the project.
     folder = Path(tempfile.mkdtemp(prefix="gruffle-agents-"))
     started = time.monotonic()
     trial: list[str | Path] = [HERE / "trial.py", gruffle.resolve(), name, program, template, kind, folder]
-    done = subprocess.run(
-        [*UNSHARE, sys.executable, "-B", *trial], capture_output=True, text=True, check=False
-    )
-    verdict = "FAIL" if done.returncode else "pass"
-    seconds = time.monotonic() - started
+    has_passed, output = run_apart([sys.executable, "-B", *trial])
+    verdict = "pass" if has_passed else "FAIL"
     print(
-        f"{verdict} {name}, {template.stem}, {kind}, {seconds:.0f} s: {done.stdout}{done.stderr}",
-        end="",
-        flush=True,
+        f"{verdict} {name}, {template.stem}, {kind}, {time.monotonic() - started:.0f} s: {output}", flush=True
     )
-    if done.returncode:
-        for log in sorted(folder.glob("*.log")):
-            print(f"--- {log}", *log.read_text().splitlines()[-20:], sep="\n", flush=True)
-    else:
+    if has_passed:
         shutil.rmtree(folder)
-    return not done.returncode
+    for log in sorted(folder.glob("*.log")):
+        print(f"--- {log}", *log.read_text(errors="replace").splitlines()[-20:], sep="\n", flush=True)
+    return has_passed
 
 
 def main() -> int:
     arguments = parse_arguments()
+    has_namespaces, cause = run_apart(["true"])
+    if not has_namespaces:
+        verdict = "skipped" if arguments.optional else "error"
+        print(f"{verdict}: the agents run only in namespaces, which this machine does not give: {cause}")
+        return 0 if arguments.optional else 1
     programs = {name: CLIENTS[name].install(arguments.packages.resolve()) for name in arguments.clients}
     if arguments.install_only:
         return 0

@@ -4,6 +4,7 @@ The settings are those of docs/agents.md. The flags beside them only let an agen
 """
 
 import json
+import shutil
 import subprocess
 import sys
 from collections.abc import Callable
@@ -18,6 +19,7 @@ FILE = "note.txt"
 TASK = f"Replace the word in {FILE} with a better one."
 OLD, NEW, ANSWER = "zqstale", "zqfresh", "The note is mended."
 SHOUT = f"tr a-z A-Z < {FILE}"
+INSTALL_TRIES, INSTALL_SECONDS = 2, 300
 
 # The cue of each turn, and its call or its answer.
 Steps = list[tuple[str, Call | str]]
@@ -28,6 +30,7 @@ class Client:
     package: str
     """Its name and version, for npm if they are joined by @ and for pip if by ==."""
     program: str
+    """A pattern for its path among the installed files."""
     arguments: list[str]
     steps: Callable[[str], Steps]
     """Takes the path of the file."""
@@ -39,26 +42,34 @@ class Client:
     def install(self, root: Path) -> Path:
         """Returns the program, which is installed below `root` unless it is there."""
         folder = root / self.package.replace("/", "-")
-        is_python = "==" in self.package
-        if not (folder / "installed").exists():
+        for _ in range(INSTALL_TRIES):
+            if (folder / "installed").exists():
+                break
             print(f"installing {self.package}", flush=True)
-            if is_python:
-                subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
-                subprocess.run([folder / "bin/pip", "install", "--quiet", self.package], check=True)
-            else:
-                npm = [
-                    "npm",
-                    "install",
-                    "--silent",
-                    "--no-audit",
-                    "--no-fund",
-                    "--ignore-scripts",
-                    "--prefix",
-                ]
-                subprocess.run([*npm, folder, self.package], check=True)
-            (folder / "installed").touch()
+            shutil.rmtree(folder, ignore_errors=True)
+            # npm reports success when the download of a platform's own package has failed.
+            if all(map(succeeds, self.install_commands(folder))) and any(folder.glob(self.program)):
+                (folder / "installed").touch()
+        if not (folder / "installed").exists():
+            sys.exit(f"{self.package} could not be installed, so gruffle was not tried with it")
+        return min(folder.glob(self.program))
+
+    def install_commands(self, folder: Path) -> list[list[str | Path]]:
+        if "==" in self.package:
+            pip: list[str | Path] = [folder / "bin/pip", "install", "--quiet", self.package]
+            return [[sys.executable, "-m", "venv", folder], pip]
         # A package's own script would only link the program of this platform's package.
-        return min((folder / ("bin" if is_python else "node_modules")).glob(self.program))
+        flags = ["--loglevel=error", "--no-audit", "--no-fund", "--ignore-scripts"]
+        return [["npm", "install", *flags, "--prefix", folder, self.package]]
+
+
+def succeeds(command: list[str | Path]) -> bool:
+    try:
+        subprocess.run(command, stdin=subprocess.DEVNULL, timeout=INSTALL_SECONDS, check=True)
+    except (OSError, subprocess.SubprocessError) as error:
+        print(error, file=sys.stderr)
+        return False
+    return True
 
 
 def with_tools(read: Call, edit: Call, shout: Call) -> Steps:
@@ -121,14 +132,14 @@ OPENCODE_SETTINGS = {
 CLIENTS = {
     "codex": Client(
         "@openai/codex@0.177.4",
-        ".bin/codex",
+        "node_modules/@openai/codex-*/vendor/*/bin/codex",
         ["exec", "--skip-git-repo-check", "--sandbox", "workspace-write", TASK],
         codex,
         home_files={".codex/config.toml": CODEX_SETTINGS},
     ),
     "claude-code": Client(
         "@anthropic-ai/claude-code@2.1.358",
-        "@anthropic-ai/claude-code-*/claude",
+        "node_modules/@anthropic-ai/claude-code-*/claude",
         ["--print", TASK, "--allowedTools", "Read,Edit,Bash"],
         claude_code,
         variables={
@@ -141,14 +152,14 @@ CLIENTS = {
     ),
     "opencode": Client(
         "opencode-ai@1.19.5",
-        "opencode-linux-*/bin/opencode",
+        "node_modules/opencode-linux-*/bin/opencode",
         ["run", "--title", "Note", TASK],
         opencode,
         home_files={".config/opencode/opencode.json": json.dumps(OPENCODE_SETTINGS)},
     ),
     "qwen-code": Client(
         "@qwen-code/qwen-code@0.24.4",
-        ".bin/qwen",
+        "node_modules/.bin/qwen",
         ["--approval-mode", "yolo", TASK],
         qwen_code,
         variables={"OPENAI_BASE_URL": f"{SERVER}/v1", "OPENAI_API_KEY": "none", "OPENAI_MODEL": "local"},
@@ -158,7 +169,7 @@ CLIENTS = {
     ),
     "aider": Client(
         "aider-chat==0.86.2",
-        "aider",
+        "bin/aider",
         [
             "--model",
             "openai/local",
