@@ -84,9 +84,9 @@ fn a_speakers_name_reaches_the_prompt() {
 }
 
 #[test]
-fn a_template_that_needs_tools_fails_without_them_but_can_forbid_their_use() {
+fn a_template_that_needs_tools_gets_an_empty_list_where_none_are_offered() {
     let rig = rig(FORMATS[1].1, "{% for tool in tools %}{% endfor %}", Markers::Text);
-    rig.post(CHAT, chat(json!({}))).refuses(400, "for want of tools");
+    assert_eq!(prompt(&rig, json!({})), "[]user:Hi");
     assert_eq!(prompt(&rig, json!({ "tools": tools(false), "tool_choice": "none" })), "[]user:Hi");
 }
 

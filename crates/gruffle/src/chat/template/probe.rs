@@ -61,6 +61,7 @@ pub fn probe(templates: &Templates) -> TemplateCaps {
     let long = json!({ "type": "object", "properties": { "inner_key": key, "long".repeat(20): key } });
     let omissions = Omissions {
         items: omits(json!({ "properties": { "shown_key": { "type": "array", "items": long } } })),
+        choices: omits(json!({ "properties": { "shown_key": { "anyOf": [inner, key] } } })),
         definitions: omits(
             json!({ "properties": { "shown_key": { "$ref": "#/$defs/inner" } }, "$defs": { "inner": inner } }),
         ),
@@ -70,7 +71,8 @@ pub fn probe(templates: &Templates) -> TemplateCaps {
     let caps = TemplateCaps {
         native_format,
         tool_listing,
-        needs_tools: render(&opening[1..], &[], ToolListing::Variable).is_empty(),
+        needs_tools: templates.for_tools.is_none()
+            && render(&opening[1..], &[], ToolListing::Variable).is_empty(),
         writes_calls: written.is_some(),
         writes_parallel_calls: with_tools(&calling("", &["probe", "unlisted"])).contains("unlisted"),
         writes_preamble: with_tools(&later).split_once("unlisted").is_some_and(|it| it.0.contains(PREAMBLE)),

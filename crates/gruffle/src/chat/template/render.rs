@@ -48,7 +48,7 @@ pub fn render(
         messages.push(Message::user(""));
     }
     let mut renderer = Renderer::new(templates, caps, variables(chat, tokenizer, &guard));
-    if !chat.offered_tools().is_empty() || caps.needs_tools && !chat.tools.is_empty() {
+    if !chat.offered_tools().is_empty() || caps.needs_tools {
         renderer.offer(chat.offered_tools(), &guard);
     }
     // The tools go in before the check, since a template may drop a system message without an error.

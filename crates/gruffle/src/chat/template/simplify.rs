@@ -28,11 +28,13 @@ pub struct Omissions {
     pub keyword_names: bool,
     /// The properties of the objects in an array.
     pub items: bool,
+    /// The choices of a union. Such a template knows no constants, lists of numbers or dictionaries either.
+    pub choices: bool,
 }
 
 impl Omissions {
     pub fn affect(self, tool: &Tool) -> bool {
-        (self.definitions || self.keyword_names || self.items)
+        (self.definitions || self.keyword_names || self.items || self.choices)
             && self.hide_any(&json!({ "properties": parameters(tool)["properties"] }))
     }
 
@@ -42,8 +44,16 @@ impl Omissions {
         self.definitions && schema["$ref"].is_string()
             || self.keyword_names && has_keyword_name
             || self.items && schema["items"]["properties"].is_object()
+            || self.choices && has_choices(schema)
             || members.chain(schema.as_array().into_iter().flatten()).any(|inner| self.hide_any(inner))
     }
+}
+
+fn has_choices(schema: &Json) -> bool {
+    ["anyOf", "oneOf", "allOf"].iter().any(|keyword| schema[keyword].is_array())
+        || schema.get("const").is_some()
+        || schema["enum"].is_array() && schema["type"] != "string"
+        || schema["additionalProperties"].as_object().is_some_and(|values| !values.is_empty())
 }
 
 /// The tool with a schema of the simplest keywords. What those cannot say is in the descriptions.
@@ -93,6 +103,10 @@ impl Simplifier<'_> {
             given.into_iter().partition(|(keyword, value)| depth < MAX_DEPTH && is_simple(keyword, value));
         if simple.get("type").is_some_and(|kind| kind == "object") {
             simple.entry("properties").or_insert(json!({}));
+        }
+        // Templates show an `enum` only beside the type `string`.
+        if simple.contains_key("enum") {
+            simple.entry("type").or_insert("string".into());
         }
         others.extend(hidden);
         if !others.is_empty() {

@@ -70,3 +70,17 @@ fn the_objects_in_an_array_are_described_for_a_template_that_leaves_them_out() {
         r#"Does.|a:array(Also in its schema: {"items":{"properties":{"b":{}}}});"#
     );
 }
+
+#[test]
+fn choices_are_described_for_a_template_that_leaves_them_out() {
+    for value in [
+        json!({ "anyOf": [{ "properties": { "b": {} } }, { "type": "string" }] }),
+        json!({ "const": "b" }),
+        json!({ "enum": [1, 2] }),
+        json!({ "additionalProperties": { "type": "integer" } }),
+    ] {
+        let schema = json!({ "properties": { "a": value } });
+        assert_eq!(list("true", "", &[schema]), format!("Does.|a:(Also in its schema: {value});"));
+    }
+    assert_eq!(list("true", "", &[json!({ "properties": { "a": { "enum": ["b"] } } })]), "Does.|a:string();");
+}
