@@ -1,7 +1,7 @@
 //! What a device offers the engine.
 
 use crate::batch::Batch;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::limits::Limits;
 use crate::program::Program;
 
@@ -48,6 +48,8 @@ pub struct Outputs {
     pub tokens: Vec<u32>,
     /// The rows that spans wanted as logits, one after another.
     pub logits: Vec<f32>,
+    /// For a program with a [head](Program::head), the hidden state of each row of outputs.
+    pub hidden: Vec<f32>,
 }
 
 impl Outputs {
@@ -67,6 +69,11 @@ pub trait Executable: Send {
 
     /// Waits for the oldest step that has not been collected. Its logits are finite.
     fn collect(&mut self) -> Result<Outputs>;
+
+    /// Runs a step of the program's [head](Program::head), given a hidden state for each token, and waits for it.
+    fn run_head(&mut self, _batch: &Batch, _hidden: &[f32]) -> Result<Outputs> {
+        Err(Error::Unsupported("the back end runs no drafting head".into()))
+    }
 
     /// Bytes that this executable allocated on its device.
     fn memory(&self) -> usize;

@@ -1,19 +1,25 @@
 //! The shared part of synchronous executables, such as the CPU's and the reference's: checking batches, queueing
 //! results and sampling.
 
+use std::borrow::Cow;
 use std::collections::VecDeque;
 
 use crate::backend::{Executable, Outputs};
 use crate::batch::{Batch, Span, Token};
 use crate::error::{Error, Result};
 use crate::limits::Limits;
-use crate::program::Program;
+use crate::program::{HeadKind, Pass, Program};
 use crate::sampling::SampleParams;
 
 /// A program's forward pass, with its KV cache.
 pub trait Forward: Send {
     /// Computes the outputs of a batch that has been checked. `tokens` has the id for each of its rows.
     fn outputs(&mut self, program: &Program, batch: &Batch, tokens: &[u32]) -> Result<Outputs>;
+
+    /// Computes the [outputs](Self::outputs) of the program's head. `hidden` has a state for each row.
+    fn head_outputs(&mut self, _: &Program, _: &Batch, _tokens: &[u32], _hidden: &[f32]) -> Result<Outputs> {
+        Err(Error::Unsupported("the back end runs no drafting head".into()))
+    }
 
     /// The bytes that the forward pass has allocated.
     fn memory(&self) -> usize;
@@ -36,14 +42,28 @@ impl<F: Forward> HostExecutable<F> {
         Self { forward, program, limits, queue_depth, sampled: Vec::new(), finished: VecDeque::new() }
     }
 
-    fn step(&mut self, batch: &Batch) -> Result<Outputs> {
+    /// Checks a batch, and returns the id of each of its rows.
+    fn ids(&self, batch: &Batch) -> Result<Vec<u32>> {
+        batch.check(&self.program, &self.limits, self.sampled.len())?;
         let id = |token: &Token| match *token {
             Token::Id(id) => id,
             Token::Sampled(index) => self.sampled[index],
         };
         let ids: Vec<u32> = batch.spans.iter().flat_map(|span| &span.tokens).map(id).collect();
-        self.forward.outputs(&self.program, batch, &ids)
+        if ids.contains(&Outputs::REJECTED) {
+            return Err(Error::Batch("an input names a draw that followed a rejected draft".into()));
+        }
+        Ok(ids)
     }
+}
+
+/// A batch with the positions that RoPE takes in a pass.
+pub fn as_rotated<'a>(program: &Program, pass: Pass, batch: &'a Batch) -> Cow<'a, Batch> {
+    let mut rotated = Cow::Borrowed(batch);
+    if pass == Pass::Head && program.head().is_some_and(|head| head.kind == HeadKind::ModelCache) {
+        rotated.to_mut().spans.iter_mut().for_each(|span| span.position += 1);
+    }
+    rotated
 }
 
 /// Draws the tokens that a batch wants from the logits of its output rows, and keeps the rows that it wants.
@@ -72,7 +92,7 @@ pub fn sample_outputs(
         }
     }
     logits.truncate(kept);
-    Ok(Outputs { tokens, logits })
+    Ok(Outputs { tokens, logits, hidden: Vec::new() })
 }
 
 /// Adds a token for each of a span's draws. Each has a row of logits, and the input that this row came from.
@@ -98,13 +118,8 @@ impl<F: Forward> Executable for HostExecutable<F> {
         if self.finished.len() == self.queue_depth {
             return Err(Error::Batch("an earlier step must be collected first".into()));
         }
-        batch.check(&self.program, &self.limits, self.sampled.len())?;
-        let is_rejected =
-            |token: &Token| matches!(*token, Token::Sampled(at) if self.sampled[at] == Outputs::REJECTED);
-        if batch.spans.iter().flat_map(|span| &span.tokens).any(is_rejected) {
-            return Err(Error::Batch("an input names a draw that followed a rejected draft".into()));
-        }
-        let outputs = self.step(batch);
+        let ids = self.ids(batch)?;
+        let outputs = self.forward.outputs(&self.program, batch, &ids);
         // A step that was queued behind a failed one is still valid: the failure is what gets reported.
         let placeholders = || batch.spans.iter().flat_map(Span::draws).map(|_| 0).collect();
         self.sampled = outputs.as_ref().map_or_else(|_| placeholders(), |outputs| outputs.tokens.clone());
@@ -114,6 +129,15 @@ impl<F: Forward> Executable for HostExecutable<F> {
 
     fn collect(&mut self) -> Result<Outputs> {
         self.finished.pop_front().unwrap_or_else(|| Err(Error::Batch("no step was submitted".into())))
+    }
+
+    fn run_head(&mut self, batch: &Batch, hidden: &[f32]) -> Result<Outputs> {
+        let width = self.program.hidden(Pass::Head).map(|value| self.program.width(value));
+        if width.is_none_or(|width| hidden.len() != batch.tokens() * width) {
+            return Err(Error::Batch("a head's step needs a head, and a hidden state for each token".into()));
+        }
+        let ids = self.ids(batch)?;
+        self.forward.head_outputs(&self.program, batch, &ids, hidden)
     }
 
     fn memory(&self) -> usize {

@@ -27,9 +27,9 @@ pub use kv::{CacheType, CacheTypes, PAGE_TOKENS, Paging};
 pub use limits::Limits;
 pub use lock::lock_file;
 pub use program::{
-    Activation, Attention, CacheId, Delta, DeltaInputs, DeltaWeights, Experts, LongRope, Op, OpWeights,
-    Pairing, Program, ProgramBuilder, Rope, RopeId, RouteWeights, Rows, Runs, Scan, ScanInputs, ScanWeights,
-    Scoring, StateId, Value, WeightId,
+    Activation, Attention, CacheId, Delta, DeltaInputs, DeltaWeights, Experts, Head, HeadKind, LongRope, Op,
+    OpWeights, Pairing, Pass, PassResults, Program, ProgramBuilder, Rope, RopeId, RouteWeights, Rows, Runs,
+    Scan, ScanInputs, ScanWeights, Scoring, StateId, Value, WeightId,
 };
 pub use reference::Reference;
 pub use sampling::{LogitAdjustment, SampleParams, split_mix};

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::mem;
 
 use gruffle_core::formats::dequantize;
-use gruffle_core::host::{Forward, sample_outputs};
+use gruffle_core::host::{Forward, as_rotated, sample_outputs};
 use gruffle_core::split::{Segment, Transfers, Usage};
 use gruffle_core::{
-    Batch, DeltaInputs, Limits, Op, Outputs, Program, Result, RowCounts, ScanInputs, Value, WeightId,
+    Batch, DeltaInputs, Limits, Op, Outputs, Pass, Program, Result, RowCounts, ScanInputs, Value, WeightId,
 };
 
 use crate::attention::{self, Cache};
@@ -102,7 +102,8 @@ impl<S: Simd> Interpreter<S> {
         // A job's results leave their buffers while it writes them, so that it can read the others.
         let mut results = Vec::new();
         for job in schedule.jobs_of(&segment.ops) {
-            if step.lines(job[0]) > 0 {
+            // A head's input has been received.
+            if step.counts.of(program.rows(job[0])) > 0 && program.op(job[0]) != Op::Input {
                 results.extend(job.iter().map(|value| mem::take(&mut buffers[buffer(value)])));
                 let outcome =
                     ops.run(pool, &step, job, |value| read(schedule, buffers, &step, value), &mut results);
@@ -116,12 +117,35 @@ impl<S: Simd> Interpreter<S> {
         Ok(())
     }
 
-    /// Copies out the logits of the step that has just run.
-    pub fn logits(&self, program: &Program, batch: &Batch) -> Vec<f32> {
+    /// Copies out a result of the step that has just run.
+    pub fn result(&self, program: &Program, batch: &Batch, value: Value) -> Vec<f32> {
         let step = StepInputs { program, batch, tokens: &[], counts: batch.row_counts() };
-        let mut logits = Vec::new();
-        read(&self.schedule, &self.buffers, &step, program.result()).append_to(&mut logits);
-        logits
+        let mut numbers = Vec::new();
+        read(&self.schedule, &self.buffers, &step, value).append_to(&mut numbers);
+        numbers
+    }
+
+    /// Runs a whole pass. `hidden` is what a head takes as its input.
+    fn pass(
+        &mut self,
+        program: &Program,
+        pass: Pass,
+        batch: &Batch,
+        tokens: &[u32],
+        hidden: &[f32],
+    ) -> Result<Outputs> {
+        let mut segment = Segment { ops: program.ops_of(pass), ..Segment::default() };
+        let mut transfers = Transfers::default();
+        if pass == Pass::Head {
+            let input = Value(segment.ops.start);
+            transfers.send(input).extend(hidden);
+            segment.receives.push(input);
+        }
+        self.begin(&as_rotated(program, pass, batch));
+        self.run(program, batch, tokens, &segment, &mut transfers)?;
+        let hidden = program.hidden(pass).map_or(Vec::new(), |value| self.result(program, batch, value));
+        let logits = self.result(program, batch, program.logits(pass));
+        Ok(Outputs { hidden, ..sample_outputs(program, batch, tokens, logits)? })
     }
 
     pub fn usage(&self) -> Usage {
@@ -175,9 +199,17 @@ fn products<'a, W>(
 
 impl<S: Simd> Forward for Interpreter<S> {
     fn outputs(&mut self, program: &Program, batch: &Batch, tokens: &[u32]) -> Result<Outputs> {
-        self.begin(batch);
-        self.run(program, batch, tokens, &Segment::whole(program), &mut Transfers::default())?;
-        sample_outputs(program, batch, tokens, self.logits(program, batch))
+        self.pass(program, Pass::Model, batch, tokens, &[])
+    }
+
+    fn head_outputs(
+        &mut self,
+        program: &Program,
+        batch: &Batch,
+        tokens: &[u32],
+        hidden: &[f32],
+    ) -> Result<Outputs> {
+        self.pass(program, Pass::Head, batch, tokens, hidden)
     }
 
     fn memory(&self) -> usize {
@@ -277,11 +309,12 @@ impl<S: Simd> Ops<S> {
             }),
             Op::Attention { q, k, v, sinks, cache } => {
                 let cache = &mut self.caches[cache.0];
-                let rows = step.batch.positions().map(|(span, at)| span.cache_row(cache.shape.paging(), at));
-                let cache_rows: Vec<_> = rows.collect();
-                cache.store(simd, pool, [q, k, v].map(&get), &cache_rows)?;
+                cache.store(simd, pool, [q, k, v].map(&get), step.batch)?;
                 let inputs = (get(q), sinks.map(vector), &*cache);
                 attention::attend(simd, pool, &mut self.attention_scratch, inputs, step.batch, result)
+            }
+            Op::StoreKv { k, v, cache } => {
+                _ = self.caches[cache.0].store(simd, pool, [k, k, v].map(&get), step.batch)
             }
             Op::SharedAttention { q, cache } => {
                 attention::check_range(simd, get(q))?;
@@ -337,7 +370,7 @@ impl<S: Simd> Ops<S> {
             Op::Columns { x, runs } => each_row(pool, result, width, |index, row| {
                 elementwise::columns(get(x).unpadded(index), runs, row)
             }),
-            Op::Elsewhere => unreachable!("no segment holds another device's op"),
+            Op::Input | Op::Elsewhere => unreachable!("these values are received"),
             Op::SelectOutputs { x } => {
                 let output_rows = Vec::from_iter(step.batch.output_rows());
                 each_row(pool, result, width, |index, row| {

@@ -27,7 +27,14 @@ impl<S: Simd> Runner for CpuRunner<S> {
         let (program, batch, tokens) = (&self.partition.program, step.batch(), step.tokens());
         let has_logits = program.op(program.result()) != Op::Elsewhere;
         has_logits
-            .then(|| sample_outputs(program, batch, tokens, self.interpreter.logits(program, batch)))
+            .then(|| {
+                sample_outputs(
+                    program,
+                    batch,
+                    tokens,
+                    self.interpreter.result(program, batch, program.result()),
+                )
+            })
             .transpose()
     }
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use gruffle_core::{Op, Program, Rows, Value};
+use gruffle_core::{Op, Pass, Program, Rows, Value};
 
 pub struct Schedule {
     /// The values that each job computes: one, or a run of matmuls that share their input. A gate and an up
@@ -25,10 +25,14 @@ impl Schedule {
                 _ => jobs.push(vec![value]),
             }
         }
-        let last_reader: HashMap<_, _> = ops
+        let mut last_reader: HashMap<_, _> = ops
             .iter()
             .flat_map(|(reader, op)| op.inputs().into_iter().map(|input| (input, *reader)))
             .collect();
+        for pass in [Pass::Model, Pass::Head] {
+            let results = program.hidden(pass).into_iter().chain([program.logits(pass)]);
+            last_reader.extend(results.map(|value| (value, Value(usize::MAX))));
+        }
 
         let (mut buffer_of, mut buffers) = (Vec::new(), Vec::new());
         // For each buffer, the last op that needs what it holds.

@@ -51,7 +51,7 @@ pub use self::{
     chat::{Tool, ToolCall, ToolChoice},
     engine::{Engine, Finish, FinishReason, Reply, Request, Update},
     grammar::{AnswerFormat, Grammar, GrammarCompiler},
-    model::Model,
+    model::{DraftModel, Model},
     options::{CacheType, Device, Options, Sampling, Speculation, Tier},
     placement::{DevicePlan, MemoryPlan},
     scheduler::{Logprobs, Occupancy, RequestId},

@@ -2,24 +2,24 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
-use gruffle::{Model, Options, Speculation};
+use anyhow::{Context, Result, bail};
+use gruffle::{DraftModel, Options, Speculation};
 
 use super::source::SourceFlags;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Speculative decoding (on the CPU only)")]
 pub struct SpeculationFlags {
-    /// The drafters: auto, none, ngram-simple for lookups in the request's own text, or draft-simple for the draft model
-    #[arg(long, value_name = "TYPE,..", value_delimiter = ',', value_parser = parse_type, action = clap::ArgAction::Set)]
+    /// The drafters: auto, none, ngram-simple for lookups in the request's own text, draft-mtp for a head, or draft-simple for the draft model
+    #[arg(long, value_name = "TYPE,..", value_delimiter = ',', default_value = "auto", value_parser = parse_type, action = clap::ArgAction::Set)]
     spec_type: Vec<Speculation>,
-    /// A smaller model with the same vocabulary, which drafts
+    /// A file that drafts: a smaller model with the same vocabulary, Qwen's MTP head or Gemma 4's assistant
     #[arg(long, alias = "spec-draft-model", value_name = "FILE", conflicts_with = "hf_repo_draft")]
     model_draft: Option<PathBuf>,
     /// The draft model's Hugging Face repository
     #[arg(long, alias = "spec-draft-hf", value_name = "REPO[:TYPE]")]
     hf_repo_draft: Option<String>,
-    /// The most tokens in a draft, up to 63 [default: 15]
+    /// The most tokens in a draft, up to 63 [default: 7]
     #[arg(long, aliases = ["draft", "draft-n", "draft-max"], value_name = "N")]
     pub spec_draft_n_max: Option<usize>,
 }
@@ -27,30 +27,22 @@ pub struct SpeculationFlags {
 impl SpeculationFlags {
     /// Adds the flags to the options, and fetches and opens any draft model.
     pub fn apply(&self, mut options: Options, source: &SourceFlags) -> Result<Options> {
-        // `none` in a list is what llama.cpp starts the list with.
-        let by_rank = [Speculation::Lookup, Speculation::Auto, Speculation::DraftModel, Speculation::Off];
-        let speculation = by_rank.into_iter().find(|kind| self.spec_type.contains(kind)).unwrap_or_default();
         if let Some(tokens) = self.spec_draft_n_max {
             options = options.draft_tokens(tokens);
         }
-        if speculation != Speculation::Off {
-            match self.draft_model(source).context("cannot use the draft model")? {
-                Some(model) => options = options.draft_model(model),
-                None => ensure!(
-                    !self.spec_type.contains(&Speculation::DraftModel),
-                    "--spec-type draft-simple needs a draft model: name one with -md or -hfd"
-                ),
-            }
+        if self.spec_type.iter().any(|&kind| kind != Speculation::Off) {
+            let draft = self.draft_model(source).context("cannot use the draft model")?;
+            options = draft.into_iter().fold(options, Options::draft_model);
         }
-        Ok(options.speculation(speculation))
+        Ok(options.speculations(self.spec_type.iter().copied()))
     }
 
-    fn draft_model(&self, source: &SourceFlags) -> Result<Option<Model>> {
+    fn draft_model(&self, source: &SourceFlags) -> Result<Option<DraftModel>> {
         let path = match &self.hf_repo_draft {
             Some(repo) => Some(source.fetch(repo)?),
             None => self.model_draft.clone(),
         };
-        Ok(path.map(Model::open).transpose()?)
+        Ok(path.map(DraftModel::open).transpose()?)
     }
 }
 
@@ -60,11 +52,10 @@ fn parse_type(name: &str) -> Result<Speculation> {
         "none" => Speculation::Off,
         "ngram-simple" | "ngram-map-k" | "ngram-map-k4v" | "ngram-mod" | "ngram-cache" => Speculation::Lookup,
         "draft-simple" | "draft" => Speculation::DraftModel,
-        "draft-mtp" | "mtp" | "draft-eagle3" | "draft-dflash" | "draft-dspark" => {
-            bail!(
-                "it asks for a drafting head, which is not supported: leave it out, and the text is the same"
-            )
+        "draft-mtp" | "mtp" => Speculation::Head,
+        "draft-eagle3" | "draft-dflash" | "draft-dspark" => {
+            bail!("this kind of drafter is not supported: leave it out, and the text is the same")
         }
-        _ => bail!("the types are auto, none, ngram-simple and draft-simple"),
+        _ => bail!("the types are auto, none, ngram-simple, draft-mtp and draft-simple"),
     })
 }

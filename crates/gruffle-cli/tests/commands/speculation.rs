@@ -20,7 +20,8 @@ fn drafts_change_no_text_and_the_summary_counts_them() {
 fn drafters_that_cannot_be_had_are_refused() {
     let folder = Folder::new();
     folder.refuses("run -m m.gguf -p a -md missing.gguf", 1, "missing.gguf");
-    folder.refuses("run -m m.gguf -p a --spec-type draft-simple", 1, "needs a draft model");
+    folder.refuses("run -m m.gguf -p a --spec-type draft-simple", 1, "no draft model");
+    folder.refuses("run -m m.gguf -p a --spec-type draft-mtp", 1, "no drafting head");
     folder.refuses("run -m m.gguf -p a --spec-type draft-eagle3", 2, "not supported");
     folder.refuses("run -m m.gguf -p a --spec-type guess", 2, "the types are");
     for kept in ["0.5", "4.5", "NaN"] {

@@ -2,6 +2,7 @@
 
 use gruffle_gguf::Tensor;
 
+use super::head::{Head, PassResults};
 use super::ids::*;
 use super::listing::Program;
 use super::op::Op;
@@ -16,6 +17,10 @@ impl ProgramBuilder {
     pub fn embed(&mut self, table: &Tensor) -> Value {
         let op = Op::Embed { table: self.weight(table) };
         self.push(op, Rows::Tokens, table.columns())
+    }
+
+    pub fn input(&mut self, width: usize) -> Value {
+        self.push(Op::Input, Rows::Tokens, width)
     }
 
     pub fn rms_norm(&mut self, x: Value, gain: &Tensor, epsilon: f32) -> Value {
@@ -72,14 +77,36 @@ impl ProgramBuilder {
         sinks: Option<&Tensor>,
         shape: Attention,
     ) -> Value {
-        assert!(shape.heads.is_multiple_of(shape.kv_heads) && shape.window != Some(0));
-        assert!(shape.types.check(shape.head_size).is_ok(), "{shape:?}");
         assert!(sinks.is_none_or(|sinks| elements(sinks) == shape.heads), "{sinks:?}");
         self.assert_token_rows([q, k, v], shape.widths());
         let sinks = sinks.map(|sinks| self.weight(sinks));
-        let cache = CacheId(self.0.caches.len());
-        self.0.caches.push(shape);
+        let cache = self.cache(shape);
         self.push_like(Op::Attention { q, k, v, sinks, cache }, &[q])
+    }
+
+    /// Adds a KV cache, and no op.
+    pub fn cache(&mut self, shape: Attention) -> CacheId {
+        assert!(shape.heads.is_multiple_of(shape.kv_heads) && shape.window != Some(0));
+        assert!(shape.types.check(shape.head_size).is_ok(), "{shape:?}");
+        self.0.caches.push(shape);
+        CacheId(self.0.caches.len() - 1)
+    }
+
+    pub fn store_kv(&mut self, k: Value, v: Value, cache: CacheId) {
+        let [_, keys, values] = self.0.caches[cache.0].widths();
+        self.assert_token_rows([k, v], [keys, values]);
+        self.push(Op::StoreKv { k, v, cache }, Rows::Tokens, 0);
+    }
+
+    /// A shared attention to any cache, with at most as many query heads as that has.
+    pub fn attention_to(&mut self, q: Value, cache: CacheId) -> Value {
+        let [queries, keys, _] = self.0.caches[cache.0].widths();
+        assert!(
+            self.0.rows(q) == Rows::Tokens
+                && self.0.width(q) <= queries
+                && self.0.width(q).is_multiple_of(keys)
+        );
+        self.push_like(Op::SharedAttention { q, cache }, &[q])
     }
 
     /// `earlier` is the result of the attention whose keys and values to use.
@@ -189,6 +216,21 @@ impl ProgramBuilder {
     pub fn finish(self, logits: Value) -> Program {
         assert_eq!((logits, self.0.rows(logits)), (self.0.result(), Rows::Outputs));
         self.0
+    }
+
+    /// Ends a program whose last ops are a drafting head.
+    pub fn finish_with_head(self, head: Head) -> Program {
+        let shapes = |PassResults { logits, hidden }| [logits, hidden].map(|value| self.0.shapes[value.0]);
+        assert_eq!(shapes(head.model), shapes(head.own));
+        assert!(shapes(head.own).iter().all(|&(rows, _)| rows == Rows::Outputs));
+        assert_eq!(self.0.ops[head.first_op], Op::Input);
+        for op in &self.0.ops[head.first_op..] {
+            assert!(
+                op.state().is_none() && op.inputs().iter().all(|input| input.0 >= head.first_op),
+                "{op:?}"
+            );
+        }
+        Program { head: Some(head), ..self.0 }
     }
 
     fn convolve(&mut self, x: Value, weight: &Tensor, bias: &Tensor, silu: bool) -> Value {

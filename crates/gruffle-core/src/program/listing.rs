@@ -1,16 +1,19 @@
 //! A finished program, and what back ends ask of it.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use gruffle_gguf::Tensor;
 
+use super::head::{Head, Pass};
 use super::ids::{CacheId, Rows, StateId, Value, WeightId};
 use super::op::Op;
 use super::shapes::{Attention, Rope};
 use crate::error::Result;
 use crate::kv::CacheTypes;
 
-/// Ops in the order in which they run, with the weights that they read. The last op gives the logits.
+/// Ops in the order in which they run, with the weights that they read. The last op gives the logits, unless
+/// those of a drafting head follow.
 #[derive(Clone, Debug, Default)]
 pub struct Program {
     pub(super) ops: Vec<Op>,
@@ -21,6 +24,7 @@ pub struct Program {
     pub(super) states: Vec<usize>,
     /// The first op of each layer, and the first after them all.
     pub(super) layer_bounds: Vec<usize>,
+    pub(super) head: Option<Head>,
 }
 
 impl Program {
@@ -36,7 +40,31 @@ impl Program {
 
     /// The value that holds the logits.
     pub fn result(&self) -> Value {
-        Value(self.ops.len() - 1)
+        self.logits(Pass::Model)
+    }
+
+    /// The drafting head, if the program has one. Only a back end that verifies drafts runs it, and never in a split.
+    pub fn head(&self) -> Option<Head> {
+        self.head
+    }
+
+    /// The indices of a pass's ops.
+    pub fn ops_of(&self, pass: Pass) -> Range<usize> {
+        let first_of_head = self.head.map_or(self.ops.len(), |head| head.first_op);
+        match pass {
+            Pass::Model => 0..first_of_head,
+            Pass::Head => first_of_head..self.ops.len(),
+        }
+    }
+
+    /// The value that holds a pass's logits.
+    pub fn logits(&self, pass: Pass) -> Value {
+        self.head.map_or(Value(self.ops.len() - 1), |head| head.results(pass).logits)
+    }
+
+    /// The value that holds a pass's hidden states, if there is a head to take them.
+    pub fn hidden(&self, pass: Pass) -> Option<Value> {
+        self.head.map(|head| head.results(pass).hidden)
     }
 
     /// What a value has a row for.

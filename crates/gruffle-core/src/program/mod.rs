@@ -4,12 +4,14 @@
 //! Model code checks a file's shapes before it builds, so a mismatch here is a bug and panics.
 
 mod builder;
+mod head;
 mod ids;
 mod listing;
 mod op;
 mod shapes;
 
 pub use builder::ProgramBuilder;
+pub use head::{Head, HeadKind, Pass, PassResults};
 pub use ids::*;
 pub use listing::Program;
 pub use op::{Op, OpWeights};

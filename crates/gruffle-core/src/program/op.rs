@@ -9,6 +9,8 @@ use super::shapes::*;
 pub enum Op {
     /// The embedding lookup: the table's row for each token.
     Embed { table: WeightId },
+    /// The hidden state that a [head](super::Head) is given for each token.
+    Input,
     /// RMSNorm: x * gain / sqrt(mean(x^2) + epsilon)
     RmsNorm { x: Value, gain: WeightId, epsilon: f32 },
     /// The dot product of x with each row of the weight.
@@ -29,8 +31,12 @@ pub enum Op {
     /// positions up to its own. `sinks` has an attention sink for each head: a score that takes part in the softmax
     /// but has no value.
     Attention { q: Value, k: Value, v: Value, sinks: Option<WeightId>, cache: CacheId },
-    /// Attention with cross-layer KV sharing: attends from q to what an earlier `Attention` has stored.
+    /// Attention with cross-layer KV sharing: attends from q to what an earlier `Attention` has stored. A head's
+    /// may have fewer query heads than the cache's shape says.
     SharedAttention { q: Value, cache: CacheId },
+    /// Stores k and v in a head's cache, and has a result of no columns. Numbers beyond f16 are no error here, and
+    /// leave the step's rows of that cache undefined, since they can only spoil drafts.
+    StoreKv { k: Value, v: Value, cache: CacheId },
     /// An RMS norm of each group of columns. The gain has a row for each group.
     GroupNorm { x: Value, gain: WeightId, epsilon: f32 },
     /// A causal depthwise convolution: bias + the dot product of a channel's row of the weight with its latest
@@ -76,7 +82,8 @@ impl Op {
     /// The values that this op reads.
     pub fn inputs(&self) -> Vec<Value> {
         match *self {
-            Op::Embed { .. } | Op::Elsewhere => vec![],
+            Op::Embed { .. } | Op::Input | Op::Elsewhere => vec![],
+            Op::StoreKv { k, v, .. } => vec![k, v],
             Op::RmsNorm { x, .. } | Op::GroupNorm { x, .. } | Op::Matmul { x, .. } => vec![x],
             Op::Bias { x, .. } | Op::Scale { x, .. } | Op::SoftCap { x, .. } => vec![x],
             Op::Rope { x, .. } | Op::Conv { x, .. } | Op::SelectOutputs { x } => vec![x],
@@ -115,6 +122,8 @@ impl Op {
             | Op::SoftCap { .. }
             | Op::Glu { .. }
             | Op::Rope { .. }
+            | Op::Input
+            | Op::StoreKv { .. }
             | Op::SharedAttention { .. }
             | Op::Combine { .. }
             | Op::Columns { .. }
@@ -131,7 +140,9 @@ impl Op {
     /// The KV cache that this op reads, and the recurrent state that it advances.
     pub(super) fn memories(&mut self) -> (Option<&mut CacheId>, Option<&mut StateId>) {
         match self {
-            Op::Attention { cache, .. } | Op::SharedAttention { cache, .. } => (Some(cache), None),
+            Op::Attention { cache, .. } | Op::SharedAttention { cache, .. } | Op::StoreKv { cache, .. } => {
+                (Some(cache), None)
+            }
             Op::Conv { state, .. } | Op::Scan { state, .. } | Op::Delta { state, .. } => (None, Some(state)),
             _ => (None, None),
         }

@@ -101,6 +101,11 @@ impl Attention {
         Self { heads, kv_heads, head_size, scale, window: None, types: CacheTypes::F16 }
     }
 
+    /// The same layer for queries of so many numbers, as a shared attention may have.
+    pub fn with_queries(self, width: usize) -> Self {
+        Self { heads: width / self.head_size, ..self }
+    }
+
     /// Which page table the layer goes by.
     pub fn paging(self) -> Paging {
         if self.window.is_some() { Paging::Window } else { Paging::Whole }

@@ -10,10 +10,10 @@ use crate::backend::{Backend, Executable, Outputs, Precision};
 use crate::batch::Batch;
 use crate::error::{Error, Result};
 use crate::formats;
-use crate::host::{Forward, HostExecutable, sample_outputs};
+use crate::host::{Forward, HostExecutable, as_rotated, sample_outputs};
 use crate::kv::PAGE_TOKENS;
 use crate::limits::Limits;
-use crate::program::{DeltaInputs, Op, Program, ScanInputs, Value};
+use crate::program::{DeltaInputs, Op, Pass, Program, ScanInputs, Value};
 use ops::Cache;
 
 /// The back end that all others are tested against.
@@ -56,13 +56,22 @@ struct Interpreter {
     states: Vec<recurrent::States>,
 }
 
-impl Forward for Interpreter {
-    fn outputs(&mut self, program: &Program, batch: &Batch, tokens: &[u32]) -> Result<Outputs> {
-        let mut values: Vec<Vec<f32>> = Vec::new();
-        for (output, op) in program.ops() {
+impl Interpreter {
+    fn run(
+        &mut self,
+        program: &Program,
+        pass: Pass,
+        batch: &Batch,
+        tokens: &[u32],
+        hidden: &[f32],
+    ) -> Result<Outputs> {
+        let mut values = vec![Vec::new(); program.ops().len()];
+        let rotated = as_rotated(program, pass, batch);
+        for output in program.ops_of(pass).map(Value) {
             let get = |value: Value| values[value.0].as_slice();
             let width = program.width(output);
-            let result = match op {
+            let result = match program.op(output) {
+                Op::Input => hidden.to_vec(),
                 Op::Embed { table } => ops::embed(program.weight(table), tokens),
                 Op::RmsNorm { x, gain, epsilon } | Op::GroupNorm { x, gain, epsilon } => {
                     ops::rms_norm(get(x), program.weight(gain), epsilon)
@@ -73,7 +82,7 @@ impl Forward for Interpreter {
                 Op::Scale { x, factor } => get(x).iter().map(|x| x * factor).collect(),
                 Op::SoftCap { x, cap } => ops::soft_cap(get(x), cap.into()),
                 Op::Glu { gate, up, activation } => ops::glu(get(gate), get(up), activation),
-                Op::Rope { x, rope } => ops::rope(get(x), width, &program.ropes()[rope.0], batch),
+                Op::Rope { x, rope } => ops::rope(get(x), width, &program.ropes()[rope.0], &rotated),
                 Op::Attention { q, k, v, sinks, cache } => {
                     let shape = program.caches()[cache.0];
                     let cache = &mut self.caches[cache.0];
@@ -81,7 +90,17 @@ impl Forward for Interpreter {
                     ops::attention(get(q), sinks.map(|id| program.weight(id)), shape, cache, batch)?
                 }
                 Op::SharedAttention { q, cache } => {
-                    ops::attention(get(q), None, program.caches()[cache.0], &self.caches[cache.0], batch)?
+                    let shape = program.caches()[cache.0].with_queries(width);
+                    ops::attention(get(q), None, shape, &self.caches[cache.0], batch)?
+                }
+                Op::StoreKv { k, v, cache } => {
+                    _ = ops::store(
+                        [get(k), get(v)],
+                        program.caches()[cache.0],
+                        &mut self.caches[cache.0],
+                        batch,
+                    );
+                    Vec::new()
                 }
                 Op::Conv { x, weight, bias, silu, state } => {
                     let weights = [weight, bias].map(|id| program.weight(id));
@@ -125,9 +144,27 @@ impl Forward for Interpreter {
                     batch.output_rows().flat_map(|row| &get(x)[row * width..][..width]).copied().collect()
                 }
             };
-            values.push(result);
+            values[output.0] = result;
         }
-        sample_outputs(program, batch, tokens, values.swap_remove(program.result().0))
+        let hidden = program.hidden(pass).map_or(Vec::new(), |value| values[value.0].clone());
+        let logits = values.swap_remove(program.logits(pass).0);
+        Ok(Outputs { hidden, ..sample_outputs(program, batch, tokens, logits)? })
+    }
+}
+
+impl Forward for Interpreter {
+    fn outputs(&mut self, program: &Program, batch: &Batch, tokens: &[u32]) -> Result<Outputs> {
+        self.run(program, Pass::Model, batch, tokens, &[])
+    }
+
+    fn head_outputs(
+        &mut self,
+        program: &Program,
+        batch: &Batch,
+        tokens: &[u32],
+        hidden: &[f32],
+    ) -> Result<Outputs> {
+        self.run(program, Pass::Head, batch, tokens, hidden)
     }
 
     fn memory(&self) -> usize {

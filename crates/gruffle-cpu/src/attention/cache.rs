@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use gruffle_core::{Attention, Error, Limits, PAGE_TOKENS, Result, kv};
+use gruffle_core::{Attention, Batch, Error, Limits, PAGE_TOKENS, Result, kv};
 
 use super::panels::{self, Panels};
 use crate::memory::{Buffer, Matrix};
@@ -47,9 +47,11 @@ impl Cache {
         simd: S,
         pool: &mut Pool,
         [q, k, v]: [Matrix; 3],
-        cache_rows: &[usize],
+        batch: &Batch,
     ) -> Result<()> {
         let shape = self.shape;
+        let cache_rows =
+            Vec::from_iter(batch.positions().map(|(span, at)| span.cache_row(shape.paging(), at)));
         let out_of_range = AtomicBool::new(false);
         pool.chunks(&mut self.bytes, self.pages * page_bytes(shape), |kv_head, pages| {
             let mut rotated = vec![0.0; shape.head_size];

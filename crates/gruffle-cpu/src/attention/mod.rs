@@ -57,7 +57,7 @@ pub fn attend<S: Simd>(
     batch: &Batch,
     result: &mut [Line],
 ) {
-    let shape = cache.shape;
+    let shape = cache.shape.with_queries(q.width);
     let (mut tasks, token_tasks) = plan_tasks(shape, batch, &mut scratch.0);
     pool.chunks(&mut tasks, 1, |_, task| task[0].run(simd, q, cache));
 

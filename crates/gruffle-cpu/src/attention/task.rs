@@ -104,7 +104,7 @@ impl<'a> Softmax<'a> {
 
 impl Task<'_> {
     pub fn run<S: Simd>(&mut self, simd: S, q: Matrix, cache: &Cache) {
-        let shape = cache.shape;
+        let shape = cache.shape.with_queries(q.width);
         let size = shape.head_size;
         let group = shape.heads / shape.kv_heads;
         let rows = self.positions.len() * group;

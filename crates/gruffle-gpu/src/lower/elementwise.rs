@@ -90,6 +90,8 @@ fn launch(lowering: &Lowering, op: Op, out: Value) -> Launch {
         | Op::ExpertMatmul { .. }
         | Op::ExpertScale { .. }
         | Op::Combine { .. }
+        | Op::Input
+        | Op::StoreKv { .. }
         | Op::Elsewhere => unreachable!("{op:?} belongs to another family"),
     }
 }

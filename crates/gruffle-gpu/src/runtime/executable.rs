@@ -255,7 +255,7 @@ impl Executable for GpuExecutable {
             StepResults { non_finite_logits: 1.., .. } => Err(Error::NonFiniteLogits),
             _ => {
                 let tokens = bytemuck::cast_slice(tokens)[..step.samples].to_vec();
-                Ok(Outputs { tokens, logits: self.download_logits(&step)? })
+                Ok(Outputs { tokens, logits: self.download_logits(&step)?, hidden: Vec::new() })
             }
         }
     }

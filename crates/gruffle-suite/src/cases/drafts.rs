@@ -15,7 +15,7 @@ const SCAN: Tolerance = Tolerance { matmuls: 0, other: 5e-7 };
 /// Adds an op that reads a value of [`WIDTH`] columns.
 type Build = fn(&mut Random, &mut ProgramBuilder, Value) -> Value;
 
-const OPS: [(&str, &str, Tolerance, Build); 6] = [
+const OPS: [(&str, &str, Tolerance, Build); 7] = [
     ("conv", "4 taps", Tolerance::F32, |random, b, x| conv(random, b, x, 4, WIDTH)),
     ("scan", "Mamba-1", SCAN, |random, b, x| {
         scan(random, b, x, (Decay::PerElement, shape(WIDTH, 1, 16, 1)), 0.3, 1)
@@ -28,6 +28,12 @@ const OPS: [(&str, &str, Tolerance, Build); 6] = [
     }),
     ("attention", "3/1 heads", Tolerance::ATTENTION, |random, b, q| attention(random, b, q, None)),
     ("sliding_window", "window 70", Tolerance::ATTENTION, |random, b, q| attention(random, b, q, Some(70))),
+    ("shared_attention", "2 of 6/1 heads, as in a drafting head", Tolerance::ATTENTION, |random, b, _| {
+        let [q, k, v] = [64, 32, 32].map(|width| b.embed(&random.inputs(width, 1.0)));
+        let cache = b.cache(Attention::new(6, 1, 32));
+        b.store_kv(k, v, cache);
+        b.attention_to(q, cache)
+    }),
 ];
 
 pub fn cases(cases: &mut Cases) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 use std::{panic, thread};
 
-use gruffle_core::{Backend, Executable, Limits, Program};
+use gruffle_core::{Backend, Executable, Limits, Pass, Program};
 use tracing::{debug, info, warn};
 
 use super::runtime::Engine;
@@ -14,7 +14,7 @@ use crate::error::Result;
 use crate::model::Model;
 use crate::options::{Device, Options, Sampling, Speculation};
 use crate::placement::{DraftPlan, Hardware, check_drafters, limits_for, program_for, with_drafts};
-use crate::scheduler::{DraftModel, Drafter, Lookup, Scheduler, Speculator, StepCost};
+use crate::scheduler::{Drafter, HeadDrafter, Lookup, ModelDrafter, Scheduler, Speculator, StepCost};
 use crate::tokenizer::Tokenizer;
 
 /// A program that is ready to run.
@@ -83,7 +83,7 @@ impl Engine {
             (tokenizer.join().unwrap_or_else(|payload| panic::resume_unwind(payload)), loaded)
         });
         // A change of the file would also explain any other fault, so it is reported first.
-        let draft_tensors = options.draft_model.iter().flat_map(|draft| draft.tensors());
+        let draft_tensors = options.draft_model.iter().flat_map(|draft| draft.0.tensors());
         gruffle_gguf::check_unchanged(
             model.tensors().iter().chain(draft_tensors).map(|tensor| &tensor.data[..]),
         )?;
@@ -91,7 +91,7 @@ impl Engine {
         let Loaded { device, program, limits, executable, draft_model } = loaded?;
         let mut scheduler = Scheduler::new(executable, limits, &program, options.prefix_reuse);
         if limits.drafts > 0 {
-            scheduler.speculate(speculator(options, &program, draft_model));
+            scheduler.speculate(speculator(options, &program, limits, draft_model));
         }
         debug!(
             "loaded in {:.2?} with {} MiB allocated, for {limits:?}",
@@ -125,17 +125,19 @@ impl Engine {
 fn speculator(
     options: &Options,
     program: &Program,
+    limits: Limits,
     draft_model: Option<(DraftPlan, Box<dyn Executable>)>,
 ) -> Speculator {
     let mut drafters: Vec<Box<dyn Drafter>> = Vec::new();
-    if options.speculation != Speculation::DraftModel {
+    if options.wants(Speculation::Lookup) {
         drafters.push(Box::<Lookup>::default());
     }
+    drafters.extend(HeadDrafter::new(program, limits).map(|head| Box::new(head) as _));
     if let Some((plan, executable)) = draft_model {
         let vocabulary = program.vocabulary().min(program.width(program.result()));
-        drafters.push(Box::new(DraftModel::new(executable, plan.limits, &plan.program, vocabulary)));
+        drafters.push(Box::new(ModelDrafter::new(executable, plan.limits, &plan.program, vocabulary)));
     }
-    Speculator::new(drafters, StepCost::on_cpu(program), options.set_acceptance)
+    Speculator::new(drafters, StepCost::on_cpu(program, Pass::Model), options.set_acceptance)
 }
 
 /// Reads the tokens that a file forbids to draw. As in transformers, an id outside the vocabulary bans nothing.

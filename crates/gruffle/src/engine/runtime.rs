@@ -100,6 +100,12 @@ impl Engine {
         self.scheduler.speculates()
     }
 
+    /// Takes every draft that the drafters offer.
+    #[cfg(test)]
+    pub(crate) fn make_eager(&mut self) {
+        self.scheduler.make_eager();
+    }
+
     /// How many requests run and wait, and how much of the KV cache they hold.
     pub fn occupancy(&self) -> Occupancy {
         self.scheduler.occupancy()

@@ -1,105 +1,14 @@
 //! A model that is known to be whole, and is not yet on a device.
 
 mod arch;
+mod checked;
+mod drafter_file;
 mod parts;
 pub(crate) mod synthetic;
 #[cfg(test)]
 mod tests;
 
-use std::borrow::Cow;
-use std::fmt;
-use std::path::Path;
-
-use gruffle_core::{Program, Tensor};
-use gruffle_gguf::{Gguf, Metadata};
-
-use self::arch::Built;
-use crate::error::Result;
-
-/// A checked model file. Opening one maps it and reads no weights; an [`Engine`](crate::Engine) runs it.
-pub struct Model {
-    name: String,
-    metadata: Metadata,
-    tensors: Vec<Tensor>,
-    built: Built,
-}
-
-impl Model {
-    /// Opens a GGUF file, or a set of shards by its first.
-    ///
-    /// If the files are written to before an engine has loaded them, the load fails. Later writes change nothing.
-    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        Self::open_with(path, |_| Ok(()))
-    }
-
-    /// Opens a file as if it held other keys and values, such as another RoPE scaling. The file is not changed.
-    ///
-    /// ```no_run
-    /// let model = gruffle::Model::open_with("model.gguf", |metadata| {
-    ///     metadata.insert("qwen3.rope.scaling.type", "yarn");
-    ///     metadata.insert("qwen3.rope.scaling.factor", 4.0_f32);
-    ///     Ok(())
-    /// })?;
-    /// # Ok::<(), gruffle::Error>(())
-    /// ```
-    pub fn open_with(path: impl AsRef<Path>, edit: impl FnOnce(&mut Metadata) -> Result<()>) -> Result<Self> {
-        let path = path.as_ref();
-        let file = Gguf::open(path)?;
-        let mut metadata = file.metadata().clone();
-        edit(&mut metadata)?;
-        Self::new(metadata, file.tensors(), &path.file_name().unwrap_or_default().to_string_lossy())
-    }
-
-    /// A model with random weights, named by shape and type as in `llama3-8b:q4_k_m`.
-    pub(crate) fn synthetic(name: &str) -> Result<Self> {
-        let (metadata, tensors) = synthetic::build(name)?;
-        Self::new(metadata, &tensors, name)
-    }
-
-    pub(crate) fn new(metadata: Metadata, tensors: &[Tensor], source: &str) -> Result<Self> {
-        let built = arch::build(&metadata, tensors, None)?;
-        // The name is only ever shown, so a missing or odd one is no reason to refuse the model.
-        let stated = metadata.get::<&str>("general.name").ok().flatten().filter(|name| !name.is_empty());
-        let name = stated.unwrap_or(source).replace(char::is_control, " ");
-        Ok(Self { name, metadata, tensors: tensors.to_vec(), built })
-    }
-
-    /// What the model calls itself, or else its file's name.
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    /// The longest sequence that the model was trained for, in tokens.
-    pub fn trained_context(&self) -> usize {
-        self.built.trained_context
-    }
-
-    /// The file's keys and values, such as `general.architecture`.
-    pub fn metadata(&self) -> &Metadata {
-        &self.metadata
-    }
-
-    /// The file's tensors. They differ from the program's weights, some of which are parts of tensors, or only implied.
-    pub(crate) fn tensors(&self) -> &[Tensor] {
-        &self.tensors
-    }
-
-    /// The model's ops and weights, for its trained context.
-    pub(crate) fn program(&self) -> &Program {
-        &self.built.program
-    }
-
-    /// The program for sequences of at most `context` tokens, which drops any sliding window that holds them whole.
-    pub(crate) fn program_for(&self, context: usize) -> Result<Cow<'_, Program>> {
-        Ok(match self.built.depends_on_context {
-            true => Cow::Owned(arch::build(&self.metadata, &self.tensors, Some(context))?.program),
-            false => Cow::Borrowed(self.program()),
-        })
-    }
-}
-
-impl fmt::Debug for Model {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Model").field("name", &self.name).finish_non_exhaustive()
-    }
-}
+pub(crate) use arch::HeadFile;
+pub use checked::Model;
+pub use drafter_file::DraftModel;
+pub(crate) use drafter_file::Drafting;

@@ -1,14 +1,12 @@
 //! How a model is loaded.
 
-use std::sync::Arc;
-
 use gruffle_core::CacheTypes;
 
 use super::cache_type::CacheType;
 use super::device::{Device, Tier};
 use super::speculation::Speculation;
 use crate::chat::ChatTemplate;
-use crate::model::Model;
+use crate::model::DraftModel;
 
 /// How an [`Engine`](crate::Engine) loads its model. The defaults serve one request at a time, quickly.
 ///
@@ -35,8 +33,8 @@ pub struct Options {
     pub(crate) step_cap: usize,
     pub(crate) scoring: bool,
     pub(crate) serving: bool,
-    pub(crate) speculation: Speculation,
-    pub(crate) draft_model: Option<Arc<Model>>,
+    pub(crate) speculations: Vec<Speculation>,
+    pub(crate) draft_model: Option<DraftModel>,
     pub(crate) draft_tokens: usize,
     /// The tokens that a benchmark keeps in each round of speculation, whatever was drafted.
     pub(crate) set_acceptance: Option<f64>,
@@ -72,9 +70,9 @@ impl Default for Options {
             step_cap: usize::MAX,
             scoring: false,
             serving: false,
-            speculation: Speculation::Auto,
+            speculations: vec![Speculation::Auto],
             draft_model: None,
-            draft_tokens: 15,
+            draft_tokens: 7,
             set_acceptance: None,
         }
     }
@@ -175,15 +173,21 @@ impl Options {
 
     /// Which drafters speculative decoding uses. Default [`Speculation::Auto`].
     pub fn speculation(self, speculation: Speculation) -> Self {
-        Self { speculation, ..self }
+        self.speculations([speculation])
     }
 
-    /// A smaller model with the same vocabulary, which drafts for [speculative decoding](Speculation).
-    pub fn draft_model(self, model: impl Into<Arc<Model>>) -> Self {
+    /// Several kinds of drafter, of which each request takes the most promising in each step.
+    pub fn speculations(self, kinds: impl IntoIterator<Item = Speculation>) -> Self {
+        Self { speculations: kinds.into_iter().filter(|&kind| kind != Speculation::Off).collect(), ..self }
+    }
+
+    /// A smaller model or a head, which drafts for [speculative decoding](Speculation) in place of any head in the
+    /// model's file.
+    pub fn draft_model(self, model: impl Into<DraftModel>) -> Self {
         Self { draft_model: Some(model.into()), ..self }
     }
 
-    /// The most tokens in a draft, of which more than 63 count as 63. Default 15.
+    /// The most tokens in a draft, of which more than 63 count as 63. Default 7.
     pub fn draft_tokens(self, tokens: usize) -> Self {
         Self { draft_tokens: tokens, ..self }
     }
@@ -205,6 +209,11 @@ impl Options {
     /// least one context. The memory plan lowers both numbers before it moves any weight off the GPUs.
     pub fn serving(self) -> Self {
         Self { serving: true, ..self.scoring() }
+    }
+
+    /// Whether a kind of drafter is asked for by name, or by `Auto`.
+    pub(crate) fn wants(&self, kind: Speculation) -> bool {
+        self.speculations.iter().any(|&given| given == kind || given == Speculation::Auto)
     }
 
     /// Whether running on the CPU alone would go against these options.

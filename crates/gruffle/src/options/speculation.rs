@@ -1,6 +1,6 @@
 //! The choice of drafters.
 
-/// Which drafters speculative decoding uses.
+/// A kind of drafter for speculative decoding.
 ///
 /// A drafter guesses a reply's next tokens, and one step of the model verifies them all. The tokens are those that
 /// the model would have drawn anyway, with any sampling. A draft is as long as its acceptance and the load make pay.
@@ -10,13 +10,16 @@
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Speculation {
-    /// As [`Lookup`](Self::Lookup) where the device can verify drafts, and else none.
+    /// Lookups, and the head in the model's file if it has one.
     #[default]
     Auto,
     /// No speculation, even with a draft model.
     Off,
-    /// Lookups in the request's own text, and the [draft model](crate::Options::draft_model) if there is one.
+    /// Lookups in the request's own text.
     Lookup,
-    /// The [draft model](crate::Options::draft_model) alone.
+    /// A drafting head: the one that was given as the [draft model](crate::Options::draft_model), or else the one in
+    /// the model's file.
+    Head,
+    /// The [draft model](crate::Options::draft_model). That drafts beside any other kind too.
     DraftModel,
 }

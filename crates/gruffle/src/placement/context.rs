@@ -25,7 +25,7 @@ impl Machine {
     pub fn plan(&self, model: &Model, options: &Options) -> Result<MemoryPlan> {
         let plan = self.plan_with_some_context(model, options)?;
         check_drafters(model, options, &plan.limits)?;
-        Ok(plan)
+        plan.with_any_head(model, options, |machine, model| machine.plan_with_some_context(model, options))
     }
 
     fn plan_with_some_context(&self, model: &Model, options: &Options) -> Result<MemoryPlan> {

@@ -1,12 +1,12 @@
-//! What speculative decoding adds to a memory plan: room for drafts in each step, and any draft model.
+//! What speculative decoding adds to a memory plan: room for drafts in each step, and any head or draft model.
 
 use gruffle_core::{Limits, PAGE_TOKENS, Program};
 
 use super::limits::{ADJUSTMENTS_PER_SEQUENCE, MAX_OUTPUTS};
 use crate::error::{Error, Result};
-use crate::model::Model;
+use crate::model::{Drafting, Model};
 use crate::options::{Options, Speculation};
-use crate::scheduler::DraftModel;
+use crate::scheduler::ModelDrafter;
 
 /// A draft is shorter than a page, so that a span passes at most one place for a snapshot of recurrent state.
 const MAX_DRAFT_TOKENS: usize = PAGE_TOKENS - 1;
@@ -24,16 +24,23 @@ pub struct DraftPlan {
 impl DraftPlan {
     /// Plans the options' draft model, if they have one and the model's `limits` have room for drafts.
     pub fn new(options: &Options, limits: Limits) -> Result<Option<Self>> {
-        let Some(model) = options.draft_model.as_ref().filter(|_| limits.drafts > 0) else { return Ok(None) };
+        let Some(Drafting::Model(model)) = given(options).filter(|_| limits.drafts > 0) else {
+            return Ok(None);
+        };
         let program = model.program_for(limits.context)?.into_owned();
         // A draft model's heads may be too small for the cache types that the model has.
         let program = program.clone().with_cache_types(options.cache_types).unwrap_or(program);
-        Ok(Some(Self { limits: DraftModel::limits(limits, &program), program }))
+        Ok(Some(Self { limits: ModelDrafter::limits(limits, &program), program }))
     }
 }
 
+/// The file that the options give to draft with.
+fn given(options: &Options) -> Option<&Drafting> {
+    options.draft_model.as_ref().map(|file| &*file.0)
+}
+
 fn draft_tokens(options: &Options) -> usize {
-    if options.speculation == Speculation::Off { 0 } else { options.draft_tokens.min(MAX_DRAFT_TOKENS) }
+    if options.speculations.is_empty() { 0 } else { options.draft_tokens.min(MAX_DRAFT_TOKENS) }
 }
 
 /// Adds room for drafts to the limits, if the options want any and the back end verifies them.
@@ -52,17 +59,23 @@ pub fn check_drafters(model: &Model, options: &Options, limits: &Limits) -> Resu
     if draft_tokens(options) == 0 {
         return Ok(());
     }
-    match &options.draft_model {
-        Some(draft) => check_vocabulary(model, draft)?,
-        None if options.speculation == Speculation::DraftModel => {
-            return Err(Error::Invalid(
-                "there is no draft model to speculate with: name one with -md or -hfd".into(),
-            ));
+    let names = |kind| options.speculations.contains(&kind);
+    let missing = match given(options) {
+        Some(Drafting::Model(_)) if names(Speculation::Head) => {
+            Some("the draft model is a whole model, and no head")
         }
-        None => {}
+        Some(Drafting::Model(draft)) => check_vocabulary(model, draft).map(|()| None)?,
+        None if names(Speculation::DraftModel) => Some("there is no draft model: name one with -md or -hfd"),
+        None if names(Speculation::Head) && model.own_head().is_none() => {
+            Some("the model's file has no drafting head that gruffle runs: name one with -md or -hfd")
+        }
+        _ => None,
+    };
+    if let Some(why) = missing {
+        return Err(Error::Invalid(why.into()));
     }
-    let is_demanded = options.speculation != Speculation::Auto
-        || options.draft_model.is_some()
+    let is_demanded = options.speculations != [Speculation::Auto]
+        || given(options).is_some()
         || options.set_acceptance.is_some();
     if is_demanded && limits.drafts == 0 {
         return Err(Error::Invalid(

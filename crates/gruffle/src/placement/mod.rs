@@ -8,6 +8,7 @@ mod drafting;
 mod fit;
 mod gpus;
 mod hardware;
+mod heads;
 mod host;
 mod limits;
 mod machine;

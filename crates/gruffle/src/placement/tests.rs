@@ -8,7 +8,7 @@ use super::machine::{GpuBudget, HostMemory, Machine};
 use super::plan::MemoryPlan;
 use crate::error::Result;
 use crate::model::synthetic::hollow;
-use crate::options::{Device, Options};
+use crate::options::{Device, Options, Speculation};
 
 const GIB: usize = 1 << 30;
 const DENSE: &str = "llama3-8b:q4_k_m";
@@ -54,6 +54,17 @@ fn a_model_that_fits_one_gpu_takes_only_that() {
     );
     assert!(plan.split().is_none() && plan.remarks().is_empty());
     assert_eq!((plan.devices()[0].cache_bytes, plan.limits.tokens), (16 * GIB, 4096));
+}
+
+#[test]
+fn only_a_plan_for_the_cpu_alone_speculates() {
+    let drafts = |rooms: &[f64]| plan(DENSE, rooms, Options::default().context(4096)).limits.drafts;
+    assert_eq!([&[][..], &[24.0], &[4.0]].map(drafts), [7, 0, 0]);
+    for options in
+        [Options::default().speculation(Speculation::Lookup), Options::default().draft_model(hollow(DENSE))]
+    {
+        assert!(refusal(DENSE, &machine(&[24.0], 64), options).contains("does not run on a GPU"));
+    }
 }
 
 #[test]

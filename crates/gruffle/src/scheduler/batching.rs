@@ -34,6 +34,8 @@ pub struct Ticket {
     pub end: usize,
     pub draft: Draft,
     pub output: OutputRef,
+    /// The index of the span's first row among the step's outputs.
+    pub first_output: usize,
     /// The recurrent state at `end`, if that is to be kept as a snapshot.
     pub snapshot: Option<State>,
 }
@@ -59,6 +61,8 @@ pub struct BatchBuilder {
     horizon: usize,
     /// The slots that the step reads. They are held here so that none of its spans is given one of them to write.
     read_states: Vec<Slot>,
+    /// How many rows of logits the step computes so far.
+    outputs: usize,
     /// How many tokens the device samples in this step so far.
     sampled: usize,
     /// How many rows of logits the step returns so far.
@@ -73,6 +77,7 @@ impl BatchBuilder {
             room: limits,
             horizon,
             read_states: Vec::new(),
+            outputs: 0,
             sampled: 0,
             rows: 0,
         }
@@ -87,22 +92,21 @@ impl BatchBuilder {
         self.add_with_draft(sequence, Draft::default(), pools);
     }
 
-    /// Adds a sequence with as much of a draft as the cache has pages for. The step's limits must have room for it.
-    pub fn add_with_draft(&mut self, sequence: &mut Sequence, mut draft: Draft, pools: &mut Pools) {
+    /// Adds a sequence with a draft, for which its pages and the step's limits must have room.
+    pub fn add_with_draft(&mut self, sequence: &mut Sequence, draft: Draft, pools: &mut Pools) {
         let end = self.horizon.min(sequence.submitted + self.room.tokens).min(pools.furthest(sequence));
         let Some(positions) = sequence.next_positions(end, self.room.outputs) else { return };
         let Some(slots) = self.advance_state(sequence, &mut pools.states) else { return };
-        if !draft.tokens.is_empty() {
-            draft.tokens.truncate(pools.make_room_for_drafts(sequence, draft.tokens.len()));
-        }
         let end = positions.end;
-        assert!(pools.extend_window(sequence, end + draft.tokens.len()), "the span ends where pages do");
+        assert!(pools.extend_window(sequence, end), "the span ends where pages do");
         let mut span = sequence.take_span(positions, slots);
         if !draft.tokens.is_empty() {
             sequence.append_drafts(&mut span, &draft.tokens);
         }
         self.room.tokens -= span.tokens.len();
         self.room.outputs -= span.outputs();
+        let first_output = self.outputs;
+        self.outputs += span.outputs();
         let adjustments: usize = span.draws().iter().map(|params| params.adjustments.len()).sum();
         let on_host = sequence.goal.sampler.needs_logits()
             || adjustments > self.room.adjustments
@@ -121,7 +125,14 @@ impl BatchBuilder {
             }
             Want::Logits(count) => OutputRef::Logits { row: self.take_rows(count), count },
         };
-        self.tickets.push(Ticket { id: sequence.id, end, draft, output, snapshot: sequence.snapshot() });
+        self.tickets.push(Ticket {
+            id: sequence.id,
+            end,
+            draft,
+            output,
+            first_output,
+            snapshot: sequence.snapshot(),
+        });
         self.batch.spans.push(span);
     }
 

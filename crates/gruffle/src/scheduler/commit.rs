@@ -15,6 +15,8 @@ pub struct Collected {
     pub outputs: Outputs,
     /// The number of logits in a row.
     pub vocabulary: usize,
+    /// The numbers in a hidden state, of which there are none without a drafting head.
+    pub hidden_width: usize,
 }
 
 impl Collected {
@@ -22,7 +24,7 @@ impl Collected {
     /// accepted. Returns true if the sequence has ended.
     pub fn commit(
         &mut self,
-        Ticket { end, draft, output, snapshot, .. }: Ticket,
+        Ticket { end, draft, output, first_output, snapshot, .. }: Ticket,
         sequence: &mut Sequence,
         pools: &mut Pools,
         listen: &mut dyn FnMut(Event) -> Reaction,
@@ -36,6 +38,8 @@ impl Collected {
             if let Output::Token(token, _) = &mut result {
                 is_accepted = draft.judge(accepted, token);
                 sequence.tokens.push(*token);
+                let hidden = &self.outputs.hidden[(first_output + accepted) * self.hidden_width..];
+                hidden[..self.hidden_width].clone_into(&mut sequence.hidden);
                 sequence.drafts.accepted += usize::from(is_accepted);
             }
             let event = sequence.event(result);

@@ -36,5 +36,5 @@ pub use sampler::{Sampler, Steering};
 pub use sequence::Goal;
 #[cfg(test)]
 pub use speculation::scripted;
-pub use speculation::{DraftModel, Drafter, Lookup, Speculator, StepCost};
+pub use speculation::{Drafter, HeadDrafter, Lookup, ModelDrafter, Speculator, StepCost};
 pub use steps::Scheduler;

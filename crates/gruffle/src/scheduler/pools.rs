@@ -95,6 +95,7 @@ impl Pools {
         let inputs = sequence.inputs();
         let end = (inputs + drafts).min(self.furthest(sequence));
         let end = if self.extend_table(sequence, end) { end } else { inputs.next_multiple_of(PAGE_TOKENS) };
+        assert!(self.extend_window(sequence, end), "the drafts end where pages do");
         end - inputs
     }
 

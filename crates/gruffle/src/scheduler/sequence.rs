@@ -55,6 +55,8 @@ pub struct Sequence {
     /// How many of the prompt's tokens were in the prefix cache when the sequence first started.
     pub reused: Option<usize>,
     pub drafts: DraftCounts,
+    /// The hidden state from which the newest token was drawn, if the program has a drafting head.
+    pub hidden: Vec<f32>,
     /// The index of the sequence's newest draw among its step's sampled tokens.
     pub sample_index: usize,
     /// A sequence that shared a step which overflowed gets steps of its own, until it has reached this position.
@@ -89,6 +91,7 @@ impl Sequence {
             submitted: 0,
             reused: None,
             drafts: DraftCounts::default(),
+            hidden: Vec::new(),
             sample_index: 0,
             suspect_until: None,
             goal,
@@ -188,7 +191,7 @@ impl Sequence {
     /// How many drafts could follow the next input, short of the last draw and of LongRoPE's boundary. Only a
     /// sequence that is decoding takes any.
     pub fn room_for_drafts(&self) -> usize {
-        let is_decoding = self.backlog() == 1 && self.goal.scored.is_empty();
+        let is_decoding = self.backlog() == 1 && self.draws > 0;
         if !is_decoding || self.goal.sampler.steering != Steering::Free {
             return 0;
         }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use gruffle_core::{Executable, Limits, Program, Result};
+use gruffle_core::{Executable, Limits, Pass, Program, Result};
 
 use super::batching::{BatchBuilder, Ticket};
 use super::cache::Salt;
@@ -20,6 +20,8 @@ pub struct Scheduler {
     pub(super) limits: Limits,
     /// The number of logits in a row.
     vocabulary: usize,
+    /// The numbers in a hidden state, of which there are none without a drafting head.
+    hidden_width: usize,
     reuse_prefixes: bool,
     window: Option<usize>,
     /// The most positions that LongRoPE's short factors serve. Without LongRoPE there is no limit.
@@ -42,6 +44,7 @@ impl Scheduler {
             executable,
             limits,
             vocabulary: program.width(program.result()),
+            hidden_width: program.hidden(Pass::Model).map_or(0, |hidden| program.width(hidden)),
             reuse_prefixes,
             window: program.window(),
             original_context: program.original_context().unwrap_or(usize::MAX),
@@ -161,7 +164,9 @@ impl Scheduler {
         }
         let running = &mut queue.sequences[..queue.running];
         let mut drafts = match &mut self.speculator {
-            Some(speculator) if horizon == usize::MAX => speculator.propose(running, &self.limits),
+            Some(speculator) if horizon == usize::MAX => {
+                speculator.propose(running, &mut queue.pools, &self.limits, &mut *self.executable)
+            }
             _ => BTreeMap::new(),
         };
         let (decoding, prefilling): (Vec<_>, Vec<_>) =
@@ -180,7 +185,8 @@ impl Scheduler {
         let Some(tickets) = self.in_flight.pop_front() else { return Ok(false) };
         match self.executable.collect() {
             Ok(outputs) => {
-                let mut step = Collected { outputs, vocabulary: self.vocabulary };
+                let mut step =
+                    Collected { outputs, vocabulary: self.vocabulary, hidden_width: self.hidden_width };
                 for ticket @ Ticket { id, .. } in tickets {
                     let Some(index) = self.queue.find(id) else { continue };
                     if step.commit(ticket, &mut self.queue.sequences[index], &mut self.queue.pools, listen) {

@@ -85,12 +85,12 @@ fn every_architecture_says_the_same_with_every_drafter() {
     let prompt = Vec::from_iter((0..50).map(|at| 3 + at * at % 7));
     let seeded = Sampling { seed: Some(1), temperature: 1.5, repeat_penalty: 1.1, ..Sampling::default() };
     for path in paths {
-        let model = std::sync::Arc::new(Model::open(&path).unwrap());
+        let model = Model::open(&path).unwrap();
         let load = |options: Options| Engine::new(&model, options).unwrap();
         let mut plain = load(options().speculation(Speculation::Off));
         let mut looking_up = load(options());
         let mut split = unstable::engine_with_backend(&model, options(), &Split).unwrap();
-        let itself = options().draft_model(model.clone()).speculation(Speculation::DraftModel);
+        let itself = options().draft_model(Model::open(&path).unwrap()).speculation(Speculation::DraftModel);
         let mut by_itself = load(itself);
         by_itself.scheduler.make_eager();
         for sampling in [Sampling::greedy(), seeded.clone()] {
@@ -204,6 +204,8 @@ fn drafters_that_cannot_serve_are_refused_with_the_reason() {
         (options().speculation(Speculation::Lookup), &Unable as &dyn Backend, "does not run on a GPU"),
         (options().draft_model(tiny()), &Unable, "does not run on a GPU"),
         (options().speculation(Speculation::DraftModel), &Split, "no draft model"),
+        (options().speculation(Speculation::Head), &Split, "has no drafting head"),
+        (options().speculation(Speculation::Head).draft_model(tiny()), &Split, "a whole model"),
         (options().draft_model(other), &Split, "vocabularies differ: it has 40 tokens"),
     ] {
         let message = load(options, backend).unwrap_err().to_string();

@@ -3,7 +3,9 @@
 mod dialects;
 mod gemma3;
 mod gemma4;
+mod gemma4_assistant;
 mod gpt_oss;
+mod head_file;
 mod lfm2;
 mod llama;
 mod mamba;
@@ -11,12 +13,14 @@ mod nemotron_h;
 mod phi3;
 mod qwen;
 mod qwen35;
+mod qwen35_mtp;
 
 use gruffle_core::{Program, Tensor, Value};
 use gruffle_gguf::Metadata;
 
 use super::parts::{Keys, Net, Weights};
 use crate::error::{Error, Result};
+pub use head_file::HeadFile;
 
 /// Adds an architecture's ops, and returns the logits.
 type Build = fn(&mut Net) -> Result<Value>;
@@ -49,9 +53,14 @@ pub(super) struct Built {
 }
 
 /// The program for sequences of at most `context` tokens, or else of as many as the model was trained for.
-pub(super) fn build(metadata: &Metadata, tensors: &[Tensor], context: Option<usize>) -> Result<Built> {
+pub(super) fn build(
+    metadata: &Metadata,
+    tensors: &[Tensor],
+    head: Option<&HeadFile>,
+    context: Option<usize>,
+) -> Result<Built> {
     let architecture = metadata.require::<&str>("general.architecture")?;
-    refuse_companions(metadata, architecture)?;
+    refuse_companions(metadata, architecture, tensors)?;
     let Some((_, build)) = ARCHITECTURES.iter().find(|(name, _)| *name == architecture) else {
         let known = ARCHITECTURES.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
         return Err(Error::Unsupported(format!(
@@ -65,17 +74,35 @@ pub(super) fn build(metadata: &Metadata, tensors: &[Tensor], context: Option<usi
     let keys = Keys::new(&metadata, architecture);
     let trained_context = keys.size("context_length")?;
     let mut net = Net::new(keys, Weights::new(tensors), context.unwrap_or(trained_context))?;
+    let attach = head.map(|head| attacher(architecture, head)).transpose()?;
+    net.keeps_all_rows = head.is_some_and(|head| !head.is_assistant());
     let logits = build(&mut net)?;
     let depends_on_context = net.depends_on_context;
-    Ok(Built { program: net.finish(logits)?, trained_context, depends_on_context })
+    let program = match head.zip(attach) {
+        Some((head, attach)) => attach(net, logits, head)?,
+        None => net.finish(logits)?,
+    };
+    Ok(Built { program, trained_context, depends_on_context })
+}
+
+/// Finishes a model's program, given its logits, with the ops of a drafting head.
+type Attach = for<'a> fn(Net<'a>, Value, &'a HeadFile) -> Result<Program>;
+
+fn attacher(architecture: &str, head: &HeadFile) -> Result<Attach> {
+    match (architecture, head.architecture()) {
+        ("gemma4", _) if head.is_assistant() => Ok(gemma4_assistant::attach),
+        ("qwen35" | "qwen35moe", own) if own == architecture => Ok(qwen35_mtp::attach),
+        (_, own) => Err(Error::Unsupported(format!("a head of {own:?} cannot draft for {architecture:?}"))),
+    }
 }
 
 /// Refuses the files that are published beside a model, since users often download one in its place.
-fn refuse_companions(metadata: &Metadata, architecture: &str) -> Result<()> {
+fn refuse_companions(metadata: &Metadata, architecture: &str, tensors: &[Tensor]) -> Result<()> {
     let kind = match (metadata.get::<&str>("general.type")?, architecture) {
         (Some("adapter"), _) => "a LoRA adapter",
         (Some("mmproj" | "projector"), _) | (_, "clip") => "a multimodal projector (mmproj)",
         (_, "controlvector") => "a control vector",
+        _ if HeadFile::is_alone(metadata, tensors) => "a drafting head (for -md)",
         _ => return Ok(()),
     };
     Err(Error::Unsupported(format!("the file is {kind}, not a language model: give the model's own file")))

@@ -1,7 +1,7 @@
 //! Qwen 3.5: Gated DeltaNet layers, and gated attention in every fourth.
 
 use gruffle_core::{
-    Activation, Delta, DeltaInputs, DeltaWeights, Pairing, Rope, RouteWeights, Scan, Scoring, Value,
+    Activation, Attention, Delta, DeltaInputs, DeltaWeights, Pairing, RouteWeights, Scan, Scoring, Value,
 };
 
 use crate::error::Result;
@@ -15,7 +15,7 @@ pub fn build(net: &mut Net) -> Result<Value> {
     let x = net.embed_tokens();
     let x = net.stack(x, |net, x| {
         let x = net.residual(x, "attn_norm", |net, x| match (net.layer() + 1) % interval {
-            0 => gated_attention(net, x, &rope),
+            0 => gated_attention(net, x, |net, qkv, shape| net.attend(qkv, &rope, shape)),
             _ => delta_net(net, x),
         })?;
         let x = net.select_outputs_if_last(x);
@@ -24,7 +24,12 @@ pub fn build(net: &mut Net) -> Result<Value> {
     net.logits(x, "output_norm")
 }
 
-fn gated_attention(net: &mut Net, x: Value, rope: &Rope) -> Result<Value> {
+/// `attend` takes the normed queries, keys and values through RoPE and attention.
+pub fn gated_attention(
+    net: &mut Net,
+    x: Value,
+    attend: impl FnOnce(&mut Net, [Value; 3], Attention) -> Value,
+) -> Result<Value> {
     let shape = net.heads()?;
     let [queries, keys, values] = shape.widths();
     // Each head's rows for its query are followed by those for its gate.
@@ -32,7 +37,7 @@ fn gated_attention(net: &mut Net, x: Value, rope: &Rope) -> Result<Value> {
     let [q, gate] = net.matmuls(x, "attn_q", split_interleaved(both, shape.head_size))?;
     let qkv = [q, net.linear(x, "attn_k", keys)?, net.linear(x, "attn_v", values)?];
     let qkv = net.norm_qk(qkv, shape)?;
-    let attended = net.attend(qkv, rope, shape);
+    let attended = attend(net, qkv, shape);
     let gated = net.glu(gate, attended, Activation::Sigmoid);
     net.project(gated, "attn_output")
 }
@@ -55,7 +60,7 @@ fn delta_net(net: &mut Net, x: Value) -> Result<Value> {
     net.project(gated, "ssm_out")
 }
 
-fn feed_forward(net: &mut Net, x: Value) -> Result<Value> {
+pub fn feed_forward(net: &mut Net, x: Value) -> Result<Value> {
     let routed = net.feed_forward(x, Activation::Silu)?;
     if !net.has_experts() {
         return Ok(routed);

@@ -1,6 +1,7 @@
 //! The layers and helpers that architectures are built from.
 
 mod attention;
+mod drafting;
 mod experts;
 mod feed_forward;
 mod keys;
@@ -10,6 +11,6 @@ mod state_space;
 mod weights;
 
 pub use keys::Keys;
-pub use net::Net;
+pub use net::{LmHead, Net};
 pub use rope::RopeRules;
-pub use weights::{Weights, constant, floats, split_interleaved};
+pub use weights::{HEAD_PREFIX, Weights, constant, floats, split_interleaved};

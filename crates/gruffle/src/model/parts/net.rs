@@ -18,11 +18,29 @@ pub struct Net<'a> {
     pub epsilon: f32,
     /// Whether the architecture called [`Net::context_exceeds`], so that another context may give another program.
     pub depends_on_context: bool,
+    /// Whether the last layer computes the rows of all tokens, because a drafting head reads them.
+    pub keeps_all_rows: bool,
+    /// The model's end, once [`Net::logits`] has built it.
+    pub(super) lm_head: Option<LmHead<'a>>,
     context: usize,
-    weights: Weights<'a>,
-    builder: ProgramBuilder,
-    embeddings: &'a Tensor,
-    layer: Option<usize>,
+    pub(super) weights: Weights<'a>,
+    pub(super) builder: ProgramBuilder,
+    pub(super) embeddings: &'a Tensor,
+    pub(super) layer: Option<usize>,
+}
+
+/// The parts of a model's end that a drafting head uses.
+#[derive(Clone, Copy)]
+pub struct LmHead<'a> {
+    /// The residual stream after the last layer.
+    pub stream: Value,
+    /// The gain of the final norm.
+    pub gain: &'a Tensor,
+    /// The outputs' rows after the final norm.
+    pub hidden: Value,
+    /// The output matrix, and the factor on its products if the file has one.
+    pub matrix: &'a Tensor,
+    pub factor: Option<f32>,
 }
 
 impl<'a> Net<'a> {
@@ -49,6 +67,8 @@ impl<'a> Net<'a> {
             layers,
             epsilon,
             depends_on_context: false,
+            keeps_all_rows: false,
+            lm_head: None,
             context,
             weights,
             builder,
@@ -157,16 +177,21 @@ impl<'a> Net<'a> {
     /// In the last layer, keeps only the rows whose logits are wanted. Call it once the layer has mixed its tokens,
     /// since all that follows treats each row alone.
     pub fn select_outputs_if_last(&mut self, x: Value) -> Value {
-        if self.layer() + 1 == self.layers { self.select_outputs(x) } else { x }
+        if self.layer() + 1 == self.layers && !self.keeps_all_rows { self.select_outputs(x) } else { x }
     }
 
     /// The LM head: the final norm, the output matrix or else the tied embeddings, and the file's soft cap if it has
     /// one.
-    pub fn logits(&mut self, x: Value, norm: &str) -> Result<Value> {
-        let x = if self.program().rows(x) == Rows::Tokens { self.select_outputs(x) } else { x };
-        let normed = self.norm(x, norm)?;
+    pub fn logits(&mut self, stream: Value, norm: &str) -> Result<Value> {
+        let x =
+            if self.program().rows(stream) == Rows::Tokens { self.select_outputs(stream) } else { stream };
+        let gain = self.weight(norm, &[self.width_of(x)])?;
+        let hidden = self.builder.rms_norm(x, gain, self.epsilon);
         let output = self.weights.optional("output.weight", &[self.width, self.embeddings.rows()])?;
-        let [logits] = self.matmuls(normed, "output", [output.unwrap_or(self.embeddings).clone()])?;
+        let matrix = output.unwrap_or(self.embeddings);
+        let factor = self.scales("output", 1)?.map(|scale| floats(scale)[0]);
+        self.lm_head = Some(LmHead { stream, gain, hidden, matrix, factor });
+        let logits = self.scaled_matmul(hidden, matrix, factor);
         let logits = self.optional_bias(logits, "output")?;
         let cap = self.keys.positive_if_set("final_logit_softcapping")?;
         Ok(cap.map_or(logits, |cap| self.soft_cap(logits, cap as f32)))
@@ -216,6 +241,11 @@ impl<'a> Net<'a> {
         let factor = self.scales(name, 1)?.map(|scale| floats(scale)[0]);
         let products = parts.map(|part| self.matmul(x, &part));
         Ok(products.map(|product| factor.map_or(product, |factor| self.scale(product, factor))))
+    }
+
+    pub fn scaled_matmul(&mut self, x: Value, matrix: &Tensor, factor: Option<f32>) -> Value {
+        let product = self.matmul(x, matrix);
+        factor.map_or(product, |factor| self.scale(product, factor))
     }
 
     /// The per-tensor scales of `name`, one for each of its matrices. NVFP4 files have them, since that format's block

@@ -8,6 +8,9 @@ use gruffle_core::{Tensor, TensorType, formats};
 
 use crate::error::{Error, Result};
 
+/// What the names of a drafting head's tensors start with in a program.
+pub const HEAD_PREFIX: &str = "head.";
+
 pub struct Weights<'a> {
     unused: BTreeMap<&'a str, &'a Tensor>,
 }
@@ -15,6 +18,11 @@ pub struct Weights<'a> {
 impl<'a> Weights<'a> {
     pub fn new(tensors: &'a [Tensor]) -> Self {
         Self { unused: tensors.iter().map(|tensor| (tensor.name.as_str(), tensor)).collect() }
+    }
+
+    /// Hands out a head's tensors by the names that their file gives them.
+    pub fn of_head(tensors: &'a [Tensor]) -> Self {
+        Self { unused: tensors.iter().map(|tensor| (&tensor.name[HEAD_PREFIX.len()..], tensor)).collect() }
     }
 
     /// Hands out a tensor that must be there with this shape, the row length first.
@@ -95,6 +103,19 @@ pub fn split_interleaved<const N: usize>(tensor: &Tensor, rows: usize) -> [Tenso
         let shape = [tensor.columns(), tensor.rows() / N];
         Tensor::new(format!("{}[{part} of {N}]", tensor.name), &shape, tensor.kind, runs.concat())
     })
+}
+
+/// Copies a matrix into one with the first half of each row, and one with the second.
+pub fn split_columns(tensor: &Tensor) -> Result<[Tensor; 2]> {
+    let Tensor { name, kind, data, .. } = tensor;
+    let columns = tensor.columns() / 2;
+    if !columns.is_multiple_of(kind.block_weights()) {
+        return Err(Error::Unsupported(format!("half a row of tensor {name} is no whole blocks of {kind}")));
+    }
+    Ok(array::from_fn(|half| {
+        let runs = Vec::from_iter(data.chunks(tensor.row_bytes() / 2).skip(half).step_by(2));
+        Tensor::new(format!("{name}[half {half}]"), &[columns, tensor.rows()], *kind, runs.concat())
+    }))
 }
 
 /// A matrix of which each row is this vector.

@@ -3,6 +3,7 @@
 
 mod architectures;
 mod dialects;
+mod heads;
 mod imported;
 mod long_rope;
 mod overflow;

@@ -69,7 +69,7 @@ mod tests {
 
     #[test]
     fn the_length_follows_the_acceptance() {
-        assert_eq!([0.1, 0.7, 1.0].map(|chance| counts(&[chance], 0.0, 99)[0]), [0, 3, 15]);
+        assert_eq!([0.1, 0.7, 1.0].map(|chance| counts(&[chance], 0.0, 99)[0]), [0, 3, 7]);
         assert_eq!(counts(&[1.0], 0.0, 2), [2]);
     }
 

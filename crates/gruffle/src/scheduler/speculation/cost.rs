@@ -3,10 +3,10 @@
 //! The unit is the time in which a step of one token gets through one weight. The cost is a model and not a
 //! measurement, so that a busy machine cannot mislead it and a run repeats step for step.
 
-use gruffle_core::{Op, Program, Tensor};
+use gruffle_core::{Op, Pass, Program, Tensor, Value};
 
 /// The CPU's matmuls, which docs/speculation.md has measurements of.
-const CPU_GEMM: GemmCost = GemmCost { tile: 4, base: 0.2, per_tile: 1.2 };
+const CPU_GEMM: GemmCost = GemmCost { tile: 4, base: 0.2, per_tile: 1.2, staged_from: 9, staging: 1.0 };
 /// An element of a recurrent state is read and written for a draft, and again when that is replayed.
 const STATE_ELEMENT: f64 = 4.0;
 
@@ -16,6 +16,9 @@ struct GemmCost {
     tile: usize,
     base: f64,
     per_tile: f64,
+    /// From so many tokens on the weights are staged first, which costs this much more.
+    staged_from: usize,
+    staging: f64,
 }
 
 /// The cost of one program's steps on one device.
@@ -31,12 +34,11 @@ pub struct StepCost {
 }
 
 impl StepCost {
-    pub fn on_cpu(program: &Program) -> Self {
+    pub fn on_cpu(program: &Program, pass: Pass) -> Self {
         let elements = |tensor: &Tensor| (tensor.rows() * tensor.columns()) as f64;
-        let own_work = STATE_ELEMENT * program.states().iter().sum::<usize>() as f64;
-        let mut cost = Self { gemm: CPU_GEMM, shared_weights: 0.0, own_work, attentions: Vec::new() };
-        for (_, op) in program.ops() {
-            match op {
+        let mut cost = Self { gemm: CPU_GEMM, shared_weights: 0.0, own_work: 0.0, attentions: Vec::new() };
+        for value in program.ops_of(pass).map(Value) {
+            match program.op(value) {
                 Op::Matmul { weight, .. } => cost.shared_weights += elements(program.weight(weight)),
                 Op::ExpertMatmul { weight, experts, .. } => {
                     cost.own_work +=
@@ -44,10 +46,13 @@ impl StepCost {
                 }
                 Op::Attention { cache, .. } | Op::SharedAttention { cache, .. } => {
                     let layer = program.caches()[cache.0];
-                    let products = 2 * layer.heads * layer.head_size;
+                    let products = 2 * program.width(value);
                     cost.attentions.push((products as f64, layer.window.unwrap_or(usize::MAX)));
                 }
-                _ => {}
+                op => {
+                    cost.own_work +=
+                        op.state().map_or(0.0, |state| STATE_ELEMENT * program.states()[state.0] as f64)
+                }
             }
         }
         cost
@@ -62,12 +67,18 @@ impl StepCost {
     /// The cost of a model whose steps cost the same at any size, and far more than any drafter's.
     #[cfg(test)]
     pub fn flat() -> Self {
-        Self { gemm: GemmCost { tile: 1, base: 1.0, per_tile: 0.0 }, ..Self::of_weights(1e15) }
+        Self {
+            gemm: GemmCost { per_tile: 0.0, staging: 0.0, base: 1.0, ..CPU_GEMM },
+            ..Self::of_weights(1e15)
+        }
     }
 
     /// The cost of the matmuls that a step's tokens share.
     pub fn shared(&self, tokens: usize) -> f64 {
-        let gemm = self.gemm.base + self.gemm.per_tile * tokens.div_ceil(self.gemm.tile) as f64;
+        let GemmCost { tile, base, per_tile, staged_from, staging } = self.gemm;
+        let gemm = base
+            + per_tile * tokens.div_ceil(tile) as f64
+            + if tokens >= staged_from { staging } else { 0.0 };
         self.shared_weights * if tokens == 1 { 1.0 } else { gemm }
     }
 

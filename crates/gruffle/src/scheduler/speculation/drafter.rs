@@ -1,5 +1,7 @@
 //! What the scheduler asks of a source of drafts.
 
+use gruffle_core::Executable;
+
 use crate::scheduler::event::RequestId;
 use crate::scheduler::sequence::Sequence;
 
@@ -12,8 +14,9 @@ pub trait Drafter: Send {
     /// What drafting one token after so many positions costs, in the units of [`StepCost`](super::StepCost).
     fn cost(&self, positions: usize) -> f64;
 
-    /// Drafts up to so many tokens for each of some sequences, which it has just been asked for offers on.
-    fn draft(&mut self, orders: &[(&Sequence, usize)]) -> Vec<Vec<u32>>;
+    /// Drafts up to so many tokens for each of some sequences, which it has just been asked for offers on. They
+    /// have pages for those tokens in `model`, which has no step in flight.
+    fn draft(&mut self, orders: &[(&Sequence, usize)], model: &mut dyn Executable) -> Vec<Vec<u32>>;
 
     /// Forgets all sequences but those that run.
     fn retain(&mut self, is_running: &dyn Fn(RequestId) -> bool);

@@ -6,6 +6,8 @@
 use std::collections::HashMap;
 use std::iter;
 
+use gruffle_core::Executable;
+
 use super::acceptance::Acceptance;
 use super::drafter::Drafter;
 use crate::scheduler::event::RequestId;
@@ -103,7 +105,7 @@ impl Drafter for Lookup {
         0.0
     }
 
-    fn draft(&mut self, orders: &[(&Sequence, usize)]) -> Vec<Vec<u32>> {
+    fn draft(&mut self, orders: &[(&Sequence, usize)], _: &mut dyn Executable) -> Vec<Vec<u32>> {
         orders
             .iter()
             .map(|&(sequence, count)| self.0[&sequence.id].continuation(&sequence.tokens, count))

@@ -6,15 +6,18 @@
 mod acceptance;
 mod allot;
 mod cost;
-mod draft_model;
 mod drafter;
+mod head;
 mod lookup;
+mod model;
 #[cfg(test)]
 pub mod scripted;
 mod speculator;
+mod track_record;
 
 pub use cost::StepCost;
-pub use draft_model::DraftModel;
 pub use drafter::Drafter;
+pub use head::HeadDrafter;
 pub use lookup::Lookup;
+pub use model::ModelDrafter;
 pub use speculator::{Draft, Speculator};

@@ -1,5 +1,7 @@
 //! A drafter for tests, which is right for exactly 0 to all of its tokens in turn.
 
+use gruffle_core::Executable;
+
 use super::cost::StepCost;
 use super::drafter::Drafter;
 use super::speculator::Speculator;
@@ -35,7 +37,7 @@ impl<F: Fn(&Sequence, &[u32]) -> u32 + Send> Drafter for Scripted<F> {
         0.0
     }
 
-    fn draft(&mut self, orders: &[(&Sequence, usize)]) -> Vec<Vec<u32>> {
+    fn draft(&mut self, orders: &[(&Sequence, usize)], _: &mut dyn Executable) -> Vec<Vec<u32>> {
         let draft = |&(sequence, count): &(&Sequence, usize)| {
             let mut drafts = Vec::new();
             for index in 0..count {

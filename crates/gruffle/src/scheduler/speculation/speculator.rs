@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use gruffle_core::Limits;
+use gruffle_core::{Executable, Limits};
 
 use super::allot::{Load, Offer, allot};
 use super::cost::StepCost;
 use super::drafter::Drafter;
 use crate::scheduler::event::RequestId;
+use crate::scheduler::pools::Pools;
 use crate::scheduler::sequence::Sequence;
 
 /// The guesses that end a span.
@@ -47,6 +48,13 @@ impl SetAcceptance {
     }
 }
 
+/// So many drafts for one of the running sequences, from one of the drafters. Both go by their indices.
+struct Order {
+    sequence: usize,
+    drafter: usize,
+    count: usize,
+}
+
 pub struct Speculator {
     drafters: Vec<Box<dyn Drafter>>,
     cost: StepCost,
@@ -67,25 +75,27 @@ impl Speculator {
         Self { cost: StepCost::flat(), ..self }
     }
 
-    /// Drafts for the next step of the running sequences, within the room that their other tokens leave.
-    pub fn propose(&mut self, running: &[Sequence], limits: &Limits) -> BTreeMap<RequestId, Draft> {
+    /// Drafts for the next step of the running sequences, and gives them the pages for that.
+    pub fn propose(
+        &mut self,
+        running: &mut [Sequence],
+        pools: &mut Pools,
+        limits: &Limits,
+        model: &mut dyn Executable,
+    ) -> BTreeMap<RequestId, Draft> {
         let is_running = |id| running.binary_search_by_key(&id, |sequence| sequence.id).is_ok();
         self.drafters.iter_mut().for_each(|drafter| drafter.retain(&is_running));
-        let load = self.load(running, limits);
-        let wishes = running.iter().map(|sequence| (sequence, sequence.room_for_drafts().min(limits.drafts)));
-        let wishes = Vec::from_iter(wishes.filter(|&(_, most)| most > 0 && load.room > 0));
-        let (chosen, offers): (Vec<_>, Vec<_>) =
-            wishes.iter().map(|&(sequence, most)| self.best_offer(sequence, most, load)).unzip();
-        let counts = match self.set_acceptance {
-            Some(_) => wishes.iter().map(|&(_, most)| most.min(load.room / wishes.len())).collect(),
-            None => allot(&offers, load, &self.cost).0,
-        };
+        let mut orders = self.plan(running, limits);
+        orders.retain_mut(|order| {
+            order.count = pools.make_room_for_drafts(&mut running[order.sequence], order.count);
+            order.count > 0
+        });
 
         let mut drafts = BTreeMap::new();
         for (index, drafter) in self.drafters.iter_mut().enumerate() {
-            let its_own = (0..wishes.len()).filter(|&wish| chosen[wish] == index && counts[wish] > 0);
-            let orders = Vec::from_iter(its_own.map(|wish| (wishes[wish].0, counts[wish])));
-            for (mut tokens, (sequence, count)) in drafter.draft(&orders).into_iter().zip(orders) {
+            let its_own = orders.iter().filter(|order| order.drafter == index);
+            let its_own = Vec::from_iter(its_own.map(|order| (&running[order.sequence], order.count)));
+            for (mut tokens, (sequence, count)) in drafter.draft(&its_own, model).into_iter().zip(its_own) {
                 let kept = self.set_acceptance.as_mut().map(SetAcceptance::next);
                 if kept.is_some() {
                     // A lookup finds nothing in random text, and the step must still have its size.
@@ -95,6 +105,26 @@ impl Speculator {
             }
         }
         drafts
+    }
+
+    /// Decides who drafts how much for whom, within the room that the sequences' other tokens leave.
+    fn plan(&mut self, running: &[Sequence], limits: &Limits) -> Vec<Order> {
+        let load = self.load(running, limits);
+        let (mut orders, mut offers) = (Vec::new(), Vec::new());
+        for (index, sequence) in running.iter().enumerate() {
+            let most = sequence.room_for_drafts().min(limits.drafts).min(load.room);
+            if most > 0 {
+                let (drafter, offer) = self.best_offer(sequence, most, load);
+                orders.push(Order { sequence: index, drafter, count: most });
+                offers.push(offer);
+            }
+        }
+        let counts = match self.set_acceptance {
+            Some(_) => orders.iter().map(|order| order.count.min(load.room / orders.len())).collect(),
+            None => allot(&offers, load, &self.cost).0,
+        };
+        let allotted = orders.into_iter().zip(counts).filter(|&(_, count)| count > 0);
+        allotted.map(|(order, count)| Order { count, ..order }).collect()
     }
 
     fn load(&self, running: &[Sequence], limits: &Limits) -> Load {

@@ -201,7 +201,7 @@ impl Executable for Fake {
             self.spoil(batch);
             Outputs {
                 tokens: batch.spans.iter().flat_map(Span::draws).map(|_| 0).collect(),
-                logits: Vec::new(),
+                ..Outputs::default()
             }
         });
         self.drawn = outputs.tokens.clone();

@@ -16,7 +16,7 @@ use gruffle_core::{Batch, Limits, Program, Token};
 use super::cache::Salt;
 use super::scripted::{Scripted, eager};
 use super::sequence::Sequence;
-use super::{DraftModel, Goal, Output, RequestId, Sampler, Scheduler};
+use super::{Goal, ModelDrafter, Output, RequestId, Sampler, Scheduler};
 use crate::options::Sampling;
 use fake::{Fake, Log};
 
@@ -72,9 +72,9 @@ impl Rig {
 
     /// Speculates with a draft model that has the model's logits, and these kinds of layer.
     fn with_draft_model(mut self, program: &Program) -> (Self, Arc<Mutex<Log>>) {
-        let (limits, log) = (DraftModel::limits(self.scheduler.limits, program), Arc::default());
+        let (limits, log) = (ModelDrafter::limits(self.scheduler.limits, program), Arc::default());
         let fake = Box::new(Fake::new(program, limits, 1, Arc::clone(&log)));
-        self.scheduler.speculate(eager(DraftModel::new(fake, limits, program, fake::VOCABULARY)));
+        self.scheduler.speculate(eager(ModelDrafter::new(fake, limits, program, fake::VOCABULARY)));
         (self, log)
     }
 

@@ -8,7 +8,7 @@ use super::fake::{self, Fake};
 use super::{LIMITS, Rig};
 use crate::options::Sampling;
 use crate::scheduler::scripted::{eager, knowing};
-use crate::scheduler::{DraftModel, Goal, Lookup, Sampler, Speculator, StepCost};
+use crate::scheduler::{Goal, Lookup, ModelDrafter, Sampler, Speculator, StepCost};
 
 const DRAFTING: Limits = Limits { drafts: 3, outputs: 16, adjustments: 999, context: 640, ..LIMITS };
 
@@ -81,9 +81,9 @@ fn a_draft_model_that_fails_is_left_out() {
 fn drafters_that_are_seldom_right_are_seldom_used() {
     let mut rig = Rig::new(DRAFTING, 1, true);
     let program = fake::program(None, false, Some(1));
-    let limits = DraftModel::limits(DRAFTING, &program);
+    let limits = ModelDrafter::limits(DRAFTING, &program);
     let model =
-        DraftModel::new(Box::new(Fake::new(&program, limits, 1, Arc::default())), limits, &program, 8);
+        ModelDrafter::new(Box::new(Fake::new(&program, limits, 1, Arc::default())), limits, &program, 8);
     let drafters = vec![Box::<Lookup>::default() as _, Box::new(model) as _];
     rig.scheduler.speculate(Speculator::new(drafters, StepCost::of_weights(1e6), None));
     rig.generate(&[1, 2], 600);

@@ -7,24 +7,19 @@
 //! recurrent one has two slots for each sequence: one follows the certain tokens, and drafts go on in the other.
 
 use std::collections::HashMap;
+use std::mem;
 
-use gruffle_core::{Batch, Executable, Limits, PAGE_TOKENS, Program, Result, Slots, Span, Token, Want};
+use gruffle_core::{Batch, Executable, Limits, PAGE_TOKENS, Pass, Program, Result, Slots, Span, Token, Want};
 use tracing::warn;
 
-use super::acceptance::Acceptance;
 use super::cost::StepCost;
 use super::drafter::Drafter;
+use super::track_record::TrackRecord;
 use crate::scheduler::cache::{PagePool, PageTable};
 use crate::scheduler::event::RequestId;
 use crate::scheduler::sequence::Sequence;
 
-const PRIOR_RATE: f64 = 0.7;
-const PRIOR_WEIGHT: f64 = 2.0;
-/// Only drafting measures acceptance, so after this many tokens without it the model tries again. Each wait doubles
-/// the next, until a draft is accepted.
-const FIRST_WAIT: usize = 32;
-
-pub struct DraftModel {
+pub struct ModelDrafter {
     executable: Box<dyn Executable>,
     limits: Limits,
     cost: StepCost,
@@ -42,16 +37,12 @@ struct Follower {
     slot: u32,
     /// How many of the sequence's tokens the draft model has taken in.
     computed: usize,
-    /// The last draft, until it has been compared with what followed.
+    /// The draft that is being made.
     guess: Vec<u32>,
-    acceptance: Acceptance,
-    /// The length of the sequence at which the model tries again, and the wait that comes after that.
-    retry_at: usize,
-    wait: usize,
-    has_failed: bool,
+    record: TrackRecord,
 }
 
-impl DraftModel {
+impl ModelDrafter {
     /// The limits of a draft model's program, beside a model with these.
     pub fn limits(model: Limits, program: &Program) -> Limits {
         let slots = if program.states().is_empty() { 0 } else { 2 * model.sequences };
@@ -70,7 +61,7 @@ impl DraftModel {
         Self {
             executable,
             limits,
-            cost: StepCost::on_cpu(program),
+            cost: StepCost::on_cpu(program, Pass::Model),
             vocabulary: vocabulary.min(program.vocabulary()).min(program.width(program.result())),
             long_rope: program.original_context().is_some_and(|original| limits.context > original),
             pages: PagePool::new(limits.pages),
@@ -86,10 +77,7 @@ impl DraftModel {
                 slot: (0..u32::MAX).step_by(2).find(is_free).expect("fewer sequences run"),
                 computed: 0,
                 guess: Vec::new(),
-                acceptance: Acceptance::prior(PRIOR_RATE, PRIOR_WEIGHT),
-                retry_at: usize::MAX,
-                wait: FIRST_WAIT,
-                has_failed: false,
+                record: TrackRecord::default(),
             };
             self.followers.insert(sequence.id, follower);
         }
@@ -105,7 +93,7 @@ impl DraftModel {
             && let Some(root) = sequence.root()
             && let Some(table) = self.pages.open(&root, &sequence.tokens[..length - 1], length)
         {
-            self.pages.release(std::mem::replace(&mut follower.table, table));
+            self.pages.release(mem::replace(&mut follower.table, table));
             follower.computed = follower.table.prefixes().len() * PAGE_TOKENS;
         }
         follower.computed < length && self.pages.grow(&mut follower.table, length + count - 1, drop)
@@ -183,7 +171,7 @@ impl DraftModel {
         }
         for &(sequence, _) in orders {
             let follower = self.followers.get_mut(&sequence.id).expect("it has made an offer");
-            follower.retry_at = sequence.tokens.len() + follower.wait;
+            follower.record.guessed(sequence.tokens.len(), &follower.guess);
             // Pages alone are no start for a recurrent model.
             if let Some(root) = sequence.root().filter(|_| self.limits.slots == 0) {
                 self.pages.publish(&mut follower.table, &root, &sequence.tokens);
@@ -193,50 +181,34 @@ impl DraftModel {
     }
 }
 
-impl Follower {
-    /// Compares the last guess with the tokens that have come since.
-    fn learn(&mut self, tokens: &[u32], is_recurrent: bool) {
-        let (guess, came) = (std::mem::take(&mut self.guess), &tokens[self.computed..]);
-        let right = guess.iter().zip(came).take_while(|(guess, came)| guess == came).count();
-        (0..guess.len().min(came.len()).min(right + 1))
-            .for_each(|index| self.acceptance.record(index < right));
-        if right > 0 {
-            self.wait = FIRST_WAIT;
-            // The KV cache holds all of the guess but its last token, and the newest token is needed for its logits.
-            self.computed += if is_recurrent { 0 } else { right.min(guess.len() - 1).min(came.len() - 1) };
-        }
-        if tokens.len() >= self.retry_at {
-            self.acceptance = Acceptance::prior(PRIOR_RATE, 1.0);
-            self.retry_at = usize::MAX;
-            self.wait *= 2;
-        }
-    }
-}
-
-impl Drafter for DraftModel {
+impl Drafter for ModelDrafter {
     fn offer(&mut self, sequence: &Sequence, most: usize) -> Vec<f64> {
         let is_recurrent = self.limits.slots > 0;
         let follower = self.follower(sequence);
-        follower.learn(&sequence.tokens, is_recurrent);
-        vec![follower.acceptance.rate; if follower.has_failed { 0 } else { most }]
+        let cached = follower.record.learn(&sequence.tokens);
+        if cached > 0 && !is_recurrent {
+            // The newest token is needed for its logits, even if the KV cache holds it.
+            follower.computed = (follower.computed + cached).min(sequence.tokens.len() - 1);
+        }
+        follower.record.chances(most)
     }
 
     fn cost(&self, positions: usize) -> f64 {
         self.cost.shared(1) + self.cost.own(positions)
     }
 
-    fn draft(&mut self, orders: &[(&Sequence, usize)]) -> Vec<Vec<u32>> {
+    fn draft(&mut self, orders: &[(&Sequence, usize)], _: &mut dyn Executable) -> Vec<Vec<u32>> {
         let ready = orders.iter().copied().filter(|&(sequence, count)| self.reserve(sequence, count));
         let ready = Vec::from_iter(ready);
         if let Err(error) = self.guess(&ready) {
             warn!("a reply goes on without the draft model: {error}");
             for (sequence, _) in ready {
                 let follower = self.follower(sequence);
-                follower.has_failed = true;
+                follower.record.fail();
                 follower.guess.clear();
             }
         }
-        orders.iter().map(|(sequence, _)| self.follower(sequence).guess.clone()).collect()
+        orders.iter().map(|(sequence, _)| mem::take(&mut self.follower(sequence).guess)).collect()
     }
 
     fn retain(&mut self, is_running: &dyn Fn(RequestId) -> bool) {

@@ -1,0 +1,74 @@
+//! Qwen 3.5's head for multi-token prediction (MTP): one more layer of gated attention, on a token's embedding and the
+//! hidden state before that token.
+//!
+//! The layer needs keys and values for every position, made from the model's true hidden states. The model's own pass
+//! stores those, so they lie in the same pages as its own, and the prefix cache serves both.
+
+use gruffle_core::{Head, HeadKind, Pairing, PassResults, Program, Value};
+
+use super::head_file::HeadFile;
+use super::qwen35::{feed_forward, gated_attention};
+use crate::error::Result;
+use crate::model::parts::{LmHead, Net};
+
+pub fn attach<'a>(mut net: Net<'a>, logits: Value, file: &'a HeadFile) -> Result<Program> {
+    let (width, epsilon) = (net.width, net.epsilon);
+    let model = net.turn_to_head(file.keys(), file.weights())?;
+    if net.width != width {
+        return Err(net.keys.wrong(
+            "embedding_length",
+            net.width,
+            &format!("the same in both files, {width}"),
+        ));
+    }
+    let rope = net.read_rope(Pairing::Halves)?;
+    net.set_layer(Some(net.layers));
+    let shape = net.heads()?;
+    let cache = net.cache(shape);
+
+    let hidden = net.rms_norm(model.stream, model.gain, epsilon);
+    let before = net.delay(hidden);
+    let x = layer_input(&mut net, before)?;
+    let x = net.norm(x, "attn_norm")?;
+    let [_, keys, values] = shape.widths();
+    let [k, v] = [net.linear(x, "attn_k", keys)?, net.linear(x, "attn_v", values)?];
+    let k = net.head_norm(k, "attn_k_norm", shape.head_size)?;
+    let k = net.rope(k, &rope);
+    net.store_kv(k, v, cache);
+
+    net.reread(file.weights());
+    let input = net.input(width);
+    let x = layer_input(&mut net, input)?;
+    let x = net.residual(x, "attn_norm", |net, x| {
+        gated_attention(net, x, |net, [q, k, v], _| {
+            let [q, k] = [q, k].map(|x| net.rope(x, &rope));
+            net.store_kv(k, v, cache);
+            net.attention_to(q, cache)
+        })
+    })?;
+    let x = net.select_outputs(x);
+    let x = net.residual(x, "post_attention_norm", feed_forward)?;
+    let own = results(&mut net, x, model)?;
+    let model = PassResults { logits, hidden: model.hidden };
+    Ok(net.finish_with_head(Head { first_op: input.0, kind: HeadKind::OwnCache, model, own }))
+}
+
+fn layer_input(net: &mut Net, hidden: Value) -> Result<Value> {
+    let embedded = match net.optional_tensor("nextn.embed_tokens.weight", &[net.width, net.vocabulary()])? {
+        Some(table) => net.embed(table),
+        None => net.embed_tokens(),
+    };
+    let pair = [net.norm(embedded, "nextn.enorm")?, net.norm(hidden, "nextn.hnorm")?];
+    net.project_pair(pair, "nextn.eh_proj")
+}
+
+/// The final norm and the output matrix, which are the model's unless the head has its own.
+fn results(net: &mut Net, x: Value, model: LmHead) -> Result<PassResults> {
+    let (gain, epsilon) = (net.optional_tensor("nextn.shared_head_norm.weight", &[net.width])?, net.epsilon);
+    let hidden = net.rms_norm(x, gain.unwrap_or(model.gain), epsilon);
+    let logits = match net.has("nextn.shared_head_head") {
+        true => net.linear(hidden, "nextn.shared_head_head", net.vocabulary())?,
+        false => net.scaled_matmul(hidden, model.matrix, model.factor),
+    };
+    Ok(PassResults { logits, hidden })
+}
