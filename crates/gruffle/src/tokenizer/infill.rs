@@ -88,7 +88,7 @@ mod tests {
         let mut metadata = testing::bpe("gpt-2", &[]);
         let markers = [testing::IM_START, testing::THINK, testing::IM_END];
         for (role, id) in ["pre", "suf", "mid"].into_iter().zip(markers) {
-            metadata.insert(&format!("tokenizer.ggml.fim_{role}_token_id"), id);
+            metadata.insert(format!("tokenizer.ggml.fim_{role}_token_id"), id);
         }
         let mut ids = testing::load(&metadata).encode_infill(&Infill::new("<think>", "")).unwrap();
         ids.retain(|&id| id < testing::FIRST_BYTE);
