@@ -16,6 +16,8 @@ use crate::log::LogLine;
 
 /// An agent sends every screenshot of its history again, so this is as much as Anthropic allows.
 pub const MAX_BYTES: usize = 32 << 20;
+/// A parsed value takes up to 80 times its text, so only long strings may fill a body.
+const MAX_BYTES_OUTSIDE_STRINGS: usize = 8 << 20;
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// An object whose nulls are gone, since clients send null for "not set". serde_json limits its nesting.
@@ -49,10 +51,28 @@ impl<S: Send + Sync> FromRequest<S> for Body {
             Cow::Borrowed(_) => text,
             Cow::Owned(mended) => mended.into(),
         };
+        if bytes_outside_strings(&text) > MAX_BYTES_OUTSIDE_STRINGS {
+            let why =
+                format!("the body has over {} MiB outside its strings", MAX_BYTES_OUTSIDE_STRINGS >> 20);
+            return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, why));
+        }
         let not_json = |error| ApiError::invalid(format!("the body is not a JSON object in UTF-8: {error}"));
         let fields = serde_json::from_slice(&text).map_err(not_json)?;
         Ok(Self { text, log, ..Self::new(fields, key) })
     }
+}
+
+fn bytes_outside_strings(json: &[u8]) -> usize {
+    let (mut bytes, mut in_string, mut count) = (json.iter(), false, 0);
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' if in_string => _ = bytes.next(),
+            b'"' => in_string = !in_string,
+            _ => {}
+        }
+        count += usize::from(!in_string);
+    }
+    count
 }
 
 impl Body {

@@ -101,6 +101,9 @@ fn a_body_is_bounded_in_size_and_depth_and_may_come_from_windows() {
     let rig = Rig::plain();
     let post = |body: &str| Reply::read(rig.send("POST /tokenize", "", body));
     post(&" ".repeat((32 << 20) + 1)).refuses(413, "32 MiB");
+    let numbers = "0,".repeat(4 << 20);
+    post(&format!(r#"{{"a": "\"", "b": [{numbers}0]}}"#)).refuses(413, "8 MiB outside its strings");
+    assert_eq!(post(&format!(r#"{{"a": "\"{numbers}", "content": ""}}"#)).json(), json!({ "tokens": [] }));
     post(&format!(r#"{{"a": {}"#, "[".repeat(10_000))).refuses(400, "recursion limit");
     post("[]").refuses(400, "not a JSON object");
     assert_eq!(
