@@ -92,6 +92,8 @@ impl Engine {
         let mut scheduler = Scheduler::new(executable, limits, &program, options.prefix_reuse);
         if limits.drafts > 0 {
             scheduler.speculate(speculator(options, &program, limits, draft_model));
+        } else if options.demand_drafts() {
+            warn!("speculative decoding does not run on a GPU yet, so it is off: the text is the same");
         }
         debug!(
             "loaded in {:.2?} with {} MiB allocated, for {limits:?}",

@@ -216,6 +216,14 @@ impl Options {
         self.speculations.iter().any(|&given| given == kind || given == Speculation::Auto)
     }
 
+    /// Whether drafts are asked for, and not just left to `Auto`.
+    pub(crate) fn demand_drafts(&self) -> bool {
+        let is_asked_for = self.speculations != [Speculation::Auto]
+            || self.draft_model.is_some()
+            || self.set_acceptance.is_some();
+        is_asked_for && !self.speculations.is_empty() && self.draft_tokens > 0
+    }
+
     /// Whether running on the CPU alone would go against these options.
     pub(crate) fn demand_a_gpu(&self) -> bool {
         let PlacementOverrides { gpu_layers, tensor_split, .. } = &self.overrides;

@@ -5,12 +5,12 @@
 /// A drafter guesses a reply's next tokens, and one step of the model verifies them all. The tokens are those that
 /// the model would have drawn anyway, with any sampling. A draft is as long as its acceptance and the load make pay.
 ///
-/// Only the CPU verifies drafts so far. With any part of the model on a GPU, [`Auto`](Self::Auto) does not speculate,
-/// and a drafter that is asked for by name, or a draft model, is an error.
+/// Only the CPU verifies drafts so far. With any part of the model on a GPU, no kind speculates, and a draft model is
+/// an error.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Speculation {
-    /// Lookups, and the head in the model's file if it has one.
+    /// Lookups, and the head in the model's file if it has one, as far as the host has room for them.
     #[default]
     Auto,
     /// No speculation, even with a draft model.

@@ -1,6 +1,7 @@
 //! Choosing the context, where the options name none.
 
 use gruffle_core::PAGE_TOKENS;
+use tracing::warn;
 
 use super::drafting::check_drafters;
 use super::fit;
@@ -9,7 +10,7 @@ use super::machine::Machine;
 use super::plan::MemoryPlan;
 use crate::error::{Error, Result};
 use crate::model::Model;
-use crate::options::Options;
+use crate::options::{Options, Speculation};
 
 /// A context that is found by a search is a multiple of this, or else the longest that was allowed.
 const CONTEXT_UNIT: usize = 4 * PAGE_TOKENS;
@@ -23,9 +24,25 @@ impl Machine {
     /// Plans a model for this machine. Fails with [`Error::OutOfMemory`] if it does not fit in any way that the
     /// options allow.
     pub fn plan(&self, model: &Model, options: &Options) -> Result<MemoryPlan> {
-        let plan = self.plan_with_some_context(model, options)?;
+        let plan = self.plan_with_any_drafts(model, options)?;
         check_drafters(model, options, &plan.limits)?;
         plan.with_any_head(model, options, |machine, model| machine.plan_with_some_context(model, options))
+    }
+
+    /// Drafts take memory, and those that nobody asked for must not crowd the model.
+    fn plan_with_any_drafts(&self, model: &Model, options: &Options) -> Result<MemoryPlan> {
+        let drafting = self.plan_with_some_context(model, options);
+        let is_settled = |plan: &MemoryPlan| plan.limits.drafts == 0 || plan.has_room(model, options);
+        if options.demand_drafts() || drafting.as_ref().is_ok_and(is_settled) {
+            return drafting;
+        }
+        let plain = self.plan_with_some_context(model, &options.clone().speculation(Speculation::Off))?;
+        let is_no_worse =
+            |plan: &MemoryPlan| plan.context() >= plain.context() && (plain.swaps() || !plan.swaps());
+        Ok(drafting.ok().filter(is_no_worse).unwrap_or_else(|| {
+            warn!("speculative decoding is off, since the host has no room for it");
+            plain
+        }))
     }
 
     fn plan_with_some_context(&self, model: &Model, options: &Options) -> Result<MemoryPlan> {
@@ -80,6 +97,11 @@ impl MemoryPlan {
     pub fn longest_context(&self, model: &Model, options: &Options) -> Option<usize> {
         let fits = |tokens| self.machine.fit(model, &options.clone().context(tokens)).is_some();
         longest(model.trained_context(), fits)
+    }
+
+    /// Whether the plan neither swaps nor is cramped.
+    pub(super) fn has_room(&self, model: &Model, options: &Options) -> bool {
+        !self.swaps() && !self.is_cramped(model, options)
     }
 
     /// Whether the context is shorter than any default should be, because nothing longer fits.

@@ -59,6 +59,13 @@ pub fn check_drafters(model: &Model, options: &Options, limits: &Limits) -> Resu
     if draft_tokens(options) == 0 {
         return Ok(());
     }
+    if limits.drafts == 0 {
+        // A kind of drafter changes no text, so a command line that names one still runs.
+        let needs_drafts = given(options).is_some() || options.set_acceptance.is_some();
+        let why =
+            "speculative decoding does not run on a GPU yet: leave out the drafter, or use --device cpu";
+        return if needs_drafts { Err(Error::Invalid(why.into())) } else { Ok(()) };
+    }
     let names = |kind| options.speculations.contains(&kind);
     let missing = match given(options) {
         Some(Drafting::Model(_)) if names(Speculation::Head) => {
@@ -71,19 +78,7 @@ pub fn check_drafters(model: &Model, options: &Options, limits: &Limits) -> Resu
         }
         _ => None,
     };
-    if let Some(why) = missing {
-        return Err(Error::Invalid(why.into()));
-    }
-    let is_demanded = options.speculations != [Speculation::Auto]
-        || given(options).is_some()
-        || options.set_acceptance.is_some();
-    if is_demanded && limits.drafts == 0 {
-        return Err(Error::Invalid(
-            "speculative decoding does not run on a GPU yet: leave out the drafter, or use --device cpu"
-                .into(),
-        ));
-    }
-    Ok(())
+    missing.map_or(Ok(()), |why| Err(Error::Invalid(why.into())))
 }
 
 fn check_vocabulary(model: &Model, draft: &Model) -> Result<()> {

@@ -31,7 +31,7 @@ impl MemoryPlan {
             .and_then(|model| plan(&cpu_alone, &model));
         let is_named = options.draft_model.is_some() || options.speculations.contains(&Speculation::Head);
         match with_head {
-            Ok(plan) if is_named || !plan.swaps() => {
+            Ok(plan) if is_named || plan.has_room(model, options) => {
                 return Ok(Self { overflows: self.overflows, refusal: self.refusal, ..plan });
             }
             Err(error) if is_named => return Err(error),

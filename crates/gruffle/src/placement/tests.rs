@@ -60,11 +60,28 @@ fn a_model_that_fits_one_gpu_takes_only_that() {
 fn only_a_plan_for_the_cpu_alone_speculates() {
     let drafts = |rooms: &[f64]| plan(DENSE, rooms, Options::default().context(4096)).limits.drafts;
     assert_eq!([&[][..], &[24.0], &[4.0]].map(drafts), [7, 0, 0]);
-    for options in
-        [Options::default().speculation(Speculation::Lookup), Options::default().draft_model(hollow(DENSE))]
-    {
-        assert!(refusal(DENSE, &machine(&[24.0], 64), options).contains("does not run on a GPU"));
+    for kind in [Speculation::Lookup, Speculation::Head] {
+        assert_eq!(plan(DENSE, &[24.0], Options::default().speculation(kind)).limits.drafts, 0);
     }
+    let with_draft_model = Options::default().draft_model(hollow(DENSE));
+    assert!(refusal(DENSE, &machine(&[24.0], 64), with_draft_model).contains("does not run on a GPU"));
+}
+
+#[test]
+fn drafts_that_nobody_asked_for_never_crowd_the_model() {
+    let model = hollow("qwen35-27b:q4_k_m");
+    let plan = |available, total, options: &Options| {
+        Machine { host: HostMemory { available, total }, ..machine(&[], 0) }.plan(&model, options)
+    };
+    let given = Options::default().serving().context(4096);
+    let ample = 64 * GIB;
+    let needed = plan(ample, ample, &given.clone().speculation(Speculation::Off)).unwrap().host_bytes();
+    for (available, total, drafts) in
+        [(needed, needed, 0), (needed, ample, 0), (GIB, ample, 7), (ample, ample, 7)]
+    {
+        assert_eq!(plan(available, total, &given).unwrap().limits.drafts, drafts, "{available} of {total}");
+    }
+    assert!(plan(needed, needed, &given.speculation(Speculation::Lookup)).is_err());
 }
 
 #[test]

@@ -198,11 +198,12 @@ fn drafters_that_cannot_serve_are_refused_with_the_reason() {
 
     let tiny = || Model::synthetic("tiny:f32").unwrap();
     let load = |options, backend: &dyn Backend| unstable::engine_with_backend(&tiny(), options, backend);
-    assert!(!load(options(), &Unable).unwrap().speculates());
+    for kind in [Speculation::Auto, Speculation::Lookup, Speculation::Head] {
+        assert!(!load(options().speculation(kind), &Unable).unwrap().speculates());
+    }
     let other = Model::open(format!("{FIXTURES}/llama.gguf")).unwrap();
     for (options, backend, cause) in [
-        (options().speculation(Speculation::Lookup), &Unable as &dyn Backend, "does not run on a GPU"),
-        (options().draft_model(tiny()), &Unable, "does not run on a GPU"),
+        (options().draft_model(tiny()), &Unable as &dyn Backend, "does not run on a GPU"),
         (options().speculation(Speculation::DraftModel), &Split, "no draft model"),
         (options().speculation(Speculation::Head), &Split, "has no drafting head"),
         (options().speculation(Speculation::Head).draft_model(tiny()), &Split, "a whole model"),
