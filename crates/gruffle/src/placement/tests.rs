@@ -81,7 +81,10 @@ fn drafts_that_nobody_asked_for_never_crowd_the_model() {
     {
         assert_eq!(plan(available, total, &given).unwrap().limits.drafts, drafts, "{available} of {total}");
     }
-    assert!(plan(needed, needed, &given.speculation(Speculation::Lookup)).is_err());
+    assert!(plan(needed, needed, &given.clone().speculation(Speculation::Lookup)).is_err());
+    let least =
+        plan(ample, ample, &given.context(32_768).speculation(Speculation::Off)).unwrap().host_bytes();
+    assert_eq!(plan(least, least, &Options::default().serving()).unwrap().context(), 32_768);
 }
 
 #[test]
