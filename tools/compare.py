@@ -41,13 +41,17 @@ bool ggml_cuda_should_use_mmq(ggml_type, int, long, long) {{ return decline(); }
 """
 
 
+class Refusal(Exception):
+    """A program exited with an error."""
+
+
 def execute(*words: object, env: dict[str, str] | None = None, stdin: str = "") -> tuple[str, str]:
-    """Returns a program's stdout and stderr, or exits with the end of its complaint."""
+    """Returns a program's stdout and stderr, or raises the end of its complaint."""
     argv = [str(word) for word in words]
     env = os.environ | (env or {})
     done = subprocess.run(argv, env=env, input=stdin, capture_output=True, errors="replace", check=False)
     if done.returncode:
-        sys.exit(f"error: `{' '.join(argv)}` exited with {done.returncode}:\n{done.stderr[-2000:]}")
+        raise Refusal(f"`{' '.join(argv)}` exited with {done.returncode}:\n{done.stderr[-2000:]}")
     return done.stdout, done.stderr
 
 
@@ -99,10 +103,19 @@ class Comparison:
             for group in groups(self.args.tests):
                 print(label, *group, file=sys.stderr)
                 self.results.add(label, GRUFFLE, self.gruffle(path, group))
-                peer = self.llama_batched_bench if group[0].sequences > 1 else self.llama_bench
-                self.results.add(label, STOCK, peer(path, group))
-                if self.on_gpu and (prompts := [test for test in group if test.prompt]):
-                    self.results.add(label, CUBLAS, self.llama_bench(path, prompts, cublas=True))
+                try:
+                    self.add_peer(label, path, group)
+                except Refusal as refusal:
+                    # An older build lacks the newer architectures.
+                    if "failed to load model" not in str(refusal):
+                        raise
+                    print(f"  llama.cpp is left out: {refusal}", file=sys.stderr)
+
+    def add_peer(self, label: str, path: Path, group: Sequence[Test]) -> None:
+        peer = self.llama_batched_bench if group[0].sequences > 1 else self.llama_bench
+        self.results.add(label, STOCK, peer(path, group))
+        if self.on_gpu and (prompts := [test for test in group if test.prompt]):
+            self.results.add(label, CUBLAS, self.llama_bench(path, prompts, cublas=True))
 
     @contextlib.contextmanager
     def file(self, model: str) -> Iterator[Path]:
@@ -221,7 +234,7 @@ def main() -> None:
         else:
             results = Results.from_json(args.results.read_bytes())
             draw(results, args.results)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, Refusal) as error:
         sys.exit(f"error: {error}")
     print(table(results), end="")
 
