@@ -3,7 +3,7 @@
 // Maths:  causal softmax(scale * Q K') V. Each range of keys gets its own online softmax, and the partial
 //         results are merged by their row maxima and sums (a log-sum-exp merge).
 // Layout: attention/cache.cuh in; the next GEMM's f16 activations, or rows of f32, out.
-// Grid:   persistent blocks loop over tasks of up to 16 rows, for each KV head. A long sequence is split into
+// Grid:   persistent blocks loop over tasks of up to ROWS rows, for each KV head. A long sequence is split into
 //         several tasks. Crews take tiles of 16 or 32 keys round-robin, each through its own pipeline. With
 //         PDL they prefetch what earlier steps cached before the kernel that makes the queries has ended.
 //         Crews merge through shared memory. Splits merge through global memory, in the last warp to finish,
@@ -13,29 +13,13 @@
 
 #include "arch/sync.cuh"
 #include "attention/flash.cuh"
-
-// Four elements of a row's output over a range of the keys, not yet normalised, with their softmax state.
-struct SplitKvPartial {
-  float4 acc;
-  float row_max, row_sum;
-
-  void merge(const SplitKvPartial& other) {
-    const float new_max = fmaxf(row_max, other.row_max);
-    const float rescale = fast_exp2(row_max - new_max);
-    const float other_rescale = fast_exp2(other.row_max - new_max);
-    const float4 x = acc, y = other.acc;
-    acc = {rescale * x.x + other_rescale * y.x, rescale * x.y + other_rescale * y.y,
-           rescale * x.z + other_rescale * y.z, rescale * x.w + other_rescale * y.w};
-    row_sum = rescale * row_sum + other_rescale * other.row_sum;
-    row_max = new_max;
-  }
-};
+#include "attention/partial.cuh"
 
 template <class Cache, template <int, class> class KvLoaderOf>
 struct DecodeAttention {
   AttentionParams params;
-  SplitKvPartial* partials;  // ROWS * ROW_VECS for each split and KV head
-  u32* arrivals;             // a zeroed counter for each warp of each split and KV head
+  StoredPartial* partials;  // ROWS * ROW_VECS for each split and KV head
+  u32* arrivals;            // a zeroed counter for each warp of each split and KV head
 
   // The keys in a tile. Q8_0 arrives twice as fast as f16, so it needs longer tiles to amortise fixed costs.
   static constexpr int KEYS =
@@ -62,7 +46,8 @@ struct DecodeAttention {
  private:
   static constexpr int HEAD = Cache::HEAD, SLICE_SIZE = Cache::HEAD_SIZE / Cache::SLICES;
   static constexpr int ROW_VECS = HEAD / 4;  // the float4 vectors in a row of the output
-  static constexpr int ROWS = DECODE_ROWS;
+  // With half the rows, the queries of a sliced head still fit into registers.
+  static constexpr int ROWS = DECODE_ROWS / Cache::SLICES;
   static constexpr int CREWS = THREADS / CREW, WARPS = THREADS / LANES;
   // Without cp.async a copy is synchronous, so more than one stage would gain nothing.
   static constexpr int STAGES = least(HAS_CP_ASYNC ? 8 : 1, (SHARED_BYTES - 1024) / (CREWS * Stage::BYTES));
@@ -97,7 +82,7 @@ struct DecodeAttention {
     for (int stage = 0; stage < STAGES; ++stage) fetch(first + stage * KEY_STRIDE);
     pdl_wait();
 
-    FlashAttention<Cache> flash(params, task, kv_head, 0);
+    FlashAttention<Cache, ROWS> flash(params, task, kv_head, 0);
     for (int key = first; key < end; key += KEY_STRIDE) {
       loader.wait_full([&](const u8* stage) { flash.template attend<KEYS>(stage, key); });
       fetch(key + STAGES * KEY_STRIDE);
@@ -105,7 +90,7 @@ struct DecodeAttention {
 
     const OnlineSoftmax<HEAD>& softmax = flash.softmax;
 #pragma unroll
-    for (int row_half = 0; row_half < 2; ++row_half) {
+    for (int row_half = 0; row_half < ROWS / CORE_MATRIX; ++row_half) {
       const int row = row_half * CORE_MATRIX + fragment_row();
       const float row_sum = softmax.row_sum(row_half);
       if (row >= task.rows) continue;
@@ -119,12 +104,8 @@ struct DecodeAttention {
   // The split-KV reduction: merges the block's crews, and then the splits if this warp is the last to arrive.
   __forceinline__ void merge(const AttentionTask& task, int kv_head, int warp) const {
     const int vecs = task.rows * ROW_VECS;
-    const auto partial_index = [&](int split) {
-      return (task.first_partial + split) * params.qkv.kv_heads + kv_head;
-    };
-    const auto split_partial = [&](int split, int vec) {
-      return partials + i64(partial_index(split)) * ROWS * ROW_VECS + vec;
-    };
+    const int first_index = task.first_partial * params.qkv.kv_heads + kv_head;
+    StoredPartial* first_split = partials + i64(first_index) * ROWS * ROW_VECS;
     for (int vec = threadIdx.x; vec < vecs; vec += THREADS) {
       const auto crew_partial = [&](int crew) {
         const float2 row = shared().max_and_sum[crew][vec / ROW_VECS];
@@ -136,25 +117,51 @@ struct DecodeAttention {
       if (task.splits == 1) {
         store(task, kv_head, vec, merged);
       } else {
-        *split_partial(task.split, vec) = merged;
+        first_split[task.split * split_stride() + vec] = StoredPartial::round(merged);
       }
     }
-    if (task.splits == 1 || !is_last_warp(arrivals + partial_index(0) * WARPS + warp, task.splits)) return;
+    if (task.splits == 1 || !is_last_warp(arrivals + first_index * WARPS + warp, task.splits)) return;
+    // Each batch of loads is a round trip to L2, so few splits fill theirs with several vectors.
+    constexpr int LOADS = HEAD > 128 && HAS_TENSOR_CORES ? 32 : 16, FEW = 8;
+    if (task.splits <= FEW && vecs > THREADS) {
+      merge_splits<LOADS / FEW, FEW>(task, kv_head, first_split);
+    } else {
+      merge_splits<1, LOADS>(task, kv_head, first_split);
+    }
+  }
 
-    constexpr int LOAD_BATCH = 16;
-    for (int vec = threadIdx.x; vec < vecs; vec += THREADS) {
-      SplitKvPartial merged = {{}, OnlineSoftmax<HEAD>::NO_SCORE, 0};
-      for (int batch = 0; batch < task.splits; batch += LOAD_BATCH) {
-        SplitKvPartial loaded[LOAD_BATCH];
+  i64 split_stride() const { return params.qkv.kv_heads * ROWS * ROW_VECS; }
+
+  // A thread loads VECS vectors of SPLITS splits at once.
+  template <int VECS, int SPLITS>
+  __forceinline__ void merge_splits(const AttentionTask& task, int kv_head,
+                                    const StoredPartial* first_split) const {
+    const int vecs = task.rows * ROW_VECS;
+#pragma unroll 1
+    for (int first = threadIdx.x; first < vecs; first += VECS * THREADS) {
+      SplitKvPartial merged[VECS];
 #pragma unroll
-        for (int i = 0; i < LOAD_BATCH; ++i) loaded[i] = *split_partial(min(batch + i, task.splits - 1), vec);
+      for (SplitKvPartial& partial : merged) partial = {{}, OnlineSoftmax<HEAD>::NO_SCORE, 0};
+#pragma unroll 1
+      for (int batch = 0; batch < task.splits; batch += SPLITS) {
+        StoredPartial loaded[SPLITS * VECS];
 #pragma unroll
-        for (int i = 0; i < LOAD_BATCH; ++i) {
-          if (batch + i >= task.splits) loaded[i].row_max = minus_infinity();
-          merged.merge(loaded[i]);
+        for (int i = 0; i < SPLITS * VECS; ++i) {
+          const int split = min(batch + i / VECS, task.splits - 1),
+                    vec = min(first + i % VECS * THREADS, vecs - 1);
+          loaded[i] = first_split[split * split_stride() + vec];
+        }
+#pragma unroll
+        for (int i = 0; i < SPLITS * VECS; ++i) {
+          if (i % 4 == 0 && batch + i / VECS >= task.splits) break;
+          if (batch + i / VECS >= task.splits) loaded[i].row_max = minus_infinity();
+          merged[i % VECS].merge(loaded[i].widen());
         }
       }
-      store(task, kv_head, vec, merged);
+#pragma unroll
+      for (int i = 0; i < VECS; ++i) {
+        if (first + i * THREADS < vecs) store(task, kv_head, first + i * THREADS, merged[i]);
+      }
     }
   }
 

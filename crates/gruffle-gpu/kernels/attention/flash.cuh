@@ -1,14 +1,17 @@
 // The FlashAttention main loop of one crew, for the decode kernel and the prefill kernel without wgmma.
 //
-// The crew has 16 query rows. For each KV tile in shared memory it computes S = Q K', the online softmax P,
+// The crew has ROWS query rows. For each KV tile in shared memory it computes S = Q K', the online softmax P,
 // and O += P V. A Q8_0 cache is dequantized in registers.
+//
+// For a sliced head a crew may take only 8 rows, so that their queries fit into registers. The two slices of the
+// queries are then stacked as the two halves of one operand, and both halves get the same scores.
 #pragma once
 
 #include "attention/softmax.cuh"
 #include "attention/task.cuh"
 #include "tier.cuh"
 
-template <class Cache>
+template <class Cache, int ROWS = 16>
 class FlashAttention {
  public:
   static constexpr int HEAD = Cache::HEAD, SLICES = Cache::SLICES;
@@ -21,11 +24,11 @@ class FlashAttention {
 #pragma unroll
     for (int row_half = 0; row_half < 2; ++row_half) {
       const AttentionParams::Row row =
-          params.row(task, kv_head, first_row + row_half * CORE_MATRIX + fragment_row());
+          params.row(task, kv_head, first_row + (IS_STACKED ? 0 : row_half * CORE_MATRIX) + fragment_row());
       positions_[row_half] = row.position;
+      const int head = row.head / SLICES * SLICES + (IS_STACKED ? row_half : 0);
       query_rows_[row_half] =
-          reinterpret_cast<const u32*>(params.qkv.query<HEAD>(row.token, row.head / SLICES * SLICES)) +
-          quad_lane();
+          reinterpret_cast<const u32*>(params.qkv.query<HEAD>(row.token, head)) + quad_lane();
     }
 #pragma unroll
     for (int k_step = 0; k_step < K_STEPS && Q_IN_REGISTERS; ++k_step)
@@ -37,6 +40,12 @@ class FlashAttention {
   __forceinline__ void attend(const u8* tile, int first_key) {
     float scores[KEYS / 2] = {};
     mma_qk<KEYS>(scores, tile);
+    if constexpr (IS_STACKED) {
+      float of_second[KEYS / 2] = {};
+      mma_qk<KEYS>(of_second, tile + KvTile<Cache, KEYS>::offset(1));
+#pragma unroll
+      for (int i = 0; i < KEYS / 2; ++i) scores[i] = i & 2 ? scores[i - 2] : scores[i] + of_second[i + 2];
+    }
     if (first_key + KEYS - 1 > positions_[0] || positions_[1] - first_key >= window_) {
       softmax.mask(scores, first_key, positions_, window_);
     }
@@ -49,15 +58,17 @@ class FlashAttention {
   }
 
  private:
-  static constexpr int SLICE_K_STEPS = HEAD / MMA_K, K_STEPS = SLICES * SLICE_K_STEPS;
+  static constexpr bool IS_STACKED = ROWS < 16;
+  static constexpr int SLICE_K_STEPS = HEAD / MMA_K, K_STEPS = (IS_STACKED ? 1 : SLICES) * SLICE_K_STEPS;
   // Q is reloaded for each tile wherever its registers are needed for copies or for gathered operands.
-  static constexpr bool Q_IN_REGISTERS = HAS_CP_ASYNC ? SLICES == 1 : HAS_TENSOR_CORES && HEAD <= 128;
+  static constexpr bool Q_IN_REGISTERS =
+      HAS_CP_ASYNC ? K_STEPS == SLICE_K_STEPS : HAS_TENSOR_CORES && HEAD <= 128;
 
   // S += Q K', for KEYS keys.
   template <int KEYS>
   __forceinline__ void mma_qk(float* scores, const u8* tile) const {
     constexpr int ROW_GROUP_BYTES = Cache::bytes(KEY, CORE_MATRIX);
-    constexpr int UNROLL = !HAS_TENSOR_CORES ? 1 : SLICES > 1 ? 4 : K_STEPS;
+    constexpr int UNROLL = !HAS_TENSOR_CORES ? 1 : SLICES > 1 && !Q_IN_REGISTERS ? 4 : K_STEPS;
 #pragma unroll UNROLL
     for (int k_step = 0; k_step < K_STEPS; ++k_step) {
       const u8* keys = tile + KvTile<Cache, KEYS>::offset(k_step / SLICE_K_STEPS);

@@ -83,6 +83,8 @@ pub struct AttentionShape {
     pub kv_heads: usize,
     /// The query heads that share a KV head.
     pub gqa_group: usize,
+    /// The elements in a head.
+    pub head_size: usize,
     /// The positions that a token sees, its own included.
     pub window: usize,
     pub paging: Paging,
@@ -93,6 +95,7 @@ impl AttentionShape {
         Self {
             kv_heads: sliced(layer).kv_heads,
             gqa_group: layer.heads / layer.kv_heads,
+            head_size: layer.head_size,
             window: layer.window.map_or(NO_WINDOW, |window| window.min(NO_WINDOW)),
             paging: layer.paging(),
         }
@@ -103,9 +106,14 @@ impl AttentionShape {
         (target.sm_count / self.kv_heads).max(1)
     }
 
+    /// The query rows in a task of the decode kernel.
+    pub fn decode_rows(self) -> usize {
+        DECODE_ROWS / self.head_size.div_ceil(HEAD_SLICE)
+    }
+
     /// The most tasks that any step has, for both kernels together.
     pub fn max_tasks(self, limits: &Limits, target: &Target) -> usize {
-        limits.tokens * self.gqa_group / DECODE_ROWS + limits.sequences + self.max_splits(target)
+        limits.tokens * self.gqa_group / self.decode_rows() + limits.sequences + self.max_splits(target)
     }
 
     /// A span goes to the prefill kernel if its rows more than fill one of that kernel's tasks.
@@ -115,7 +123,7 @@ impl AttentionShape {
             let rows = span.tokens * self.gqa_group;
             let (list, task_rows) = match rows > PREFILL_ROWS && span.tokens > 1 {
                 true => (&mut tasks.prefill, PREFILL_ROWS),
-                false => (&mut tasks.decode, DECODE_ROWS),
+                false => (&mut tasks.decode, self.decode_rows()),
             };
             let firsts = (0..rows).step_by(task_rows);
             list.extend(firsts.map(|first| self.task(span, first, task_rows.min(rows - first))));
@@ -146,7 +154,8 @@ impl AttentionShape {
     /// Split-KV, as in FlashDecoding: each task gets SMs by its length, where that saves more than merging costs.
     fn split_kv(self, tasks: &[AttentionTask], target: &Target) -> Vec<AttentionTask> {
         // The unit of time is one block reading one page.
-        const MERGE_TIME: usize = 4;
+        let has_large_pages = self.head_size > 128;
+        let merge_time = if has_large_pages { 2 } else { 4 };
         let pages_of = |task: &AttentionTask| (task.end_page - task.first_page) as usize;
         let all_pages: usize = tasks.iter().map(pages_of).sum();
         // A lone block reads at 2.5 times its share of the bandwidth, so no split ends sooner than this.
@@ -156,8 +165,10 @@ impl AttentionShape {
         for task in tasks {
             let pages = pages_of(task);
             let by_length = pages * self.max_splits(target) / all_pages;
-            let offered = by_length.clamp(1, pages.div_ceil(2).min(MAX_SPLIT_KV));
-            let split_time = pages.div_ceil(offered).max(bandwidth_time) + MERGE_TIME;
+            // A split of one page pays only if that page is large, and there are few rows to merge.
+            let least_pages = if has_large_pages && task.rows <= 2 { 1 } else { 2 };
+            let offered = by_length.clamp(1, pages.div_ceil(least_pages).min(MAX_SPLIT_KV));
+            let split_time = pages.div_ceil(offered).max(bandwidth_time) + merge_time;
             let splits = if split_time < pages { offered } else { 1 };
             let edge = |split: usize| task.first_page + (pages * split / splits) as i32;
             split_tasks.extend((0..splits).map(|split| AttentionTask {
@@ -181,8 +192,13 @@ mod tests {
     use super::*;
     use crate::target::H100;
 
-    const LLAMA: AttentionShape =
-        AttentionShape { kv_heads: 8, gqa_group: 4, window: NO_WINDOW, paging: Paging::Whole };
+    const LLAMA: AttentionShape = AttentionShape {
+        kv_heads: 8,
+        gqa_group: 4,
+        head_size: 128,
+        window: NO_WINDOW,
+        paging: Paging::Whole,
+    };
 
     fn attention_spans(spans: &[(usize, usize)]) -> Vec<AttentionSpan> {
         let mut end = 0;
@@ -203,6 +219,13 @@ mod tests {
     }
 
     #[test]
+    fn large_heads_are_split_sooner() {
+        let gemma = AttentionShape { gqa_group: 2, head_size: 256, ..LLAMA };
+        let tasks = |spans: &[(usize, usize)]| gemma.tasks(&attention_spans(spans), &H100).decode.len();
+        assert_eq!([tasks(&[(512, 1)]), tasks(&[(512, 1); 4])], [9, 16]);
+    }
+
+    #[test]
     fn pages_before_the_window_are_not_read() {
         let AttentionTasks { prefill, decode } =
             AttentionShape { window: 129, ..LLAMA }.tasks(&attention_spans(&[(639, 1), (600, 64)]), &H100);
@@ -217,9 +240,10 @@ mod tests {
             spans in prop::collection::vec((0..5000_usize, prop_oneof![Just(1), 1..300_usize]), 1..20),
             kv_heads in 1..9_usize,
             gqa_group in prop_oneof![1..9_usize, Just(200)],
+            head_size in prop::sample::select(vec![128, 256, 512]),
             sm_count in 1..200_usize,
         ) {
-            let (shape, target) = (AttentionShape { kv_heads, gqa_group, ..LLAMA }, Target { sm_count, ..H100 });
+            let (shape, target) = (AttentionShape { kv_heads, gqa_group, head_size, ..LLAMA }, Target { sm_count, ..H100 });
             let attention_spans = attention_spans(&spans);
             let AttentionTasks { prefill, decode } = shape.tasks(&attention_spans, &target);
             let tokens = spans.iter().map(|span| span.1).sum();

@@ -14,7 +14,7 @@ use crate::target::constants::{CREW, HEAD_PADDING, HEAD_SLICE, Q8_GROUP};
 use crate::target::twin::{records, twins};
 
 /// The bytes that split-KV keeps for four elements of a row's partial result.
-pub const SPLIT_KV_PARTIAL_BYTES: usize = 32;
+pub const SPLIT_KV_PARTIAL_BYTES: usize = 16;
 /// The most warps in a block of the decode kernel.
 pub const MAX_DECODE_WARPS: usize = 4;
 /// The threads in a block of [`AttentionKernel::StoreHeads`].
@@ -101,7 +101,7 @@ impl AttentionKernel {
                 .shared_bytes(target.shared_bytes),
             Self::Decode(layout) => Self::decode_spec(layout, target)
                 .expect(format_args!("{layout}::position_bytes()"), layout.position_bytes())
-                .expect("sizeof(SplitKvPartial)", SPLIT_KV_PARTIAL_BYTES)
+                .expect("sizeof(StoredPartial)", SPLIT_KV_PARTIAL_BYTES)
                 .expect_record::<AttentionTask>("AttentionTask")
                 .expect_record::<TokenLocation>("TokenLocation"),
         }

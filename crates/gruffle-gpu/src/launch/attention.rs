@@ -13,7 +13,6 @@ use crate::kernel::attention::{
     PrefillAttention, QkvStorage, SPLIT_KV_PARTIAL_BYTES, STORE_THREADS, StoreHeads,
 };
 use crate::target::Target;
-use crate::target::constants::DECODE_ROWS;
 
 /// The bytes of a layer's KV cache: see `kernels/attention/cache.cuh`.
 pub fn kv_cache_bytes(layer: &Attention, limits: &Limits) -> usize {
@@ -62,7 +61,8 @@ impl AttentionWorkspace {
         let partials =
             |layer: &Attention| AttentionShape::of(layer).max_splits(target) * sliced(layer).kv_heads;
         let partial_bytes = largest(&|layer| {
-            partials(layer) * DECODE_ROWS * padded_head(&sliced(layer)) / 4 * SPLIT_KV_PARTIAL_BYTES
+            partials(layer) * AttentionShape::of(layer).decode_rows() * padded_head(&sliced(layer)) / 4
+                * SPLIT_KV_PARTIAL_BYTES
         });
         let arrival_bytes = largest(&partials) * MAX_DECODE_WARPS * size_of::<u32>();
         let out_width = largest(&|layer| layer.heads * layer.head_size);
