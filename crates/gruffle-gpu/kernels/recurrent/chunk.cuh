@@ -30,15 +30,30 @@ inline u32 term_of(Term term, float first, float second) {
   return term == HIGH ? high.bits : half2::round(first - high[0], second - high[1]).bits;
 }
 
-// acc += a * b(term), for operands of one or two terms, as in 3xTF32. The product of two low terms is too
-// small to count.
+// Operand B as core matrices in shared memory. The strides are in bytes.
+template <Major MAJOR>
+struct TermOperand {
+  const u8* first;
+  int term_stride, k_stride, n_stride;
+
+  // The part from a k-step and a tile of 8 columns on.
+  TermOperand from(int k_step, int n_tile = 0) const {
+    return {first + 2 * k_step * k_stride + n_tile * n_stride, term_stride, k_stride, n_stride};
+  }
+
+  FragmentB load(Term term) const { return FragmentB::load<MAJOR>(first + term * term_stride, k_stride); }
+};
+
+// acc += a * b, for operands of one or two terms, as in 3xTF32. The product of two low terms is too small to count.
 template <int A_TERMS, int B_TERMS>
-__forceinline__ void mma_terms(float* acc, const FragmentA (&a)[2], auto b) {
-  const FragmentB high = b(HIGH);
+__forceinline__ void mma_terms(float* acc, const FragmentA (&a)[2], const auto& b) {
+  const FragmentB high = b.load(HIGH);
   mma(acc, a[HIGH], high);
   if (A_TERMS > 1) mma(acc, a[LOW], high);
-  if (B_TERMS > 1) mma(acc, a[HIGH], b(LOW));
+  if (B_TERMS > 1) mma(acc, a[HIGH], b.load(LOW));
 }
+
+enum VectorKind { QUERIES, KEYS };
 
 template <class R>
 struct Chunks {
@@ -48,30 +63,23 @@ struct Chunks {
   // Keys have length one. Their products with queries of this length stay clear of f16's subnormals.
   static constexpr float QUERY_LENGTH = 1024;
 
-  // A chunk's keys or queries as core matrices, with a row for each token. Of every 16 elements, lane t of a
+  // A chunk's queries and keys as core matrices, with a row for each token. Of every 16 elements, lane t of a
   // quad has 4t and 4t + 1 in one core matrix and the next two in another, so that its part of a key or a
   // state is one 16-byte load.
-  struct alignas(16) Vectors {
-    u32 core_matrices[2][TOKEN_TILES][STATE_TILES][CREW];  // [term] [8 tokens] [8 elements] [lane]
+  struct alignas(16) Group {
+    u32 core_matrices[2][2][TOKEN_TILES][STATE_TILES][CREW];  // [term] [kind] [8 tokens] [8 elements] [lane]
 
-    const u8* address(Term term, int tokens, int elements) const {
-      return reinterpret_cast<const u8*>(core_matrices[term][tokens][elements]);
+    // Operand B with the tokens as its columns. Those of the keys follow those of the queries.
+    TermOperand<Major::K_MAJOR> by_token(VectorKind kind) const {
+      return {start(kind), sizeof(core_matrices[0]), CORE_MATRIX_BYTES, STATE_TILES * CORE_MATRIX_BYTES};
     }
 
-    // Operand B with 8 tokens as its columns, for a k_step of 16 elements.
-    auto by_token(int tokens, int k_step) const {
-      return [=, this](Term term) {
-        return FragmentB::load(address(term, tokens, 2 * k_step), CORE_MATRIX_BYTES);
-      };
+    // Operand B with the elements as its columns.
+    TermOperand<Major::MN_MAJOR> by_element(VectorKind kind) const {
+      return {start(kind), sizeof(core_matrices[0]), STATE_TILES * CORE_MATRIX_BYTES, CORE_MATRIX_BYTES};
     }
 
-    // Operand B with 8 elements as its columns, for a k_step of 16 tokens.
-    auto by_element(int elements, int k_step) const {
-      return [=, this](Term term) {
-        return FragmentB::load<Major::MN_MAJOR>(address(term, 2 * k_step, elements),
-                                                STATE_TILES * CORE_MATRIX_BYTES);
-      };
-    }
+    const u8* start(VectorKind kind) const { return reinterpret_cast<const u8*>(core_matrices[HIGH][kind]); }
   };
 
   // A causal matrix: what each target token takes from each source token up to itself. A row is one source's.
@@ -79,17 +87,11 @@ struct Chunks {
     // [term] [8 sources] [8 targets] [source]
     Words<4> rows[CHANGE_TERMS][TOKEN_TILES][TOKEN_TILES][CORE_MATRIX];
 
-    // Operand B with 8 targets as its columns, for a k_step of 16 sources.
-    auto by_target(int targets, int k_step) const {
-      return [=, this](Term term) {
-        const u8* first = reinterpret_cast<const u8*>(rows[term][2 * k_step][targets]);
-        return FragmentB::load<Major::MN_MAJOR>(first, TOKEN_TILES * CORE_MATRIX_BYTES);
-      };
+    // Operand B with the targets as its columns.
+    TermOperand<Major::MN_MAJOR> by_target() const {
+      return {reinterpret_cast<const u8*>(rows), sizeof(rows[0]), TOKEN_TILES * CORE_MATRIX_BYTES,
+              CORE_MATRIX_BYTES};
     }
-  };
-
-  struct Group {
-    Vectors keys, queries;
   };
 
   // The indices of a head's triangles: the masked scores L * Q K', and the delta rule's T.

@@ -61,16 +61,14 @@ struct ChunkPrepare {
   static constexpr int K_STEPS = C::STATE_TILES / 2;
   static_assert(THREADS / CREW == 2 * C::TOKEN_TILES);
 
-  enum Kind { KEY, QUERY };
-
   // One head's scalars for each token of the chunk.
   struct alignas(16) HeadScalars {
     float log_decays[TOKENS], decays[TOKENS], strengths[TOKENS];
   };
 
   struct Shared {
-    typename C::Vectors vectors[2];             // the normalised keys and queries, indexed by Kind
-    Floats<4> products[2][TOKENS][TOKENS / 4];  // K K' and Q K', indexed by Kind
+    typename C::Group vectors;                  // the normalised queries and keys
+    Floats<4> products[2][TOKENS][TOKENS / 4];  // Q K' and K K', indexed by VectorKind
     float lengths[2][TOKENS];                   // the factors that the normalisation took out
     HeadScalars heads[HEADS];
   };
@@ -81,7 +79,7 @@ struct ChunkPrepare {
     const int kind = crew_index() / C::TOKEN_TILES;
     const int token_tile = crew_index() % C::TOKEN_TILES;
     const int token = token_tile * CORE_MATRIX + fragment_row();
-    const float* row = recurrence.in_group(kind == KEY ? recurrence.keys : recurrence.queries,
+    const float* row = recurrence.in_group(kind == KEYS ? recurrence.keys : recurrence.queries,
                                            token_block.first_token() + token, group);
     Floats<4> vecs[K_STEPS];
     float sum_of_squares = 0;
@@ -93,20 +91,20 @@ struct ChunkPrepare {
       for (const float element : vecs[k_step].at) sum_of_squares += element * element;
     }
     sum_of_squares = reduce_lanes<4>(sum_of_squares, Plus{}) + (R::RULE == DELTA ? DELTA_EPSILON : 0x1p-120f);
-    const float factor = rsqrtf(sum_of_squares) * (kind == KEY ? 1 : C::QUERY_LENGTH);
-    const float delta_length = kind == KEY ? 1 : rsqrtf(R::STATE) / C::QUERY_LENGTH;
+    const float factor = rsqrtf(sum_of_squares) * (kind == KEYS ? 1 : C::QUERY_LENGTH);
+    const float delta_length = kind == KEYS ? 1 : rsqrtf(R::STATE) / C::QUERY_LENGTH;
     const float length = R::RULE == DELTA ? delta_length : fast_reciprocal(factor);
     if (quad_lane() == 0) shared.lengths[kind][token] = length;
 
-    auto& stored = (kind == KEY ? to.keys : to.queries).core_matrices;
 #pragma unroll
     for (int state_tile = 0; state_tile < C::STATE_TILES; ++state_tile) {
       const float* pair = vecs[state_tile / 2].at + state_tile % 2 * 2;
 #pragma unroll
       for (int term = HIGH; term <= LOW; ++term) {
         const u32 word = term_of(Term(term), pair[0] * factor, pair[1] * factor);
-        shared.vectors[kind].core_matrices[term][token_tile][state_tile][crew_lane()] = word;
-        if (blockIdx.x % BLOCKS == 0) stored[term][token_tile][state_tile][crew_lane()] = word;
+        shared.vectors.core_matrices[term][kind][token_tile][state_tile][crew_lane()] = word;
+        if (blockIdx.x % BLOCKS == 0)
+          to.core_matrices[term][kind][token_tile][state_tile][crew_lane()] = word;
       }
     }
   }
@@ -117,17 +115,17 @@ struct ChunkPrepare {
     const int sources = crew_index() % C::TOKEN_TILES;
     if (targets >= C::TOKEN_TILES) return;
 #pragma unroll
-    for (int kind = R::RULE == DELTA ? KEY : QUERY; kind <= QUERY; ++kind) {
+    for (int kind = QUERIES; kind <= (R::RULE == DELTA ? KEYS : QUERIES); ++kind) {
       float acc[4] = {};
 #pragma unroll
       for (int k_step = 0; k_step < K_STEPS; ++k_step) {
         const auto a = [&](Term term) {
           const auto word = [&](int i) {
-            return shared.vectors[kind].core_matrices[term][targets + i % 2][2 * k_step + i / 2][crew_lane()];
+            return shared.vectors.core_matrices[term][kind][targets + i % 2][2 * k_step + i / 2][crew_lane()];
           };
           return FragmentA(Fragment{word(0), word(1), word(2), word(3)});
         };
-        mma_terms<2, 2>(acc, {a(HIGH), a(LOW)}, shared.vectors[KEY].by_token(sources, k_step));
+        mma_terms<2, 2>(acc, {a(HIGH), a(LOW)}, shared.vectors.by_token(KEYS).from(k_step, sources));
       }
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
@@ -149,12 +147,12 @@ struct ChunkPrepare {
       decay_mask[target] = decay = target == source ? 1 : decay * scalars.decays[target];
       log_decay += target <= source ? scalars.log_decays[target] : 0;
     }
-    to.strengths[source] = scalars.strengths[source] * shared.lengths[KEY][source];
-    to.query_scales[source] = shared.lengths[QUERY][source];
+    to.strengths[source] = scalars.strengths[source] * shared.lengths[KEYS][source];
+    to.query_scales[source] = shared.lengths[QUERIES][source];
     to.decay_from_start[source] = precise_exp(log_decay);
     to.decay_to_end[source] = decay;
     store_row(to.triangles[C::SCORES], source, [&](int target) {
-      return decay_mask[target] * shared.products[QUERY][target][source / 4].at[source % 4];
+      return decay_mask[target] * shared.products[QUERIES][target][source / 4].at[source % 4];
     });
 
     if constexpr (R::RULE == DELTA) {
@@ -164,7 +162,7 @@ struct ChunkPrepare {
         float sum = 0;
 #pragma unroll
         for (int first = 0; first < target; first += 4) {
-          const Floats<4> key_products = shared.products[KEY][target][first / 4];
+          const Floats<4> key_products = shared.products[KEYS][target][first / 4];
 #pragma unroll
           for (int i = 0; i < least(4, target - first); ++i) sum += key_products.at[i] * inverse[first + i];
         }

@@ -8,7 +8,7 @@
 // Layout: rows of f32 in and out. Lane 4g + t has channels 2g and 2g + 1 of its crew's 16.
 // Grid:   a crew takes 16 channels through a span. A block's crews are in one head and share their copy of
 //         each chunk, but no result. Chunks are double-buffered if shared memory has room for two.
-// Limit:  the latency of one crew's instructions, and next the bandwidth of shared memory.
+// Limit:  the latency of one crew's instructions, and without wgmma also the bandwidth of shared memory.
 #pragma once
 
 #include "arch/sync.cuh"
@@ -16,7 +16,7 @@
 #include "common/scaling.cuh"
 #include "recurrent/chunk.cuh"
 
-template <class R, class Spans>
+template <class R, class Spans, class Product>
 struct ChunkScan {
   using C = Chunks<R>;
 
@@ -46,6 +46,7 @@ struct ChunkScan {
         fetch(*chunk, head, 0);
       }
       wait_for_copies<0>();
+      Product::publish();
       __syncthreads();
       const Inputs inputs = next;
       // Outside a branch, the assembler would sink these prefetches to the end of the iteration.
@@ -54,10 +55,11 @@ struct ChunkScan {
         if (STAGES > 1) fetch(chunk[1], head, 1 - stage);
       }
 
-      TokenAcc results = advance(state, inputs.x, item<Stage>(shared_memory(), stage));
-      results.update(
-          [&](float result, int i) { return R::gated(result + skip * inputs.x[i], inputs.gates[i]); });
-      tile.store(recurrence.out, results);
+      advance(state, inputs.x, item<Stage>(shared_memory(), stage), [&](TokenAcc results) {
+        results.update(
+            [&](float result, int i) { return R::gated(result + skip * inputs.x[i], inputs.gates[i]); });
+        tile.store(recurrence.out, results);
+      });
     }
     store_state(state, span, head, channel);
   }
@@ -87,13 +89,13 @@ struct ChunkScan {
       for (int i = 0; i < 4 * N_TILES; ++i) at[i / 4][i % 4] = function((*this)[i], i);
     }
 
-    // Converts sixteen columns into one term of operand A for the next MMA, without leaving the registers.
-    FragmentA a_fragment(Term term, int k_step) const {
-      const auto word = [&](int core_matrix) {
-        return term_of(term, (*this)[8 * k_step + 2 * core_matrix],
-                       (*this)[8 * k_step + 2 * core_matrix + 1]);
-      };
-      return FragmentA(Fragment{word(0), word(1), word(2), word(3)});
+    // Converts sixteen columns into both terms of operand A for the next MMA, without leaving the registers.
+    void to_operand(Fragment (&a)[2], int k_step) const {
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        const int first = 8 * k_step + 2 * (i / 2);
+        a[i % 2].cores[i / 2] = term_of(Term(i % 2), (*this)[first], (*this)[first + 1]);
+      }
     }
   };
 
@@ -169,71 +171,69 @@ struct ChunkScan {
     };
     Stage& to = item<Stage>(shared_memory(), stage);
     copy(to.head, chunk.heads[head]);
-    copy(to.group.queries, chunk.groups[R::group_of(head)].queries);
-    copy(to.group.keys, chunk.groups[R::group_of(head)].keys);
+    copy(to.group, chunk.groups[R::group_of(head)]);
   }
 
-  // Takes the state across a chunk, and returns the results. `changes` starts as X, and becomes U.
-  static __forceinline__ TokenAcc advance(State& state, TokenAcc changes, const Stage& stage) {
+  // Takes the state across a chunk, and calls `store(results)`. `changes` starts as X, and becomes U.
+  static __forceinline__ void advance(State& state, TokenAcc changes, const Stage& stage, auto store) {
     const auto& [group, head] = stage;
+    // Q S is the inter-chunk part of the results. K S follows it, as the delta rule's prediction of X.
+    Accumulators<(R::RULE == DELTA ? 2 : 1) * TOKEN_TILES> recalled;
+    multiply<2, 2>(recalled, state.scaled, group.by_token(QUERIES), false);
+
     const float decay = head.decay_from_start[TOKENS - 1];
     changes.update([&](float x, int i) { return x * head.strengths[TokenAcc::column(i)]; });
     const Rescaling rescalings[2] = {state.rescale(0, changes, decay), state.rescale(1, changes, decay)};
-
-    // Q S is the inter-chunk part of the results, and K S is the delta rule's prediction of X.
-    TokenAcc results = {}, predicted = {};
-#pragma unroll
-    for (int k_step = 0; k_step < STATE_TILES / 2; ++k_step) {
-      const FragmentA a[2] = {state.scaled.a_fragment(HIGH, k_step), state.scaled.a_fragment(LOW, k_step)};
-#pragma unroll
-      for (int n_tile = 0; n_tile < TOKEN_TILES; ++n_tile) {
-        mma_terms<2, 2>(results.at[n_tile], a, group.queries.by_token(n_tile, k_step));
-        if (R::RULE == DELTA) mma_terms<2, 2>(predicted.at[n_tile], a, group.keys.by_token(n_tile, k_step));
-      }
-    }
+    changes.update([&](float input, int i) { return input * rescalings[TokenAcc::channel(i)].inputs; });
     const auto decay_from_start = [&](int i) {
       return head.decay_from_start[TokenAcc::column(i)] * rescalings[TokenAcc::channel(i)].state;
     };
-    results.update([&](float result, int i) { return result * decay_from_start(i); });
-    changes.update([&](float input, int i) { return input * rescalings[TokenAcc::channel(i)].inputs; });
+    Product::wait(recalled.at);
+
+    TokenAcc results = {};
+    results.update([&](float, int i) { return recalled[i] * decay_from_start(i); });
     if constexpr (R::RULE == DELTA) {
-      changes.update([&](float input, int i) {
-        return input - head.strengths[TokenAcc::column(i)] * decay_from_start(i) * predicted[i];
+      TokenAcc errors = changes;
+      errors.update([&](float input, int i) {
+        return input -
+               head.strengths[TokenAcc::column(i)] * decay_from_start(i) * recalled[4 * TOKEN_TILES + i];
       });
-      changes = mma_triangle(head.triangles[C::UT_TRANSFORM], changes, TokenAcc{});
+      multiply<2, 2, true>(changes, errors, head.triangles[C::UT_TRANSFORM].by_target(), false);
+      Product::wait(changes.at);
     }
     // The intra-chunk part of the results is (L * Q K') U.
-    results = mma_triangle(head.triangles[C::SCORES], changes, results);
+    multiply<C::CHANGE_TERMS, C::CHANGE_TERMS, true>(results, changes, head.triangles[C::SCORES].by_target(),
+                                                     true);
+    // The next state is decay * S + K' (decay_to_end * U).
+    TokenAcc decayed = changes;
+    decayed.update([&](float change, int i) { return change * head.decay_to_end[TokenAcc::column(i)]; });
+    // If the state itself were an asynchronous accumulator, the assembler would serialise the products of Q S.
+    const auto kept = [&](float element, int i) {
+      return element * (decay * rescalings[TokenAcc::channel(i)].state);
+    };
+    Accumulators<STATE_TILES> next;
+    if constexpr (!Product::IS_ASYNC) (next = state.scaled).update(kept);
+    multiply<C::CHANGE_TERMS, 2>(next, decayed, group.by_element(KEYS), !Product::IS_ASYNC);
+    Product::template wait<TOKEN_TILES / 2>(results.at);
     results.update([&](float result, int i) {
       return result * state.undo[TokenAcc::channel(i)] * head.query_scales[TokenAcc::column(i)];
     });
-
-    // The next state is decay * S + K' (decay_to_end * U).
-    changes.update([&](float change, int i) { return change * head.decay_to_end[TokenAcc::column(i)]; });
+    store(results);
+    Product::wait(next.at);
     state.scaled.update(
-        [&](float element, int i) { return element * (decay * rescalings[TokenAcc::channel(i)].state); });
-#pragma unroll
-    for (int k_step = 0; k_step < TOKEN_TILES / 2; ++k_step) {
-      const FragmentA a[2] = {changes.a_fragment(HIGH, k_step), changes.a_fragment(LOW, k_step)};
-#pragma unroll
-      for (int n_tile = 0; n_tile < STATE_TILES; ++n_tile) {
-        mma_terms<C::CHANGE_TERMS, 2>(state.scaled.at[n_tile], a, group.keys.by_element(n_tile, k_step));
-      }
-    }
-    return results;
+        [&](float element, int i) { return Product::IS_ASYNC ? kept(element, i) + next[i] : next[i]; });
   }
 
-  // Returns acc + sources * triangle, and skips the MMAs that the causal mask makes zero.
-  static TokenAcc mma_triangle(const typename C::Triangle& triangle, const TokenAcc& sources, TokenAcc acc) {
+  // Starts acc += a * b. If b is CAUSAL, it is zero below its diagonal.
+  template <int A_TERMS, int B_TERMS, bool CAUSAL = false, int K_TILES>
+  static __forceinline__ void multiply(auto& acc, const Accumulators<K_TILES>& a, auto b, bool accumulate) {
 #pragma unroll
-    for (int k_step = 0; k_step < TOKEN_TILES / 2; ++k_step) {
-      const FragmentA a[2] = {sources.a_fragment(HIGH, k_step), sources.a_fragment(LOW, k_step)};
-#pragma unroll
-      for (int n_tile = 2 * k_step; n_tile < TOKEN_TILES; ++n_tile) {
-        mma_terms<C::CHANGE_TERMS, C::CHANGE_TERMS>(acc.at[n_tile], a, triangle.by_target(n_tile, k_step));
-      }
+    for (int k_step = 0; k_step < K_TILES / 2; ++k_step) {
+      Fragment terms[2];
+      a.to_operand(terms, k_step);
+      Product::template add<A_TERMS, B_TERMS>(acc.at, terms, b.from(k_step), accumulate || k_step > 0,
+                                              CAUSAL ? 2 * k_step : 0);
     }
-    return acc;
   }
 
   State load_state(const Span& span, int head, int channel) const {

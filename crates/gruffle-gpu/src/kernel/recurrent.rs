@@ -109,7 +109,7 @@ fn scan_spec(algorithm: ScanAlgorithm, shape: ScanShape, parameters: &str, targe
             // With 56 registers, two blocks fit on an SM beside the GEMV before them.
             Spec::new(format!("DecodeScan<{parameters}, {taps}>"), &["recurrent/decode_scan"])
                 .registers(match (is_usual, shape.rule) {
-                    (true, Rule::Delta) if target.has.pdl => 56,
+                    (true, Rule::Delta) if target.has.wgmma => 56,
                     (true, _) => 64,
                     (false, _) => 255,
                 })
@@ -137,7 +137,12 @@ fn scan_spec(algorithm: ScanAlgorithm, shape: ScanShape, parameters: &str, targe
             // A block takes over half an SM, or under PDL blocks would pair up on the SMs that are free first.
             let over_half = target.shared_bytes / 2 + 1;
             let two_stages = 2 * shape.chunk_bytes(1, 1);
-            Spec::new(format!("ChunkScan<{parameters}>"), &["recurrent/chunk_scan"])
+            // These are the sizes that models have. A larger state leaves no registers for the operands of wgmma.
+            let (product, headers) = match target.has.wgmma && matches!(shape.state_size, 64 | 128) {
+                true => ("WgmmaProduct", &["recurrent/chunk_scan", "recurrent/wgmma_product"]),
+                false => ("CrewProduct", &["recurrent/chunk_scan", "recurrent/crew_product"]),
+            };
+            Spec::new(format!("ChunkScan<{parameters}, {product}>"), headers)
                 .block(CHUNK_SCAN_CHANNELS / 16)
                 .registers(255)
                 .shared_bytes(two_stages.clamp(over_half, target.shared_bytes))
