@@ -112,7 +112,7 @@ struct Scale {
 struct SoftCap {
   float cap;
 
-  float operator()(float x, int) const { return cap * tanhf(x / cap); }
+  float operator()(float x, int) const { return soft_cap(x, cap); }
 };
 
 template <class Function>

@@ -133,7 +133,7 @@ fn layer(kind: TensorType, values: TensorType, head_size: usize) -> Program {
     b.finish(logits)
 }
 
-/// Experts that fuse into a gated unit, and then some with biases and scales, which do not.
+/// Experts that fuse into a gated unit, and then some whose second scale does not fuse.
 fn mixture(kind: TensorType, scoring: Scoring) -> Program {
     let (count, chosen, width) = (128, 8, 256);
     let numbers = zeros("numbers", F32, &[count]);
@@ -145,7 +145,7 @@ fn mixture(kind: TensorType, scoring: Scoring) -> Program {
     let [gate, up] = [(); 2].map(|()| b.expert_matmul(x, route, &bank, None));
     let gated = b.glu(gate, up, Activation::Silu);
     let parts = b.expert_matmul(gated, route, &bank, Some(&bias));
-    let parts = b.expert_scale(parts, route, &numbers);
+    let parts = (0..2).fold(parts, |parts, _| b.expert_scale(parts, route, &numbers));
     let x = b.combine(parts, route);
     let x = b.select_outputs(x);
     b.finish(x)
@@ -184,6 +184,7 @@ fn fused_block(kind: TensorType) -> Program {
 
     let normed = norm(&mut b, x);
     let next = b.matmul(normed, &zeros("next", kind, &[width, width]));
+    let next = b.soft_cap(next, 30.0);
     let logits = b.select_outputs(next);
     b.finish(logits)
 }
@@ -249,7 +250,7 @@ fn kernels(target: &Target, turn: usize, rare: bool) -> Vec<(KernelSource, bool)
     );
     let of_experts = |kind, scoring| kernels_of(&mixture(kind, scoring), &LIMITS, true, target).unwrap();
     let widest_experts = match is_hopper {
-        true => "_160_ToGlu_Silu".into(),
+        true => "_256_ToGlu_Silu".into(),
         false => format!("_{widest}_ToGatedRows"),
     };
     let moe_parts = [
@@ -258,7 +259,7 @@ fn kernels(target: &Target, turn: usize, rare: bool) -> Vec<(KernelSource, bool)
         "ScaleByExpert",
         "Combine",
         "ExpertSelector",
-        "GatherByExpert",
+        if is_hopper { "NormToF16_1_true" } else { "GatherByExpert" },
         "SortByExpert",
         &widest_experts,
     ];
@@ -318,6 +319,22 @@ fn check_products(listing: &Listing, expected: &str) -> Result<(), Failed> {
     if agree { Ok(()) } else { Err(format!("expected {expected:?}, and found {products:?}").into()) }
 }
 
+/// A forced tier runs on a card with more shared memory than its own, so only this shows a kernel that takes too much.
+fn check_shared_memory(log: &str, source: &KernelSource, target: Target) -> Result<(), Failed> {
+    let figure = match target.platform {
+        Platform::Cuda => log.split_once(" bytes smem").and_then(|(before, _)| before.rsplit(' ').next()),
+        Platform::Hip => {
+            log.split_once("LDS Size [bytes/block]: ").and_then(|(_, after)| after.split(' ').next())
+        }
+    };
+    let bytes = figure.map_or(Ok(0), str::parse::<usize>)? + source.shared_bytes;
+    if bytes <= target.shared_bytes {
+        Ok(())
+    } else {
+        Err(format!("a block takes {bytes} bytes of shared memory").into())
+    }
+}
+
 fn check(
     compiler: &Compiler,
     source: &KernelSource,
@@ -327,6 +344,7 @@ fn check(
     let Target { platform, arch, .. } = target;
     let compiled = compiler.compile(&source.unit())?;
     common::check_report(&compiled.log, platform)?;
+    check_shared_memory(&compiled.log, source, target)?;
     let products = instructions.of(&source.name);
     let streams = arch == "sm_120" && has_any(&source.name, MEMORY_BOUND);
     if products.is_none() && !streams {

@@ -6,6 +6,8 @@
 
 inline float sigmoid(float x) { return fast_reciprocal(1.0f + fast_exp2(-LOG2_E * x)); }
 
+inline float soft_cap(float x, float cap) { return cap * tanhf(x / cap); }
+
 struct Silu {
   static float multiplier(float x) { return sigmoid(x); }
 };

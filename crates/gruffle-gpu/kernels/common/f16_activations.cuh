@@ -5,6 +5,8 @@
 // Any tile of tokens is then one contiguous copy for each K block, and lands ready for the tensor cores.
 // Within a K block the columns are permuted to match weights/slab.cuh: column 32t + 2j + e is value 2t + e of
 // core matrix j.
+//
+// Activations that are yet to be gathered lie by token instead, as [K block] [token] [128 permuted values].
 #pragma once
 
 #include "arch/fragment.cuh"
@@ -34,5 +36,11 @@ struct F16Activations {
                          (token % CORE_MATRIX * CORE_MATRIX + permuted % CORE_MATRIX) * sizeof(half);
     return reinterpret_cast<T*>(bytes + permuted / BLOCK_K * k_block_bytes +
                                 i64(token / CORE_MATRIX) * CORE_MATRIX * TOKEN_BYTES + in_eight);
+  }
+
+  template <class T>
+  T* at_by_token(u32 token, u32 permuted) const {
+    return reinterpret_cast<T*>(bytes + permuted / BLOCK_K * k_block_bytes + i64(token) * TOKEN_BYTES +
+                                permuted % BLOCK_K * sizeof(half));
   }
 };

@@ -37,6 +37,17 @@ inline T reduce_lanes(T value, auto combine) {
   return value;
 }
 
+// An exclusive prefix sum over the warp.
+inline int sum_of_earlier_lanes(int own) {
+  int sum = own;
+#pragma unroll
+  for (int distance = 1; distance < LANES; distance *= 2) {
+    const int earlier = shuffle(sum, max(lane_index() - distance, 0));
+    if (lane_index() >= distance) sum += earlier;
+  }
+  return sum - own;
+}
+
 // An all-reduce over the block's threads that are a multiple of STRIDE apart. Every thread must call it.
 template <int STRIDE = 1, class T>
 inline T reduce_block(T value, auto combine) {

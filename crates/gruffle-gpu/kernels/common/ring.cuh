@@ -1,5 +1,5 @@
-// A multistage mbarrier pipeline: a ring of stages in shared memory, which producer warps fill by TMA and
-// consumer warps drain. Each stage has "full" barriers and an "empty" barrier.
+// A multistage mbarrier pipeline: a ring of stages in shared memory, which producer warps fill by TMA or
+// cp.async, and consumer warps drain. Each stage has "full" barriers and an "empty" barrier.
 //
 // Each thread has its own copy of the Ring object, which holds that thread's current stage and phase.
 #pragma once
@@ -32,11 +32,12 @@ class Ring {
       : Ring(memory, reinterpret_cast<Barriers*>(memory + count * stage_bytes), count, stage_bytes) {}
 
   // One warp must call this, before a barrier. A stage is empty again once `releasing_threads` threads have
-  // released it.
-  void initialize(int releasing_threads) const {
+  // released it. Each producer arrives once for a stage, but the last may be several threads.
+  void initialize(int releasing_threads, int last_producer_threads = 1) const {
     elect_one([&] {
       for (int stage = 0; stage < count_; ++stage) {
-        for (int producer = 0; producer < PRODUCERS; ++producer) barriers(stage).full[producer].initialize(1);
+        for (int producer = 0; producer < PRODUCERS; ++producer)
+          barriers(stage).full[producer].initialize(producer + 1 < PRODUCERS ? 1 : last_producer_threads);
         barriers(stage).empty.initialize(releasing_threads);
       }
     });

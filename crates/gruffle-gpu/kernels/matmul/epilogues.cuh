@@ -92,6 +92,29 @@ struct ToRows {
   }
 };
 
+// Applies a soft cap, and writes rows of f32.
+template <bool EVEN_WIDTH>
+struct ToCappedRows {
+  ToRows<false, EVEN_WIDTH> rows;
+  float cap;
+
+  auto for_gemv(int row, int token) const {
+    return [this, store = rows.for_gemv(row, token)](float2 acc) { store(capped(acc)); };
+  }
+
+  auto for_gemm(int row, int token) const {
+    return [this, store = rows.for_gemm(row, token)](const Patch& patch) mutable {
+      store({.acc = {capped(patch.scaled(0)), capped(patch.scaled(1))},
+             .scales = {1, 1},
+             .offset = patch.offset,
+             .remaining = patch.remaining});
+    };
+  }
+
+ private:
+  float2 capped(float2 x) const { return {soft_cap(x.x, cap), soft_cap(x.y, cap)}; }
+};
+
 // Writes the outputs of several concatenated matrices that share an input, each to rows of its own.
 template <bool EVEN_WIDTHS>
 struct ToParts {

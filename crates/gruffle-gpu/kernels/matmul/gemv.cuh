@@ -1,15 +1,16 @@
 // What the GEMVs of all tiers share: their grid, the choice of their weights, and their split-K reduction.
 //
-// A launch is a batched GEMV. Each of its problems is one token, or one assignment of a token to an expert, and
-// has blocks of its own. Problems with the same weights read them at the same time, so all but one hit in L2.
+// A launch is a batched GEMV. Each of its problems is one input row, of a token or of its assignment to an expert,
+// and has blocks of its own. Problems with the same weights read them at the same time, so all but one hit in L2.
 //
 // A selector says which weights a problem meets. Its rows may consist of several segments along K, each from
 // another expert, whose dot products are added up by their routing weights. A selector has these members:
 //   grid                       The GemvGrid.
 //   SEGMENTS                   The segments in a row.
 //   x_row(problem, segment)    The input row that a segment multiplies.
+//   place(problem, strip)      Returns the GemvPlace of one of the problem's strips.
 //   IS_ROUTED                  Whether the weights depend on a router. If so, one warp must call
-//   select(problem, segments)  before any weights are read.
+//   select(work, experts)      before any weights are read.
 //   start()                    Lets the next kernel start (PDL), unless `select` is to do that.
 #pragma once
 
@@ -38,9 +39,17 @@ struct GemvGrid {
   }
 };
 
-struct GemvSegment {
-  int first_strip;  // the start of an expert in the resident matrix
+// One of the matrices that a problem meets.
+struct GemvExpert {
+  int first_strip;  // its start in the resident matrix
   float weight;
+};
+
+// Where one of a problem's strips comes from, and where its results go.
+struct GemvPlace {
+  int expert;  // the index of its first segment's GemvExpert
+  int strip;   // its index in that expert, and in the output row
+  int output_row;
 };
 
 struct DenseSelector {
@@ -50,6 +59,7 @@ struct DenseSelector {
   static constexpr bool IS_ROUTED = false;
 
   static int x_row(int problem, int) { return problem; }
+  static GemvPlace place(int problem, int strip) { return {0, strip, problem}; }
   static void start() { pdl_launch_dependents(); }
 };
 
@@ -57,7 +67,7 @@ struct DenseSelector {
 template <int PARTIALS>
 struct GemvShared {
   float2 partials[PARTIALS];  // [split] [pair of rows in a round]
-  GemvSegment segments[GEMV_MAX_WARPS];
+  GemvExpert experts[GEMV_MAX_WARPS];
 
   static GemvShared& get() { return *reinterpret_cast<GemvShared*>(shared_memory()); }
 };
@@ -73,8 +83,12 @@ struct GemvRound {
       least(GEMV_ROUND_STRIPS, least(PARTIALS / MAX_SPLITS, GEMV_THREADS / SEGMENT_LANES) / CORE_MATRIX);
   static_assert(STRIPS >= 1 && SEGMENTS <= GEMV_MAX_WARPS);
 
-  static GemvSegment segment(int index) {
-    return Selector::IS_ROUTED ? Shared::get().segments[index] : GemvSegment{0, 1};
+  static GemvExpert expert(GemvPlace place, int segment) {
+    return Selector::IS_ROUTED ? Shared::get().experts[place.expert + segment] : GemvExpert{0, 1};
+  }
+
+  static int resident_strip(GemvPlace place, int segment) {
+    return expert(place, segment).first_strip + place.strip;
   }
 
   static float2& partial(int split, int pair) {
@@ -83,15 +97,16 @@ struct GemvRound {
 
   // Starts the loads of a round's epilogue, so that they overlap with the round. Returns the function that ends
   // the round, given each segment's number of splits and a function that gives the norm's factor.
-  static __forceinline__ auto begin(const Matrix& matrix, const auto& epilogue, int problem, int first_strip,
-                                    int strips) {
+  static __forceinline__ auto begin(const Matrix& matrix, const Selector& selector, const auto& epilogue,
+                                    int problem, int first_strip, int strips) {
     const int pair = threadIdx.x / SEGMENT_LANES, index = threadIdx.x % SEGMENT_LANES;
     const bool is_active = pair < strips * CORE_MATRIX && index < SEGMENTS;
-    const int row = first_strip * STRIP + (is_active ? 2 * pair : 0);
-    const GemvSegment own = segment(is_active ? index : 0);
+    const GemvPlace place = selector.place(problem, first_strip + (is_active ? pair / CORE_MATRIX : 0));
+    const int row = place.strip * STRIP + pair % CORE_MATRIX * 2;
+    const GemvExpert own = expert(place, is_active ? index : 0);
     const float2 scales = matrix.scales(own.first_strip * STRIP + row);
     const float2 biases = matrix.biases(own.first_strip * STRIP + row);
-    const auto store = epilogue.for_gemv(row, problem);
+    const auto store = epilogue.for_gemv(row, place.output_row);
     return [=](int splits, auto row_factor) {
       float2 acc = {};
       if (is_active) {

@@ -16,7 +16,7 @@
 #include "matmul/headroom.cuh"
 #include "matmul/prologue.cuh"
 
-template <int TOKENS, class Prologue>
+template <int TOKENS, bool BY_TOKEN, class Prologue>
 struct NormToF16 {
   Prologue prologue;
   RowScatter scatter;
@@ -34,6 +34,7 @@ struct NormToF16 {
     const Weights first_weights = weights(first);
     pdl_wait();
 
+    const auto for_each_token = scatter.begin(row(), thread, THREADS / TOKENS);
     RowStats stats = {};
     const Columns16 first_y = load_y(first, first_weights, stats);
     // The loops' bounds are the same for all threads, because a norm of each K block shuffles.
@@ -50,7 +51,7 @@ struct NormToF16 {
       const Columns16 y = load_y(column, weights(column), unused);
       if (column < end) store(column, y, scaling.apply);
     }
-    scatter.for_each(row(), thread, THREADS / TOKENS, [&](int token) {
+    for_each_token([&](int token) {
       const float scale = scaling.undo * prologue.row_factor(stats.x_squares);
       activations.scales[token] = scale;
       if (headroom.inv_scales)
@@ -130,7 +131,11 @@ struct NormToF16 {
       cores[0].at[i] = half2::round(y.x * factor, y.y * factor).bits;
       cores[1].at[i] = half2::round(y.z * factor, y.w * factor).bits;
     }
-    *activations.at<Words<4>>(row(), F16Activations::permuted_index(column)) = cores[0];
-    *activations.at<Words<4>>(row(), F16Activations::permuted_index(column + 2)) = cores[1];
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const int index = F16Activations::permuted_index(column + 2 * i);
+      *(BY_TOKEN ? activations.at_by_token<Words<4>>(row(), index) : activations.at<Words<4>>(row(), index)) =
+          cores[i];
+    }
   }
 };

@@ -11,20 +11,29 @@
 inline float absmax(float4 x) { return fmaxf(fmaxf(fabsf(x.x), fabsf(x.y)), fmaxf(fabsf(x.z), fabsf(x.w))); }
 
 // Maps each input row to the tokens of a GEMM that it becomes: for a grouped GEMM, its assignments' sorted rows.
-// Only a row's scales go straight to those tokens. Its values follow by moe/gather.cuh.
+// Only a row's scales go straight to those tokens. Its values are gathered later.
 struct RowScatter {
-  const int* tokens;  // null means the identity
-  int* sources;       // gets each token's input row, unless `tokens` is null
-  i64 copies;         // the tokens of each row
+  const int2* places;  // from moe/sort.cuh; null if each row is its own token
+  const int* expert_rows;
+  int* sorted_rows;  // gets each assignment's sorted row
+  int* sources;      // gets each sorted row's input row
+  i64 copies;        // the tokens of each row
 
-  // Calls `use(token)` for each token of a row, spread over so many threads.
-  void for_each(int row, int thread, int threads, auto use) const {
+  // Starts to look up a row's tokens, spread over so many threads. Returns the function that calls `use(token)` for each.
+  auto begin(int row, int thread, int threads) const {
+    const int first = row * int(copies);
+    return [=, this, own = places && thread < copies ? places[first + thread] : int2{}](auto use) {
 #pragma unroll 1
-    for (int i = thread; i < int(copies); i += threads) {
-      const int token = tokens ? tokens[row * int(copies) + i] : row;
-      if (tokens) sources[token] = row;
-      use(token);
-    }
+      for (int i = thread; i < int(copies); i += threads) {
+        int token = row;
+        if (places) {
+          const int2 place = i == thread ? own : places[first + i];
+          sorted_rows[first + i] = token = expert_rows[place.x] + place.y;
+          sources[token] = row;
+        }
+        use(token);
+      }
+    };
   }
 };
 

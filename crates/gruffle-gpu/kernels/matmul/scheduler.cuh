@@ -13,6 +13,15 @@ struct WorkTile {
   int first_token, end_token;  // the end may lie beyond the tile
   int first_k_block, k_blocks;
   bool is_split;
+
+  // Calls `use<WIDTH>()` with the least multiple of 32, from LEAST to MOST, that holds the tile's tokens.
+  template <int LEAST, int MOST>
+  __forceinline__ void with_width(auto use) const {
+    if constexpr (LEAST < MOST) {
+      if (end_token - first_token > LEAST) return with_width<LEAST + 32, MOST>(use);
+    }
+    use.template operator()<least(LEAST, MOST)>();
+  }
 };
 
 struct TileScheduler {
@@ -24,6 +33,9 @@ struct TileScheduler {
   int whole_tiles, split_k;
   int k_blocks;
   i64 tokens;
+
+  // Whether many tiles are only partly full, so that it pays to compile narrower main loops.
+  static constexpr bool IS_RAGGED = false;
 
   // Returns the number of this block's work items.
   int work_count() const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/activation.cuh"
+#include "platform/store.cuh"
 
 struct Addends {
   const float* residual;     // null without a residual
@@ -15,5 +16,21 @@ struct Addends {
     // As in any router, a logit that is not finite makes the weight NaN.
     const float gate = gate_logits ? *gate_scale * sigmoid(logit) + (logit - logit) : 1;
     return (residual ? residual[index] : 0) + (shared ? shared[index] * gate : 0);
+  }
+};
+
+// The epilogue of a GEMV with a CombineSelector, and of Combine.
+struct ToCombined {
+  float* rows;
+  i64 width;
+  Addends addends;
+
+  auto for_gemv(int row, int token) const {
+    const auto added = [&](int column) { return addends.at(token, min(column, int(width) - 1), width); };
+    const float2 others = {added(row), added(row + 1)};
+    return [=, this](float2 acc) {
+      store_if(row < width, rows + token * width + row, others.x + acc.x);
+      store_if(row + 1 < width, rows + token * width + row + 1, others.y + acc.y);
+    };
   }
 };

@@ -1,36 +1,26 @@
 // The MoE kernels that follow the grouped GEMM: they un-permute the experts' outputs back to their tokens.
 //
 // Maths:  Combine adds up a token's outputs in the order of their ranks, each times its routing weight.
-// Layout: rows of f32. The experts' outputs are sorted as by moe/sort.cuh, or else are in assignment order.
+// Layout: moe/outputs.cuh in, rows of f32 out.
 // Grid:   a block for each ELEMENTWISE_COLUMNS columns of a row.
 // Limit:  memory bandwidth.
 #pragma once
 
 #include "elementwise.cuh"
 #include "moe/addends.cuh"
-
-// The results of a grouped GEMM, with a row for each assignment (a token-expert pair).
-struct ExpertOutputs {
-  const float* outputs;
-  const int* sorted_rows;  // each assignment's row; null if the outputs are in assignment order
-  const float* routes;     // the output of Route: see moe/route.cuh
-  int width, top_k;
-
-  float at(i64 token, int rank, int column) const {
-    const i64 assignment = token * top_k + rank;
-    const i64 row = sorted_rows ? sorted_rows[assignment] : assignment;
-    return outputs[row * width + column];
-  }
-};
+#include "moe/outputs.cuh"
 
 // Lays each token's top-k outputs side by side in one row, without adding them up.
 struct Unsort {
   OutputRows rows;
-  ExpertOutputs outputs;
+  SortedOutputs outputs;
+  int expert_width, top_k;
 
   void run() const {
-    rows.fill([&](int token, int column) {
-      return outputs.at(token, column / outputs.width, column % outputs.width);
+    rows.fill([&](i64 token, int column) {
+      const int own = column % expert_width;
+      const float2 pair = outputs.at(token * top_k + column / expert_width, own & ~1);
+      return own % 2 ? pair.y : pair.x;
     });
   }
 };
@@ -52,19 +42,32 @@ struct ScaleByExpert {
 };
 
 // Computes each token's weighted sum of its experts' outputs, and adds the addends.
-template <int TOP_K>
+template <int TOP_K, class Outputs>
 struct Combine {
-  OutputRows rows;
-  ExpertOutputs outputs;
-  Addends addends;
+  ToCombined out;
+  Outputs outputs;
+  const float* routes;  // see moe/route.cuh
 
   void run() const {
-    rows.fill([&](i64 token, int column) {
-      const float* routing_weights = outputs.routes + (2 * token + 1) * TOP_K;
-      float sum = 0;
+    static_assert(ELEMENTWISE_COLUMNS == 4 * THREADS);
+    pdl_launch_dependents();
+    const int blocks = ceil_div(out.width, ELEMENTWISE_COLUMNS);
+    const int token = blockIdx.x / blocks;
+    const int first = blockIdx.x % blocks * ELEMENTWISE_COLUMNS + 2 * threadIdx.x;
+    const int columns[] = {first, first + 2 * THREADS};
+    pdl_wait();
+    const auto store_first = out.for_gemv(columns[0], token), store_second = out.for_gemv(columns[1], token);
+    float2 sums[2] = {};
 #pragma unroll 8
-      for (int rank = 0; rank < TOP_K; ++rank) sum += routing_weights[rank] * outputs.at(token, rank, column);
-      return addends.at(token, column, rows.width) + sum;
-    });
+    for (int rank = 0; rank < TOP_K; ++rank) {
+      const float weight = routes[(2 * i64(token) + 1) * TOP_K + rank];
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        const float2 pair = outputs.at(i64(token) * TOP_K + rank, min(columns[i], int(out.width) - 1) & ~1);
+        sums[i] = {sums[i].x + weight * pair.x, sums[i].y + weight * pair.y};
+      }
+    }
+    store_first(sums[0]);
+    store_second(sums[1]);
   }
 };

@@ -1,4 +1,5 @@
-// Copies each token's activations to the sorted rows of its assignments, where the grouped GEMM reads them.
+// Copies each token's activations to the sorted rows of its assignments, where the grouped GEMM reads them. The
+// wgmma tier has moe/gather_loader.cuh instead.
 //
 // Layout: both sides are [K block] [8 tokens], and then CORES core matrices and FLOATS rows of 8 floats: see
 //         common/f16_activations.cuh and matmul/int8/activations.cuh.
@@ -13,10 +14,8 @@
 template <int CORES, int FLOATS>
 struct GatherByExpert {
   F16Activations from, to;
-  const ExpertTile* tiles;
-  const int* tile_count;
-  const int* sources;  // each sorted row's row in `from`
-  int tile_eights, k_blocks;
+  MoeTileScheduler sorted;
+  i64 tile_eights;
 
   struct Eight {
     Words<4> cores[CORES * CORE_MATRIX];
@@ -26,12 +25,13 @@ struct GatherByExpert {
   void run() const {
     pdl_launch_dependents();
     pdl_wait();
-    if (blockIdx.x / tile_eights >= *tile_count) return;
-    const ExpertTile tile = tiles[blockIdx.x / tile_eights];
-    const int first = tile.first_token + blockIdx.x % tile_eights * CORE_MATRIX;
+    const u32 index_of_tile = blockIdx.x / u32(tile_eights);
+    if (index_of_tile >= *sorted.tile_count) return;
+    const ExpertTile tile = sorted.tiles[index_of_tile];
+    const int first = tile.first_token + blockIdx.x % u32(tile_eights) * CORE_MATRIX;
     if (first >= tile.end_token) return;
     const int in_eight = threadIdx.x % CORE_MATRIX;
-    const int source = sources[min(first + in_eight, tile.end_token - 1)];
+    const int source = sorted.sources[min(first + in_eight, tile.end_token - 1)];
     const u8* reads = from.bytes + i64(source / CORE_MATRIX) * EIGHT_BYTES;
     u8* writes = to.bytes + i64(first / CORE_MATRIX) * EIGHT_BYTES;
     const int index = threadIdx.x - in_eight + source % CORE_MATRIX;
@@ -45,6 +45,7 @@ struct GatherByExpert {
   template <class T>
   __forceinline__ void copy(const u8* reads, u8* writes, int index) const {
     constexpr int BATCH = 8;
+    const int k_blocks = sorted.k_blocks;
 #pragma unroll 1
     for (int first = 0; first < k_blocks; first += BATCH) {
       T items[BATCH];

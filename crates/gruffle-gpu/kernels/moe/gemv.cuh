@@ -8,28 +8,35 @@
 #include "matmul/gemv.cuh"
 #include "moe/addends.cuh"
 #include "moe/route.cuh"
-#include "platform/store.cuh"
 
-// A problem is one assignment, and meets its expert alone.
+// Each assignment makes a row of its own. A problem is a stack of assignments with the same input, whose experts lie
+// one below another, so blocks share a token's strips evenly however many experts it has.
 template <class Router>
 struct ExpertSelector {
   GemvGrid grid;
   Router router;
-  int expert_strips;  // the strips from one expert to the next
-  int shares_x;       // whether a token's assignments all have the same input row
+  i64 expert_strips;  // the strips from one expert to the next
+  int used_strips;    // the strips of an expert that are not padding
+  int stacked;        // the assignments in a problem: one, or all of a token's
 
   static constexpr int SEGMENTS = 1;
   static constexpr bool IS_ROUTED = true;
 
-  int x_row(int problem, int) const { return shares_x ? problem / Router::TOP_K : problem; }
+  static int x_row(int problem, int) { return problem; }
+
+  GemvPlace place(int problem, u32 strip) const {
+    const int index = strip / u32(used_strips);
+    return {index, int(strip) - index * used_strips, problem * stacked + index};
+  }
 
   // The next kernel may read the logits at once, so only the router lets it start, after the PDL wait.
   static void start() {}
 
-  __forceinline__ void select(int problem, GemvSegment* segments) const {
-    const int own = problem % Router::TOP_K;
-    router.template choose<false>(problem / Router::TOP_K, own + 1, true, [&](int rank, int expert, float) {
-      if (rank == own) *segments = {expert * expert_strips, 1};
+  __forceinline__ void select(GemvWork work, GemvExpert* experts) const {
+    const u32 first = work.problem * stacked, first_rank = first % Router::TOP_K;
+    const int ranks = first_rank + place(work.problem, work.end_strip - 1).expert + 1;
+    router.template choose<false>(first / Router::TOP_K, ranks, true, [&](u32 rank, int expert, float) {
+      if (rank >= first_rank) experts[rank - first_rank] = {expert * int(expert_strips), 1};
     });
   }
 };
@@ -46,27 +53,12 @@ struct CombineSelector {
   static constexpr bool IS_ROUTED = true;
 
   static int x_row(int problem, int segment) { return problem * SEGMENTS + segment; }
+  static GemvPlace place(int problem, int strip) { return {0, strip, problem}; }
   static void start() { pdl_launch_dependents(); }
 
-  __forceinline__ void select(int problem, GemvSegment* segments) const {
-    router.template choose<true>(problem, SEGMENTS, !is_settled, [&](int rank, int expert, float weight) {
-      segments[rank] = {expert * expert_strips, weight};
-    });
-  }
-};
-
-// The epilogue of a GEMV with a CombineSelector.
-struct ToCombined {
-  float* rows;
-  i64 width;
-  Addends addends;
-
-  auto for_gemv(int row, int token) const {
-    const auto added = [&](int column) { return addends.at(token, min(column, int(width) - 1), width); };
-    const float2 others = {added(row), added(row + 1)};
-    return [=, this](float2 acc) {
-      store_if(row < width, rows + token * width + row, others.x + acc.x);
-      store_if(row + 1 < width, rows + token * width + row + 1, others.y + acc.y);
-    };
+  __forceinline__ void select(GemvWork work, GemvExpert* experts) const {
+    router.template choose<true>(
+        work.problem, SEGMENTS, !is_settled,
+        [&](int rank, int expert, float weight) { experts[rank] = {expert * expert_strips, weight}; });
   }
 };

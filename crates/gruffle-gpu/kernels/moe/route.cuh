@@ -8,7 +8,7 @@
 //
 // A router's `choose<WEIGHTS>(token, ranks, waits, use)` calls `use(rank, expert, weight)` for the first
 // `ranks` ranks, each in some lane. A whole warp must call it. It gives weights only with WEIGHTS, which needs
-// all ranks. With `waits` it does the PDL wait, as late as it can, and then lets the next kernel start.
+// all ranks. With `waits` it does the PDL wait, as late as it can, and then lets the next kernel start if nothing has yet.
 #pragma once
 
 #include "arch/sync.cuh"
@@ -131,17 +131,23 @@ struct StoredRouter {
 template <class Router>
 struct Route {
   Router router;
-  float* routes;
+  float* routes;  // null if they are already stored
   i64 tokens;
 
   void run() const {
+    run([](int, int) {});
+  }
+
+  // Also calls `visit(assignment, expert)` for each of the block's assignments.
+  __forceinline__ void run(auto visit) const {
     pdl_launch_dependents();
     const i64 token = blockIdx.x * (THREADS / LANES) + warp_index();
     if (token >= tokens) return pdl_wait();
-    float* route = routes + 2 * token * Router::TOP_K;
     router.template choose<true>(token, Router::TOP_K, true, [&](int rank, int expert, float weight) {
-      route[rank] = expert;
-      route[Router::TOP_K + rank] = weight;
+      visit(token * Router::TOP_K + rank, expert);
+      if (!routes) return;
+      routes[2 * token * Router::TOP_K + rank] = expert;
+      routes[(2 * token + 1) * Router::TOP_K + rank] = weight;
     });
   }
 };

@@ -9,14 +9,17 @@
 // A tile of one expert's tokens, which are rows of the sorted activations.
 struct alignas(16) ExpertTile {
   int expert;
-  int first_token, end_token;  // the tile's start, and the end of all its expert's tokens
+  int first_token, end_token;
 };
 
 struct MoeTileScheduler {
   const ExpertTile* tiles;
   const int* tile_count;
-  int row_tiles;  // the row tiles of one expert
+  const int* sources;  // each sorted row's row in the activations before they are sorted
+  int row_tiles;       // the row tiles of one expert
   int k_blocks;
+
+  static constexpr bool IS_RAGGED = true;
 
   // Counts this block's work tiles. They depend on the routing, so PDL cannot prefetch even the weights.
   int work_count() const {

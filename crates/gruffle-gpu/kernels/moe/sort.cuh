@@ -1,76 +1,69 @@
-// Sorts a step's assignments (token-expert pairs) by expert: the grouped GEMM's permutation and tile list.
+// Routes a step's tokens and sorts their assignments (token-expert pairs) by expert, for the grouped GEMM.
 //
-// Maths:  a counting sort. Atomics decide the order among an expert's tokens, which changes no result,
-//         because a token's output does not depend on its neighbours.
-// Layout: assignment a is rank a % top_k of token a / top_k. Each expert's rows are padded to a multiple of
-//         `padding`, and cut into tiles.
-// Grid:   one block, with a thread for each expert.
-// Limit:  latency, and for a long prefill the atomics of one SM.
+// Maths:  a counting sort, which the RowScatter of matmul/prologue.cuh completes. Atomics decide the order among an
+//         expert's tokens. That changes no result, because a token's output does not depend on its neighbours.
+// Layout: assignment a is rank a % top_k of token a / top_k. Each expert's sorted rows are padded to a multiple of
+//         `padding`, and cut into the fewest tiles, of nearly equal widths.
+// Grid:   a warp for each token. The last block to finish lists the tiles.
+// Limit:  latency.
 #pragma once
 
-#include "arch/sync.cuh"
+#include "moe/route.cuh"
 #include "moe/scheduler.cuh"
 
-struct SortedAssignments {
-  int* sorted_rows;  // each assignment's sorted row
+template <int EXPERTS, class Router>
+struct SortByExpert {
+  Route<Router> route;
+  int2* places;      // gets each assignment's expert, and its index among that expert's assignments
+  int* expert_rows;  // gets each expert's first sorted row
   ExpertTile* tiles;
   int* tile_count;
-};
-
-struct SortByExpert {
-  SortedAssignments sorted;
-  const float* routes;
-  int assignments, top_k;
-  int experts;
+  u32* counters;  // zeros, COUNTER_STRIDE apart: one for each expert, and one for the blocks
   int tile_tokens;
-  i64 padding;  // a power of two
+  int padding;  // a power of two
 
   void run() const {
-    __shared__ int counts[THREADS], tile_counts[THREADS], next_row[THREADS];
-    pdl_launch_dependents();
-    const int expert = threadIdx.x;
-    counts[expert] = 0;
-    __syncthreads();
-    pdl_wait();
-    for_each_assignment([&](int, int its_expert) { atomicAdd(counts + its_expert, 1); });
-    __syncthreads();
-    tile_counts[expert] = ceil_div(counts[expert], tile_tokens);
-    __syncthreads();
-
-    // An exclusive prefix sum of the padded counts gives each expert its first row and its first tile.
-    if (expert < experts) {
-      int start = 0, tile = 0;
-#pragma unroll 8
-      for (int before = 0; before < expert; ++before) {
-        start += (counts[before] + int(padding) - 1) & -int(padding);
-        tile += tile_counts[before];
-      }
-      const int end = start + counts[expert];
-      for (int first = start; first < end; first += tile_tokens) sorted.tiles[tile++] = {expert, first, end};
-      if (expert == experts - 1) *sorted.tile_count = tile;
-      next_row[expert] = start;
-    }
-    __syncthreads();
-    for_each_assignment([&](int assignment, int its_expert) {
-      sorted.sorted_rows[assignment] = atomicAdd(next_row + its_expert, 1);
+    route.run([&](int assignment, int expert) {
+      places[assignment] = {expert, int(atomicAdd(counter(expert), 1))};
     });
+    __syncthreads();
+    if (warp_index() == 0 && is_last_warp(counter(EXPERTS), gridDim.x)) list_tiles();
   }
 
  private:
-  // Calls `visit(assignment, expert)`. The loads are batched so that their latencies overlap.
-  __forceinline__ void for_each_assignment(auto visit) const {
-    constexpr int LOAD_BATCH = 8;
-    for (int first = threadIdx.x; first < assignments; first += LOAD_BATCH * THREADS) {
-      float loaded[LOAD_BATCH];
+  static constexpr int PER_LANE = ceil_div(EXPERTS, LANES);
+
+  u32* counter(int index) const { return counters + index * COUNTER_STRIDE; }
+  int padded(int rows) const { return (rows + padding - 1) & -padding; }
+
+  // Each lane takes consecutive experts. Prefix sums give them their first rows and their first tiles.
+  __forceinline__ void list_tiles() const {
+    const int first_expert = lane_index() * PER_LANE;
+    u32 counts[PER_LANE];
 #pragma unroll
-      for (int i = 0; i < LOAD_BATCH; ++i) {
-        const u32 assignment = min(first + i * THREADS, assignments - 1);
-        loaded[i] = routes[i64(assignment) + assignment / top_k * top_k];
-      }
+    for (int i = 0; i < PER_LANE; ++i)
+      counts[i] = first_expert + i < EXPERTS ? *counter(first_expert + i) : 0;
+    const auto tiles_for = [&](u32 count) { return (count + tile_tokens - 1) / tile_tokens; };
+    int own_rows = 0, own_tiles = 0;
 #pragma unroll
-      for (int i = 0; i < LOAD_BATCH; ++i) {
-        if (first + i * THREADS < assignments) visit(first + i * THREADS, int(loaded[i]));
-      }
+    for (u32 count : counts) {
+      own_rows += padded(count);
+      own_tiles += tiles_for(count);
     }
+    int row = sum_of_earlier_lanes(own_rows), tile = sum_of_earlier_lanes(own_tiles);
+#pragma unroll
+    for (int i = 0; i < PER_LANE; ++i) {
+      const u32 count = counts[i];
+      if (count == 0) continue;
+      *counter(first_expert + i) = 0;
+      expert_rows[first_expert + i] = row;
+      const int end = row + count,
+                width = count <= tile_tokens ? count : padded((count - 1) / tiles_for(count) + 1);
+#pragma unroll 1
+      for (int first = row; first < end; first += width)
+        tiles[tile++] = {first_expert + i, first, min(first + width, end)};
+      row += padded(count);
+    }
+    if (lane_index() == LANES - 1) *tile_count = tile;
   }
 };

@@ -1,6 +1,7 @@
 // The Marlin-style repack, which turns a file's rows into strips of slabs, once, at load.
 //
-// Maths:  each row is scaled by a power of two, so that its largest f16 is between 2^14 and 2^15.
+// Maths:  each row is scaled by a power of two, so that its largest f16 is between 2^14 and 2^15. A scale of the
+//         whole matrix, or of an expert, goes into the factor that undoes that.
 // Layout: file rows in, already in their resident order; weights/slab.cuh out.
 // Grid:   a block for each strip. Its crews take slabs in turn, in two passes: one measures the rows, and one
 //         stores them.
@@ -23,6 +24,7 @@ struct Repack {
   const u8* rows;
   u8* slabs;
   float* row_scales;  // indexed by the rows of the whole matrix
+  i64 is_scaled;      // whether `row_scales` starts out as what each row is to be multiplied by
   WeightStats* stats;
   u32* column_absmax;  // the f32 bits of each column's absmax, or null
   int columns;
@@ -31,8 +33,10 @@ struct Repack {
   void run() const {
     using Slab = typename Format::Slab;
     constexpr int CREWS = THREADS / CREW;
-    __shared__ float bounds[CREWS][STRIP], squares[CREWS][STRIP];
+    __shared__ float bounds[CREWS][STRIP], squares[CREWS][STRIP], given[STRIP];
     pdl_wait();
+    if (threadIdx.x < STRIP)
+      given[threadIdx.x] = is_scaled ? row_scales[first_row + blockIdx.x * STRIP + threadIdx.x] : 1;
     const int crew = crew_index();
     const int k_blocks = ceil_div(columns, BLOCK_K);
     const int in_strip = 2 * fragment_row();
@@ -67,7 +71,8 @@ struct Repack {
       const Scaling scaling = Scaling::to_fit(bound);
       factors[r] = scaling.apply;
       if (crew == 0 && quad_lane() == 0) {
-        row_scales[first_row + row + r] = scaling.undo;
+        row_scales[first_row + row + r] = scaling.undo * given[in_strip + r];
+        square = square * given[in_strip + r] * given[in_strip + r];
         atomicMax(&stats->max_squared_norms[r], __float_as_uint(square));
         if (!is_finite(square)) atomicMax(&stats->bad_row_end, first_row + row + r + 1);
       }
@@ -76,16 +81,16 @@ struct Repack {
       u8* slab = slabs + (i64(blockIdx.x) * k_blocks + k_block) * Slab::BYTES;
       Slab::store(slab, pair, factors, k_block * BLOCK_K);
     }
-    if (column_absmax) measure_columns();
+    if (column_absmax) measure_columns(given);
   }
 
  private:
-  void measure_columns() const {
+  void measure_columns(const float* given) const {
     for (int column = threadIdx.x; column < columns; column += THREADS) {
       float largest = 0;
       for (int row = 0; row < STRIP; ++row) {
-        largest =
-            fmaxf(largest, fabsf(FileRow<Format>(rows, blockIdx.x * STRIP + row, columns).weight(column)));
+        const float weight = FileRow<Format>(rows, blockIdx.x * STRIP + row, columns).weight(column);
+        largest = fmaxf(largest, fabsf(weight * given[row]));
       }
       if (__float_as_uint(largest) > __ldcg(column_absmax + column))
         atomicMax(column_absmax + column, __float_as_uint(largest));

@@ -7,16 +7,13 @@ use gruffle_core::{Error, Experts, Result};
 
 use super::matmul::{GemmConfig, STAGE_BARRIER_BYTES, Tile};
 use crate::target::Target;
-use crate::target::constants::TOKEN_PADDING;
+use crate::target::constants::{SWIZZLE_ALIGNMENT, TOKEN_PADDING};
 
 /// The rows in a tile of the grouped GEMM. Each expert's matrix is padded to a multiple of them.
 pub const MOE_TILE_ROWS: usize = 128;
 /// The tokens in the grouped GEMM's narrowest tile.
 pub const MOE_MIN_TILE_TOKENS: usize = 8;
-/// The tokens in the widest tile on wgmma. A step's tokens over its experts is often a power of two, and about half of
-/// the experts have a little more than that.
-const WIDEST_WGMMA_TILE: usize = 160;
-/// Sorting gives each expert a thread of one block.
+/// A warp keeps all the scores of a token's experts in registers.
 const MAX_EXPERTS: usize = 1024;
 
 /// Refuses a mixture that the kernels cannot route.
@@ -45,18 +42,10 @@ pub struct MoeTiling {
 impl MoeTiling {
     pub fn new(tokens: usize, Experts { count, chosen: top_k }: Experts, target: &Target) -> Self {
         let assignments = tokens * top_k;
-        let widest = if target.has.wgmma {
-            WIDEST_WGMMA_TILE
-        } else {
-            Tile::all(target).last().map_or(0, |tile| tile.tokens)
-        };
+        let widest = Tile::all(target).last().map_or(0, |tile| tile.tokens);
         // An expert with more tokens than a tile is dequantized twice, so a tile has room for twice the mean.
         let wanted = (2 * assignments).div_ceil(count).min(tokens);
-        let width = if wanted <= widest {
-            wanted.next_power_of_two().clamp(MOE_MIN_TILE_TOKENS, widest.min(128))
-        } else {
-            widest
-        };
+        let width = wanted.next_power_of_two().clamp(MOE_MIN_TILE_TOKENS, widest);
         let padding = width.min(TOKEN_PADDING);
         let active_experts = count.min(assignments);
         let max_units = |unit: usize| (assignments + active_experts * (unit - 1)) / unit;
@@ -71,7 +60,8 @@ impl MoeTiling {
 
     /// Whether two blocks share an SM. Narrow tiles are bound by latency, so two get more done than one.
     pub fn is_co_resident(&self, slab_bytes: usize, target: &Target) -> bool {
-        let stages = target.shared_bytes_each(2) / (self.tile.stage_bytes(slab_bytes) + STAGE_BARRIER_BYTES);
+        let stage_bytes = self.tile.stage_bytes(slab_bytes).next_multiple_of(SWIZZLE_ALIGNMENT);
+        let stages = target.shared_bytes_each(2) / (stage_bytes + STAGE_BARRIER_BYTES);
         target.has.wgmma && self.tile.tokens <= 64 && stages >= 3
     }
 
@@ -79,11 +69,6 @@ impl MoeTiling {
     pub fn blocks(&self, row_tiles: usize, co_resident: bool, target: &Target) -> usize {
         let resident = GemmConfig::blocks(target) * if co_resident { 2 } else { 1 };
         resident.min(self.token_tiles * row_tiles)
-    }
-
-    /// The threads of the one block that sorts. With PDL, a small block can start beside the kernel before it.
-    pub fn sort_threads(&self, experts: usize) -> usize {
-        experts.max(self.assignments / 8).next_power_of_two().clamp(128, MAX_EXPERTS)
     }
 }
 

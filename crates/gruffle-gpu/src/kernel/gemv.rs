@@ -20,7 +20,7 @@ records! {
 
 twins! {
     struct DenseSelector { grid: GemvGrid }
-    struct ExpertSelector { grid: GemvGrid, router: AnyTwin, expert_strips: i32, shares_x: i32 }
+    struct ExpertSelector { grid: GemvGrid, router: AnyTwin, expert_strips: i64, used_strips: i32, stacked: i32 }
     struct CombineSelector { grid: GemvGrid, router: AnyTwin, expert_strips: i32, is_settled: i32 }
     struct WgmmaGemv { matrix: Matrix, selector: AnyTwin, prologue: Prologue, epilogue: AnyTwin, stages: i64 }
     struct Int8Gemv { matrix: Matrix, selector: AnyTwin, prologue: Prologue, epilogue: AnyTwin, split_k: i64 }

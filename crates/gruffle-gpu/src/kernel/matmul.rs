@@ -11,7 +11,7 @@ use super::weights::Matrix;
 use crate::driver::Address;
 use crate::heuristics::matmul::{STAGE_BARRIER_BYTES, Tile, slab_bytes};
 use crate::target::Target;
-use crate::target::constants::{BLOCK_K, MAX_PARTS, STRIP};
+use crate::target::constants::{BLOCK_K, MAX_PARTS, STRIP, SWIZZLE_ALIGNMENT};
 use crate::target::twin::{AnyTwin, records, twins};
 
 /// The bytes that eight tokens take in one K block of int8 activations, with their scales and sums.
@@ -56,6 +56,7 @@ twins! {
         partials: Address, arrivals: Address, row_tiles: i32, token_tiles: i32, raster_group: i32, whole_tiles: i32,
         split_k: i32, k_blocks: i32, tokens: i64,
     }
+    struct ToCappedRows { rows: ToRows, cap: f32 }
     struct ToParts { parts: [ToRows; MAX_PARTS], starts: [i32; MAX_PARTS] }
     struct ToGlu { f16_out: Activations, f32_out: Address, inv_scales: Address, width: i32, half_block: i32 }
 
@@ -75,6 +76,8 @@ twins! {
 pub enum EpilogueType {
     /// Writes rows of f32, or adds to them.
     Rows { add: bool, even_width: bool },
+    /// Applies a soft cap, and writes rows of f32.
+    CappedRows { even_width: bool },
     /// Writes the rows of each joined matrix apart.
     Parts { even_widths: bool },
     /// Applies a GLU, and writes the next GEMM's f16 activations.
@@ -85,6 +88,8 @@ pub enum EpilogueType {
     Attention { padded_head: usize },
     /// Adds a GEMV's combined experts to their addends.
     Combined,
+    /// Writes a grouped GEMM's results in 16 bits each.
+    SortedOutputs,
 }
 
 /// The tile scheduler that a GEMM is instantiated with. The variants are spelled as the types in C++.
@@ -99,6 +104,8 @@ pub enum SchedulerType {
 pub enum MatmulKernel {
     NormToF16 {
         block_tokens: usize,
+        /// Whether the activations lie by token, as a GEMM that gathers them needs.
+        by_token: bool,
         prologue: PrologueType,
     },
     NormToInt8(PrologueType),
@@ -106,6 +113,8 @@ pub enum MatmulKernel {
     WgmmaGemm {
         tile: Tile,
         co_resident: bool,
+        /// Whether it gathers its own activations: see `kernels/moe/gather_loader.cuh`.
+        gathers: bool,
         scheduler: SchedulerType,
         epilogue: EpilogueType,
         formats: Vec<TensorType>,
@@ -122,15 +131,13 @@ impl MatmulKernel {
     pub fn spec(&self, target: &Target) -> Spec {
         // The limits on registers let two kernels that follow each other in decode share an SM, as PDL needs.
         match *self {
-            Self::NormToF16 { block_tokens, prologue } => {
-                let spec =
-                    Spec::new(format!("NormToF16<{block_tokens}, {prologue}>"), &["matmul/norm_to_f16"])
-                        .block(8 * block_tokens)
-                        .registers(if prologue.source == SourceType::Plain && target.has.wgmma {
-                            64
-                        } else {
-                            96
-                        });
+            Self::NormToF16 { block_tokens, by_token, prologue } => {
+                let spec = Spec::new(
+                    format!("NormToF16<{block_tokens}, {by_token}, {prologue}>"),
+                    &["matmul/norm_to_f16"],
+                )
+                .block(8 * block_tokens)
+                .registers(if prologue.source == SourceType::Plain && target.has.wgmma { 64 } else { 96 });
                 (0..2 * BLOCK_K).fold(spec, |spec, index| {
                     spec.expect(format_args!("F16Activations::column_at({index})"), f16_column_at(index))
                 })
@@ -143,7 +150,7 @@ impl MatmulKernel {
                     .registers(if prologue.source == SourceType::Plain { 64 } else { 128 })
                     .expect("sizeof(Int8Tile)", INT8_TILE_BYTES)
             }
-            Self::WgmmaGemm { tile, co_resident, scheduler, epilogue, ref formats } => {
+            Self::WgmmaGemm { tile, co_resident, gathers, scheduler, epilogue, ref formats } => {
                 let Tile { rows, tokens } = tile;
                 // Two producer warps would do, but the widest tile needs the registers of a whole warpgroup.
                 let producers = if tokens > 128 { 4 } else { 2 };
@@ -154,20 +161,30 @@ impl MatmulKernel {
                     (false, _) => 168,
                 };
                 let largest_slab = formats.iter().copied().filter_map(slab_bytes).fold(0, usize::max);
-                let name =
-                    format!("WgmmaGemm<{rows}, {tokens}, {epilogue}, {scheduler:?}, {}>", list(formats));
-                Spec::new(name, &["matmul/wgmma/gemm", "moe/scheduler"])
+                let loader = if gathers { "GatherLoader" } else { "TileLoader" };
+                let name = format!(
+                    "WgmmaGemm<{rows}, {tokens}, {epilogue}, {scheduler:?}, {loader}, {}>",
+                    list(formats)
+                );
+                Spec::new(name, &["matmul/wgmma/gemm", "moe/gather_loader", "moe/outputs"])
                     .formats(formats)
                     .block(rows / STRIP + producers)
                     .registers(registers)
                     .shared_bytes(target.shared_bytes_each(if co_resident { 2 } else { 1 }))
-                    .expect("Kernel::STAGE_BYTES", tile.stage_bytes(largest_slab))
+                    .expect(
+                        "Kernel::STAGE_BYTES",
+                        tile.stage_bytes(largest_slab).next_multiple_of(if gathers {
+                            SWIZZLE_ALIGNMENT
+                        } else {
+                            1
+                        }),
+                    )
                     .expect("sizeof(Ring<2>::Barriers)", STAGE_BARRIER_BYTES)
             }
             Self::Int8Gemm { tile: Tile { rows, tokens }, scheduler, epilogue, ref formats } => {
                 let name =
                     format!("Int8Gemm<{rows}, {tokens}, {epilogue}, {scheduler:?}, {}>", list(formats));
-                Spec::new(name, &["matmul/int8/gemm", "moe/scheduler"])
+                Spec::new(name, &["matmul/int8/gemm", "moe/outputs", "moe/scheduler"])
                     .formats(formats)
                     .block(rows / STRIP / 2)
                     .registers(255)
@@ -186,11 +203,13 @@ impl fmt::Display for EpilogueType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Rows { add, even_width } => write!(f, "ToRows<{add}, {even_width}>"),
+            Self::CappedRows { even_width } => write!(f, "ToCappedRows<{even_width}>"),
             Self::Parts { even_widths } => write!(f, "ToParts<{even_widths}>"),
             Self::Glu(activation) => write!(f, "ToGlu<{activation:?}>"),
             Self::GatedRows(activation) => write!(f, "ToGatedRows<{activation:?}>"),
             Self::Attention { padded_head } => write!(f, "ToAttention<{padded_head}>"),
             Self::Combined => write!(f, "ToCombined"),
+            Self::SortedOutputs => write!(f, "SortedOutputs"),
         }
     }
 }

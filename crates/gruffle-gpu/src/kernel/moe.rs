@@ -16,37 +16,27 @@ use crate::target::twin::{AnyTwin, records, twins};
 pub const EXPERT_TILE_BYTES: usize = 16;
 
 records! {
-    /// A step's assignments, sorted by expert and cut into tiles.
-    struct SortedAssignments {
-        sorted_rows: Address, tiles: Address, tile_count: Address,
-    }
-    /// The experts' results, with a row for each assignment.
-    struct ExpertOutputs {
-        outputs: Address, sorted_rows: Address, routes: Address, width: i32, top_k: i32,
-    }
+    struct MoeTileScheduler { tiles: Address, tile_count: Address, sources: Address, row_tiles: i32, k_blocks: i32 }
+    /// A grouped GEMM's results, with a row for each assignment.
+    struct SortedOutputs { pairs: Address, sorted_rows: Address, row_pairs: i64 }
+    struct PlainOutputs { rows: Address, width: i64 }
     struct TopKRouter { logits: Address, biases: Address, scales: Address }
     struct StoredRouter { routes: Address }
     struct Addends { residual: Address, shared: Address, gate_logits: Address, gate_scale: Address }
 }
 
 twins! {
-    struct MoeTileScheduler {
-        tiles: Address, tile_count: Address, row_tiles: i32, k_blocks: i32,
-    }
     struct Route { router: AnyTwin, routes: Address, tokens: i64 }
     struct SortByExpert {
-        sorted: SortedAssignments, routes: Address, assignments: i32, top_k: i32, experts: i32, tile_tokens: i32,
-        padding: i64,
+        route: Route, places: Address, expert_rows: Address, tiles: Address, tile_count: Address, counters: Address,
+        tile_tokens: i32, padding: i32,
     }
-    struct GatherByExpert {
-        from: Activations, to: Activations, tiles: Address, tile_count: Address, sources: Address, tile_eights: i32,
-        k_blocks: i32,
-    }
-    struct Unsort { rows: OutputRows, outputs: ExpertOutputs }
+    struct GatherByExpert { from: Activations, to: Activations, sorted: MoeTileScheduler, tile_eights: i64 }
+    struct Unsort { rows: OutputRows, outputs: SortedOutputs, expert_width: i32, top_k: i32 }
     struct ScaleByExpert {
         rows: OutputRows, x: Address, routes: Address, factors: Address, expert_width: i32, top_k: i32,
     }
-    struct Combine { rows: OutputRows, outputs: ExpertOutputs, addends: Addends }
+    struct Combine { out: ToCombined, outputs: AnyTwin, routes: Address }
     struct ToCombined { rows: Address, width: i64, addends: Addends }
 }
 
@@ -93,17 +83,17 @@ impl fmt::Display for RouterType {
     }
 }
 
-/// The threads in a block of [`MoeKernel::Route`].
+/// The threads in a block of [`MoeKernel::Route`] or [`MoeKernel::SortByExpert`].
 pub const ROUTE_THREADS: usize = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum MoeKernel {
     Route(RouterType),
-    SortByExpert { threads: usize },
+    SortByExpert { experts: usize, router: RouterType },
     GatherByExpert(ActivationType),
     Unsort,
     ScaleByExpert,
-    Combine { top_k: usize },
+    Combine { top_k: usize, is_sorted: bool },
 }
 
 impl MoeKernel {
@@ -112,9 +102,12 @@ impl MoeKernel {
             Self::Route(router) => Spec::new(format!("Route<{router}>"), &["moe/route"])
                 .block(ROUTE_THREADS / CREW)
                 .registers(128),
-            Self::SortByExpert { threads } => Spec::new("SortByExpert", &["moe/sort"])
-                .block(threads / CREW)
-                .expect("sizeof(ExpertTile)", EXPERT_TILE_BYTES),
+            Self::SortByExpert { experts, router } => {
+                Spec::new(format!("SortByExpert<{experts}, {router}>"), &["moe/sort"])
+                    .block(ROUTE_THREADS / CREW)
+                    .registers(128)
+                    .expect("sizeof(ExpertTile)", EXPERT_TILE_BYTES)
+            }
             Self::GatherByExpert(kind) => {
                 let layout = if kind == ActivationType::F16 { "16, 0" } else { "8, 12" };
                 Spec::new(format!("GatherByExpert<{layout}>"), &["moe/gather"])
@@ -123,9 +116,11 @@ impl MoeKernel {
                     .expect("Kernel::EIGHT_BYTES", 8 * kind.token_bytes())
             }
             Self::Unsort | Self::ScaleByExpert => Spec::new(format!("{self:?}"), &["moe/combine"]),
-            // With PDL the block must fit beside the next kernel's.
-            Self::Combine { top_k } => Spec::new(format!("Combine<{top_k}>"), &["moe/combine"])
-                .registers(if target.has.pdl { 128 } else { 168 }),
+            Self::Combine { top_k, is_sorted } => {
+                let outputs = if is_sorted { "SortedOutputs" } else { "PlainOutputs" };
+                Spec::new(format!("Combine<{top_k}, {outputs}>"), &["moe/combine"])
+                    .registers(if is_sorted && target.has.wgmma { 64 } else { 128 })
+            }
         }
     }
 }

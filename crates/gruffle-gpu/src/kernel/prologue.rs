@@ -14,8 +14,8 @@ records! {
         residual: Address, branches: [Address; 2], branch_weights: [Address; 2], weights: Address, out: Address,
         epsilon: f32, scale: f32,
     }
-    /// The tokens of a GEMM that each input row becomes. They are null if each row is its own token.
-    struct RowScatter { tokens: Address, sources: Address, copies: i64 }
+    /// The tokens of a GEMM that each input row becomes. The addresses are null if each row is its own token.
+    struct RowScatter { places: Address, expert_rows: Address, sorted_rows: Address, sources: Address, copies: i64 }
 }
 
 twins! {

@@ -19,7 +19,8 @@ pub struct KernelSource {
     arch: &'static str,
     registers: usize,
     pub(super) threads: usize,
-    pub(super) shared_bytes: usize,
+    /// A block's dynamic shared memory.
+    pub shared_bytes: usize,
 }
 
 impl KernelSource {

@@ -19,8 +19,8 @@ records! {
 twins! {
     #[derive(Clone, Copy, Default)]
     struct Repack {
-        rows: Address, slabs: Address, row_scales: Address, stats: Address, column_absmax: Address, columns: i32,
-        first_row: i32,
+        rows: Address, slabs: Address, row_scales: Address, is_scaled: i64, stats: Address,
+        column_absmax: Address, columns: i32, first_row: i32,
     }
 }
 

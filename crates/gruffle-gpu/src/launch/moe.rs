@@ -6,22 +6,31 @@ use super::matmul::{
     ActivationWidths, FusedActivations, GemmActivations, GemmInput, GroupedGemm, MatmulOutput,
     MatmulWorkspace, UnsortedInput,
 };
-use crate::driver::{Address, Allocator, Purpose};
+use crate::driver::{Address, Allocator, Fill, Purpose};
 use crate::heuristics::matmul::{GEMV_MAX_TOKENS, Tile};
 use crate::heuristics::moe::{MOE_MIN_TILE_TOKENS, MOE_TILE_ROWS, MoeTiling};
 use crate::kernel::Launch;
 use crate::kernel::moe::{
-    EXPERT_TILE_BYTES, ExpertOutputs, MoeKernel, MoeTileScheduler, ROUTE_THREADS, Route, Router,
-    SortByExpert, SortedAssignments,
+    EXPERT_TILE_BYTES, MoeKernel, MoeTileScheduler, ROUTE_THREADS, Route, Router, SortByExpert, SortedOutputs,
 };
 use crate::kernel::prologue::RowScatter;
 use crate::target::Target;
+use crate::target::constants::COUNTER_STRIDE;
 use crate::weights::ResidentMatrix;
 
 /// Chooses each token's experts, and stores them with their weights.
 pub fn route(router: Router, routes: Address, tokens: usize, target: &Target) -> Launch {
     let arguments = Route { router: router.arguments(), routes, tokens: tokens as i64 };
-    Launch::new(MoeKernel::Route(router.kind()), tokens.div_ceil(ROUTE_THREADS / target.lanes), arguments)
+    Launch::new(MoeKernel::Route(router.kind()), route_blocks(tokens, target), arguments)
+}
+
+fn route_blocks(tokens: usize, target: &Target) -> usize {
+    tokens.div_ceil(ROUTE_THREADS / target.lanes)
+}
+
+/// The pairs of numbers in a sorted row of an expert's output.
+fn row_pairs(width: usize) -> usize {
+    width.next_multiple_of(MOE_TILE_ROWS) / 2
 }
 
 /// One layer's routing in one step.
@@ -45,6 +54,8 @@ pub enum InputRows {
 /// The most that any mixture of a plan needs.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct MoeSizes {
+    pub tokens: usize,
+    pub experts: usize,
     pub padded_rows: usize,
     /// The rows of the input before it is sorted.
     pub unsorted_rows: usize,
@@ -58,32 +69,44 @@ pub struct MoeSizes {
 
 #[derive(Clone, Copy, Debug)]
 pub struct MoeWorkspace {
-    sorted: SortedAssignments,
-    /// The input row of each sorted row.
-    sources: Address,
+    counters: Address,
+    tiles: Address,
+    tile_count: Address,
+    /// The sort's lists, for an input with a row for each assignment.
+    scatter: RowScatter,
     staging: GemmActivations,
     matmul: MatmulWorkspace,
     pub glu_out: FusedActivations,
     /// The sorted rows that the last grouped GEMM writes.
-    pub outputs: Address,
+    outputs: Address,
 }
 
 impl MoeWorkspace {
     pub fn allocate(sizes: MoeSizes, target: &Target, allocator: &mut dyn Allocator) -> Result<Self> {
         const LISTS: Purpose = Purpose::Workspace("the experts' tokens");
         let MoeSizes { padded_rows, top_k, .. } = sizes;
-        let sorted = SortedAssignments {
-            sorted_rows: allocator.scratch::<i32>(LISTS, padded_rows)?,
-            tiles: allocator.scratch::<[u8; EXPERT_TILE_BYTES]>(LISTS, padded_rows / MOE_MIN_TILE_TOKENS)?,
-            tile_count: allocator.scratch::<i32>(LISTS, 1)?,
-        };
+        let assignments = sizes.tokens * top_k;
+        let counters = (sizes.experts + 1) * COUNTER_STRIDE;
         // A tile may start at any expert's rows, and reads the scales of all its tokens.
         let rows = padded_rows + Tile::MAX_TOKENS;
         Ok(Self {
-            sorted,
-            sources: allocator.scratch::<i32>(LISTS, padded_rows)?,
+            counters: allocator.allocate(LISTS, counters * size_of::<u32>(), Fill::Zeros)?,
+            tiles: allocator.scratch::<[u8; EXPERT_TILE_BYTES]>(LISTS, padded_rows / MOE_MIN_TILE_TOKENS)?,
+            tile_count: allocator.scratch::<i32>(LISTS, 1)?,
+            scatter: RowScatter {
+                places: allocator.scratch::<[i32; 2]>(LISTS, assignments)?,
+                expert_rows: allocator.scratch::<i32>(LISTS, sizes.experts)?,
+                sorted_rows: allocator.scratch::<i32>(LISTS, assignments)?,
+                sources: allocator.scratch::<i32>(LISTS, padded_rows)?,
+                copies: 1,
+            },
             staging: GemmActivations::allocate(sizes.unsorted_rows, sizes.activations, allocator)?,
-            matmul: MatmulWorkspace::allocate(target, rows, sizes.activations, allocator)?,
+            matmul: MatmulWorkspace::allocate(
+                target,
+                rows,
+                sizes.activations.once_sorted(target),
+                allocator,
+            )?,
             glu_out: FusedActivations::for_glu(
                 target,
                 rows,
@@ -91,33 +114,43 @@ impl MoeWorkspace {
                 sizes.glu_width,
                 allocator,
             )?,
-            outputs: allocator.scratch::<f32>(Purpose::ACTIVATIONS, padded_rows * sizes.output_width)?,
+            outputs: allocator
+                .scratch::<u32>(Purpose::ACTIVATIONS, padded_rows * row_pairs(sizes.output_width))?,
         })
     }
 
-    /// Sorts the assignments by expert.
-    pub fn sort(&self, Routing { routes, experts, tiling }: Routing) -> Launch {
+    /// Sorts the assignments by expert. It also stores the routes, unless the router only reads those.
+    pub fn sort(
+        &self,
+        router: Router,
+        Routing { routes, experts, tiling }: Routing,
+        target: &Target,
+    ) -> Launch {
+        let tokens = tiling.assignments / experts.chosen;
+        let routes = if let Router::Stored { .. } = router { 0 } else { routes };
         let arguments = SortByExpert {
-            sorted: self.sorted,
-            routes,
-            assignments: tiling.assignments as i32,
-            top_k: experts.chosen as i32,
-            experts: experts.count as i32,
+            route: Route { router: router.arguments(), routes, tokens: tokens as i64 },
+            places: self.scatter.places,
+            expert_rows: self.scatter.expert_rows,
+            tiles: self.tiles,
+            tile_count: self.tile_count,
+            counters: self.counters,
             tile_tokens: tiling.tile.tokens as i32,
-            padding: tiling.padding as i64,
+            padding: tiling.padding as i32,
         };
-        let kernel = MoeKernel::SortByExpert { threads: tiling.sort_threads(experts.count) };
-        Launch::new(kernel, 1, arguments)
+        Launch::new(
+            MoeKernel::SortByExpert { experts: experts.count, router: router.kind() },
+            route_blocks(tokens, target),
+            arguments,
+        )
     }
 
-    /// The rows of this width that the last grouped GEMM wrote.
-    pub fn sorted_outputs(&self, Routing { routes, experts, .. }: Routing, width: usize) -> ExpertOutputs {
-        ExpertOutputs {
-            outputs: self.outputs,
-            sorted_rows: self.sorted.sorted_rows,
-            routes,
-            width: width as i32,
-            top_k: experts.chosen as i32,
+    /// The rows of this width that a mixture's last grouped GEMM writes.
+    pub fn sorted_outputs(&self, width: usize) -> SortedOutputs {
+        SortedOutputs {
+            pairs: self.outputs,
+            sorted_rows: self.scatter.sorted_rows,
+            row_pairs: row_pairs(width) as i64,
         }
     }
 
@@ -130,11 +163,11 @@ impl MoeWorkspace {
         input_rows: InputRows,
         output: MatmulOutput,
     ) -> Vec<Launch> {
-        let sorted = self.sorted;
-        let unsorted = |copies: usize| {
-            let scatter =
-                RowScatter { tokens: sorted.sorted_rows, sources: self.sources, copies: copies as i64 };
-            Some(UnsortedInput { scatter, staging: self.staging })
+        let unsorted = |copies| {
+            Some(UnsortedInput {
+                scatter: RowScatter { copies: copies as i64, ..self.scatter },
+                staging: self.staging,
+            })
         };
         let unsorted = match input_rows {
             InputRows::PerToken => unsorted(experts.chosen),
@@ -142,8 +175,9 @@ impl MoeWorkspace {
             InputRows::Sorted => None,
         };
         let scheduler = MoeTileScheduler {
-            tiles: sorted.tiles,
-            tile_count: sorted.tile_count,
+            tiles: self.tiles,
+            tile_count: self.tile_count,
+            sources: self.scatter.sources,
             row_tiles: (matrix.rows / experts.count / MOE_TILE_ROWS) as i32,
             k_blocks: matrix.args.k_blocks,
         };

@@ -6,21 +6,33 @@
 //! kernel after it then finds exactly one place on each SM.
 
 use crate::heuristics::matmul::GemvBlock;
+use crate::kernel::gemv::SelectorType;
 use crate::kernel::matmul::MatmulKernel;
 use crate::kernel::{Kernel, Launch};
 use crate::target::Target;
 
 /// Gives the larger half of an SM to each matmul that takes a half, unless the launch before it has that.
+///
+/// A router's GEMV ends too soon to hold its place for the experts after it, so it leaves the larger half to them.
 pub fn alternate_halves(launches: &mut [Launch], target: &Target) {
     let mut is_taken = false;
-    for launch in launches {
-        let takes_half = match &launch.kernel {
-            Kernel::Gemv(gemv) => {
-                gemv.all().all(|it| matches!(it.block, GemvBlock::Wgmma { blocks_per_sm: 2, .. }))
-            }
-            kernel => matches!(kernel, Kernel::Matmul(MatmulKernel::WgmmaGemm { co_resident: true, .. })),
-        };
-        launch.takes_larger_half = takes_half && !is_taken && launch.blocks <= target.sm_count;
-        is_taken = launch.takes_larger_half;
+    for index in 0..launches.len() {
+        let is_router = launches.get(index + 1).is_some_and(|next| chooses_experts(&next.kernel));
+        let launch = &mut launches[index];
+        is_taken = takes_half(&launch.kernel) && !is_taken && !is_router && launch.blocks <= target.sm_count;
+        launch.takes_larger_half = is_taken;
     }
+}
+
+fn takes_half(kernel: &Kernel) -> bool {
+    match kernel {
+        Kernel::Gemv(gemv) => {
+            gemv.all().all(|it| matches!(it.block, GemvBlock::Wgmma { blocks_per_sm: 2, .. }))
+        }
+        kernel => matches!(kernel, Kernel::Matmul(MatmulKernel::WgmmaGemm { co_resident: true, .. })),
+    }
+}
+
+fn chooses_experts(kernel: &Kernel) -> bool {
+    matches!(kernel, Kernel::Gemv(gemv) if gemv.all().any(|it| matches!(it.selector, SelectorType::Expert(_))))
 }

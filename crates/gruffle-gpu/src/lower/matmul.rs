@@ -11,7 +11,7 @@ use crate::kernel::prologue::{GatedRows, ResidualRows};
 use crate::launch::matmul::{
     FusedActivations, GemmInput, Gemv, MatmulOutput, RowInput, RowNorm, RowSource, Selector,
 };
-use crate::plan::{Epilogue, Prologue, Residual, Source, Update};
+use crate::plan::{Epilogue, Node, Prologue, Residual, Source, Update};
 
 pub fn gemv<'a>(lowering: &Lowering<'a>, index: usize, prologue: Prologue, epilogue: Epilogue) -> Gemv<'a> {
     Gemv {
@@ -37,6 +37,28 @@ pub fn gemm(lowering: &mut Lowering, index: usize, prologue: Prologue, epilogue:
     let input = gemm_input(lowering, prologue, &fused_input(lowering, prologue.value()), tokens);
     let output = output(lowering, index, epilogue);
     lowering.extend(layout.matmul.dense_gemm(&layout.weights.matrices[&index], input, output, tokens));
+}
+
+/// Lowers a node and the next with one conversion of their input, if both are GEMMs that can share it.
+pub fn gemm_pair(lowering: &mut Lowering, index: usize) -> Option<()> {
+    let Lowering { plan, layout, .. } = *lowering;
+    let [
+        Node::Matmul { prologue, epilogue: first @ (Epilogue::Rows { .. } | Epilogue::Parts(_)) },
+        Node::Matmul { prologue: Prologue::Rows { source: Source::Plain(x), norm, scale }, epilogue: second },
+    ] = plan.nodes[index..index + 2]
+    else {
+        return None;
+    };
+    let tokens = lowering.rows(x);
+    let is_shared = prologue == Prologue::Rows { source: Source::Plain(x), norm, scale };
+    if !is_shared || !layout.target.has.f16_activations || tokens == 0 || lowering.is_gemv(index + 1, x) {
+        return None;
+    }
+    let gemms = [(index, first), (index + 1, second)]
+        .map(|(index, epilogue)| (&layout.weights.matrices[&index], output(lowering, index, epilogue)));
+    let input = GemmInput::Rows(row_input(lowering, prologue, &layout.glu_out));
+    lowering.extend(layout.matmul.dense_gemms(input, gemms, tokens));
+    Some(())
 }
 
 /// Lowers a residual update as a kernel of its own.
@@ -112,6 +134,9 @@ fn output(lowering: &Lowering, index: usize, epilogue: Epilogue) -> MatmulOutput
     let matrix = &layout.weights.matrices[&index];
     match epilogue {
         Epilogue::Rows { out, .. } => MatmulOutput::rows(lowering.address(out), program.width(out), false),
+        Epilogue::Capped { cap, out, .. } => {
+            MatmulOutput::capped(lowering.address(out), program.width(out), cap)
+        }
         Epilogue::Add { out, .. } => MatmulOutput::rows(lowering.address(out), program.width(out), true),
         Epilogue::Parts(_) => {
             let rows = |out| ToRows { rows: lowering.address(out), width: program.width(out) as i64 };

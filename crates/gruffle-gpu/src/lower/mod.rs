@@ -47,10 +47,35 @@ pub fn lower(
     mode: OffloadMode,
 ) -> Result<LoweredStep> {
     let mut lowering = Lowering::new(plan, layout, shape);
-    let segments =
-        plan.segments(mode).iter().map(|segment| lowering.segment(segment)).collect::<Result<_>>()?;
+    let segments = plan
+        .segments(mode)
+        .iter()
+        .map(|segment| lowering.segment(segment, |_| Ok(())))
+        .collect::<Result<_>>()?;
     let logits = if plan.has_logits() { lowering.address(plan.program.result()) } else { 0 };
     Ok(LoweredStep { segments, logits })
+}
+
+/// Lowers a step of a whole program, and gives its launches to `run` in parts that double in size. The GPU then works on
+/// the first while the host lowers the rest. Returns the address of the logits.
+pub fn lower_in_parts(
+    plan: &FusionPlan,
+    layout: &Layout,
+    shape: &StepShape,
+    mut run: impl FnMut(&[Launch]) -> Result<()>,
+) -> Result<Address> {
+    let mut lowering = Lowering::new(plan, layout, shape);
+    let mut part_size = 8;
+    let rest = lowering.segment(&plan.segments(OffloadMode::OnHost)[0], |launches| {
+        if launches.len() < part_size {
+            return Ok(());
+        }
+        part_size *= 2;
+        alternate_halves(launches, &layout.target);
+        run(&mem::take(launches))
+    })?;
+    run(&rest.launches)?;
+    Ok(lowering.address(plan.program.result()))
 }
 
 /// The launches of steps that between them need every kernel that any step within the limits needs.
@@ -75,7 +100,12 @@ pub fn covering_launches(plan: &FusionPlan, layout: &Layout, limits: &Limits) ->
 
 impl<'a> Lowering<'a> {
     /// A segment first fetches what it receives, and copies out each value that it sends as soon as that is made.
-    fn segment(&mut self, segment: &PlannedSegment) -> Result<LoweredSegment> {
+    /// After each node, `take` may remove the launches so far.
+    fn segment(
+        &mut self,
+        segment: &PlannedSegment,
+        mut take: impl FnMut(&mut Vec<Launch>) -> Result<()>,
+    ) -> Result<LoweredSegment> {
         let Self { plan, layout, shape, .. } = *self;
         let staged = |buffer: Pinned, range: Range<usize>| {
             buffer.address + (range.start * size_of::<f32>()) as Address
@@ -101,6 +131,7 @@ impl<'a> Lowering<'a> {
                     self.push(to.copy(self.address(value)));
                 }
             }
+            take(&mut self.launches)?;
             index = lowered.end;
         }
         if plan.has_logits() && segment.nodes.end == plan.nodes.len() {
@@ -111,14 +142,17 @@ impl<'a> Lowering<'a> {
         Ok(LoweredSegment { launches, streamed_readers })
     }
 
-    /// Lowers a node, and the next too if their GEMVs can share a launch. Returns how many it lowered.
+    /// Lowers a node, and the next too if their GEMVs can share a launch or their GEMMs an input. Returns how many it lowered.
     fn nodes_from(&mut self, index: usize) -> Result<usize> {
         let Self { plan, layout, .. } = *self;
+        let is_paired = plan.pairs.contains(&index) && !plan.is_streamed(index);
         let Some(first) = self.gemv(index) else {
+            if is_paired && matmul::gemm_pair(self, index).is_some() {
+                return Ok(2);
+            }
             self.node(index);
             return Ok(1);
         };
-        let is_paired = plan.pairs.contains(&index) && !plan.is_streamed(index);
         let Some(mut second) = is_paired.then(|| self.gemv(index + 1)).flatten() else {
             self.push(first.launch(&layout.target)?);
             return Ok(1);
@@ -196,14 +230,16 @@ mod tests {
     use gruffle_core::{Activation, Attention, ProgramBuilder, RouteWeights, Scoring, Tensor};
 
     use super::*;
+    use crate::kernel::Kernel;
     use crate::memory::DryRun;
-    use crate::target::{Target, Tier};
+    use crate::target::{H100, Target, Tier};
+
+    fn zeros(name: &str, kind: gruffle_core::TensorType, shape: &[usize]) -> Tensor {
+        Tensor::new(name, shape, kind, vec![0; kind.bytes(shape).unwrap()])
+    }
 
     /// Attention with norms of heads, and then a mixture of few experts, whose tiles change soonest.
     fn plan() -> FusionPlan {
-        let zeros = |name, kind: gruffle_core::TensorType, shape: &[usize]| {
-            Tensor::new(name, shape, kind, vec![0; kind.bytes(shape).unwrap()])
-        };
         let mut b = ProgramBuilder::default();
         let x = b.embed(&zeros("table", F32, &[256, 1]));
         let heads = b.group_norm(x, &zeros("gains", F32, &[64, 4]), 1e-5);
@@ -221,9 +257,8 @@ mod tests {
         FusionPlan::new(&Partition::whole(&b.finish(result)), true)
     }
 
-    #[test]
-    fn no_step_needs_a_kernel_that_loading_did_not_compile() {
-        let limits = Limits {
+    fn limits() -> Limits {
+        Limits {
             tokens: 300,
             sequences: 20,
             outputs: 20,
@@ -233,7 +268,52 @@ mod tests {
             slots: 0,
             adjustments: 0,
             drafts: 0,
+        }
+    }
+
+    fn decode(plan: &FusionPlan, sequences: usize) -> Vec<Launch> {
+        let layout = Layout::new(plan, &limits(), &H100, &mut DryRun::default()).unwrap();
+        let shape = StepShape::decode(sequences, layout.attention_shapes.len());
+        lower(plan, &layout, &shape, OffloadMode::OnHost).unwrap().segments.remove(0).launches
+    }
+
+    #[test]
+    fn experts_take_the_larger_half_of_an_sm_and_their_neighbours_never_do() {
+        let launches = decode(&plan(), 1);
+        let gemvs = launches.iter().filter(|launch| matches!(launch.kernel, Kernel::Gemv(_)));
+        // These are the output projection, the router, gate and up, and down.
+        assert_eq!(Vec::from_iter(gemvs.map(|launch| launch.takes_larger_half)), [true, false, true, false]);
+    }
+
+    #[test]
+    fn a_step_in_parts_has_the_launches_of_a_whole_one() {
+        let plan = plan();
+        let layout = Layout::new(&plan, &limits(), &H100, &mut DryRun::default()).unwrap();
+        let key = |launch: &Launch| (launch.kernel.clone(), launch.blocks, launch.arguments.to_bytes());
+        let mut parts = Vec::new();
+        let run = |launches: &[Launch]| {
+            parts.push(Vec::from_iter(launches.iter().map(key)));
+            Ok(())
         };
+        lower_in_parts(&plan, &layout, &StepShape::decode(16, 1), run).unwrap();
+        assert!(parts.len() > 1 && parts.concat() == Vec::from_iter(decode(&plan, 16).iter().map(key)));
+    }
+
+    #[test]
+    fn two_gemms_of_one_input_share_its_conversion() {
+        let mut b = ProgramBuilder::default();
+        let x = b.embed(&zeros("table", F32, &[256, 1]));
+        let [first, second] = [F32, Q8_0].map(|kind| b.matmul(x, &zeros(kind.name(), kind, &[256, 256])));
+        let product = b.glu(first, second, Activation::Silu);
+        let result = b.select_outputs(product);
+        let launches = decode(&FusionPlan::new(&Partition::whole(&b.finish(result)), true), 16);
+        let count = |name| launches.iter().filter(|it| format!("{:?}", it.kernel).contains(name)).count();
+        assert_eq!([count("NormToF16"), count("WgmmaGemm")], [1, 2]);
+    }
+
+    #[test]
+    fn no_step_needs_a_kernel_that_loading_did_not_compile() {
+        let limits = limits();
         let plan = plan();
         for tier in [Tier::Wgmma, Tier::Mma] {
             let layout = Layout::new(&plan, &limits, &Target::new(tier, 28), &mut DryRun::default()).unwrap();

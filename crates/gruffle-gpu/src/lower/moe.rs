@@ -6,11 +6,12 @@ use super::context::Lowering;
 use super::matmul::{gemm_input, row_input};
 use crate::heuristics::moe::MoeTiling;
 use crate::kernel::moe::{
-    self as kernel, Combine, ExpertOutputs, MoeKernel, ScaleByExpert, TopKRouter, Unsort,
+    self as kernel, Combine, MoeKernel, PlainOutputs, ScaleByExpert, ToCombined, TopKRouter, Unsort,
 };
 use crate::launch::matmul::{Gemv, MatmulOutput, Selector};
 use crate::launch::moe::{self, InputRows, MoeWorkspace, Routing};
 use crate::plan::{Addends, Epilogue, MoeNode, Router};
+use crate::target::twin::AnyTwin;
 use crate::weights::ResidentMatrix;
 
 /// Lowers routing, or the scaling of each expert's output.
@@ -18,7 +19,13 @@ pub fn unfused(lowering: &mut Lowering, op: Op, out: Value) {
     let program = &lowering.plan.program;
     match op {
         Op::Route { logits, weights, scoring, experts } => {
-            route(lowering, Router { logits, weights, scoring }, experts, out)
+            let router = top_k(lowering, Router { logits, weights, scoring }, experts);
+            lowering.push(moe::route(
+                router,
+                lowering.address(out),
+                lowering.rows(out),
+                &lowering.layout.target,
+            ));
         }
         Op::ExpertScale { x, route, factors } => {
             let top_k = program.width(route) / 2;
@@ -37,26 +44,16 @@ pub fn unfused(lowering: &mut Lowering, op: Op, out: Value) {
 
 /// Lowers a combination that is no matmul's epilogue.
 pub fn unfused_combine(lowering: &mut Lowering, x: Value, route: Value, addends: Addends, out: Value) {
-    let outputs = ExpertOutputs {
-        outputs: lowering.address(x),
-        sorted_rows: 0,
-        routes: lowering.address(route),
-        width: lowering.plan.program.width(out) as i32,
-        top_k: (lowering.plan.program.width(route) / 2) as i32,
-    };
-    combine(lowering, outputs, addends, out);
+    let outputs = PlainOutputs { rows: lowering.address(x), width: lowering.plan.program.width(out) as i64 };
+    combine(lowering, Box::new(outputs), false, route, addends, out);
 }
 
 pub fn gemv<'a>(lowering: &mut Lowering<'a>, index: usize, node: MoeNode) -> Gemv<'a> {
-    let MoeNode { route, experts, router, prologue, epilogue } = node;
-    let program = &lowering.plan.program;
+    let MoeNode { route, experts, prologue, epilogue, .. } = node;
     let matrix = &lowering.layout.weights.matrices[&index];
     let glu_out = &workspace(lowering).glu_out;
     let tokens = lowering.rows(route);
-    let router = match router {
-        Some(router) => top_k(lowering, router, experts),
-        None => kernel::Router::Stored { top_k: experts.chosen, routes: lowering.address(route) },
-    };
+    let router = router(lowering, node);
     let shares_x = input_rows(lowering, node, matrix) == InputRows::PerToken;
     let each_expert = Selector::Expert { router, experts, shares_x };
     let (selector, output) = match epilogue {
@@ -68,7 +65,7 @@ pub fn gemv<'a>(lowering: &mut Lowering<'a>, index: usize, node: MoeNode) -> Gem
         }
         Epilogue::Combine { addends, out, .. } => (
             Selector::Combine { router, experts, is_settled: lowering.settled_route == Some(route) },
-            MatmulOutput::combined(lowering.address(out), program.width(out), addresses(lowering, addends)),
+            MatmulOutput::combined(to_combined(lowering, addends, out)),
         ),
         _ => unreachable!("experts have no other epilogue"),
     };
@@ -79,35 +76,38 @@ pub fn gemv<'a>(lowering: &mut Lowering<'a>, index: usize, node: MoeNode) -> Gem
 }
 
 pub fn grouped_gemm(lowering: &mut Lowering, index: usize, node: MoeNode) {
-    let MoeNode { route: routes, experts, router, prologue, epilogue } = node;
+    let MoeNode { route: routes, experts, prologue, epilogue, .. } = node;
     let matrix = &lowering.layout.weights.matrices[&index];
     let workspace = workspace(lowering);
     let tiling = MoeTiling::new(lowering.rows(routes), experts, &lowering.layout.target);
     let routing = Routing { routes: lowering.address(routes), experts, tiling };
     if node.is_first() {
-        if let Some(router) = router {
-            route(lowering, router, experts, routes);
-        }
-        lowering.push(workspace.sort(routing));
+        lowering.push(workspace.sort(router(lowering, node), routing, &lowering.layout.target));
     }
 
     let input_rows = input_rows(lowering, node, matrix);
-    let width = matrix.result_width();
+    let outputs = workspace.sorted_outputs(matrix.result_width());
     let input = gemm_input(lowering, prologue, &workspace.glu_out, tiling.padded_rows);
     let output = match epilogue {
         Epilogue::Glu { activation, .. } => {
             MatmulOutput::glu(activation, matrix, &workspace.glu_out, tiling.padded_rows)
         }
-        _ => MatmulOutput::rows(workspace.outputs, width, false),
+        _ => MatmulOutput::sorted(outputs),
     };
     lowering.extend(workspace.grouped_gemm(routing, matrix, input, input_rows, output));
 
-    let outputs = workspace.sorted_outputs(routing, width);
     match epilogue {
         Epilogue::Rows { out, .. } => {
-            lowering.push(lowering.output(out).launch(MoeKernel::Unsort, |rows| Unsort { rows, outputs }));
+            lowering.push(lowering.output(out).launch(MoeKernel::Unsort, |rows| Unsort {
+                rows,
+                outputs,
+                expert_width: matrix.result_width() as i32,
+                top_k: experts.chosen as i32,
+            }));
         }
-        Epilogue::Combine { addends, out, .. } => combine(lowering, outputs, addends, out),
+        Epilogue::Combine { addends, out, .. } => {
+            combine(lowering, Box::new(outputs), true, routes, addends, out)
+        }
         _ => {}
     }
 }
@@ -140,22 +140,33 @@ fn top_k(
     kernel::Router::TopK { scoring, experts, arguments }
 }
 
-fn route(lowering: &mut Lowering, router: Router, experts: Experts, out: Value) {
-    let router = top_k(lowering, router, experts);
-    lowering.push(moe::route(router, lowering.address(out), lowering.rows(out), &lowering.layout.target));
+fn router(lowering: &Lowering, MoeNode { route, experts, router, .. }: MoeNode) -> kernel::Router {
+    match router {
+        Some(router) => top_k(lowering, router, experts),
+        None => kernel::Router::Stored { top_k: experts.chosen, routes: lowering.address(route) },
+    }
 }
 
-fn combine(lowering: &mut Lowering, outputs: ExpertOutputs, addends: Addends, out: Value) {
-    let addends = addresses(lowering, addends);
-    let kernel = MoeKernel::Combine { top_k: outputs.top_k as usize };
-    lowering.push(lowering.output(out).launch(kernel, |rows| Combine { rows, outputs, addends }));
+fn combine(
+    lowering: &mut Lowering,
+    outputs: AnyTwin,
+    is_sorted: bool,
+    route: Value,
+    addends: Addends,
+    out: Value,
+) {
+    let kernel = MoeKernel::Combine { top_k: lowering.plan.program.width(route) / 2, is_sorted };
+    let arguments =
+        Combine { out: to_combined(lowering, addends, out), outputs, routes: lowering.address(route) };
+    lowering.push(lowering.output(out).launch(kernel, |_| arguments));
 }
 
-fn addresses(lowering: &Lowering, Addends { residual, shared, gate }: Addends) -> kernel::Addends {
-    kernel::Addends {
+fn to_combined(lowering: &Lowering, Addends { residual, shared, gate }: Addends, out: Value) -> ToCombined {
+    let addends = kernel::Addends {
         residual: lowering.address(residual),
         shared: lowering.address(shared),
         gate_logits: lowering.address(gate.map(|(logits, _)| logits)),
         gate_scale: lowering.layout.weights.small(gate.map(|(_, scale)| scale)),
-    }
+    };
+    ToCombined { rows: lowering.address(out), width: lowering.plan.program.width(out) as i64, addends }
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use crate::heuristics::matmul::{GEMV_MAX_TOKENS, GemvConfig, dense_gemv_tokens};
 use crate::plan::{Epilogue, FusionPlan, MoeNode, Node, Prologue};
 use crate::target::Target;
+use crate::target::constants::GEMV_MAX_WARPS;
 use crate::weights::ResidentMatrix;
 
 /// The limit of each node. A GEMV reads and writes rows of f32 where a GEMM may not, so a node that leaves its result
@@ -40,9 +41,10 @@ pub fn gemv_limits(
     limits
 }
 
-/// A GEMV that combines needs an input for each expert, and room for them all.
+/// A GEMV holds all of a token's experts. One that combines needs an input for each expert, and room for them all.
 fn fits_gemv(plan: &FusionPlan, node: MoeNode, matrix: &ResidentMatrix, target: &Target) -> bool {
     let segments = if let Epilogue::Combine { .. } = node.epilogue { node.experts.chosen } else { 1 };
-    plan.program.width(node.prologue.value()) >= segments * matrix.columns
+    node.experts.chosen <= GEMV_MAX_WARPS
+        && plan.program.width(node.prologue.value()) >= segments * matrix.columns
         && GemvConfig::choose(matrix.gemv_shape(segments), target).is_ok()
 }

@@ -136,6 +136,8 @@ fn moe_sizes(
         let Node::Moe(MoeNode { experts, prologue, epilogue, .. }) = *node else { continue };
         let sizes = all.get_or_insert_default();
         sizes.padded_rows = MoeTiling::new(limits.tokens, experts, target).padded_rows.max(sizes.padded_rows);
+        sizes.tokens = limits.tokens;
+        sizes.experts = experts.count.max(sizes.experts);
         sizes.top_k = experts.chosen.max(sizes.top_k);
         let matrix = &weights.matrices[&index];
         if !matches!(prologue, Prologue::Fused(_)) {

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, HashMap};
 use std::f64::consts::TAU;
 
-use gruffle_core::{Op, Program, Result, WeightId};
+use gruffle_core::{Op, Program, Result, Value, WeightId};
 
 use crate::driver::{Address, Allocator, Fill, Memory, Purpose};
 use crate::kernel::step::Rope;
-use crate::plan::{Epilogue, FusionPlan, Linear, Node};
+use crate::plan::{Epilogue, FusionPlan, Linear, Node, Scale};
 use crate::target::Target;
 use crate::weights::{
     Member, ResidentMatrix, RowOrder, Section, Upload, Uploader, as_floats, resident_format,
@@ -44,7 +44,7 @@ impl ResidentWeights {
         let program = &plan.program;
         let mut matrices = BTreeMap::new();
         for (index, node) in plan.nodes.iter().enumerate() {
-            let Some(sections) = sections(program, node, target) else { continue };
+            let Some(sections) = sections(program, node, target)? else { continue };
             let memory = if plan.is_streamed(index) { Memory::Pinned } else { Memory::Device };
             matrices.insert(index, ResidentMatrix::allocate(sections, memory, allocator)?);
         }
@@ -53,8 +53,12 @@ impl ResidentWeights {
 
         let mut tables = HashMap::new();
         let mut small = HashMap::new();
-        // An expert's bias is part of its matrix.
-        for (_, op) in program.ops().filter(|(_, op)| !matches!(op, Op::ExpertMatmul { .. })) {
+        // A bias that has no node of its own is part of a matrix.
+        let is_in_matrix = |out: Value, op: Op| match op {
+            Op::Bias { .. } => !plan.nodes.contains(&Node::Unfused { op, out }),
+            _ => matches!(op, Op::ExpertMatmul { .. }),
+        };
+        for (_, op) in program.ops().filter(|&(out, op)| !is_in_matrix(out, op)) {
             for weight in op.weights().small {
                 if !small.contains_key(&weight) {
                     let tensor = program.weight(weight);
@@ -90,18 +94,15 @@ impl ResidentWeights {
 }
 
 /// The tensors that a node multiplies by, in the row order that its epilogue needs.
-fn sections(program: &Program, node: &Node, target: &Target) -> Option<Vec<Section>> {
-    let (_, epilogue) = node.matmul()?;
+fn sections(program: &Program, node: &Node, target: &Target) -> Result<Option<Vec<Section>>> {
+    let Some((_, epilogue)) = node.matmul() else { return Ok(None) };
     let experts = if let Node::Moe(node) = node { Some(node.experts.count) } else { None };
     let section = |order, linears: &[Linear]| {
-        let tensor = |weight| program.weight(weight).clone();
-        let members = linears
-            .iter()
-            .map(|linear| Member { weight: tensor(linear.weight), bias: linear.bias.map(tensor) });
-        Section { members: members.collect(), order, experts }
+        let members = linears.iter().map(|&linear| member(program, linear)).collect::<Result<_>>()?;
+        Ok(Section { members, order, experts })
     };
     let linears = epilogue.linears();
-    Some(match epilogue {
+    let sections: Vec<Result<Section>> = match epilogue {
         Epilogue::Glu { .. } => {
             vec![section(RowOrder::Gated { f16_out: target.has.f16_activations }, &linears)]
         }
@@ -118,7 +119,24 @@ fn sections(program: &Program, node: &Node, target: &Target) -> Option<Vec<Secti
                 .map(|alike| section(RowOrder::Joined, alike))
                 .collect()
         }
-    })
+    };
+    sections.into_iter().collect::<Result<_>>().map(Some)
+}
+
+fn member(program: &Program, Linear { weight, scale, bias }: Linear) -> Result<Member> {
+    let numbers = |weight| as_floats(program.weight(weight));
+    let mut member = Member::from(program.weight(weight).clone());
+    member.biases = bias.map(numbers).transpose()?.unwrap_or_default();
+    match scale {
+        Some(Scale::All(factor)) => member.scales = vec![factor],
+        Some(Scale::ByExpert(factors)) => {
+            member.scales = numbers(factors)?;
+            member.biases =
+                member.biases.iter().enumerate().map(|(row, bias)| bias * member.scale(row)).collect();
+        }
+        None => {}
+    }
+    Ok(member)
 }
 
 /// Allocates the device's buffers for streamed matrices, and points the matrices' kernels at them in turn.

@@ -1,9 +1,9 @@
-//! The rules by which norms, biases, residuals and GLUs become a matmul's prologue and epilogue.
+//! The rules by which norms, scales, biases, soft caps, residuals and GLUs become a matmul's prologue and epilogue.
 
 use gruffle_core::{Activation, Op, Value};
 
 use super::node::Node;
-use super::operands::{Epilogue, GluWeights, Linear, Norm, Prologue, Source};
+use super::operands::{Epilogue, GluWeights, Linear, Norm, Prologue, Scale, Source};
 use super::walk::Walk;
 use crate::target::constants::BLOCK_K;
 
@@ -18,6 +18,13 @@ pub fn fuse(walk: &Walk, out: Value, op: Op) -> Option<Node> {
                 epilogue: Epilogue::Glu { weights, activation, out },
             })
         }
+        Op::SoftCap { x: product, cap } => {
+            let (x, [linear]) = siblings(walk, [product])?;
+            Some(Node::Matmul {
+                prologue: prologue(walk, x, out),
+                epilogue: Epilogue::Capped { linear, cap, out },
+            })
+        }
         _ => {
             let (x, linear) = linear(walk, op)?;
             Some(Node::Matmul { prologue: prologue(walk, x, out), epilogue: Epilogue::Rows { linear, out } })
@@ -25,14 +32,18 @@ pub fn fuse(walk: &Walk, out: Value, op: Op) -> Option<Node> {
     }
 }
 
-/// The input and the weights of an op that is a matmul, or the bias after one.
+/// The input and the weights of an op that is a matmul, or the scale or the bias after one.
 fn linear(walk: &Walk, op: Op) -> Option<(Value, Linear)> {
     let (op, bias) = match op {
         Op::Bias { x, bias } => (walk.absorbable(x)?, Some(bias)),
         _ => (op, None),
     };
+    let (op, scale) = match op {
+        Op::Scale { x, factor } => (walk.absorbable(x)?, Some(Scale::All(factor))),
+        _ => (op, None),
+    };
     let Op::Matmul { x, weight } = op else { return None };
-    Some((x, Linear { weight, bias }))
+    Some((x, Linear { weight, scale, bias }))
 }
 
 /// The residual is changed in place, so neither this matmul nor a later node may read it.

@@ -21,5 +21,5 @@ mod walk;
 
 pub use fusion_plan::FusionPlan;
 pub use node::{FusedHead, FusedScan, MoeNode, Node, Router};
-pub use operands::{Addends, Epilogue, Linear, Norm, Prologue, Residual, Source, Update};
+pub use operands::{Addends, Epilogue, Linear, Norm, Prologue, Residual, Scale, Source, Update};
 pub use segments::PlannedSegment;

@@ -5,16 +5,36 @@ use gruffle_core::{Experts, Op, Runs, Scoring, Value};
 
 use super::matmul::{can_fuse_glu, normed_rows};
 use super::node::{MoeNode, Node, Router};
-use super::operands::{Addends, Epilogue, GluWeights, Linear, Prologue};
+use super::operands::{Addends, Epilogue, GluWeights, Linear, Prologue, Scale};
 use super::walk::Walk;
 
 /// The nodes of the mixture that ends in this op, in the order in which they run.
 pub fn fuse(walk: &Walk, out: Value, op: Op) -> Option<Vec<Node>> {
     match op {
-        Op::ExpertMatmul { .. } => Some(matmuls(walk, op, |linear| Epilogue::Rows { linear, out })),
         Op::Combine { .. } => combination(walk, op, Addends::default(), out),
         Op::Add { a, b } => sum(walk, [a, b], out),
-        _ => None,
+        _ => Some(matmuls(walk, ExpertLinear::ending_in(walk, op)?, |linear| Epilogue::Rows { linear, out })),
+    }
+}
+
+/// A matmul of the chosen experts, with their scales.
+#[derive(Clone, Copy)]
+struct ExpertLinear {
+    x: Value,
+    route: Value,
+    experts: Experts,
+    linear: Linear,
+}
+
+impl ExpertLinear {
+    fn ending_in(walk: &Walk, op: Op) -> Option<Self> {
+        let (op, scaled) = match op {
+            Op::ExpertScale { x, route, factors } => (walk.absorbable(x)?, Some((route, factors))),
+            _ => (op, None),
+        };
+        let Op::ExpertMatmul { x, route, weight, bias, experts } = op else { return None };
+        let linear = Linear { weight, scale: scaled.map(|(_, factors)| Scale::ByExpert(factors)), bias };
+        scaled.is_none_or(|(its, _)| its == route).then_some(Self { x, route, experts, linear })
     }
 }
 
@@ -62,8 +82,8 @@ fn gated_shared(walk: &Walk, value: Value) -> Option<Addends> {
 /// A combination is the epilogue of the experts' last matmul, if it can absorb that.
 fn combination(walk: &Walk, op: Op, addends: Addends, out: Value) -> Option<Vec<Node>> {
     let Op::Combine { x, route } = op else { return None };
-    Some(match walk.absorbable(x) {
-        Some(last @ Op::ExpertMatmul { route: its, .. }) if its == route => {
+    Some(match walk.absorbable(x).and_then(|op| ExpertLinear::ending_in(walk, op)) {
+        Some(last) if last.route == route => {
             matmuls(walk, last, |linear| Epilogue::Combine { linear, addends, out })
         }
         _ => vec![Node::Combine { x, route, addends, out }],
@@ -71,18 +91,17 @@ fn combination(walk: &Walk, op: Op, addends: Addends, out: Value) -> Option<Vec<
 }
 
 /// The node of an experts' matmul, after that of the GLU before it if that can be fused.
-fn matmuls(walk: &Walk, op: Op, epilogue: impl FnOnce(Linear) -> Epilogue) -> Vec<Node> {
-    let Op::ExpertMatmul { x, route, weight, bias, experts } = op else {
-        unreachable!("the callers have matched the op")
-    };
-    let last = Linear { weight, bias };
-    let is_per_assignment = walk.program.width(x) == experts.chosen * walk.program.weight(weight).columns();
+fn matmuls(walk: &Walk, last: ExpertLinear, epilogue: impl FnOnce(Linear) -> Epilogue) -> Vec<Node> {
+    let ExpertLinear { x, route, experts, linear: last } = last;
+    let is_per_assignment =
+        walk.program.width(x) == experts.chosen * walk.program.weight(last.weight).columns();
     let glu = gate_and_up(walk, x, route).filter(|_| is_per_assignment);
     let prologue = if glu.is_some() { Prologue::Fused(x) } else { expert_input(walk, x, last) };
     let matmuls = Vec::from_iter(glu.into_iter().chain([(prologue, epilogue(last))]));
 
     let ops_on_route = |(_, epilogue): &(_, Epilogue)| {
-        epilogue.linears().len() + usize::from(matches!(epilogue, Epilogue::Combine { .. }))
+        let ops = epilogue.linears().into_iter().map(|linear| 1 + usize::from(linear.scale.is_some()));
+        ops.sum::<usize>() + usize::from(matches!(epilogue, Epilogue::Combine { .. }))
     };
     let router = match walk.absorbable_by(route, matmuls.iter().map(ops_on_route).sum()) {
         Some(Op::Route { logits, weights, scoring, .. }) => Some(Router { logits, weights, scoring }),
@@ -95,22 +114,18 @@ fn matmuls(walk: &Walk, op: Op, epilogue: impl FnOnce(Linear) -> Epilogue) -> Ve
 /// One matmul for gate and up, with the GLU as its epilogue.
 fn gate_and_up(walk: &Walk, out: Value, route: Value) -> Option<(Prologue, Epilogue)> {
     let Op::Glu { gate, up, activation } = walk.absorbable(out)? else { return None };
-    let matmul = |op| match op {
-        Op::ExpertMatmul { x, route: its, weight, bias, experts } if its == route => {
-            Some((x, Linear { weight, bias }, experts))
-        }
-        _ => None,
-    };
+    let matmul = |op| ExpertLinear::ending_in(walk, op).filter(|it| it.route == route);
     let (x, weights, linears) = match [walk.absorbable(gate)?, walk.absorbable(up)?] {
         [Op::Columns { x: both, runs: gates }, Op::Columns { x: other, runs: ups }] if both == other => {
-            let (x, linear, experts) = matmul(walk.absorbable_by(both, 2)?)?;
+            let ExpertLinear { x, linear, experts, .. } = matmul(walk.absorbable_by(both, 2)?)?;
             let length = walk.program.width(out) / experts.chosen;
             let halves = [0, length].map(|start| Runs { start, length, period: 2 * length });
             ([gates, ups] == halves).then_some((x, GluWeights::Stacked(linear), [linear; 2]))?
         }
         [gate, up] => {
-            let [(x, gate, _), (x_of_up, up, _)] = [matmul(gate)?, matmul(up)?];
-            (x == x_of_up).then_some((x, GluWeights::Apart { gate, up }, [gate, up]))?
+            let [gate, up] = [matmul(gate)?, matmul(up)?];
+            let weights = GluWeights::Apart { gate: gate.linear, up: up.linear };
+            (gate.x == up.x).then_some((gate.x, weights, [gate.linear, up.linear]))?
         }
     };
     can_fuse_glu(walk, linears, activation)

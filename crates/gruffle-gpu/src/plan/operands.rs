@@ -50,11 +50,20 @@ pub enum Update {
     Branches([(Value, WeightId); 2]),
 }
 
-/// A matrix, with the bias that is added to its products.
+/// A matrix, with the scale and the bias of its products.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Linear {
     pub weight: WeightId,
+    pub scale: Option<Scale>,
     pub bias: Option<WeightId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Scale {
+    /// This applies before the bias.
+    All(f32),
+    /// These apply after the bias.
+    ByExpert(WeightId),
 }
 
 /// A matmul's weights, and what becomes of its accumulators.
@@ -62,6 +71,8 @@ pub struct Linear {
 pub enum Epilogue {
     /// Writes rows of f32.
     Rows { linear: Linear, out: Value },
+    /// Applies a soft cap, and writes rows of f32.
+    Capped { linear: Linear, cap: f32, out: Value },
     /// Writes rows of f32 for each of several matmuls that share their input.
     Parts(Parts),
     /// Adds to `residual` in place, whose buffer then holds `out`.
@@ -149,6 +160,7 @@ impl Epilogue {
     pub fn linears(self) -> Vec<Linear> {
         match self {
             Self::Rows { linear, .. }
+            | Self::Capped { linear, .. }
             | Self::Add { linear, .. }
             | Self::Combine { linear, .. }
             | Self::Glu { weights: GluWeights::Stacked(linear), .. } => vec![linear],
@@ -169,7 +181,10 @@ impl Epilogue {
     /// The values that the epilogue writes as rows of f32.
     pub fn writes(self) -> Vec<Value> {
         match self {
-            Self::Rows { out, .. } | Self::Add { out, .. } | Self::Combine { out, .. } => vec![out],
+            Self::Rows { out, .. }
+            | Self::Capped { out, .. }
+            | Self::Add { out, .. }
+            | Self::Combine { out, .. } => vec![out],
             Self::Parts(parts) => parts.0.into_iter().flatten().map(|(_, out)| out).collect(),
             Self::Glu { .. } | Self::Attention { .. } => vec![],
         }

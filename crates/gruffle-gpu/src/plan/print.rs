@@ -75,6 +75,7 @@ impl FusionPlan {
         let outs = self.buffer_list(epilogue.writes());
         match epilogue {
             Epilogue::Rows { .. } => format!("{outs} = {names} * {x}"),
+            Epilogue::Capped { .. } => format!("{outs} = SoftCap({names} * {x})"),
             Epilogue::Parts(_) => format!("{outs} = [{names}] * {x}"),
             Epilogue::Add { .. } => format!("{outs} += {names} * {x}"),
             Epilogue::Glu { .. } => format!("fused = Glu([{names}] * {x})"),
@@ -119,9 +120,13 @@ impl FusionPlan {
         Vec::from_iter(values.into_iter().map(|value| self.buffer(value))).join(", ")
     }
 
-    /// The matrices' names, with a plus for each bias.
+    /// The matrices' names, with a star for each scale and a plus for each bias.
     fn names(&self, linears: Vec<Linear>) -> String {
-        let name = |it: &Linear| self.program.weight(it.weight).name.clone() + it.bias.map_or("", |_| "+");
+        let name = |it: &Linear| {
+            self.program.weight(it.weight).name.clone()
+                + it.scale.map_or("", |_| "*")
+                + it.bias.map_or("", |_| "+")
+        };
         Vec::from_iter(linears.iter().map(name)).join(", ")
     }
 }

@@ -226,6 +226,30 @@ fn experts_with_biases_and_a_gated_shared_one_are_three_launches() {
 }
 
 #[test]
+fn scales_and_a_soft_cap_take_no_launch() {
+    let scaled = |b: &mut ProgramBuilder, x| {
+        let route = route(b, x, "router", 4, Scoring::Softmax);
+        let mut linear = |x, name: &str| {
+            let parts = b.expert_matmul(x, route, &bank(name, WIDTH), None);
+            b.expert_scale(parts, route, &floats("scales", &[4]))
+        };
+        let both = ["gates", "ups"].map(|name| linear(x, name));
+        let x = combined(b, both, Activation::Silu, route);
+        let logits = b.matmul(x, &square("output", Q8_0));
+        let logits = b.scale(logits, 0.5);
+        b.soft_cap(logits, 30.0)
+    };
+    assert_snapshot!(plan(true, scaled), @r"
+    b0 = Embed()
+    b1 = router * b0
+    fused = Glu([gates*, ups* by Route(b1)] * b0)
+    b0 = Combine(downs by Route(b1) * fused)
+    b3 = SoftCap(output* * b0)
+    b4 = SelectOutputs(b3)
+    ");
+}
+
+#[test]
 fn norms_after_a_block_go_into_the_next_prologue() {
     let text = plan(true, |b, x| {
         let [update] = project(b, x, ["output"]);
@@ -261,8 +285,8 @@ fn norms_after_a_block_go_into_the_next_prologue() {
 fn joined_matmuls_are_sorted_by_format_and_floats_stay_apart() {
     let text = plan(true, |b, x| {
         let kinds = [("a", Q4_0), ("b", F32), ("c", Q8_0), ("d", Q4_0), ("e", F32)];
-        let parts = kinds.map(|(name, kind)| b.matmul(x, &square(name, kind))).map(|part| b.scale(part, 2.0));
-        parts.into_iter().reduce(|sum, part| b.add(sum, part)).unwrap()
+        let parts = kinds.map(|(name, kind)| b.matmul(x, &square(name, kind)));
+        parts.into_iter().reduce(|all, part| b.glu(part, all, Activation::Sigmoid)).unwrap()
     });
     assert!(text.contains("= [a, d, c] * b0") && text.contains("= [b, e] * b0"), "{text}");
 }

@@ -16,7 +16,7 @@ use crate::driver::{Address, Allocations, Event, Graph, Stream};
 use crate::heuristics::matmul::Tile;
 use crate::kernel::Library;
 use crate::kernel::step::StepResults;
-use crate::lower::{LoweredStep, covering_launches, lower};
+use crate::lower::{LoweredStep, covering_launches, lower, lower_in_parts};
 use crate::memory::{Layout, QUEUE_DEPTH};
 use crate::plan::FusionPlan;
 use crate::step::{self, StepShape};
@@ -120,6 +120,19 @@ impl GpuExecutable {
 
     /// Uploads the description of a checked batch. The caller then launches each segment in turn, and ends the step.
     pub fn begin(&mut self, batch: &Batch, mode: OffloadMode) -> Result<OpenStep> {
+        let (shape, graphs) = self.describe(batch, mode)?;
+        if let (OffloadMode::Streamed, Some(streamer)) = (mode, &mut self.streamer) {
+            streamer.start()?;
+        }
+        let work = match graphs {
+            Some(index) => Work::Graphs(index),
+            None => Work::Launches(lower(&self.plan, &self.layout, &shape, mode)?),
+        };
+        Ok(OpenStep { padded_rows: shape.rows, work })
+    }
+
+    /// Uploads a step's description. Returns its shape, and the index of its graphs if it has any.
+    fn describe(&mut self, batch: &Batch, mode: OffloadMode) -> Result<(StepShape, Option<usize>)> {
         let samples = batch.spans.iter().filter_map(Span::sample_params).count();
         let is_decode = samples == batch.tokens() && mode == OffloadMode::OnHost;
         let graphs = self.graphs.iter().position(|graphs| is_decode && samples <= graphs.sequences);
@@ -134,15 +147,21 @@ impl GpuExecutable {
             step::describe(batch, graph_size, attention_shapes, target, host.results.address, description);
         // SAFETY: the device's buffer is as large as the host's, which stays as it is until the step is done.
         unsafe { self.stream.upload(buffers.description, &description[..bytes])? };
+        Ok((shape, graphs))
+    }
 
-        if let (OffloadMode::Streamed, Some(streamer)) = (mode, &mut self.streamer) {
-            streamer.start()?;
-        }
-        let work = match graphs {
-            Some(index) => Work::Graphs(index),
-            None => Work::Launches(lower(&self.plan, &self.layout, &shape, mode)?),
+    /// Launches and queues a step of a whole program.
+    fn run_whole(&mut self, batch: &Batch) -> Result<()> {
+        let (shape, graphs) = self.describe(batch, OffloadMode::OnHost)?;
+        let Self { library, stream, plan, layout, .. } = &*self;
+        // SAFETY: the launches point into the layout, for a step within its limits.
+        let logits = unsafe {
+            match graphs {
+                Some(index) => stream.replay(&self.graphs[index].segments[0]).map(|()| 0)?,
+                None => lower_in_parts(plan, layout, &shape, |launches| library.run(stream, launches))?,
+            }
         };
-        Ok(OpenStep { padded_rows: shape.rows, work })
+        self.enqueue(batch, logits)
     }
 
     pub fn launch(&mut self, step: &OpenStep, segment: usize) -> Result<()> {
@@ -162,11 +181,14 @@ impl GpuExecutable {
 
     /// Puts the step in the queue, to be collected.
     pub fn end(&mut self, batch: &Batch, step: OpenStep) -> Result<()> {
+        self.enqueue(batch, if let Work::Launches(lowered) = step.work { lowered.logits } else { 0 })
+    }
+
+    fn enqueue(&mut self, batch: &Batch, logits: Address) -> Result<()> {
         let queue_index = self.next_queue_index;
         self.stream.record(&self.done[queue_index])?;
         let spans = if self.plan.has_logits() { &batch.spans[..] } else { &[] };
         let samples = spans.iter().filter_map(Span::sample_params).count();
-        let logits = if let Work::Launches(lowered) = step.work { lowered.logits } else { 0 };
         self.in_flight.push_back(InFlight { queue_index, samples, logits, wanted_rows: wanted_rows(spans) });
         self.next_queue_index = (queue_index + 1) % QUEUE_DEPTH;
         self.last_samples = samples;
@@ -236,12 +258,8 @@ impl Executable for GpuExecutable {
             return Err(Error::Batch("an earlier step must be collected first".into()));
         }
         batch.check(&self.plan.program, &self.limits, self.last_samples)?;
-        let queued = self.begin(batch, OffloadMode::OnHost).and_then(|step| {
-            self.launch(&step, 0)?;
-            self.end(batch, step)
-        });
         // Part of a failed step may be queued, and the next step takes the same buffers.
-        queued.inspect_err(|_| _ = self.stream.wait())
+        self.run_whole(batch).inspect_err(|_| _ = self.stream.wait())
     }
 
     fn collect(&mut self) -> Result<Outputs> {

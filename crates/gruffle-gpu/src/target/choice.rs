@@ -5,7 +5,7 @@ use gruffle_core::{Error, Result};
 use super::chip::{Chip, Platform, Properties};
 use super::description::Target;
 use super::gfx::Gfx;
-use super::tier::Tier;
+use super::tier::{Capabilities, Tier};
 
 /// The best tier for a GPU.
 #[derive(Clone, Debug)]
@@ -62,7 +62,11 @@ impl Properties {
         // Leaking the few bytes of a name, for each GPU that is opened, keeps targets `Copy`.
         Ok(match &self.chip {
             Chip::Nvidia(_) if tier == Tier::Wgmma => typical,
-            Chip::Nvidia(arch) => Target { arch: format!("sm_{arch}").leak(), ..typical },
+            &Chip::Nvidia(arch) => {
+                // A lesser tier that is forced stands for older cards, so it goes without PDL as they do.
+                let has = Capabilities { pdl: arch >= 90 && tier == best, ..typical.has };
+                Target { arch: format!("sm_{arch}").leak(), has, ..typical }
+            }
             Chip::Amd { arch, lanes } => {
                 Target { platform: Platform::Hip, arch: arch.clone().leak(), lanes: *lanes, ..typical }
             }
@@ -104,6 +108,13 @@ mod tests {
 
     fn amd(arch: &str, lanes: usize) -> Properties {
         gpu("AMD", Chip::Amd { arch: arch.into(), lanes })
+    }
+
+    #[test]
+    fn hopper_and_blackwell_have_pdl_unless_they_stand_for_older_cards() {
+        let has_pdl = |arch, forced| gpu("NVIDIA", Chip::Nvidia(arch)).target(forced).unwrap().has.pdl;
+        assert_eq!([86, 89, 90, 100, 120].map(|arch| has_pdl(arch, None)), [false, false, true, true, true]);
+        assert!(has_pdl(120, Some(Mma)) && !has_pdl(120, Some(Dp4a)) && !has_pdl(90, Some(Mma)));
     }
 
     #[test]

@@ -34,13 +34,18 @@ shared_constants! {
     /// The pairs of partial sums that a block of the int8 GEMV has room for.
     INT8_GEMV_PARTIALS: usize = 512;
 
+    /// The bytes that a swizzled operand of wgmma is aligned to, which are eight of its rows.
+    SWIZZLE_ALIGNMENT: usize = 1024;
+    /// The distance between the counters of a sort, in numbers. Atomics on one line of L2 would queue.
+    COUNTER_STRIDE: usize = 64;
+
     /// The positions in a page of the KV cache.
     PAGE_TOKENS: usize = gruffle_core::PAGE_TOKENS;
     /// The most elements of a head whose accumulators fit a crew's registers. A larger head is cut into slices.
     HEAD_SLICE: usize = 256;
     /// A head is padded with zeros to a multiple of this many elements, which is the K of an f16 MMA.
     HEAD_PADDING: usize = 16;
-    /// The GQA-packed query rows in a task of decode attention.
+    /// The GQA-packed query rows in a task of decode attention, times the slices of a head.
     DECODE_ROWS: usize = 16;
     /// The GQA-packed query rows in a task of prefill attention.
     PREFILL_ROWS: usize = 128;

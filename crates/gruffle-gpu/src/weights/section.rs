@@ -33,11 +33,26 @@ impl RowOrder {
     }
 }
 
-/// A tensor in a section, with a bias for each of its rows.
+/// A tensor in a section, with what is applied to its products.
 #[derive(Clone, Debug)]
 pub struct Member {
     pub weight: Tensor,
-    pub bias: Option<Tensor>,
+    /// A factor for each expert, or a single one. It is empty if the products are not scaled.
+    pub scales: Vec<f32>,
+    /// What is added to each row's scaled product. It is empty if there is no bias.
+    pub biases: Vec<f32>,
+}
+
+impl From<Tensor> for Member {
+    fn from(weight: Tensor) -> Self {
+        Self { weight, scales: Vec::new(), biases: Vec::new() }
+    }
+}
+
+impl Member {
+    pub fn scale(&self, row: usize) -> f32 {
+        self.scales.get(row * self.scales.len() / self.weight.rows()).copied().unwrap_or(1.0)
+    }
 }
 
 /// Consecutive rows of a resident matrix that have one [`RowOrder`], and one format.
@@ -51,7 +66,7 @@ pub struct Section {
 
 impl From<Tensor> for Section {
     fn from(weight: Tensor) -> Self {
-        Self { members: vec![Member { weight, bias: None }], order: RowOrder::Joined, experts: None }
+        Self { members: vec![weight.into()], order: RowOrder::Joined, experts: None }
     }
 }
 
@@ -62,7 +77,17 @@ impl Section {
     }
 
     pub fn has_bias(&self) -> bool {
-        self.members.iter().any(|member| member.bias.is_some())
+        self.members.iter().any(|member| !member.biases.is_empty())
+    }
+
+    pub fn is_scaled(&self) -> bool {
+        self.members.iter().any(|member| !member.scales.is_empty())
+    }
+
+    /// A number for each of these resident rows, from the member and the row that it comes from. Padding gets zero.
+    pub fn by_row(&self, rows: Range<usize>, number: impl Fn(&Member, usize) -> f32) -> Vec<f32> {
+        rows.map(|row| self.source(row).map_or(0.0, |(member, row)| number(&self.members[member], row)))
+            .collect()
     }
 
     /// The resident rows that each member has in the [`RowOrder::Joined`] order, within one expert.
@@ -163,9 +188,8 @@ mod tests {
     use super::*;
 
     fn section(order: RowOrder, tensors: &[(&str, usize)], experts: Option<usize>) -> Section {
-        let member = |&(name, rows): &(&str, usize)| Member {
-            weight: Tensor::new(name, &[4, rows], TensorType::F16, vec![0; 8 * rows]),
-            bias: None,
+        let member = |&(name, rows): &(&str, usize)| {
+            Member::from(Tensor::new(name, &[4, rows], TensorType::F16, vec![0; 8 * rows]))
         };
         Section { members: tensors.iter().map(member).collect(), order, experts }
     }

@@ -5,8 +5,8 @@
 
 use gruffle_core::{Error, Result, Tensor};
 
-use super::matrix::{ResidentMatrix, as_floats, resident_format};
-use super::section::Section;
+use super::matrix::{ResidentMatrix, resident_format};
+use super::section::{Member, Section};
 use crate::driver::{Address, Allocations, Allocator, Fill, Pinned, Purpose, Stream};
 use crate::kernel::weights::{Repack, RepackKernel, WeightStats};
 use crate::kernel::{Launch, Library};
@@ -99,6 +99,7 @@ impl<'a> Uploader<'a> {
                     rows: 0,
                     slabs,
                     row_scales: matrix.args.row_scales,
+                    is_scaled: section.is_scaled().into(),
                     stats: matrix.stats,
                     column_absmax: matrix.column_absmax,
                     columns: matrix.columns as i32,
@@ -153,12 +154,20 @@ fn send(piece: &Piece, staging: &Staging, stream: &Stream, library: &Library) ->
             unsafe { stream.upload(to, gathered)? };
         }
         Piece::Biases { section, to } => {
-            gather_biases(section, bytemuck::cast_slice_mut(gathered))?;
+            let bias = |member: &Member, row| member.biases.get(row).copied().unwrap_or(0.0);
+            gathered.copy_from_slice(bytemuck::cast_slice(&section.by_row(0..section.padded_rows(), bias)));
             // SAFETY: the matrix has room for a bias of each row.
             unsafe { stream.upload(to, gathered)? };
         }
         Piece::Strips { section, first_row, strips, arguments } => {
             gather(section, first_row, gathered);
+            if section.is_scaled() {
+                let scales = section.by_row(first_row..first_row + strips * STRIP, Member::scale);
+                let to = arguments.row_scales + (arguments.first_row as usize * size_of::<f32>()) as Address;
+                // SAFETY: the matrix has room for a scale of each row, and the copy ends before its source is dropped.
+                unsafe { stream.upload(to, bytemuck::cast_slice(&scales))? };
+                stream.wait()?;
+            }
             let kernel = RepackKernel(section.tensor().kind);
             let repack = Launch::new(kernel, strips, Repack { rows: staging.device, ..arguments });
             // SAFETY: the staging memory has room for the largest piece, and the matrix for these strips.
@@ -179,16 +188,6 @@ fn gather(section: &Section, first_row: usize, bytes: &mut [u8]) {
             None => bytes.fill(0),
         }
     }
-}
-
-fn gather_biases(section: &Section, resident: &mut [f32]) -> Result<()> {
-    let biases = section.members.iter().map(|member| member.bias.as_ref().map(as_floats).transpose());
-    let biases = biases.collect::<Result<Vec<_>>>()?;
-    for (row, bias) in resident.iter_mut().enumerate() {
-        *bias =
-            section.source(row).and_then(|(member, row)| Some(biases[member].as_ref()?[row])).unwrap_or(0.0);
-    }
-    Ok(())
 }
 
 fn read_stats(matrix: &ResidentMatrix, stream: &Stream) -> Result<()> {

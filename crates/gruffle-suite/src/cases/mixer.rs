@@ -133,7 +133,9 @@ fn projections(random: &mut Random, b: &mut ProgramBuilder, kinds: &[TensorType]
     let normed = b.rms_norm(x, &random.gain(F32, WIDTH), 1e-5);
     let project = |(index, &kind): (usize, &TensorType)| {
         let part = b.matmul(normed, &random.weight(kind, rows, WIDTH));
-        b.scale(part, 1.0 + index as f32 / 4.0)
+        let part = b.scale(part, 1.0 + index as f32 / 4.0);
+        // A second scale keeps the sum out of the matmuls, which can then be joined.
+        b.scale(part, 0.5)
     };
     let parts: Vec<_> = kinds.iter().enumerate().map(project).collect();
     parts.into_iter().reduce(|sum, part| b.add(sum, part)).expect("there are parts")

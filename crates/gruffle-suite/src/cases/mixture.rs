@@ -1,7 +1,7 @@
 //! Cases for a whole block of experts, with all that back ends fuse into it. The routers read tables, so that no
 //! rounding can change a choice.
 
-use gruffle_core::TensorType::{F16, F32, IQ4_XS, MXFP4, Q4_0, Q4_K, Q5_0, Q6_K, Q8_0};
+use gruffle_core::TensorType::{F16, F32, IQ4_XS, MXFP4, NVFP4, Q4_0, Q4_K, Q5_0, Q6_K, Q8_0};
 use gruffle_core::{
     Activation, Experts, ProgramBuilder, RouteWeights, Runs, Scoring, Tensor, TensorType, Value,
 };
@@ -20,6 +20,8 @@ enum Extra {
     Nothing,
     /// Biases on every matrix, and a clamped GLU.
     Biases,
+    /// Biases as well as a scale for each expert of each matrix.
+    Scales,
     SharedExpert,
     GatedSharedExpert,
     /// Gate and up in one tensor, a dense branch beside the experts, and norms after both.
@@ -55,6 +57,7 @@ pub fn cases(cases: &mut Cases) {
         block((4, 4), [2304, 96], [Q8_0, Q4_0], Extra::DenseBranch),
         block((4, 5), [64, 2880], [Q8_0, MXFP4], Extra::Biases),
         block((1, 3), [96, 96], [Q8_0, Q8_0], Extra::SharedExpert),
+        block((2, 9), [128, 192], [NVFP4, NVFP4], Extra::Scales),
         block((22, 24), [64, 64], [Q8_0, Q8_0], Extra::Nothing),
     ] {
         let Block { experts: Experts { count, chosen }, width, hidden, kinds: [first, down], extra } = block;
@@ -65,6 +68,11 @@ pub fn cases(cases: &mut Cases) {
             block.scenario(random, &logits, TOKENS)
         });
     }
+    cases.add("layer", "2 of 2 experts, in tiles of each width", Tolerance::matmuls(4), move |random| {
+        let logits = random.inputs(2, 1.0);
+        let both = Block { experts: Experts { count: 2, chosen: 2 }, ..small };
+        both.scenario(random, &logits, &[60, 90, 128, 150, 180, 210, 256, 600])
+    });
     cases.add("layer", "ties among the logits", Tolerance::matmuls(4), move |random| {
         let logits = Vec::from_iter((0..6 * INPUTS).map(|_| random.below(2) as f32));
         let logits = random.tensor(F32, 6, &logits);
@@ -93,7 +101,7 @@ impl Block {
         let normed = net.norm(x);
         let routed = net.experts(normed, route);
         let update = match self.extra {
-            Extra::Nothing | Extra::Biases => routed,
+            Extra::Nothing | Extra::Biases | Extra::Scales => routed,
             Extra::SharedExpert | Extra::GatedSharedExpert => {
                 let shared = net.shared_expert(normed);
                 net.b.add(routed, shared)
@@ -130,9 +138,14 @@ impl Net<'_> {
     ) -> Value {
         let count = self.block.experts.count;
         // Biases this large take some of the gates and ups beyond their clamps.
-        let bias =
-            matches!(self.block.extra, Extra::Biases).then(|| self.random.blocks(F32, count, rows, 3.0));
-        self.b.expert_matmul(x, route, &self.random.weight(kind, count * rows, columns), bias.as_ref())
+        let bias = matches!(self.block.extra, Extra::Biases | Extra::Scales)
+            .then(|| self.random.blocks(F32, count, rows, 3.0));
+        let parts =
+            self.b.expert_matmul(x, route, &self.random.weight(kind, count * rows, columns), bias.as_ref());
+        match self.block.extra {
+            Extra::Scales => self.b.expert_scale(parts, route, &self.random.gain(F32, count)),
+            _ => parts,
+        }
     }
 
     fn experts(&mut self, x: Value, route: Value) -> Value {
@@ -143,7 +156,11 @@ impl Net<'_> {
         } else {
             [(); 2].map(|()| self.expert_matmul([x, route], first, [width, hidden]))
         };
-        let activation = if let Extra::Biases = extra { Activation::ClampedSilu } else { Activation::Silu };
+        let activation = if let Extra::Biases | Extra::Scales = extra {
+            Activation::ClampedSilu
+        } else {
+            Activation::Silu
+        };
         let gated = self.b.glu(gate, up, activation);
         let parts = self.expert_matmul([gated, route], down, [hidden, width]);
         self.b.combine(parts, route)

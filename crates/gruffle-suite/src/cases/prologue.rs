@@ -1,6 +1,6 @@
-//! Cases for the ops that a back end may fuse into the matmul after them, and for biases.
+//! Cases for the ops that a back end may fuse into the matmul after them, and for scales, biases and soft caps.
 
-use gruffle_core::TensorType::{F16, F32, Q4_0, Q4_K, Q8_0};
+use gruffle_core::TensorType::{F16, F32, NVFP4, Q4_0, Q4_K, Q8_0};
 use gruffle_core::{Activation, Pairing, ProgramBuilder, Runs, TensorType};
 
 use super::attention::{chunks, shape};
@@ -34,6 +34,29 @@ pub fn cases(cases: &mut Cases) {
     }
     let tolerance = Tolerance { matmuls: 4, ..Tolerance::ATTENTION };
     cases.add("layer", "attention with a bias on each matmul but one", tolerance, biased_attention);
+    cases.add(
+        "layer",
+        "feed-forward with scales, and a soft cap",
+        Tolerance::matmuls(4),
+        scaled_feed_forward,
+    );
+}
+
+/// The gate's and up's products would overflow f16 if their bound left out the scales.
+fn scaled_feed_forward(random: &mut Random) -> Scenario {
+    const WIDTH: usize = 128;
+    let mut b = ProgramBuilder::default();
+    let x = b.embed(&random.inputs(WIDTH, 1.0));
+    let mut linear = |b: &mut ProgramBuilder, x, rows, scale| {
+        let product = b.matmul(x, &random.weight(NVFP4, rows, WIDTH));
+        b.scale(product, scale)
+    };
+    let [gate, up] = [3.0, -1e5].map(|scale| linear(&mut b, x, WIDTH, scale));
+    let product = b.glu(gate, up, Activation::Silu);
+    let logits = linear(&mut b, product, 75, 1e-5);
+    let logits = b.bias(logits, &random.blocks(F32, 1, 75, 0.3));
+    let result = b.soft_cap(logits, 2.0);
+    steps(random, program(b, result), TOKENS)
 }
 
 /// A residual update that two matmuls read, each through a norm of its own, and that is needed after them too.
@@ -56,9 +79,8 @@ fn post_norm(random: &mut Random, kind: TensorType, width: usize, branches: usiz
         [(normed, kind), (other, F32)].map(|(x, kind)| b.matmul(x, &random.weight(kind, ROWS, width)));
     let kept = b.columns(x, Runs { start: width - ROWS, length: ROWS, period: width });
     // Sums could be fused into the matmuls, which would keep these from running side by side.
-    let product = b.glu(products[0], kept, Activation::Identity);
-    let scaled = b.scale(products[1], 1.5);
-    let result = b.add(product, scaled);
+    let [first, second] = products.map(|product| b.glu(product, kept, Activation::Identity));
+    let result = b.add(first, second);
     steps(random, program(b, result), TOKENS)
 }
 

@@ -53,7 +53,8 @@ inline void prefetch_l2(const void* address) { asm volatile("prefetch.global.L2 
 
 // Returns the block's dynamic shared memory, which has SHARED_BYTES bytes.
 inline u8* shared_memory() {
-  extern __shared__ __align__(128) u8 bytes[];
+  // Static shared memory is padded to this alignment, and the tiers without wgmma have no room for more.
+  extern __shared__ __align__(HAS_WGMMA ? SWIZZLE_ALIGNMENT : 128) u8 bytes[];
   return bytes;
 }
 

@@ -117,7 +117,11 @@ struct Int8Gemm {
       constexpr bool IS_TIGHT = sizeof...(Formats) > 1 || requires { requires Slab::GROUPS == 2; };
       constexpr bool HOLDS_COPY = HAS_CP_ASYNC || TOKENS < 64 || !IS_TIGHT;
       if (!HOLDS_COPY) copy.finish();
-      multiply_k_block(acc, current, stage);
+      if (Scheduler::IS_RAGGED && TOKENS > 32 && work.end_token - first_token <= 32) {
+        multiply_k_block<least(TOKENS, 32) / CORE_MATRIX>(acc, current, stage);
+      } else {
+        multiply_k_block<TOKENS / CORE_MATRIX>(acc, current, stage);
+      }
       if (HOLDS_COPY) copy.finish();
     }
 
@@ -134,7 +138,7 @@ struct Int8Gemm {
 
   // The loop over k-steps stays rolled: given more to reorder, the assembler delays the next loads and runs
   // out of registers.
-  template <class Slab>
+  template <int N_TILES, class Slab>
   static __forceinline__ void multiply_k_block(float* acc, const AsInt8<Slab> (&weights)[STRIPS],
                                                const u8* stage) {
     const Int8Tile* x = reinterpret_cast<const Int8Tile*>(stage);
@@ -146,7 +150,7 @@ struct Int8Gemm {
                                                           {weights[1].scales[0], k_step},
                                                           {weights[1].scales[1], k_step}};
 #pragma unroll
-      for (int n_tile = 0; n_tile < TOKENS / CORE_MATRIX; ++n_tile) {
+      for (int n_tile = 0; n_tile < N_TILES; ++n_tile) {
         const FragmentB b = FragmentB::load(reinterpret_cast<const u8*>(x[n_tile].core_matrices[2 * k_step]),
                                             CORE_MATRIX_BYTES);
         const float2 x_scales = reinterpret_cast<const float2*>(x[n_tile].scales[k_step])[quad_lane()];
@@ -172,25 +176,26 @@ struct Int8Gemm {
     }
     if constexpr (AsInt8<Slab>::HAS_OFFSETS) {
 #pragma unroll
-      for (int strip = 0; strip < STRIPS; ++strip) add_offsets(acc + strip * ACCS, weights[strip].offsets, x);
+      for (int strip = 0; strip < STRIPS; ++strip)
+        add_offsets<N_TILES>(acc + strip * ACCS, weights[strip].offsets, x);
     }
   }
 
   // The zero-point correction. The last group's offset multiplies the sum of the whole k-step, so the first
   // group adds only the difference between the two offsets.
-  template <int GROUPS>
+  template <int N_TILES, int GROUPS>
   static __forceinline__ void add_offsets(float* acc, const float (&offsets)[2][GROUPS], const Int8Tile* x) {
     const FloatFragmentA last{offsets[0][GROUPS - 1], offsets[1][GROUPS - 1]};
 #pragma unroll
-    for (int n_tile = 0; n_tile < TOKENS / CORE_MATRIX; ++n_tile) mma(acc + 4 * n_tile, last, x[n_tile].sums);
+    for (int n_tile = 0; n_tile < N_TILES; ++n_tile) mma(acc + 4 * n_tile, last, x[n_tile].sums);
     if constexpr (GROUPS == 2) {
       const FloatFragmentA rest{offsets[0][0] - offsets[0][1], offsets[1][0] - offsets[1][1]};
 #pragma unroll
-      for (int n_tile = 0; n_tile < TOKENS / CORE_MATRIX; ++n_tile)
-        mma(acc + 4 * n_tile, rest, x[n_tile].first_half_sums);
+      for (int n_tile = 0; n_tile < N_TILES; ++n_tile) mma(acc + 4 * n_tile, rest, x[n_tile].first_half_sums);
     }
   }
 
+  template <int N_TILES>
   static __forceinline__ void multiply_k_block(float* acc, const F16Slab (&slabs)[STRIPS], const u8* stage) {
     // Without tensor cores, one k-step is as much code as the instruction cache holds.
     constexpr int UNROLLED = HAS_TENSOR_CORES ? F16_K_STEPS : 1;
@@ -198,7 +203,7 @@ struct Int8Gemm {
     for (int k_step = 0; k_step < F16_K_STEPS; ++k_step) {
       const FragmentA a[] = {FragmentA(slabs[0].fragment(k_step)), FragmentA(slabs[1].fragment(k_step))};
 #pragma unroll
-      for (int n_tile = 0; n_tile < TOKENS / CORE_MATRIX; ++n_tile) {
+      for (int n_tile = 0; n_tile < N_TILES; ++n_tile) {
         const FragmentB b = FragmentB::load(
             stage + n_tile * CORE_MATRIX * F16Activations::TOKEN_BYTES + 2 * k_step * CORE_MATRIX_BYTES,
             CORE_MATRIX_BYTES);

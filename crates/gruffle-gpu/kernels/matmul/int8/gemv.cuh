@@ -28,11 +28,11 @@ struct Int8Gemv {
     const GemvWork work = selector.grid.work(block);
     if (work.first_strip == work.end_strip) return pdl_wait();
     if constexpr (!Selector::IS_ROUTED) {
-      prefetch(work, threadIdx.x, THREADS);
+      prefetch(work, warp, WARPS);
     } else if (warp == WARPS - 1) {
-      selector.select(work.problem, Shared::get().segments);
+      selector.select(work, Shared::get().experts);
       sync_warp();
-      prefetch(work, lane_index(), LANES);
+      prefetch(work, 0, 1);
     }
     pdl_wait();
     const auto factors = prologue.factors(selector.x_row(work.problem, 0), RowThreads{});
@@ -46,7 +46,7 @@ struct Int8Gemv {
     const u32 splits = SEGMENTS * u32(split_k);
     for (int round = work.first_strip; round < work.end_strip; round += Round::STRIPS) {
       const int strips = min(Round::STRIPS, work.end_strip - round);
-      const auto end_round = Round::begin(matrix, epilogue, work.problem, round, strips);
+      const auto end_round = Round::begin(matrix, selector, epilogue, work.problem, round, strips);
       for (u32 task = warp; task < strips * splits; task += WARPS) {
         const u32 strip = task / splits, split = task % splits;
         const int segment = SEGMENTS == 1 ? 0 : split / u32(split_k);
@@ -54,7 +54,8 @@ struct Int8Gemv {
                              factors};
         float2 acc;
         matrix.with_strip<Formats...>(
-            Round::segment(segment).first_strip + round + strip, [&]<class Slab>(const u8* slabs) {
+            Round::resident_strip(selector.place(work.problem, round + strip), segment),
+            [&]<class Slab>(const u8* slabs) {
               acc = multiply_split<Slab>(slabs, input, split - segment * int(split_k));
             });
         const auto reduce_row = [](float sum) {
@@ -95,18 +96,23 @@ struct Int8Gemv {
   int padded_k_blocks() const { return round_up(matrix.k_blocks, BATCH); }
 
   // Fetches the block's first weights into L2, so that memory is busy while x is quantized.
-  __forceinline__ void prefetch(GemvWork work, int thread, int threads) const {
+  __forceinline__ void prefetch(GemvWork work, int warp, int warps) const {
     constexpr int LINE_BYTES = 128, SEGMENT_BYTES = (48 << 10) / SEGMENTS;
-    const int slabs = min((work.end_strip - work.first_strip) * matrix.k_blocks, SEGMENT_BYTES);
-    const int bytes = min(slabs * least(Formats::Slab::BYTES...), SEGMENT_BYTES);
-#pragma unroll
-    for (int segment = 0; segment < SEGMENTS; ++segment) {
-      const int strip = Round::segment(segment).first_strip + work.first_strip;
-      matrix.with_strip<Formats...>(strip, [&]<class Slab>(const u8* first) {
+    const int strip_bytes = matrix.k_blocks * least(Formats::Slab::BYTES...);
 #pragma unroll 1
-        for (int offset = thread * LINE_BYTES; offset < bytes; offset += threads * LINE_BYTES)
-          prefetch_l2(first + offset);
-      });
+    for (int strip = warp; strip < work.end_strip - work.first_strip; strip += warps) {
+      const int bytes = min(strip_bytes, SEGMENT_BYTES - strip * strip_bytes);
+      if (bytes <= 0) break;
+      const GemvPlace place = selector.place(work.problem, work.first_strip + strip);
+#pragma unroll
+      for (int segment = 0; segment < SEGMENTS; ++segment) {
+        matrix.with_strip<Formats...>(
+            Round::resident_strip(place, segment), [&]<class Slab>(const u8* first) {
+#pragma unroll 1
+              for (int offset = lane_index() * LINE_BYTES; offset < bytes; offset += LANES * LINE_BYTES)
+                prefetch_l2(first + offset);
+            });
+      }
     }
   }
 

@@ -45,6 +45,7 @@ struct NormToInt8 {
     pdl_launch_dependents();
     pdl_wait();
     const int row = blockIdx.x;
+    const auto for_each_token = scatter.begin(row, threadIdx.x, THREADS);
     const int end = round_up(prologue.columns, BLOCK_K);
     const auto cursor = [&](int column) { return prologue.cursor(row, column); };
     const auto store_within = [&](int column, Quantized x) {
@@ -52,7 +53,7 @@ struct NormToInt8 {
     };
     const float factor = quantize_row(prologue, ElementwiseSource::Factors{}, false, round_up(end, 4 * LANES),
                                       cursor, store_within);
-    scatter.for_each(row, threadIdx.x, THREADS, [&](int token) { activations.scales[token] = factor; });
+    for_each_token([&](int token) { activations.scales[token] = factor; });
   }
 
  private:

@@ -4,8 +4,8 @@
 // Maths:  acc[row][token] = weights[row] . activations[token], in f16 with f32 accumulators.
 // Layout: weights/slab.cuh and common/f16_activations.cuh. The weights are operand A, because only A may come
 //         from registers: they are dequantized on their way there, and never exist as f16 in memory.
-// Grid:   persistent blocks take tiles of ROWS x TOKENS from the scheduler. Two producer warps fill an
-//         mbarrier pipeline by TMA, a K block to a stage: one loads weights, and one activations. Each
+// Grid:   persistent blocks take tiles of ROWS x TOKENS from the scheduler. Producer warps fill an mbarrier
+//         pipeline, a K block to a stage: one loads weights by TMA, and the Loader's load activations. Each
 //         consumer warp multiplies one strip by all the tile's tokens, and dequantizes its next fragments
 //         while the tensor cores work on the last.
 // Limit:  the card's power for wide tiles; memory bandwidth and the waits between kernels for narrow ones.
@@ -15,10 +15,12 @@
 #include "common/ring.cuh"
 #include "matmul/scheduler.cuh"
 #include "matmul/wgmma/glu.cuh"
+#include "matmul/wgmma/tile_loader.cuh"
 #include "weights/as_f16.cuh"
 #include "weights/matrix.cuh"
 
-template <int ROWS, int TOKENS, class Epilogue, class Scheduler, class... Formats>
+template <int ROWS, int TOKENS, class Epilogue, class Scheduler, template <int> class LoaderOf,
+          class... Formats>
 struct WgmmaGemm {
   Matrix matrix;
   F16Activations activations;
@@ -29,7 +31,7 @@ struct WgmmaGemm {
     pdl_launch_dependents();
     Pipeline ring(shared_memory(), STAGES, STAGE_BYTES);
     const int warp = warp_index();
-    if (warp == 0) ring.initialize(CONSUMERS * LANES);
+    if (warp == 0) ring.initialize(CONSUMERS * LANES, Loader::arrivals(LOADER_WARPS));
     __syncthreads();
     if (warp < CONSUMERS) {
       if constexpr (USES_SETMAXNREG) setmaxnreg_inc();
@@ -39,28 +41,34 @@ struct WgmmaGemm {
       if constexpr (USES_SETMAXNREG) setmaxnreg_dec();
       if (warp == CONSUMERS + WEIGHTS) {
         for_each_work_tile<TOKENS>(scheduler, [&](WorkTile work) { load_weights(ring, work); });
-      } else if (warp == CONSUMERS + ACTIVATIONS) {
-        for_each_work_tile<TOKENS>(scheduler, [&](WorkTile work) { load_activations(ring, work); });
+      } else if (const int own = warp - CONSUMERS - ACTIVATIONS; own < LOADER_WARPS) {
+        for_each_work_tile<TOKENS>(scheduler, [&](WorkTile work) {
+          Loader::template load<ACTIVATIONS, LOADER_WARPS>(ring, activations, scheduler, work, own);
+        });
+        Loader::drain();
       }
     }
   }
 
+  using Loader = LoaderOf<TOKENS>;
   static constexpr int CONSUMERS = ROWS / STRIP;  // consumer warps
   static constexpr int ACTIVATION_BYTES = TOKENS * F16Activations::TOKEN_BYTES;
   // A stage holds one K block: the activations, and then a slab for each consumer warp.
-  static constexpr int STAGE_BYTES = ACTIVATION_BYTES + CONSUMERS * greatest(Formats::Slab::BYTES...);
+  static constexpr int STAGE_BYTES =
+      round_up(ACTIVATION_BYTES + CONSUMERS * greatest(Formats::Slab::BYTES...), Loader::ALIGNMENT);
 
  private:
   enum Producer { WEIGHTS, ACTIVATIONS };
   using Pipeline = Ring<2>;
 
   static constexpr int ACCS = TOKENS / 2;  // accumulators in each lane
+  static constexpr int LOADER_WARPS = least(Loader::MAX_WARPS, THREADS / LANES - CONSUMERS - 1);
   static constexpr bool USES_SETMAXNREG = THREADS == 3 * WARPGROUP;
   // The number of k-steps in a wgmma commit group. Two groups' fragments are live at once.
   static constexpr int GROUP_K_STEPS = 2;
 
   static constexpr int STAGES = Pipeline::stages_in(SHARED_BYTES, STAGE_BYTES);
-  static_assert(STAGES >= 2 && STAGE_BYTES % CORE_MATRIX_BYTES == 0);
+  static_assert(STAGES >= 2);
 
   // Weights need no PDL wait, so their TMA loads start while the previous kernel still runs.
   __forceinline__ void load_weights(Pipeline& ring, WorkTile work) const {
@@ -82,18 +90,6 @@ struct WgmmaGemm {
     });
   }
 
-  __forceinline__ void load_activations(Pipeline& ring, WorkTile work) const {
-    // A partial tile leaves stale bytes in the stage, which reach only the accumulators of absent tokens.
-    const int bytes =
-        min(TOKENS, round_up(work.end_token - work.first_token, CORE_MATRIX)) * F16Activations::TOKEN_BYTES;
-    const u8* from = activations.at<u8>(work.first_token, work.first_k_block * BLOCK_K);
-    pdl_wait();
-    for (int k_block = 0; k_block < work.k_blocks; ++k_block, from += activations.k_block_bytes) {
-      ring.template fill<ACTIVATIONS>(bytes,
-                                      [&](u8* stage, MBarrier& full) { tma_load(stage, from, bytes, full); });
-    }
-  }
-
   __forceinline__ void multiply_tile(Pipeline& ring, WorkTile work, int warp) const {
     const int row = warp * STRIP + 2 * fragment_row();
     const float2 row_scales = matrix.scales(work.weight_tile * ROWS + row);
@@ -105,7 +101,10 @@ struct WgmmaGemm {
       for (int k_block = 0; k_block < work.k_blocks; ++k_block) {
         const Pipeline::ConsumerStage stage = ring.wait_full();
         const AsF16<Slab> slab(stage.bytes() + ACTIVATION_BYTES + warp * Slab::BYTES);
-        multiply_slab(acc, slab, stage.bytes(), k_block > 0);
+        const auto b = Loader::operand(stage.bytes());
+        // A wgmma of fewer than 64 tokens is no quicker.
+        work.with_width<Scheduler::IS_RAGGED ? 64 : TOKENS, TOKENS>(
+            [&]<int WIDTH>() { multiply_slab<WIDTH>(acc, slab, b, k_block > 0); });
         stage.release();
       }
       pin(acc);
@@ -121,8 +120,8 @@ struct WgmmaGemm {
 
   // Multiplies one K block. The last wait is for all commit groups, or the assembler would serialise the
   // wgmmas. The other warpgroups keep the tensor cores busy meanwhile.
-  static __forceinline__ void multiply_slab(float* acc, const auto& slab, const u8* stage, bool accumulate) {
-    const SmemDescriptor b(stage, CORE_MATRIX_BYTES, CORE_MATRIX * F16Activations::TOKEN_BYTES);
+  template <int WIDTH>
+  static __forceinline__ void multiply_slab(float* acc, const auto& slab, auto b, bool accumulate) {
 #pragma unroll
     for (int first = 0; first < F16_K_STEPS; first += GROUP_K_STEPS) {
       Fragment a[GROUP_K_STEPS];
@@ -132,7 +131,7 @@ struct WgmmaGemm {
       wgmma_fence();
 #pragma unroll
       for (int k_step = first; k_step < first + GROUP_K_STEPS; ++k_step) {
-        wgmma<TOKENS>(acc, a[k_step - first], b + 2 * CORE_MATRIX_BYTES * k_step, accumulate || k_step > 0);
+        wgmma<WIDTH>(acc, a[k_step - first], b(k_step), accumulate || k_step > 0);
       }
       wgmma_commit();
       first + GROUP_K_STEPS < F16_K_STEPS ? wgmma_wait<1>() : wgmma_wait<0>();

@@ -41,7 +41,7 @@ struct WgmmaGemv {
       multiply_strips(ring, work, warp);
     } else if (warp == CONSUMERS) {
       if constexpr (Selector::IS_ROUTED) {
-        selector.select(work.problem, Shared::get().segments);
+        selector.select(work, Shared::get().experts);
         sync_warp();
         arrive_threads(ROUTED, (CONSUMERS + 1) * LANES);
       }
@@ -97,14 +97,15 @@ struct WgmmaGemv {
 
   __forceinline__ void load_strips(Ring<>& ring, GemvWork work) const {
     for (int strip = work.first_strip; strip < work.end_strip; ++strip) {
-      matrix.with_strip<Formats...>(strip, [&]<class Slab>(const u8* slabs) {
+      const GemvPlace place = selector.place(work.problem, strip);
+      matrix.with_strip<Formats...>(place.strip, [&]<class Slab>(const u8* slabs) {
         for (int k_block = 0; k_block < matrix.k_blocks; k_block += SPLITS) {
           const int bytes = min(SPLITS, matrix.k_blocks - k_block) * Slab::BYTES;
           ring.throttle(CONSUMERS * Slab::BYTES);
           ring.fill(Selector::SEGMENTS * bytes, [&](u8* stage, MBarrier& full) {
 #pragma unroll
             for (int i = 0; i < Selector::SEGMENTS; ++i) {
-              const i64 slab = i64(Round::segment(i).first_strip) * matrix.k_blocks + k_block;
+              const i64 slab = i64(Round::expert(place, i).first_strip) * matrix.k_blocks + k_block;
               tma_load_evict_first(stage + i * SPLITS * Slab::BYTES, slabs + slab * Slab::BYTES, bytes, full);
             }
           });
@@ -116,9 +117,10 @@ struct WgmmaGemv {
   __forceinline__ void multiply_strips(Ring<>& ring, GemvWork work, int warp) const {
     for (int round = work.first_strip; round < work.end_strip; round += Round::STRIPS) {
       const int strips = min(Round::STRIPS, work.end_strip - round);
-      const auto end_round = Round::begin(matrix, epilogue, work.problem, round, strips);
+      const auto end_round = Round::begin(matrix, selector, epilogue, work.problem, round, strips);
       for (int strip = 0; strip < strips; ++strip) {
         float2 acc;
+        // Only the format counts here, and a stack of experts has just one.
         matrix.with_strip<Formats...>(round + strip,
                                       [&]<class Slab>(const u8*) { acc = multiply_strip<Slab>(ring, warp); });
         // The previous round's partial sums must be read before they are overwritten.

@@ -117,13 +117,28 @@ impl GemmConfig {
     /// The configuration that a cost model finds quickest. The model's figures were measured on an H100.
     pub fn choose(shape: GemmShape, target: &Target) -> Self {
         let all = Tile::all(target);
-        let widths = match all.iter().map(|tile| tile.tokens).find(|&width| width >= shape.tokens) {
-            Some(narrow @ ..=128) => narrow..=narrow,
-            _ => all[all.len() - 1].tokens.min(128)..=Tile::MAX_TOKENS,
-        };
+        // The tile is chosen for a multiple of 128 tokens, so that loading knows which kernels any step needs.
+        let covering = GemmShape { tokens: shape.tokens.next_multiple_of(128), ..shape };
+        let is_small = 4 * shape.rows.div_ceil(128) * covering.tokens / 128 <= target.sm_count;
+        let widest = all[all.len() - 1].tokens;
+        let (widths, shape_for_tile) =
+            match all.iter().map(|tile| tile.tokens).find(|&width| width >= shape.tokens) {
+                Some(narrow @ ..=128) => (narrow..=narrow, shape),
+                // Narrower tiles give a small matrix's work to more SMs, with less split-K.
+                _ if is_small => (64..=Tile::MAX_TOKENS, covering),
+                _ => (widest.min(128)..=Tile::MAX_TOKENS, covering),
+            };
         let tiles = all.iter().copied().filter(|tile| widths.contains(&tile.tokens));
-        let configs = tiles.flat_map(|tile| Self::candidates(tile, shape, target));
-        configs.min_by_key(|config| config.clocks(shape, target)).expect("each width has a tile")
+        let configs = tiles.map(|tile| Self::quickest(tile, shape_for_tile, target));
+        let best = configs
+            .min_by_key(|config| config.clocks(shape_for_tile, target))
+            .expect("each width has a tile");
+        Self::quickest(best.tile, shape, target)
+    }
+
+    fn quickest(tile: Tile, shape: GemmShape, target: &Target) -> Self {
+        let configs = Self::candidates(tile, shape, target);
+        configs.min_by_key(|config| config.clocks(shape, target)).expect("a tile can go without split-K")
     }
 
     /// A tile's configuration without split-K, and with each split-K that the last wave has blocks for.
@@ -218,7 +233,7 @@ mod tests {
             prop_assert!(!target.has.wgmma || two_stages <= target.shared_bytes_each(blocks_per_sm));
             let compiled_for = token_counts_covering(9000).filter(|&count| count >= tokens).min().unwrap();
             let compiled = GemmConfig::choose(GemmShape { tokens: compiled_for, ..shape }, &target);
-            prop_assert!(compiled == config || (!target.has.wgmma && compiled.tile == tile));
+            prop_assert!(compiled.tile == tile && compiled.is_co_resident(shape, &target) == (blocks_per_sm == 2));
         }
     }
 }

@@ -189,7 +189,7 @@ mod tests {
 
     #[test]
     fn a_lone_tokens_experts_and_the_shared_one_fill_any_card() {
-        let experts = GemvLoad { problems: 8, strips: 88, strip_cost: 22 * 1184 };
+        let experts = GemvLoad { problems: 1, strips: 8 * 88, strip_cost: 22 * 1184 };
         let shared = GemvLoad { problems: 1, strips: 176, strip_cost: 17 * 2176 };
         let all = 8 * 88 * experts.strip_cost + 176 * shared.strip_cost;
         for sm_count in 28..=170 {

@@ -75,14 +75,22 @@ impl Gemv<'_> {
         ))
     }
 
+    /// The experts that lie one below another in a problem.
+    fn stacked(&self) -> usize {
+        match self.selector {
+            Selector::Expert { experts, shares_x: true, .. } => experts.chosen,
+            _ => 1,
+        }
+    }
+
     fn configure(&self, target: &Target) -> Result<(GemvConfig, GemvLoad)> {
         let (problems, segments) = match self.selector {
             Selector::Dense => (self.tokens, 1),
-            Selector::Expert { experts, .. } => (self.tokens * experts.chosen, 1),
+            Selector::Expert { experts, .. } => (self.tokens * experts.chosen / self.stacked(), 1),
             Selector::Combine { experts, .. } => (self.tokens, experts.chosen),
         };
         let config = GemvConfig::choose(self.matrix.gemv_shape(segments), target)?;
-        let strips = self.matrix.used_rows.div_ceil(STRIP);
+        let strips = self.stacked() * self.matrix.used_rows.div_ceil(STRIP);
         Ok((config, GemvLoad { problems, strips, strip_cost: config.strip_cost }))
     }
 
@@ -92,13 +100,14 @@ impl Gemv<'_> {
         let strips_of = |experts: Experts| (self.matrix.rows / experts.count / STRIP) as i32;
         let (selector_type, selector): (_, AnyTwin) = match self.selector {
             Selector::Dense => (SelectorType::Dense, Box::new(DenseSelector { grid })),
-            Selector::Expert { router, experts, shares_x } => (
+            Selector::Expert { router, experts, .. } => (
                 SelectorType::Expert(router.kind()),
                 Box::new(ExpertSelector {
                     grid,
                     router: router.arguments(),
-                    expert_strips: strips_of(experts),
-                    shares_x: shares_x.into(),
+                    expert_strips: strips_of(experts).into(),
+                    used_strips: (load.strips / self.stacked()) as i32,
+                    stacked: self.stacked() as i32,
                 }),
             ),
             Selector::Combine { router, experts, is_settled } => (

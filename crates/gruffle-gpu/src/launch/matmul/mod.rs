@@ -1,6 +1,7 @@
 //! The launches of one matmul: a GEMV for a few tokens, and for more a GEMM after the kernel that makes its activations.
 
 mod activations;
+mod convert;
 mod gemv;
 mod input;
 mod output;

@@ -5,8 +5,8 @@ use gruffle_core::Activation;
 use super::activations::FusedActivations;
 use crate::driver::Address;
 use crate::kernel::attention::ToAttention;
-use crate::kernel::matmul::{EpilogueType, Headroom, ToGlu, ToParts, ToRows};
-use crate::kernel::moe::{Addends, ToCombined};
+use crate::kernel::matmul::{EpilogueType, Headroom, ToCappedRows, ToGlu, ToParts, ToRows};
+use crate::kernel::moe::{SortedOutputs, ToCombined};
 use crate::target::constants::MAX_PARTS;
 use crate::target::twin::{AnyTwin, Twin};
 use crate::weights::ResidentMatrix;
@@ -30,6 +30,12 @@ impl MatmulOutput {
             EpilogueType::Rows { add, even_width: width.is_multiple_of(2) },
             ToRows { rows, width: width as i64 },
         )
+    }
+
+    /// Applies a soft cap, and writes rows of f32.
+    pub fn capped(rows: Address, width: usize, cap: f32) -> Self {
+        let arguments = ToCappedRows { rows: ToRows { rows, width: width as i64 }, cap };
+        Self::new(EpilogueType::CappedRows { even_width: width.is_multiple_of(2) }, arguments)
     }
 
     /// Writes the result of each tensor that the matrix joins to its own rows.
@@ -73,8 +79,13 @@ impl MatmulOutput {
     }
 
     /// Adds a GEMV's combined experts to their addends, and writes rows of f32.
-    pub fn combined(rows: Address, width: usize, addends: Addends) -> Self {
-        Self::new(EpilogueType::Combined, ToCombined { rows, width: width as i64, addends })
+    pub fn combined(arguments: ToCombined) -> Self {
+        Self::new(EpilogueType::Combined, arguments)
+    }
+
+    /// Writes a grouped GEMM's results for the kernel that brings them back to their tokens.
+    pub fn sorted(outputs: SortedOutputs) -> Self {
+        Self::new(EpilogueType::SortedOutputs, outputs)
     }
 
     /// Applies RoPE, and stores queries, keys and values for attention.

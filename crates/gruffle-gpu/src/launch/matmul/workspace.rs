@@ -3,15 +3,15 @@
 use gruffle_core::Result;
 
 use super::activations::ActivationBuffer;
-use super::input::{GemmInput, RowInput};
+use super::convert::{ConvertedRows, convert};
+use super::input::GemmInput;
 use super::output::MatmulOutput;
 use crate::driver::{Address, Allocator, Fill, Purpose};
 use crate::heuristics::matmul::{GemmConfig, GemmShape, ROW_PADDING, Tile};
 use crate::heuristics::moe::MoeTiling;
 use crate::kernel::Launch;
 use crate::kernel::matmul::{
-    ActivationType, Activations, Headroom, Int8Gemm, MatmulKernel, NormToF16, NormToInt8, SchedulerType,
-    TileScheduler, WgmmaGemm,
+    ActivationType, Activations, Headroom, Int8Gemm, MatmulKernel, SchedulerType, TileScheduler, WgmmaGemm,
 };
 use crate::kernel::moe::{GatherByExpert, MoeKernel, MoeTileScheduler};
 use crate::kernel::prologue::RowScatter;
@@ -52,6 +52,11 @@ impl ActivationWidths {
         if reads_int8(matrix, target) {
             self.int8 = self.int8.max(matrix.columns);
         }
+    }
+
+    /// The widths of a grouped GEMM's sorted activations, given those before the sort. On wgmma it has none.
+    pub fn once_sorted(self, target: &Target) -> Self {
+        if target.has.wgmma { Self::default() } else { self }
     }
 }
 
@@ -101,6 +106,8 @@ impl GemmActivations {
 struct GemmGrid {
     tile: Tile,
     co_resident: bool,
+    /// Whether the GEMM gathers its tokens from activations that are not sorted.
+    gathers: bool,
     blocks: usize,
     scheduler_type: SchedulerType,
     scheduler: AnyTwin,
@@ -147,37 +154,54 @@ impl MatmulWorkspace {
         launches
     }
 
+    /// The launches of two GEMMs of the same f16 activations, of which only the second may have a GLU.
+    pub fn dense_gemms(
+        &self,
+        input: GemmInput,
+        gemms: [(&ResidentMatrix, MatmulOutput); 2],
+        tokens: usize,
+    ) -> Vec<Launch> {
+        let mut launches = self.convert_in_order(gemms[1].0, input, gemms[1].1.headroom, tokens);
+        launches.extend(gemms.map(|(matrix, output)| {
+            self.gemm(matrix, input, output, tokens, self.dense_grid(matrix, tokens))
+        }));
+        launches
+    }
+
     /// The launches of a grouped GEMM, which is the dense GEMM with another tile scheduler.
     pub fn grouped_gemm(
         &self,
         matrix: &ResidentMatrix,
-        input: GemmInput,
+        mut input: GemmInput,
         output: MatmulOutput,
         GroupedGemm { tiling, unsorted, scheduler }: GroupedGemm,
     ) -> Vec<Launch> {
         let tokens = tiling.padded_rows;
+        let gathers = self.target.has.wgmma && unsorted.is_some();
         let mut launches = Vec::new();
-        if let (GemmInput::Rows(input), Some(UnsortedInput { scatter, staging })) = (input, unsorted) {
+        if let (GemmInput::Rows(row_input), Some(UnsortedInput { scatter, staging })) = (input, unsorted) {
             let rows = tiling.assignments / scatter.copies as usize;
-            let tile_eights = tiling.tile.tokens / 8;
             for kind in activation_types(matrix, &self.target) {
                 let to = self.activations.for_step(kind, tokens);
                 let from = Activations { scales: to.scales, ..staging.for_step(kind, rows) };
-                let gather = GatherByExpert {
-                    from,
-                    to,
-                    tiles: scheduler.tiles,
-                    tile_count: scheduler.tile_count,
-                    sources: scatter.sources,
-                    tile_eights: tile_eights as i32,
-                    k_blocks: matrix.args.k_blocks,
+                let output = ConvertedRows {
+                    activations: from,
+                    by_token: gathers,
+                    scatter,
+                    headroom: output.headroom,
                 };
-                launches.push(convert(kind, input, [rows, matrix.columns], scatter, from, output.headroom));
-                launches.push(Launch::new(
-                    MoeKernel::GatherByExpert(kind),
-                    tiling.token_tiles * tile_eights,
-                    gather,
-                ));
+                launches.push(convert(kind, row_input, [rows, matrix.columns], output));
+                if gathers {
+                    input = GemmInput::F16(from);
+                } else {
+                    let eights = tiling.tile.tokens / 8;
+                    let gather = GatherByExpert { from, to, sorted: scheduler, tile_eights: eights as i64 };
+                    launches.push(Launch::new(
+                        MoeKernel::GatherByExpert(kind),
+                        tiling.token_tiles * eights,
+                        gather,
+                    ));
+                }
             }
         } else {
             launches = self.convert_in_order(matrix, input, output.headroom, tokens);
@@ -186,6 +210,7 @@ impl MatmulWorkspace {
         let grid = GemmGrid {
             tile: tiling.tile,
             co_resident,
+            gathers,
             blocks: tiling.blocks(scheduler.row_tiles as usize, co_resident, &self.target),
             scheduler_type: SchedulerType::MoeTileScheduler,
             scheduler: Box::new(scheduler),
@@ -203,15 +228,14 @@ impl MatmulWorkspace {
         tokens: usize,
     ) -> Vec<Launch> {
         let GemmInput::Rows(input) = input else { return Vec::new() };
-        let in_order = RowScatter { tokens: 0, sources: 0, copies: 1 };
+        let scatter = RowScatter { copies: 1, ..RowScatter::default() };
         let launch = |kind| {
+            let activations = self.activations.for_step(kind, tokens);
             convert(
                 kind,
                 input,
                 [tokens, matrix.columns],
-                in_order,
-                self.activations.for_step(kind, tokens),
-                headroom,
+                ConvertedRows { activations, by_token: false, scatter, headroom },
             )
         };
         activation_types(matrix, &self.target).map(launch).collect()
@@ -228,6 +252,7 @@ impl MatmulWorkspace {
         GemmGrid {
             tile: config.tile,
             co_resident: config.is_co_resident(shape, &self.target),
+            gathers: false,
             blocks: GemmConfig::blocks(&self.target),
             scheduler_type: SchedulerType::TileScheduler,
             scheduler: Box::new(TileScheduler {
@@ -252,7 +277,7 @@ impl MatmulWorkspace {
         tokens: usize,
         grid: GemmGrid,
     ) -> Launch {
-        let GemmGrid { tile, co_resident, blocks, scheduler_type, scheduler } = grid;
+        let GemmGrid { tile, co_resident, gathers, blocks, scheduler_type, scheduler } = grid;
         let own = |kind| self.activations.for_step(kind, tokens);
         let f16_activations =
             if let GemmInput::F16(ready) = input { ready } else { own(ActivationType::F16) };
@@ -264,6 +289,7 @@ impl MatmulWorkspace {
                 MatmulKernel::WgmmaGemm {
                     tile,
                     co_resident,
+                    gathers,
                     scheduler: scheduler_type,
                     epilogue: epilogue_type,
                     formats,
@@ -279,30 +305,4 @@ impl MatmulWorkspace {
             )
         }
     }
-}
-
-/// The launch that converts rows of f32 to activations.
-fn convert(
-    kind: ActivationType,
-    input: RowInput,
-    [rows, columns]: [usize; 2],
-    scatter: RowScatter,
-    activations: Activations,
-    headroom: Headroom,
-) -> Launch {
-    let prologue = input.arguments(columns);
-    if kind == ActivationType::Int8 {
-        return Launch::new(
-            MatmulKernel::NormToInt8(input.kind()),
-            rows,
-            NormToInt8 { prologue, scatter, activations },
-        );
-    }
-    // Pairs of tokens write whole sectors, but their blocks are too large to fit beside a narrow GEMM's.
-    let block_tokens = if rows > 256 { 2 } else { 1 };
-    Launch::new(
-        MatmulKernel::NormToF16 { block_tokens, prologue: input.kind() },
-        rows.div_ceil(block_tokens),
-        NormToF16 { prologue, scatter, activations, headroom, rows: rows as i64 },
-    )
 }

@@ -216,8 +216,8 @@ mod tests {
             ("qwen35-27b", 48 * 5 + 16 * 6 + 3),
             ("qwen35-35b-a3b", 30 * 6 + 10 * 7 + 3),
             ("gpt-oss-20b:mxfp4", 24 * 6 + 3),
-            ("gemma4-31b", 60 * 6 + 6),
-            ("gemma4-26b-a4b", 30 * 7 + 6),
+            ("gemma4-31b", 60 * 6 + 5),
+            ("gemma4-26b-a4b", 30 * 7 + 5),
         ] {
             let model = hollow(name);
             for tier in [Tier::Wgmma, Tier::Mma] {
