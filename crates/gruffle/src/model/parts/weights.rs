@@ -144,3 +144,17 @@ pub fn constant(value: f32, shape: &[usize]) -> Tensor {
 fn significant(shape: &[usize]) -> &[usize] {
     &shape[..shape.iter().rposition(|&size| size != 1).map_or(0, |last| last + 1)]
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_quantized_matrix_is_split_between_its_blocks_and_never_within_one() {
+        let matrix = |columns| formats::random_tensor("matrix", &[columns, 3], TensorType::Q4_K, 1.0, 1);
+        let [left, right] = split_columns(&matrix(1024)).unwrap().map(|half| floats(&half));
+        let rows = left.chunks(512).zip(right.chunks(512)).flat_map(|(left, right)| [left, right].concat());
+        assert_eq!(Vec::from_iter(rows), floats(&matrix(1024)));
+        assert!(split_columns(&matrix(768)).is_err());
+    }
+}

@@ -95,9 +95,12 @@ fn divergence(backend: &dyn Backend, name: &str, model: &Model, step: usize) -> 
     mean_divergence(&log_probabilities[name], &logits, VOCABULARY).abs()
 }
 
+fn request(prompt: &[u32], sampling: Sampling) -> Request {
+    Request::tokens(prompt.to_vec()).sampling(sampling).max_tokens(31).ignore_end_tokens(true)
+}
+
 fn reply(engine: &mut Engine, prompt: &[u32], sampling: Sampling) -> (Vec<u32>, usize) {
-    let request = Request::tokens(prompt.to_vec()).sampling(sampling).max_tokens(31).ignore_end_tokens(true);
-    let updates = Vec::from_iter(engine.generate(request).unwrap().map(Result::unwrap));
+    let updates = Vec::from_iter(engine.generate(request(prompt, sampling)).unwrap().map(Result::unwrap));
     let drafted = updates[updates.len() - 1].finish.unwrap().drafted_tokens;
     (updates.iter().filter_map(|update| update.token).collect(), drafted)
 }
@@ -157,6 +160,27 @@ fn the_engine_drafts_from_the_state_of_the_last_accepted_token() {
                 assert_eq!(Vec::from_iter(drafts), text[newest + 1..newest + 3], "{name} at {newest}");
             }
         }
+    }
+}
+
+#[test]
+fn requests_that_share_steps_get_the_drafts_that_each_would_alone() {
+    let Recorded { tokens, log_probabilities } = recorded();
+    for name in log_probabilities.keys() {
+        let options = unstable::with_set_acceptance(beside(name).sequences(3).draft_tokens(3), 3.0);
+        let mut engine = Engine::new(&File::open(name).model().unwrap(), options).unwrap();
+        let prompts = [&tokens[..50], &tokens[5..9], &tokens[1..]];
+        let alone = prompts.map(|prompt| reply(&mut engine, prompt, Sampling::greedy()).0);
+        let mut together = BTreeMap::<_, Vec<u32>>::new();
+        for prompt in prompts {
+            engine.submit(request(prompt, Sampling::greedy())).unwrap();
+        }
+        while !engine.is_idle() {
+            for update in engine.step().unwrap() {
+                together.entry(update.request).or_default().extend(update.token);
+            }
+        }
+        assert_eq!(Vec::from_iter(together.into_values()), alone, "{name}");
     }
 }
 
