@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, anyhow, bail};
 use gruffle::{DraftModel, Options, Speculation};
 
 use super::source::SourceFlags;
@@ -31,7 +31,8 @@ impl SpeculationFlags {
             options = options.draft_tokens(tokens);
         }
         if self.spec_type.iter().any(|&kind| kind != Speculation::Off) {
-            let draft = self.draft_model(source).context("cannot use the draft model")?;
+            let draft =
+                self.draft_model(source).map_err(|fault| anyhow!("cannot use the draft model: {fault}"))?;
             options = draft.into_iter().fold(options, Options::draft_model);
         }
         Ok(options.speculations(self.spec_type.iter().copied()))
