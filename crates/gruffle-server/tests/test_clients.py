@@ -1,5 +1,6 @@
 """The official clients, which check every response against their own types."""
 
+import fcntl
 import json
 import subprocess
 import sys
@@ -240,6 +241,16 @@ class Process(unittest.TestCase):
             server.terminate()
             self.assertEqual("".join(chunk.choices[0].text for chunk in chunks), "a" * 1000)
         self.assertEqual(server.wait(), 0)
+
+    def test_a_log_that_nobody_reads_holds_up_no_request(self) -> None:
+        server, url = start(self)
+        client = openai.OpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0, timeout=30)
+        # The smallest pipe is full after a few lines.
+        fcntl.fcntl(server.stderr, fcntl.F_SETPIPE_SZ, 4096)
+        for _ in range(100):
+            client.completions.create(model="any", prompt="a", max_tokens=1)
+        server.terminate()
+        self.assertEqual(server.wait(timeout=30), 0)
 
     def test_a_short_soak_with_a_cache_too_small_for_its_slots(self) -> None:
         url = start(self, "-c", "256", "-np", "4", "--cache-tokens", "384")[1]

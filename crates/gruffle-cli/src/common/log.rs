@@ -1,15 +1,20 @@
 //! The libraries' messages and progress, on stderr.
 
 use std::fmt;
+use std::io::Write;
+use std::sync::OnceLock;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Subscriber};
+use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::registry::LookupSpan;
 
 use super::terminal;
+
+static BACKGROUND: OnceLock<NonBlocking> = OnceLock::new();
 
 pub fn start(verbose: bool, quiet: bool) {
     let level = match (verbose, quiet) {
@@ -17,8 +22,23 @@ pub fn start(verbose: bool, quiet: bool) {
         (_, true) => Level::WARN,
         _ => Level::INFO,
     };
-    let logger = tracing_subscriber::fmt().with_max_level(level).with_writer(terminal::stderr);
+    let logger = tracing_subscriber::fmt().with_max_level(level).with_writer(writer);
     logger.log_internal_errors(false).event_format(PlainLine).init();
+}
+
+/// Hands later lines to a thread of their own, so that a pipe which nobody reads holds up no other. The guard flushes them.
+pub fn write_in_background() -> WorkerGuard {
+    let (queue, guard) =
+        NonBlockingBuilder::default().buffered_lines_limit(10_000).finish(terminal::stderr());
+    BACKGROUND.get_or_init(|| queue);
+    guard
+}
+
+fn writer() -> Box<dyn Write> {
+    match BACKGROUND.get() {
+        Some(queue) => Box::new(queue.clone()),
+        None => Box::new(terminal::stderr()),
+    }
 }
 
 /// A progress bar that counts bytes. It shows only on a terminal, and clears itself when dropped.

@@ -12,6 +12,7 @@ use tracing::{info, warn};
 
 use crate::common::engine::EngineFlags;
 use crate::common::input::CountOrAuto;
+use crate::common::log;
 use crate::common::reasoning::ReasoningFlags;
 use crate::common::sampling::SamplingFlags;
 use crate::common::source::SourceFlags;
@@ -109,6 +110,7 @@ pub fn run(args: Args) -> Result<()> {
         ..access
     };
     drop(model);
+    let _log = log::write_in_background();
     Ok(gruffle_server::serve(engine, listener, settings)?)
 }
 
