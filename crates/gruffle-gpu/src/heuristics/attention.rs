@@ -28,9 +28,14 @@ pub fn check(&Attention { head_size, scale, .. }: &Attention) -> Result<()> {
     Ok(())
 }
 
+/// The slices that a head is cut into.
+pub fn slices(head_size: usize) -> usize {
+    head_size.div_ceil(HEAD_SLICE)
+}
+
 /// A layer as the kernels keep it, with each slice of a head counted as a head: see `kernels/attention/cache.cuh`.
 pub fn sliced(layer: &Attention) -> Attention {
-    let slices = layer.head_size.div_ceil(HEAD_SLICE);
+    let slices = slices(layer.head_size);
     Attention {
         heads: layer.heads * slices,
         kv_heads: layer.kv_heads * slices,
@@ -108,7 +113,7 @@ impl AttentionShape {
 
     /// The query rows in a task of the decode kernel.
     pub fn decode_rows(self) -> usize {
-        DECODE_ROWS / self.head_size.div_ceil(HEAD_SLICE)
+        DECODE_ROWS / slices(self.head_size)
     }
 
     /// The most tasks that any step has, for both kernels together.

@@ -42,10 +42,9 @@ pub struct MoeTiling {
 impl MoeTiling {
     pub fn new(tokens: usize, Experts { count, chosen: top_k }: Experts, target: &Target) -> Self {
         let assignments = tokens * top_k;
-        let widest = Tile::all(target).last().map_or(0, |tile| tile.tokens);
         // An expert with more tokens than a tile is dequantized twice, so a tile has room for twice the mean.
         let wanted = (2 * assignments).div_ceil(count).min(tokens);
-        let width = wanted.next_power_of_two().clamp(MOE_MIN_TILE_TOKENS, widest);
+        let width = wanted.next_power_of_two().clamp(MOE_MIN_TILE_TOKENS, Tile::widest(target));
         let padding = width.min(TOKEN_PADDING);
         let active_experts = count.min(assignments);
         let max_units = |unit: usize| (assignments + active_experts * (unit - 1)) / unit;

@@ -8,7 +8,7 @@ use super::matmul::Activations;
 use super::spec::Spec;
 use super::step::{Rope, TokenLocation};
 use crate::driver::Address;
-use crate::heuristics::attention::AttentionTask;
+use crate::heuristics::attention::{AttentionTask, slices};
 use crate::target::Target;
 use crate::target::constants::{CREW, HEAD_PADDING, HEAD_SLICE, Q8_GROUP};
 use crate::target::twin::{records, twins};
@@ -63,7 +63,7 @@ impl KvLayout {
 
     /// The shared memory for the f16 keys of 16 positions and one slice of their values.
     fn decode_stage_bytes(self) -> usize {
-        let slices = self.head_size.div_ceil(HEAD_SLICE);
+        let slices = slices(self.head_size);
         (slices + 1) * 16 * (self.head_size / slices).next_multiple_of(HEAD_PADDING) * size_of::<u16>()
     }
 }

@@ -6,7 +6,7 @@ use gruffle_core::{Attention, Limits, PAGE_TOKENS, Result};
 
 use super::matmul::FusedActivations;
 use crate::driver::{Address, Allocator, Fill, Purpose};
-use crate::heuristics::attention::{AttentionShape, padded_head, sliced, store_run_heads};
+use crate::heuristics::attention::{AttentionShape, padded_head, sliced, slices, store_run_heads};
 use crate::kernel::Launch;
 use crate::kernel::attention::{
     AttentionKernel, AttentionParams, DecodeAttention, HeadSource, KvLayout, MAX_DECODE_WARPS,
@@ -127,7 +127,7 @@ impl AttentionWorkspace {
         out: Option<Address>,
         tokens: usize,
     ) -> Vec<Launch> {
-        let Attention { scale, types, head_size, kv_heads, .. } = layer.shape;
+        let Attention { scale, types, head_size, .. } = layer.shape;
         let shape = AttentionShape::of(&layer.shape);
         let layout = KvLayout::of(&layer.shape);
         let params = |tasks| AttentionParams {
@@ -140,7 +140,7 @@ impl AttentionWorkspace {
             scale: scale * LOG2_E * types.hadamard_size(head_size) as f32,
             gqa_group: shape.gqa_group as i32,
             window: shape.window as i32,
-            slices: (shape.kv_heads / kv_heads) as i32,
+            slices: slices(head_size) as i32,
         };
         let prefill = PrefillAttention { params: params(work.prefill_list) };
         let mut launches =

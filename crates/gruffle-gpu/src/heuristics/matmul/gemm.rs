@@ -46,6 +46,11 @@ impl Tile {
         if target.has.wgmma { &Self::WGMMA } else { &Self::INT8 }
     }
 
+    /// The tokens in a target's widest tile.
+    pub fn widest(target: &Target) -> usize {
+        Self::all(target).last().map_or(0, |tile| tile.tokens)
+    }
+
     /// The token counts that decode is padded to: a few for the GEMV, and those that fill a tile of any target, in order. Some come twice.
     pub fn widths() -> impl Iterator<Item = usize> {
         [1, 2, 4].into_iter().chain(Self::WGMMA.map(|tile| tile.tokens))
@@ -120,13 +125,12 @@ impl GemmConfig {
         // The tile is chosen for a multiple of 128 tokens, so that loading knows which kernels any step needs.
         let covering = GemmShape { tokens: shape.tokens.next_multiple_of(128), ..shape };
         let is_small = 4 * shape.rows.div_ceil(128) * covering.tokens / 128 <= target.sm_count;
-        let widest = all[all.len() - 1].tokens;
         let (widths, shape_for_tile) =
             match all.iter().map(|tile| tile.tokens).find(|&width| width >= shape.tokens) {
                 Some(narrow @ ..=128) => (narrow..=narrow, shape),
                 // Narrower tiles give a small matrix's work to more SMs, with less split-K.
                 _ if is_small => (64..=Tile::MAX_TOKENS, covering),
-                _ => (widest.min(128)..=Tile::MAX_TOKENS, covering),
+                _ => (Tile::widest(target).min(128)..=Tile::MAX_TOKENS, covering),
             };
         let tiles = all.iter().copied().filter(|tile| widths.contains(&tile.tokens));
         let configs = tiles.map(|tile| Self::quickest(tile, shape_for_tile, target));
