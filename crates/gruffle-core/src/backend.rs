@@ -5,6 +5,7 @@ use crate::error::{Error, Result};
 use crate::head_step::HeadStep;
 use crate::limits::Limits;
 use crate::program::Program;
+use crate::split::ExpertHits;
 
 /// What a back end rounds activations to before it multiplies them by weights.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,4 +79,9 @@ pub trait Executable: Send {
 
     /// Bytes that this executable allocated on its device.
     fn memory(&self) -> usize;
+
+    /// How the cache of experts has served all steps so far, if there is one.
+    fn expert_hits(&self) -> Option<ExpertHits> {
+        None
+    }
 }

@@ -32,10 +32,10 @@ pub use kv::{CacheType, CacheTypes, PAGE_TOKENS, Paging};
 pub use limits::Limits;
 pub use lock::lock_file;
 pub use program::{
-    Activation, Attention, CacheId, Delta, DeltaInputs, DeltaWeights, ExpertGroups, Experts, Head, HeadKind,
-    LatentHeads, LongRope, Op, OpWeights, Pairing, Pass, PassResults, Program, ProgramBuilder, Reduction,
-    Rope, RopeId, RouteWeights, Rows, Runs, Scan, ScanInputs, ScanWeights, ScoreMod, Scoring, StateId, Value,
-    WeightId,
+    Activation, Attention, CacheId, Delta, DeltaInputs, DeltaWeights, ExpertGroups, ExpertLinear, Experts,
+    Head, HeadKind, LatentHeads, LongRope, Mixture, Op, OpWeights, Pairing, Pass, PassResults, Program,
+    ProgramBuilder, Reduction, Rope, RopeId, RouteWeights, Rows, Runs, Scan, ScanInputs, ScanWeights,
+    ScoreMod, Scoring, StateId, Value, WeightId,
 };
 pub use reference::Reference;
 pub use sampling::{LogitAdjustment, SampleParams, TokenMask, logprobs, split_mix};

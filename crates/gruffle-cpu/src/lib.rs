@@ -8,6 +8,7 @@ mod elementwise;
 mod interpreter;
 mod matmul;
 mod memory;
+mod misses;
 mod pool;
 mod recurrent;
 mod rope;
@@ -22,12 +23,13 @@ use std::{env, thread};
 
 use gruffle_core::bench::Bench;
 use gruffle_core::host::HostExecutable;
-use gruffle_core::split::{Partition, PartitionBackend, Runner, Usage};
+use gruffle_core::split::{ExpertCache, HostExperts, Partition, PartitionBackend, Runner, Usage};
 use gruffle_core::{Backend, Error, Executable, Limits, Precision, Program, Result, Tensor, formats};
 
 use interpreter::Interpreter;
 use matmul::Weights;
 use memory::Backing;
+use misses::CpuExperts;
 use pool::{Pool, SharedPool};
 use runner::CpuRunner;
 use simd::{Kernels, Simd, with_simd};
@@ -64,6 +66,30 @@ impl Cpu {
     pub fn load_together(&self, programs: &[(&Program, Limits)]) -> Result<Vec<Box<dyn Executable>>> {
         let pool = SharedPool::new(self.threads)?;
         programs.iter().map(|&(program, limits)| self.load_on(pool.clone(), program, limits)).collect()
+    }
+
+    /// Loads the experts that a GPU caches, to compute those that it lacks.
+    pub fn load_experts(
+        &self,
+        program: &Program,
+        limits: Limits,
+        cache: ExpertCache,
+    ) -> Result<Box<dyn HostExperts>> {
+        check_formats(program)?;
+        with_simd!(self.kernels, simd => {
+            let pool = Pool::new(self.threads)?;
+            let experts = CpuExperts::without_weights(simd, pool, (program, limits), cache, Backing::Mapped)?;
+            Ok(Box::new(experts.with_weights()?))
+        })
+    }
+
+    /// The most memory that [`Self::load_experts`] would take. This is a dry run, which takes none.
+    pub fn experts_usage(&self, program: &Program, limits: Limits, cache: ExpertCache) -> Result<Usage> {
+        check_formats(program)?;
+        with_simd!(self.kernels, simd => {
+            let pool = Pool::new(1)?;
+            Ok(CpuExperts::without_weights(simd, pool, (program, limits), cache, Backing::DryRun)?.usage())
+        })
     }
 
     fn load_on(&self, pool: SharedPool, program: &Program, limits: Limits) -> Result<Box<dyn Executable>> {

@@ -11,3 +11,11 @@ inline void pdl_wait() {}
 inline u32 count_arrival(u32* counter, u32 last) {
   return atomicExch(counter, *counter >= last ? 0 : *counter + 1);
 }
+
+inline void fence_system() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
+
+extern "C" int sched_yield();
+
+inline void wait_for_zero(const u64* word) {
+  while (__atomic_load_n(word, __ATOMIC_ACQUIRE)) sched_yield();
+}

@@ -180,7 +180,7 @@ impl Driver for Emulator {
         Ok(self.new_handle())
     }
 
-    fn create_event(&self) -> Result<Handle> {
+    fn create_event(&self, _: bool) -> Result<Handle> {
         Ok(self.new_handle())
     }
 

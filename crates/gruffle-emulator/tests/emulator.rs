@@ -4,11 +4,13 @@
 
 use std::path::Path;
 
+use gruffle_core::{Tensor, TensorType};
 use gruffle_emulator::{Emulator, HostCompiler};
 use gruffle_gpu::compiler::{Compile, Unit};
 use gruffle_gpu::driver::{Driver, Grid, Memory};
+use gruffle_gpu::standalone::{HalfType, Matmul, Numbers};
 use gruffle_gpu::{Target, Tier};
-use half::f16;
+use half::{bf16, f16};
 
 const TYPES: (&str, &str) = ("arch/types.cuh", include_str!("../../gruffle-gpu/kernels/arch/types.cuh"));
 const SHARED_BYTES: u32 = 1000;
@@ -226,4 +228,39 @@ fn f16_conversions_are_exact() {
         run(&floats, "for (int i = t; i < count; i += 64) words[i] = round_f16(__uint_as_float(words[i]));")
             == rounded
     );
+}
+
+#[test]
+fn a_standalone_matmul_reads_and_writes_both_kinds_of_halves() {
+    const COLUMNS: usize = 20;
+    #[repr(align(16))]
+    struct Aligned<T>([T; 256]);
+
+    let cache = Path::new(env!("CARGO_TARGET_TMPDIR")).join("emulator");
+    let gpu = gruffle_emulator::open(Target::new(Tier::Dp4a, 2), &cache).unwrap();
+    // Sums of these are exact in f32, so only the last rounding shows.
+    let number = |index: usize| (index * index % 61) as f32 - 30.0;
+    let biases = Aligned(std::array::from_fn(|row| row as f32 / 8.0));
+    for (kind, rows, tokens) in [(HalfType::F16, 7, 1), (HalfType::BF16, 18, 9)] {
+        let round = |x| match kind {
+            HalfType::F16 => f16::from_f32(x).to_bits(),
+            HalfType::BF16 => bf16::from_f32(x).to_bits(),
+        };
+        let bytes = Vec::from_iter((0..rows * COLUMNS).flat_map(|index| number(index + 5).to_le_bytes()));
+        let weights = Tensor::new("weights", &[COLUMNS, rows], TensorType::F32, bytes);
+        let input = Aligned(std::array::from_fn(|index| round(number(index))));
+        let mut output = Aligned([1_u16; 256]);
+        let numbers = Numbers::Half { kind, biases: biases.0.as_ptr() as u64 };
+        let buffers = [input.0.as_ptr() as u64, output.0.as_mut_ptr() as u64];
+        let mut matmul = Matmul::new(&gpu, &weights, tokens).unwrap();
+        // SAFETY: the emulator's memory is the host's, and the buffers are large enough.
+        unsafe { matmul.launch(numbers, buffers, tokens, std::ptr::null_mut()) }.unwrap();
+        let expected = std::array::from_fn(|index| {
+            let [token, row] = [index / rows, index % rows];
+            let products =
+                (0..COLUMNS).map(|it| number(token * COLUMNS + it) * number(row * COLUMNS + it + 5));
+            if token < tokens { round(products.sum::<f32>() + biases.0[row]) } else { 1 }
+        });
+        assert_eq!(output.0, expected, "{kind:?}");
+    }
 }

@@ -12,7 +12,7 @@ use cudarc::driver::{CudaContext, DevicePtr, DevicePtrMut};
 use gruffle_core::TensorType::{F16, F32, Q2_K, Q4_K, Q8_0};
 use gruffle_core::formats::{dequantize, random_tensor};
 use gruffle_core::{Backend, Tensor};
-use gruffle_gpu::standalone::Matmul;
+use gruffle_gpu::standalone::{Matmul, Numbers};
 use gruffle_gpu::{Gpu, Platform, Tier};
 use gruffle_suite::{self as suite, Case};
 use libtest_mimic::{Failed, Trial};
@@ -82,7 +82,7 @@ fn multiply(
     let mut matmul = Matmul::new(gpu, weights, tokens)?;
     let (from, to) = (input.device_ptr(&stream).0, output.device_ptr_mut(&stream).0 + 4 * GUARD as u64);
     // SAFETY: both buffers have the right size, and the copies below wait for the stream.
-    unsafe { matmul.launch(from, to, tokens, stream.cu_stream().cast())? };
+    unsafe { matmul.launch(Numbers::F32, [from, to], tokens, stream.cu_stream().cast())? };
 
     for start in [0, GUARD + tokens * rows] {
         assert_eq!(stream.clone_dtoh(&output.slice(start..start + GUARD))?, [0.0; GUARD]);
@@ -128,7 +128,8 @@ fn bad_calls(gpu: &Gpu) -> Result<(), Failed> {
     let mut matmul = Matmul::new(gpu, &random_tensor("weights", &[256, 8], Q4_K, 1.0, 1), 4)?;
     for (input, tokens, complaint) in [(256, 5, "5 tokens"), (260, 4, "aligned"), (0, 4, "aligned")] {
         // SAFETY: each call is refused before it launches anything.
-        let error = unsafe { matmul.launch(input, 256, tokens, std::ptr::null_mut()) }.unwrap_err();
+        let error =
+            unsafe { matmul.launch(Numbers::F32, [input, 256], tokens, std::ptr::null_mut()) }.unwrap_err();
         assert!(error.to_string().contains(complaint), "{error}");
     }
     for (tokens, complaint) in [(1 << 29, "no room for activations"), (usize::MAX, "the limit is 2^30")] {

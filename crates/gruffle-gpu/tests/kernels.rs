@@ -10,12 +10,13 @@ use std::process::ExitCode;
 
 use gruffle_core::TensorType::{F32, IQ3_XXS, Q4_K, Q6_K, Q8_0};
 use gruffle_core::formats::{SUPPORTED, can_quantize};
+use gruffle_core::split::{ExpertCache, HostRates, Partition};
 use gruffle_core::{
     Activation, Attention, CacheTypes, ExpertGroups, LatentHeads, Limits, Pairing, Program, ProgramBuilder,
     Reduction, Rope, RouteWeights, Runs, ScoreMod, Scoring, Tensor, TensorType,
 };
 use gruffle_gpu::compiler::{Compiler, Unit};
-use gruffle_gpu::offline::{KernelSource, kernels_of, repack_kernel};
+use gruffle_gpu::offline::{KernelSource, kernels_of, kernels_of_partition, repack_kernel};
 use gruffle_gpu::target::{Chip, MemoryKind, Properties};
 use gruffle_gpu::{Platform, Target, Tier};
 use libtest_mimic::{Completion, Failed, Trial};
@@ -198,6 +199,7 @@ fn fused_block(kind: TensorType) -> Program {
     let update = norm(&mut b, update);
     let x = b.add(x, update);
 
+    b.mark_layer();
     let normed = norm(&mut b, x);
     let [gate, up] = [(); 2].map(|()| b.matmul(normed, &zeros("gate", kind, &[width, hidden])));
     let gated = b.glu(gate, up, Activation::Gelu);
@@ -213,6 +215,7 @@ fn fused_block(kind: TensorType) -> Program {
     let update = b.add(dense, routed);
     let update = norm(&mut b, update);
     let x = b.add(x, update);
+    b.mark_layer();
 
     let normed = norm(&mut b, x);
     let next = b.matmul(normed, &zeros("next", kind, &[width, width]));
@@ -330,6 +333,10 @@ fn kernels(target: &Target, turn: usize, rare: bool) -> Vec<(KernelSource, bool)
         &["ResidualRows", "KBlock_GatedRows", "CombineSelector", "_64_ToGlu_Clamped"]
             [..3 + usize::from(is_hopper)],
     );
+    let rates = HostRates { bus_bytes: 1, read_bytes: 1, products: 1 };
+    let cached = Partition::cached(&fused_block(Q4_K), ExpertCache { layers: 1, bytes: 0, rates });
+    let cache_parts = ["PostMisses", "AddMisses", "MoveWords"];
+    add(kernels_of_partition(&cached, &LIMITS, true, target).unwrap(), has_elementwise, &cache_parts);
     if rare {
         for &kind in SUPPORTED {
             add(fused(kind), false, &[]);

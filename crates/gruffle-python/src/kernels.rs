@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
 use gruffle::Error;
-use gruffle::gpu::{self, Gpu, ScanBuffers, ScanShape, ScanWeights, TensorType};
+use gruffle::gpu::{self, Gpu, HalfType, ScanBuffers, ScanShape, ScanWeights, TensorType};
 use gruffle_gguf::Gguf;
 use pyo3::prelude::*;
 
@@ -92,12 +92,31 @@ pub struct Matmul(gpu::Matmul);
 impl Matmul {
     #[new]
     fn new(py: Python, weights: &Weights, ordinal: usize, max_tokens: usize) -> PyResult<Self> {
-        border::released(py, || Ok(Self(open(ordinal)?.matmul(&weights.weights, max_tokens)?)))
+        border::released(py, || {
+            let matmul = open(ordinal)?.matmul(&weights.weights, max_tokens)?;
+            // A graph may capture the first call of any type.
+            [HalfType::F16, HalfType::BF16].into_iter().try_for_each(|kind| matmul.prepare_half(kind))?;
+            Ok(Self(matmul))
+        })
     }
 
     fn launch(&mut self, input: u64, output: u64, tokens: usize, stream: usize) -> Result<()> {
         // SAFETY: the Python class has checked the tensors, and orders calls on different streams.
         border::caught(|| Ok(unsafe { self.0.launch(input, output, tokens, stream as *mut c_void) }?))
+    }
+
+    fn launch_half(
+        &mut self,
+        is_bf16: bool,
+        input: u64,
+        output: u64,
+        biases: Option<u64>,
+        tokens: usize,
+        stream: usize,
+    ) -> Result<()> {
+        let (kind, stream) = (if is_bf16 { HalfType::BF16 } else { HalfType::F16 }, stream as *mut c_void);
+        // SAFETY: the Python class has checked the tensors, and orders calls on different streams.
+        border::caught(|| Ok(unsafe { self.0.launch_half(kind, input, output, biases, tokens, stream) }?))
     }
 }
 

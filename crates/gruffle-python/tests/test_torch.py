@@ -1,6 +1,7 @@
 """The kernels from PyTorch, against the `gguf` package's widened weights and a plain loop. They need a GPU."""
 
 import importlib.util
+import itertools
 import unittest
 
 import gguf
@@ -45,14 +46,15 @@ class Matmuls(unittest.TestCase):
         self.assertLess(error(rounded(x), x.double() @ self.weights.T), 0.01)
 
     def test_linear_keeps_the_type_and_adds_the_bias(self) -> None:
-        bias = random(self.rows)
-        for dtype in [torch.float32, torch.float16, torch.bfloat16]:
-            x = random(self.columns, 9).to(dtype).T
-            y = Linear(self.matmul, bias)(x)
+        odd = Matmul.from_blocks(self.blocks[: len(self.blocks) // self.rows * 33], "q8_0", 33, self.columns)
+        dtypes = [torch.float32, torch.float16, torch.bfloat16]
+        for matmul, dtype, tokens in itertools.product([self.matmul, odd], dtypes, [1, 3, 9, 300]):
+            x, bias = random(self.columns, tokens).to(dtype).T, random(matmul.rows)
+            y = Linear(matmul, bias)(x)
             self.assertEqual(y.dtype, dtype)
-            self.assertLess(
-                error(y, x.double() @ self.weights.T + bias), self.tolerance + torch.finfo(dtype).eps ** 2
-            )
+            expected = x.double() @ self.weights[: matmul.rows].T + bias
+            self.assertLess(error(y, expected), self.tolerance + torch.finfo(dtype).eps ** 2 / 4)
+            self.assertTrue(matmul(torch.full_like(x, torch.nan).contiguous()).isnan().all())
 
     def test_another_stream_and_a_graph_give_the_same_bits(self) -> None:
         x, graph = random(40, self.columns), torch.cuda.CUDAGraph()
@@ -70,7 +72,7 @@ class Matmuls(unittest.TestCase):
         x = random(4, self.columns)
         for wrong, cause in [
             (x.cpu(), "is on cpu"),
-            (x.half(), "float32"),
+            (x.double(), "float32"),
             (x[:, 1:], "shape"),
             (x[::2], "contiguous"),
             (x.flatten()[1 : self.columns + 1], "16 bytes"),

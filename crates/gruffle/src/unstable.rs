@@ -1,5 +1,6 @@
 //! What the `gruffle` program and the tests need beyond the documented API. Any release may change all of it.
 
+use gruffle_core::split::ExpertHits;
 use gruffle_core::{Backend, Program, Tensor};
 pub use gruffle_import::catalog::Removal;
 pub use gruffle_import::convert::AtomicFile;
@@ -22,6 +23,11 @@ pub fn engine_with_backend(model: &Model, options: Options, backend: &dyn Backen
 /// If a prompt is no longer than `depth`.
 pub fn prefill(engine: &mut Engine, depth: usize) -> Result<()> {
     engine.prefill(depth)
+}
+
+/// How the engine's cache of experts has served all steps so far, if it has one.
+pub fn expert_hits(engine: &Engine) -> Option<ExpertHits> {
+    engine.expert_hits()
 }
 
 /// Sets whether the GPU fuses ops, which it does by default.

@@ -6,7 +6,9 @@ mod test;
 use std::num::NonZeroU32;
 
 use anyhow::{Result, ensure};
+use gruffle::unstable::expert_hits;
 use gruffle::{Engine, Model, Options, Speculation};
+use gruffle_core::split::ExpertHits;
 
 use crate::common::engine::EngineFlags;
 use crate::common::source::SourceFlags;
@@ -67,10 +69,17 @@ pub fn run(args: Args) -> Result<()> {
     let mut report = Report::start(args.output, model.name(), engine.device())?;
     for test in tests {
         test.measure(&mut engine)?;
-        let samples = (0..args.repetitions.get()).map(|_| test.measure(&mut engine));
-        report.add(test, samples.collect::<Result<_>>()?)?;
+        let before = expert_hits(&engine);
+        let samples =
+            (0..args.repetitions.get()).map(|_| test.measure(&mut engine)).collect::<Result<_>>()?;
+        report.add(test, samples, before.zip(expert_hits(&engine)).map(hit_rate))?;
     }
     report.finish()
+}
+
+fn hit_rate((before, after): (ExpertHits, ExpertHits)) -> f64 {
+    let hits = after.hits - before.hits;
+    hits as f64 / (hits + after.misses - before.misses).max(1) as f64
 }
 
 /// Loads one engine for all tests, with a KV cache so large that no sequence ever waits.

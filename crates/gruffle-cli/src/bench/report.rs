@@ -25,6 +25,8 @@ struct Row {
     test: Test,
     #[serde(flatten)]
     speed: Speed,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    expert_hit_rate: Option<f64>,
 }
 
 /// A test's samples and their statistics, in tokens a second.
@@ -76,7 +78,7 @@ impl Report {
         Ok(Self { format, model: model.into(), device: device.to_string(), rows: Vec::new() })
     }
 
-    pub fn add(&mut self, test: Test, samples: Vec<f64>) -> Result<()> {
+    pub fn add(&mut self, test: Test, samples: Vec<f64>, expert_hit_rate: Option<f64>) -> Result<()> {
         let speed = Speed::of(samples);
         let Speed { avg_ts, stddev_ts, median_ts, .. } = speed;
         let Test { n_prompt, n_gen, n_depth, n_parallel, spec_accept } = test;
@@ -85,7 +87,11 @@ impl Report {
         match self.format {
             Format::Md => {
                 let mean = format!("{avg_ts:.2} ± {stddev_ts:.2}");
-                writeln!(terminal::stdout(), "| {test:<22} | {mean:>21} | {median_ts:>10.2} |")?;
+                let name = match expert_hit_rate {
+                    Some(rate) => format!("{test}, {:.0}% hits", 100.0 * rate),
+                    None => test.to_string(),
+                };
+                writeln!(terminal::stdout(), "| {name:<22} | {mean:>21} | {median_ts:>10.2} |")?;
             }
             Format::Csv => writeln!(
                 terminal::stdout(),
@@ -93,7 +99,7 @@ impl Report {
                 csv_text(&model),
                 spec_accept.map(|kept| kept.to_string()).unwrap_or_default(),
             )?,
-            Format::Json => self.rows.push(Row { model, device, test, speed }),
+            Format::Json => self.rows.push(Row { model, device, test, speed, expert_hit_rate }),
         }
         Ok(())
     }

@@ -22,6 +22,12 @@ pub struct PlacementFlags {
     /// Keep the experts of the first N layers in host memory
     #[arg(long, value_name = "N")]
     n_cpu_moe: Option<usize>,
+    /// The most that the GPU caches of experts in host memory; 0 leaves whole layers of them to the CPU [default: all the room that is left]
+    #[arg(long, value_name = "SIZE", value_parser = parse_bytes, overrides_with = "moe_cache_mib")]
+    expert_cache: Option<usize>,
+    /// The same in MiB
+    #[arg(long, value_name = "N", hide = true)]
+    moe_cache_mib: Option<u32>,
     /// Keep as many bytes of experts in host memory as these patterns match, as in exps=CPU
     #[arg(long, value_name = "REGEX=CPU,..", value_delimiter = ',', value_parser = TensorRule::parse)]
     override_tensor: Vec<TensorRule>,
@@ -58,6 +64,9 @@ impl PlacementFlags {
         options = unstable::with_least_context(options, self.fit_ctx.unwrap_or(0));
         if let Some(bytes) = self.gpu_memory {
             options = options.gpu_memory(bytes);
+        }
+        if let Some(bytes) = self.expert_cache.or(self.moe_cache_mib.map(|it| (it as usize) << 20)) {
+            options = options.expert_cache(bytes);
         }
         if let Layers(Some(layers)) = self.gpu_layers {
             options = options.gpu_layers(layers);
@@ -102,7 +111,7 @@ fn parse_layers(text: &str) -> Result<Layers> {
 
 /// Parses a size such as `8G`. GPUs are sold in powers of 1,024, whether or not the unit says so.
 fn parse_bytes(text: &str) -> Result<usize> {
-    ensure!(text.ends_with(char::is_alphabetic), "a size needs a unit, as in 8G or 7500M");
+    ensure!(text == "0" || text.ends_with(char::is_alphabetic), "a size needs a unit, as in 8G or 7500M");
     let bytes = parse_size::Config::new().with_binary().parse_size(text);
     bytes.ok().and_then(|bytes| bytes.try_into().ok()).context("it must be a size such as 8G or 7500M")
 }

@@ -7,6 +7,7 @@ mod builder;
 mod head;
 mod ids;
 mod listing;
+mod mixture;
 mod op;
 mod shapes;
 
@@ -14,5 +15,6 @@ pub use builder::ProgramBuilder;
 pub use head::{Head, HeadKind, Pass, PassResults};
 pub use ids::*;
 pub use listing::Program;
+pub use mixture::{ExpertLinear, Mixture};
 pub use op::{Op, OpWeights};
 pub use shapes::*;

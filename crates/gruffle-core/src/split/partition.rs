@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::expert_cache::ExpertCache;
 use super::placement::OffloadMode;
 use crate::program::{Program, Value};
 
@@ -30,12 +31,23 @@ pub struct Partition {
     pub program: Program,
     /// The device's segments for each [`OffloadMode`].
     pub(super) segments: [Vec<Segment>; 2],
+    /// The cache that stands in for some experts. Only a GPU that has the whole program can have one.
+    pub expert_cache: Option<ExpertCache>,
 }
 
 impl Partition {
     /// The partition that holds all of a program, in one segment.
     pub fn whole(program: &Program) -> Self {
-        Self { program: program.clone(), segments: [vec![Segment::whole(program)], vec![]] }
+        Self {
+            program: program.clone(),
+            segments: [vec![Segment::whole(program)], vec![]],
+            expert_cache: None,
+        }
+    }
+
+    /// The partition that holds all of a program, with a cache for its experts.
+    pub fn cached(program: &Program, cache: ExpertCache) -> Self {
+        Self { expert_cache: Some(cache), ..Self::whole(program) }
     }
 
     /// The segments of one mode, in order. [`OffloadMode::Streamed`] has none if the placement streams nothing.

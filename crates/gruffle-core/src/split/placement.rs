@@ -1,5 +1,6 @@
 //! Which device has each op.
 
+use super::expert_cache::ExpertCache;
 use crate::program::{Op, Program, Rows, Value};
 
 /// A device of a split.
@@ -52,6 +53,8 @@ pub struct Placement {
     pub streamed: usize,
     /// Steps with at least this many tokens run in [`OffloadMode::Streamed`].
     pub stream_from: usize,
+    /// The cache of experts, for which one GPU must have all layers and nothing may be offloaded.
+    pub expert_cache: Option<ExpertCache>,
 }
 
 /// The size of the matmuls that are streamed, from which a plan finds when streaming pays.

@@ -38,7 +38,8 @@ impl SplitProgram {
                 all.iter().filter(|(owner, _)| *owner == device).map(|(_, segment)| segment.clone()).collect()
             };
             let program = program.keeping(|value| devices.iter().any(|of_op| of_op[value.0] == device));
-            (device, Partition { program, segments: cuts.each_ref().map(own) })
+            let expert_cache = placement.expert_cache;
+            (device, Partition { program, segments: cuts.each_ref().map(own), expert_cache })
         };
         let used: HashSet<DeviceId> = devices.iter().flatten().copied().collect();
         Self {

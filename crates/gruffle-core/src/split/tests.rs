@@ -36,7 +36,14 @@ fn devices(placement: &Placement, mode: OffloadMode) -> String {
 }
 
 fn placement(offload: Offload, gpu_layers: &[usize], streamed: usize) -> Placement {
-    Placement { offload, gpu_layers: gpu_layers.into(), logits_gpu: 1, streamed, stream_from: 8 }
+    Placement {
+        offload,
+        gpu_layers: gpu_layers.into(),
+        logits_gpu: 1,
+        streamed,
+        stream_from: 8,
+        expert_cache: None,
+    }
 }
 
 #[test]

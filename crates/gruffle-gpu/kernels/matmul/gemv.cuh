@@ -9,6 +9,7 @@
 //   grid                       The GemvGrid.
 //   SEGMENTS                   The segments in a row.
 //   TOKENS                     The tokens in a problem. If they are several, a row has one segment.
+//   expert_strips              The strips from one expert to the next.
 //   x_row(problem, index)      The input row of a segment, or of a token.
 //   place(problem, strip)      Returns the GemvPlace of one of the problem's strips.
 //   IS_ROUTED                  Whether the weights depend on a router. If so, one warp must call
@@ -45,7 +46,8 @@ struct GemvGrid {
 
 // One of the matrices that a problem meets.
 struct GemvExpert {
-  int first_strip;  // its start in the resident matrix
+  u16 index;  // its place among the resident matrix's scales and biases
+  u16 slot;   // its place among the slabs, which differs in a cache of experts
   float weight;
 };
 
@@ -59,7 +61,7 @@ struct GemvPlace {
 struct DenseSelector {
   GemvGrid grid;
 
-  static constexpr int SEGMENTS = 1, TOKENS = 1;
+  static constexpr int SEGMENTS = 1, TOKENS = 1, expert_strips = 0;
   static constexpr bool IS_ROUTED = false;
 
   static int x_row(int problem, int) { return problem; }
@@ -71,7 +73,7 @@ struct PackedSelector {
   GemvGrid grid;
   i64 tokens;
 
-  static constexpr int SEGMENTS = 1, TOKENS = GEMV_PACKED_TOKENS;
+  static constexpr int SEGMENTS = 1, TOKENS = GEMV_PACKED_TOKENS, expert_strips = 0;
   static constexpr bool IS_ROUTED = false;
 
   // Past the last token, that one stands in.
@@ -101,11 +103,12 @@ struct GemvRound {
   static_assert(STRIPS >= 1 && SEGMENTS <= GEMV_MAX_WARPS);
 
   static GemvExpert expert(GemvPlace place, int segment) {
-    return Selector::IS_ROUTED ? Shared::get().experts[place.expert + segment] : GemvExpert{0, 1};
+    return Selector::IS_ROUTED ? Shared::get().experts[place.expert + segment] : GemvExpert{0, 0, 1};
   }
 
-  static int resident_strip(GemvPlace place, int segment) {
-    return expert(place, segment).first_strip + place.strip;
+  // The strip at which a segment's slabs start.
+  static int first_strip(const Selector& selector, GemvPlace place, int segment) {
+    return expert(place, segment).slot * int(selector.expert_strips);
   }
 
   static float2& partial(int split, int pair, int token = 0) {
@@ -115,19 +118,19 @@ struct GemvRound {
   // Starts the loads of a round's epilogue, so that they overlap with the round. Returns the function that ends
   // the round, given each segment's number of splits and a function that gives a token's norm factor.
   static __forceinline__ auto begin(const Matrix& matrix, const Selector& selector, const auto& epilogue,
-                                    int problem, int first_strip, int strips) {
+                                    int problem, int round_start, int strips) {
     const int pair = threadIdx.x / (SEGMENT_LANES * TOKENS), index = threadIdx.x % SEGMENT_LANES;
     const int token = threadIdx.x % TOKENS;
     bool is_active = pair < strips * CORE_MATRIX && index < SEGMENTS;
-    GemvPlace place = selector.place(problem, first_strip + (is_active ? pair / CORE_MATRIX : 0));
+    GemvPlace place = selector.place(problem, round_start + (is_active ? pair / CORE_MATRIX : 0));
     if constexpr (TOKENS > 1) {
       is_active &= place.output_row + token < selector.tokens;
       place.output_row = selector.x_row(problem, token);
     }
     const int row = place.strip * STRIP + pair % CORE_MATRIX * 2;
     const GemvExpert own = expert(place, is_active ? index : 0);
-    const float2 scales = matrix.scales(own.first_strip * STRIP + row);
-    const float2 biases = matrix.biases(own.first_strip * STRIP + row);
+    const int resident_row = own.index * int(selector.expert_strips) * STRIP + row;
+    const float2 scales = matrix.scales(resident_row), biases = matrix.biases(resident_row);
     const auto store = epilogue.for_gemv(row, place.output_row);
     return [=](int splits, auto row_factor) {
       float2 acc = {};

@@ -10,7 +10,9 @@
 
 // One work item of a block: a range of K blocks in one output tile.
 struct WorkTile {
-  int weight_tile, row_tile;   // the tile's index in the resident matrix, and in the output
+  int weight_tile;             // the tile's index among the resident matrix's scales and biases
+  int stored_tile;             // its index among the slabs, which differs in a cache of experts
+  int row_tile;                // its index in the output
   int first_token, end_token;  // the end may lie beyond the tile
   int first_k_block, k_blocks;
   int split;  // its index among all splits of all tiles, or -1 for a whole tile
@@ -54,7 +56,8 @@ struct TileScheduler {
     const u32 group_width = min(raster_group, token_tiles - int(group_start));
     const int row_tile = in_group / group_width,
               first_token = (group_start + in_group % group_width) * TOKENS;
-    WorkTile work{row_tile, row_tile, first_token, int(tokens), 0, k_blocks, is_split ? int(item) : -1};
+    WorkTile work{row_tile,    row_tile, row_tile, first_token,
+                  int(tokens), 0,        k_blocks, is_split ? int(item) : -1};
     if (is_split) take_split(work, item % split_k);
     return work;
   }

@@ -9,6 +9,7 @@
 #include "elementwise.cuh"
 #include "moe/addends.cuh"
 #include "moe/outputs.cuh"
+#include "moe/slots.cuh"
 
 // Lays each token's top-k outputs side by side in one row, without adding them up.
 struct Unsort {
@@ -47,6 +48,7 @@ struct Combine {
   ToCombined out;
   Outputs outputs;
   const float* routes;  // see moe/route.cuh
+  ExpertSlots slots;
 
   void run() const {
     static_assert(ELEMENTWISE_COLUMNS == 4 * THREADS);
@@ -60,7 +62,8 @@ struct Combine {
     float2 sums[2] = {};
 #pragma unroll 8
     for (int rank = 0; rank < TOP_K; ++rank) {
-      const float weight = routes[(2 * i64(token) + 1) * TOP_K + rank];
+      const float* assignment = routes + 2 * i64(token) * TOP_K + rank;
+      const float weight = slots.weight(assignment[0], assignment[TOP_K]);
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
         const float2 pair = outputs.at(i64(token) * TOP_K + rank, min(columns[i], int(out.width) - 1) & ~1);

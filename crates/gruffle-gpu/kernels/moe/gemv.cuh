@@ -8,6 +8,7 @@
 #include "matmul/gemv.cuh"
 #include "moe/addends.cuh"
 #include "moe/route.cuh"
+#include "moe/slots.cuh"
 
 // Each assignment makes a row of its own. A problem is a stack of assignments with the same input, whose experts lie
 // one below another, so blocks share a token's strips evenly however many experts it has.
@@ -15,9 +16,10 @@ template <class Router>
 struct ExpertSelector {
   GemvGrid grid;
   Router router;
-  i64 expert_strips;  // the strips from one expert to the next
-  int used_strips;    // the strips of an expert that are not padding
-  int stacked;        // the assignments in a problem: one, or all of a token's
+  ExpertSlots slots;
+  i64 expert_strips;
+  int used_strips;  // the strips of an expert that are not padding
+  int stacked;      // the assignments in a problem: one, or all of a token's
 
   static constexpr int SEGMENTS = 1, TOKENS = 1;
   static constexpr bool IS_ROUTED = true;
@@ -36,7 +38,7 @@ struct ExpertSelector {
     const u32 first = work.problem * stacked, first_rank = first % Router::TOP_K;
     const int ranks = first_rank + place(work.problem, work.end_strip - 1).expert + 1;
     router.template choose<false>(first / Router::TOP_K, ranks, true, [&](u32 rank, int expert, float) {
-      if (rank >= first_rank) experts[rank - first_rank] = {expert * int(expert_strips), 1};
+      if (rank >= first_rank) experts[rank - first_rank] = {u16(expert), u16(slots.of(expert)), 1};
     });
   }
 };
@@ -46,7 +48,7 @@ struct ExpertSelector {
 struct HeadSelector {
   GemvGrid grid;
   int heads;
-  int head_strips;  // the strips from one head's matrix to the next
+  int expert_strips;
 
   static constexpr int SEGMENTS = 1, TOKENS = 1;
   static constexpr bool IS_ROUTED = true;
@@ -56,7 +58,8 @@ struct HeadSelector {
   static void start() { pdl_launch_dependents(); }
 
   void select(GemvWork work, GemvExpert* experts) const {
-    if (lane_index() == 0) experts[0] = {work.problem % heads * head_strips, 1};
+    const u16 head = work.problem % heads;
+    if (lane_index() == 0) experts[0] = {head, head, 1};
   }
 };
 
@@ -65,6 +68,7 @@ template <class Router>
 struct CombineSelector {
   GemvGrid grid;
   Router router;
+  ExpertSlots slots;
   int expert_strips;
   int is_settled;  // whether an ExpertSelector's kernel has already waited for the router
 
@@ -77,7 +81,8 @@ struct CombineSelector {
 
   __forceinline__ void select(GemvWork work, GemvExpert* experts) const {
     router.template choose<true>(
-        work.problem, SEGMENTS, !is_settled,
-        [&](int rank, int expert, float weight) { experts[rank] = {expert * expert_strips, weight}; });
+        work.problem, SEGMENTS, !is_settled, [&](int rank, int expert, float weight) {
+          experts[rank] = {u16(expert), u16(slots.of(expert)), slots.weight(expert, weight)};
+        });
   }
 };

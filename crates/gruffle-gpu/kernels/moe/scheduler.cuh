@@ -8,7 +8,7 @@
 
 // A tile of one expert's tokens, which are rows of the sorted activations.
 struct alignas(16) ExpertTile {
-  int expert;
+  int expert, slot;  // see moe/slots.cuh
   int first_token, end_token;
 };
 
@@ -34,6 +34,7 @@ struct MoeTileScheduler {
     const int token_tile = work_index / row_tiles;
     const ExpertTile tile = tiles[token_tile];
     return {.weight_tile = tile.expert * row_tiles + row_tile,
+            .stored_tile = tile.slot * row_tiles + row_tile,
             .row_tile = row_tile,
             .first_token = tile.first_token,
             .end_token = tile.end_token,

@@ -10,10 +10,12 @@
 
 #include "moe/route.cuh"
 #include "moe/scheduler.cuh"
+#include "moe/slots.cuh"
 
 template <int EXPERTS, class Router>
 struct SortByExpert {
   Route<Router> route;
+  ExpertSlots slots;
   int2* places;      // gets each assignment's expert, and its index among that expert's assignments
   int* expert_rows;  // gets each expert's first sorted row
   ExpertTile* tiles;
@@ -57,11 +59,12 @@ struct SortByExpert {
       if (count == 0) continue;
       *counter(first_expert + i) = 0;
       expert_rows[first_expert + i] = row;
+      const int slot = slots.of(first_expert + i);
       const int end = row + count,
                 width = count <= tile_tokens ? count : padded((count - 1) / tiles_for(count) + 1);
 #pragma unroll 1
       for (int first = row; first < end; first += width)
-        tiles[tile++] = {first_expert + i, first, min(first + width, end)};
+        tiles[tile++] = {first_expert + i, slot, first, min(first + width, end)};
       row += padded(count);
     }
     if (lane_index() == LANES - 1) *tile_count = tile;

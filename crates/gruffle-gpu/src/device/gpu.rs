@@ -1,8 +1,9 @@
 //! An open GPU, as a back end.
 
 use std::sync::Arc;
+use std::thread;
 
-use gruffle_core::split::{Partition, PartitionBackend, Runner, Usage};
+use gruffle_core::split::{ExpertCache, HostExperts, Partition, PartitionBackend, Runner, Usage};
 use gruffle_core::{Backend, Executable, Limits, Precision, Program, Result};
 
 use super::bus::Bus;
@@ -13,6 +14,7 @@ use crate::kernel::Library;
 use crate::memory::{driver_bytes, usage};
 use crate::runtime::{GpuExecutable, GpuRunner};
 use crate::target::Target;
+use crate::threads;
 
 /// An open GPU. Clones share its compiled kernels.
 #[derive(Clone)]
@@ -68,6 +70,21 @@ impl Gpu {
     /// Compiles and launches a GEMM, a GEMV and both attention kernels, and compares them with the reference.
     pub fn self_test(&self) -> Result<()> {
         self_test::run(self)
+    }
+
+    /// Loads a program with only a cache of its experts. Meanwhile `load_host` loads what computes the misses.
+    pub fn load_cached(
+        &self,
+        program: &Program,
+        limits: Limits,
+        cache: ExpertCache,
+        load_host: impl FnOnce() -> Result<Box<dyn HostExperts>> + Send,
+    ) -> Result<Box<dyn Executable>> {
+        let (executable, host) = thread::scope(|scope| {
+            let host = scope.spawn(load_host);
+            (self.executable(&Partition::cached(program, cache), limits), threads::join(host))
+        });
+        Ok(Box::new(executable?.with_host_experts(host?)?))
     }
 
     fn executable(&self, partition: &Partition, limits: Limits) -> Result<GpuExecutable> {

@@ -15,8 +15,9 @@ use super::stream::Stream;
 pub enum Purpose<'a> {
     /// The tensor of this name, on the device.
     Weights(&'a str),
-    /// The tensor of this name, in pinned host memory, from which it is streamed.
-    StreamedWeights(&'a str),
+    /// The tensor of this name, in pinned host memory.
+    PinnedWeights(&'a str),
+    CachedExperts,
     KvCache,
     RecurrentState,
     /// Activations or scratch memory on the device, with a description for errors.
@@ -25,13 +26,21 @@ pub enum Purpose<'a> {
     Staging(&'static str),
 }
 
-impl Purpose<'_> {
+impl<'a> Purpose<'a> {
     pub const ACTIVATIONS: Self = Self::Workspace("activations");
+
+    pub fn weights_in(memory: Memory, name: &'a str) -> Self {
+        if memory == Memory::Device { Self::Weights(name) } else { Self::PinnedWeights(name) }
+    }
 
     pub fn memory(self) -> Memory {
         match self {
-            Self::StreamedWeights(_) | Self::Staging(_) => Memory::Pinned,
-            Self::Weights(_) | Self::KvCache | Self::RecurrentState | Self::Workspace(_) => Memory::Device,
+            Self::PinnedWeights(_) | Self::Staging(_) => Memory::Pinned,
+            Self::Weights(_)
+            | Self::CachedExperts
+            | Self::KvCache
+            | Self::RecurrentState
+            | Self::Workspace(_) => Memory::Device,
         }
     }
 }
@@ -39,7 +48,8 @@ impl Purpose<'_> {
 impl fmt::Display for Purpose<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Weights(name) | Self::StreamedWeights(name) => write!(f, "tensor {name}"),
+            Self::Weights(name) | Self::PinnedWeights(name) => write!(f, "tensor {name}"),
+            Self::CachedExperts => f.write_str("the cache of experts"),
             Self::KvCache => f.write_str("the KV cache"),
             Self::RecurrentState => f.write_str("recurrent state"),
             Self::Workspace(what) | Self::Staging(what) => f.write_str(what),

@@ -76,8 +76,8 @@ pub trait Driver: Send + Sync {
     unsafe fn function(&self, module: Handle, name: &CStr, shared_bytes: u32) -> Result<Handle>;
     /// Makes a non-blocking stream.
     fn create_stream(&self) -> Result<Handle>;
-    /// Makes an event without timing.
-    fn create_event(&self) -> Result<Handle>;
+    /// Makes an event without timing. With `sleeps`, a thread that waits for it leaves its core, and wakes later.
+    fn create_event(&self, sleeps: bool) -> Result<Handle>;
     /// Destroys an object. Memory is freed only after the work that uses it.
     unsafe fn destroy(&self, object: Object) -> Result<()>;
 

@@ -237,8 +237,9 @@ impl Driver for Cuda {
         self.with(|| unsafe { Ok(Handle(get!(cuStreamCreate(flags))?.cast())) })
     }
 
-    fn create_event(&self) -> Result<Handle> {
-        let flags = sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
+    fn create_event(&self, sleeps: bool) -> Result<Handle> {
+        use sys::CUevent_flags::{CU_EVENT_BLOCKING_SYNC, CU_EVENT_DISABLE_TIMING};
+        let flags = CU_EVENT_DISABLE_TIMING as u32 | if sleeps { CU_EVENT_BLOCKING_SYNC as u32 } else { 0 };
         self.with(|| unsafe { Ok(Handle(get!(cuEventCreate(flags))?.cast())) })
     }
 

@@ -157,7 +157,12 @@ pub struct Event(Owned);
 
 impl Event {
     pub fn new(context: &Arc<Context>) -> Result<Self> {
-        Ok(Self(Owned::new(context, Object::Event, context.create_event()?)))
+        Ok(Self(Owned::new(context, Object::Event, context.create_event(false)?)))
+    }
+
+    /// An event whose waiter sleeps, and so leaves its core to the CPU's experts.
+    pub fn sleeping(context: &Arc<Context>) -> Result<Self> {
+        Ok(Self(Owned::new(context, Object::Event, context.create_event(true)?)))
     }
 
     pub fn wait(&self) -> Result<()> {

@@ -3,6 +3,7 @@
 //! Each file is named as its family is in `kernels/`.
 
 pub mod attention;
+pub mod expert_cache;
 pub mod matmul;
 pub mod moe;
 pub mod recurrent;

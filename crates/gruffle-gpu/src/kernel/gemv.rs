@@ -5,7 +5,7 @@ use std::fmt;
 use gruffle_core::TensorType;
 
 use super::matmul::{EpilogueType, list};
-use super::moe::RouterType;
+use super::moe::{ExpertSlots, RouterType};
 use super::prologue::{Prologue, PrologueType};
 use super::spec::Spec;
 use super::weights::Matrix;
@@ -21,9 +21,13 @@ records! {
 twins! {
     struct DenseSelector { grid: GemvGrid }
     struct PackedSelector { grid: GemvGrid, tokens: i64 }
-    struct ExpertSelector { grid: GemvGrid, router: AnyTwin, expert_strips: i64, used_strips: i32, stacked: i32 }
-    struct HeadSelector { grid: GemvGrid, heads: i32, head_strips: i32 }
-    struct CombineSelector { grid: GemvGrid, router: AnyTwin, expert_strips: i32, is_settled: i32 }
+    struct ExpertSelector {
+        grid: GemvGrid, router: AnyTwin, slots: ExpertSlots, expert_strips: i64, used_strips: i32, stacked: i32,
+    }
+    struct HeadSelector { grid: GemvGrid, heads: i32, expert_strips: i32 }
+    struct CombineSelector {
+        grid: GemvGrid, router: AnyTwin, slots: ExpertSlots, expert_strips: i32, is_settled: i32,
+    }
     struct WgmmaGemv { matrix: Matrix, selector: AnyTwin, prologue: Prologue, epilogue: AnyTwin, stages: i64 }
     struct Int8Gemv { matrix: Matrix, selector: AnyTwin, prologue: Prologue, epilogue: AnyTwin, split_k: i64 }
     struct SideBySide { first: AnyTwin, second: AnyTwin, first_blocks: i64 }
@@ -78,15 +82,15 @@ impl GemvKernel {
         let spec = match first.block {
             // A block's registers must leave half of each of the SM's four partitions to the next kernel's.
             GemvBlock::Wgmma { .. } => {
-                Spec::new(name, &["matmul/wgmma/gemv", "moe/gemv"]).registers(match crews {
+                Spec::new(name, &["matmul/wgmma/gemv", "matmul/half_rows", "moe/gemv"]).registers(match crews
+                {
                     ..=9 => 96,
                     10..=12 => 72,
                     13.. => 56,
                 })
             }
-            GemvBlock::Int8 { .. } => {
-                Spec::new(name, &["matmul/int8/gemv", "moe/gemv"]).registers((64 << 10) / (crews * CREW))
-            }
+            GemvBlock::Int8 { .. } => Spec::new(name, &["matmul/int8/gemv", "matmul/half_rows", "moe/gemv"])
+                .registers((64 << 10) / (crews * CREW)),
         };
         let formats = Vec::from_iter(all.iter().flat_map(|gemv| gemv.formats.iter().copied()));
         let spec =

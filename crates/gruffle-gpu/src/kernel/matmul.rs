@@ -5,7 +5,7 @@ use std::fmt;
 
 use gruffle_core::{Activation, TensorType};
 
-use super::prologue::{Prologue, PrologueType, RowScatter, SourceType};
+use super::prologue::{HalfType, Prologue, PrologueType, RowScatter, SourceType};
 use super::spec::Spec;
 use super::weights::Matrix;
 use crate::driver::Address;
@@ -56,6 +56,7 @@ twins! {
         partials: Address, arrivals: Address, row_tiles: i32, token_tiles: i32, raster_group: i32, whole_tiles: i32,
         split_k: i32, k_blocks: i32, tokens: i64,
     }
+    struct ToHalfRows { rows: Address, width: i64, biases: Address }
     struct ToCappedRows { rows: ToRows, cap: f32 }
     struct ToParts { parts: [ToRows; MAX_PARTS], starts: [i32; MAX_PARTS] }
     struct ToGlu { f16_out: Activations, f32_out: Address, inv_scales: Address, width: i32, half_block: i32 }
@@ -76,6 +77,8 @@ twins! {
 pub enum EpilogueType {
     /// Writes rows of f32, or adds to them.
     Rows { add: bool, even_width: bool },
+    /// Adds any bias, and writes rows of 16 bits.
+    HalfRows { kind: HalfType, even_width: bool },
     /// Applies a soft cap, and writes rows of f32.
     CappedRows { even_width: bool },
     /// Writes the rows of each joined matrix apart.
@@ -137,10 +140,14 @@ impl MatmulKernel {
             Self::NormToF16 { block_tokens, by_token, prologue } => {
                 let spec = Spec::new(
                     format!("NormToF16<{block_tokens}, {by_token}, {prologue}>"),
-                    &["matmul/norm_to_f16"],
+                    &["matmul/norm_to_f16", "matmul/half_rows"],
                 )
                 .block(8 * block_tokens)
-                .registers(if prologue.source == SourceType::Plain && target.has.wgmma { 64 } else { 96 });
+                .registers(if prologue.source.is_plain() && target.has.wgmma {
+                    64
+                } else {
+                    96
+                });
                 (0..2 * BLOCK_K).fold(spec, |spec, index| {
                     spec.expect(format_args!("F16Activations::column_at({index})"), f16_column_at(index))
                 })
@@ -148,11 +155,12 @@ impl MatmulKernel {
             Self::StoreSource(source) => {
                 Spec::new(format!("StoreSource<{source}>"), &["matmul/prologue"]).registers(96)
             }
-            Self::NormToInt8(prologue) => {
-                Spec::new(format!("NormToInt8<{prologue}>"), &["matmul/int8/norm_to_int8"])
-                    .registers(if prologue.source == SourceType::Plain { 64 } else { 128 })
-                    .expect("sizeof(Int8Tile)", INT8_TILE_BYTES)
-            }
+            Self::NormToInt8(prologue) => Spec::new(
+                format!("NormToInt8<{prologue}>"),
+                &["matmul/int8/norm_to_int8", "matmul/half_rows"],
+            )
+            .registers(if prologue.source.is_plain() { 64 } else { 128 })
+            .expect("sizeof(Int8Tile)", INT8_TILE_BYTES),
             Self::WgmmaGemm { tile, co_resident, gathers, scheduler, epilogue, ref formats } => {
                 let Tile { rows, tokens } = tile;
                 // Two producer warps would do, but the widest tile needs the registers of a whole warpgroup.
@@ -171,7 +179,13 @@ impl MatmulKernel {
                 );
                 Spec::new(
                     name,
-                    &["matmul/wgmma/gemm", "matmul/invariant_scheduler", "moe/gather_loader", "moe/outputs"],
+                    &[
+                        "matmul/wgmma/gemm",
+                        "matmul/invariant_scheduler",
+                        "matmul/half_rows",
+                        "moe/gather_loader",
+                        "moe/outputs",
+                    ],
                 )
                 .formats(formats)
                 .block(rows / STRIP + producers)
@@ -192,7 +206,13 @@ impl MatmulKernel {
                     format!("Int8Gemm<{rows}, {tokens}, {epilogue}, {scheduler:?}, {}>", list(formats));
                 Spec::new(
                     name,
-                    &["matmul/int8/gemm", "matmul/invariant_scheduler", "moe/outputs", "moe/scheduler"],
+                    &[
+                        "matmul/int8/gemm",
+                        "matmul/invariant_scheduler",
+                        "matmul/half_rows",
+                        "moe/outputs",
+                        "moe/scheduler",
+                    ],
                 )
                 .formats(formats)
                 .block(rows / STRIP / 2)
@@ -212,6 +232,7 @@ impl fmt::Display for EpilogueType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Rows { add, even_width } => write!(f, "ToRows<{add}, {even_width}>"),
+            Self::HalfRows { kind, even_width } => write!(f, "ToHalfRows<{kind:?}Pairs, {even_width}>"),
             Self::CappedRows { even_width } => write!(f, "ToCappedRows<{even_width}>"),
             Self::Parts { even_widths } => write!(f, "ToParts<{even_widths}>"),
             Self::Glu(activation) => write!(f, "ToGlu<{activation:?}>"),

@@ -1,7 +1,7 @@
 //! The kernels as the host sees them: their instances, their arguments, and compiling and launching them.
 //!
 //! A kernel is a struct in `kernels/`, whose fields are its arguments and whose `run` is its body. Each family has a
-//! file here with the same name, which mirrors those structs and gives each instance's [`spec::Spec`].
+//! file here with the same name, which mirrors those structs and gives each instance's [`Spec`].
 
 pub mod attention;
 mod codebook;
@@ -23,3 +23,4 @@ pub mod weights;
 pub use instance::{Kernel, Launch};
 pub use library::Library;
 pub use source::KernelSource;
+pub use spec::Spec;

@@ -6,6 +6,7 @@ use gruffle_core::{ExpertGroups, Experts, Scoring};
 
 use super::elementwise::OutputRows;
 use super::matmul::{ActivationType, Activations};
+use super::prologue::{Prologue, PrologueType};
 use super::spec::Spec;
 use crate::driver::Address;
 use crate::target::Target;
@@ -24,21 +25,32 @@ records! {
     struct StoredRouter { routes: Address }
     struct HeadRouter { unused: Address }
     struct Addends { residual: Address, shared: Address, gate_logits: Address, gate_scale: Address }
+    /// The table of a cache of experts, which is null without one.
+    struct ExpertSlots { table: Address }
+    /// Where the GPU and the CPU exchange a cache's misses.
+    struct Mailbox { request: Address, misses: Address, inputs: Address, sums: Address, has_missed: Address }
+    struct PostedMiss { expert_end: u32, weight: f32 }
 }
 
 twins! {
     struct Route { router: AnyTwin, routes: Address, tokens: i64 }
     struct SortByExpert {
-        route: Route, places: Address, expert_rows: Address, tiles: Address, tile_count: Address, counters: Address,
-        tile_tokens: i32, padding: i32,
+        route: Route, slots: ExpertSlots, places: Address, expert_rows: Address, tiles: Address, tile_count: Address,
+        counters: Address, tile_tokens: i32, padding: i32,
     }
     struct GatherByExpert { from: Activations, to: Activations, sorted: MoeTileScheduler, tile_eights: i64 }
     struct Unsort { rows: OutputRows, outputs: SortedOutputs, expert_width: i32, top_k: i32 }
     struct ScaleByExpert {
         rows: OutputRows, x: Address, routes: Address, factors: Address, expert_width: i32, top_k: i32,
     }
-    struct Combine { out: ToCombined, outputs: AnyTwin, routes: Address }
+    struct Combine { out: ToCombined, outputs: AnyTwin, routes: Address, slots: ExpertSlots }
     struct ToCombined { rows: Address, width: i64, addends: Addends }
+    struct PostMisses {
+        router: AnyTwin, prologue: Prologue, slots: ExpertSlots, mailbox: Mailbox, locations: Address, uses: Address,
+        all_misses: Address, counters: Address, request: u64,
+    }
+    struct AddMisses { mailbox: Mailbox, rows: Address, tokens: i32, width: i32 }
+    struct MoveWords { from: Address, to: Address, count: i32, clears: i32 }
 }
 
 /// Where a kernel gets a token's experts from.
@@ -104,6 +116,9 @@ pub enum MoeKernel {
     Unsort,
     ScaleByExpert,
     Combine { top_k: usize, is_sorted: bool },
+    PostMisses(RouterType, PrologueType),
+    AddMisses,
+    MoveWords,
 }
 
 impl MoeKernel {
@@ -131,6 +146,12 @@ impl MoeKernel {
                 Spec::new(format!("Combine<{top_k}, {outputs}>"), &["moe/combine"])
                     .registers(if is_sorted && target.has.wgmma { 64 } else { 128 })
             }
+            Self::PostMisses(router, prologue) => {
+                Spec::new(format!("PostMisses<{router}, {prologue}>"), &["moe/cache"])
+                    .registers(128)
+                    .expect_record::<PostedMiss>("PostedMiss")
+            }
+            Self::AddMisses | Self::MoveWords => Spec::new(format!("{self:?}"), &["moe/cache"]),
         }
     }
 }

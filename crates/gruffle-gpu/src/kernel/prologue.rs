@@ -8,6 +8,7 @@ use crate::driver::Address;
 use crate::target::twin::{AnyTwin, records, twins};
 
 records! {
+    /// The twin of `PlainRows` and of `HalfRows`.
     struct PlainRows { x: Address }
     struct GatedRows { gate: Address, up: Address }
     struct ResidualRows {
@@ -23,11 +24,28 @@ twins! {
     struct StoreSource { source: AnyTwin, columns: i64 }
 }
 
+/// A float of 16 bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum HalfType {
+    /// IEEE 754's half precision.
+    F16,
+    /// bfloat16, which is the high half of an f32.
+    BF16,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum SourceType {
     Plain,
+    Half(HalfType),
     Gated(Activation),
     Residual { branches: usize },
+}
+
+impl SourceType {
+    /// Whether the source only loads one row.
+    pub fn is_plain(self) -> bool {
+        matches!(self, Self::Plain | Self::Half(_))
+    }
 }
 
 /// The columns over which a norm takes its mean. The variants are spelled as in C++.
@@ -50,6 +68,7 @@ impl fmt::Display for SourceType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Plain => write!(f, "PlainRows"),
+            Self::Half(kind) => write!(f, "HalfRows<{kind:?}Pairs>"),
             Self::Gated(activation) => write!(f, "GatedRows<{activation:?}>"),
             Self::Residual { branches } => write!(f, "ResidualRows<{branches}>"),
         }

@@ -4,6 +4,7 @@
 
 pub mod attention;
 pub mod elementwise;
+pub mod expert_cache;
 pub mod matmul;
 pub mod moe;
 pub mod recurrent;

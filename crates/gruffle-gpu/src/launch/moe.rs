@@ -11,7 +11,8 @@ use crate::heuristics::matmul::{GEMV_MAX_TOKENS, Tile};
 use crate::heuristics::moe::{MOE_MIN_TILE_TOKENS, MOE_TILE_ROWS, MoeTiling};
 use crate::kernel::Launch;
 use crate::kernel::moe::{
-    EXPERT_TILE_BYTES, MoeKernel, MoeTileScheduler, ROUTE_THREADS, Route, Router, SortByExpert, SortedOutputs,
+    EXPERT_TILE_BYTES, ExpertSlots, MoeKernel, MoeTileScheduler, ROUTE_THREADS, Route, Router, SortByExpert,
+    SortedOutputs,
 };
 use crate::kernel::prologue::RowScatter;
 use crate::target::Target;
@@ -39,6 +40,7 @@ pub struct Routing {
     /// A row for each token, with its experts and then their weights.
     pub routes: Address,
     pub experts: Experts,
+    pub slots: ExpertSlots,
     pub tiling: MoeTiling,
 }
 
@@ -123,13 +125,14 @@ impl MoeWorkspace {
     pub fn sort(
         &self,
         router: Router,
-        Routing { routes, experts, tiling }: Routing,
+        Routing { routes, experts, slots, tiling }: Routing,
         target: &Target,
     ) -> Launch {
         let tokens = tiling.assignments / experts.chosen;
         let routes = if let Router::Stored { .. } = router { 0 } else { routes };
         let arguments = SortByExpert {
             route: Route { router: router.arguments(), routes, tokens: tokens as i64 },
+            slots,
             places: self.scatter.places,
             expert_rows: self.scatter.expert_rows,
             tiles: self.tiles,

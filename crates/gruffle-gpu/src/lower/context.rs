@@ -4,10 +4,20 @@ use gruffle_core::Value;
 
 use crate::driver::Address;
 use crate::kernel::Launch;
+use crate::kernel::moe::ExpertSlots;
 use crate::launch::elementwise::ElementwiseOutput;
 use crate::memory::Layout;
 use crate::plan::FusionPlan;
 use crate::step::StepShape;
+
+/// A place in a long step at which the host reads a cached mixture's routes, and uploads experts for it.
+#[derive(Clone, Copy, Debug)]
+pub struct Pause {
+    /// The index of the launch that posts the mixture's misses. The one before it gives the host the routes.
+    pub launch: usize,
+    pub mixture: usize,
+    pub tokens: usize,
+}
 
 pub struct Lowering<'a> {
     pub plan: &'a FusionPlan,
@@ -18,6 +28,8 @@ pub struct Lowering<'a> {
     pub launches: Vec<Launch>,
     /// The route that a GEMV of this segment has waited for, which later kernels may read before their PDL wait.
     pub settled_route: Option<Value>,
+    /// Where the launches so far stop for the host to upload experts.
+    pub pauses: Vec<Pause>,
 }
 
 impl<'a> Lowering<'a> {
@@ -29,6 +41,7 @@ impl<'a> Lowering<'a> {
             buffers: layout.buffers.clone(),
             launches: Vec::new(),
             settled_route: None,
+            pauses: Vec::new(),
         }
     }
 
@@ -63,6 +76,12 @@ impl<'a> Lowering<'a> {
     /// Whether a node with as many rows as this value runs as a GEMV, or feeds one.
     pub fn is_gemv(&self, node: usize, value: Value) -> bool {
         (1..=self.layout.gemv_limits[node]).contains(&self.rows(value))
+    }
+
+    /// The table by which a node finds its experts, if they are cached.
+    pub fn slots(&self, node: usize) -> ExpertSlots {
+        let cached = self.plan.cached_mixture(node).zip(self.layout.expert_cache.as_ref());
+        cached.map(|(mixture, cache)| cache.workspace.slots(mixture)).unwrap_or_default()
     }
 
     pub fn push(&mut self, launch: Launch) {

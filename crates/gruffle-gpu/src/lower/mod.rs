@@ -4,6 +4,7 @@
 mod attention;
 mod context;
 mod elementwise;
+mod expert_cache;
 mod matmul;
 mod moe;
 mod recurrent;
@@ -27,6 +28,7 @@ use crate::memory::{Layout, transfer_ranges};
 use crate::plan::{FusionPlan, Node, PlannedSegment};
 use crate::step::{SpanCounts, StepShape, TaskCounts, graph_tokens};
 use context::Lowering;
+pub use context::Pause;
 
 /// A step's launches, segment by segment.
 pub struct LoweredStep {
@@ -39,6 +41,7 @@ pub struct LoweredSegment {
     pub launches: Vec<Launch>,
     /// For each streamed matrix in turn, the launches that read it.
     pub streamed_readers: Vec<Range<usize>>,
+    pub pauses: Vec<Pause>,
 }
 
 /// This cannot fail, so a program that has a layout, and with it a memory plan, runs.
@@ -94,7 +97,7 @@ pub fn covering_launches(plan: &FusionPlan, layout: &Layout, limits: &Limits) ->
     let head_sizes = token_counts_covering(graph_tokens(limits.sequences, limits));
     let of_head =
         head_sizes.filter(|_| plan.head.is_some()).map(|size| StepShape { pass: Pass::Head, ..decode(size) });
-    let mut launches = Vec::new();
+    let mut launches = Vec::from_iter(layout.expert_cache.iter().map(|cache| cache.workspace.take_uses(0)));
     for shape in shapes.chain(with_drafts).chain(of_head) {
         for mode in OffloadMode::ALL {
             launches
@@ -124,7 +127,9 @@ impl<'a> Lowering<'a> {
         let mut index = segment.nodes.start;
         while index < segment.nodes.end {
             let first = self.launches.len();
+            expert_cache::before(self, index);
             let lowered = index..index + self.nodes_from(index);
+            expert_cache::after(self, lowered.end - 1);
             if layout.weights.matrices.contains_key(&index) && plan.is_streamed(index) {
                 streamed_readers.push(first..self.launches.len());
             }
@@ -145,7 +150,7 @@ impl<'a> Lowering<'a> {
         }
         let mut launches = mem::take(&mut self.launches);
         alternate_halves(&mut launches, &layout.target);
-        Ok(LoweredSegment { launches, streamed_readers })
+        Ok(LoweredSegment { launches, streamed_readers, pauses: mem::take(&mut self.pauses) })
     }
 
     /// Lowers a node, and the next too if their GEMVs can share a launch or their GEMMs an input. Returns how many it lowered.
@@ -202,7 +207,9 @@ impl<'a> Lowering<'a> {
             Node::Scan(scan) => recurrent::scan(self, scan),
             Node::GroupNorm { x, norm, gate, out } => recurrent::group_norm(self, x, norm, gate, out),
             Node::Moe(node) => moe::grouped_gemm(self, index, node),
-            Node::Combine { x, route, addends, out } => moe::unfused_combine(self, x, route, addends, out),
+            Node::Combine { x, route, addends, out } => {
+                moe::unfused_combine(self, index, [x, route], addends, out)
+            }
             Node::StoreHeads { queries, keys_and_values, cache } => {
                 attention::store(self, queries, keys_and_values, cache)
             }

@@ -43,9 +43,15 @@ pub fn unfused(lowering: &mut Lowering, op: Op, out: Value) {
 }
 
 /// Lowers a combination that is no matmul's epilogue.
-pub fn unfused_combine(lowering: &mut Lowering, x: Value, route: Value, addends: Addends, out: Value) {
+pub fn unfused_combine(
+    lowering: &mut Lowering,
+    index: usize,
+    [x, route]: [Value; 2],
+    addends: Addends,
+    out: Value,
+) {
     let outputs = PlainOutputs { rows: lowering.address(x), width: lowering.plan.program.width(out) as i64 };
-    combine(lowering, Box::new(outputs), false, route, addends, out);
+    combine(lowering, index, Box::new(outputs), false, route, addends, out);
 }
 
 pub fn gemv<'a>(lowering: &mut Lowering<'a>, index: usize, node: MoeNode) -> Gemv<'a> {
@@ -55,9 +61,10 @@ pub fn gemv<'a>(lowering: &mut Lowering<'a>, index: usize, node: MoeNode) -> Gem
     let tokens = lowering.rows(prologue.value());
     let router = router(lowering, node);
     let shares_x = input_rows(lowering, node, matrix) == InputRows::PerToken;
+    let slots = lowering.slots(index);
     let each_expert = match routing {
         plan::Routing::ByHead => Selector::Head(experts.count),
-        _ => Selector::Expert { router, experts, shares_x },
+        _ => Selector::Expert { router, experts, slots, shares_x },
     };
     let (selector, output) = match epilogue {
         Epilogue::Glu { activation, .. } => {
@@ -67,7 +74,12 @@ pub fn gemv<'a>(lowering: &mut Lowering<'a>, index: usize, node: MoeNode) -> Gem
             (each_expert, MatmulOutput::rows(lowering.address(out), matrix.result_width(), false))
         }
         Epilogue::Combine { addends, out, .. } => (
-            Selector::Combine { router, experts, is_settled: lowering.settled_route == routing.route() },
+            Selector::Combine {
+                router,
+                experts,
+                slots,
+                is_settled: lowering.settled_route == routing.route(),
+            },
             MatmulOutput::combined(to_combined(lowering, addends, out)),
         ),
         _ => unreachable!("experts have no other epilogue"),
@@ -84,7 +96,7 @@ pub fn grouped_gemm(lowering: &mut Lowering, index: usize, node: MoeNode) {
     let matrix = &lowering.layout.weights.matrices[&index];
     let workspace = workspace(lowering, node);
     let tiling = MoeTiling::new(lowering.rows(prologue.value()), experts, &lowering.layout.target);
-    let routing = Routing { routes, experts, tiling };
+    let routing = Routing { routes, experts, slots: lowering.slots(index), tiling };
     if node.is_first() {
         lowering.push(workspace.sort(router(lowering, node), routing, &lowering.layout.target));
     }
@@ -111,6 +123,7 @@ pub fn grouped_gemm(lowering: &mut Lowering, index: usize, node: MoeNode) {
         }
         Epilogue::Combine { addends, out, .. } => combine(
             lowering,
+            index,
             Box::new(outputs),
             true,
             node.routing.route().expect("a route has the weights"),
@@ -151,7 +164,7 @@ fn top_k(
     kernel::Router::TopK { scoring, experts, groups, arguments }
 }
 
-fn router(lowering: &Lowering, MoeNode { routing, experts, .. }: MoeNode) -> kernel::Router {
+pub fn router(lowering: &Lowering, MoeNode { routing, experts, .. }: MoeNode) -> kernel::Router {
     match routing {
         plan::Routing::Own(_, router) => top_k(lowering, router, experts),
         plan::Routing::Stored(route) => {
@@ -163,6 +176,7 @@ fn router(lowering: &Lowering, MoeNode { routing, experts, .. }: MoeNode) -> ker
 
 fn combine(
     lowering: &mut Lowering,
+    index: usize,
     outputs: AnyTwin,
     is_sorted: bool,
     route: Value,
@@ -170,8 +184,12 @@ fn combine(
     out: Value,
 ) {
     let kernel = MoeKernel::Combine { top_k: lowering.plan.program.width(route) / 2, is_sorted };
-    let arguments =
-        Combine { out: to_combined(lowering, addends, out), outputs, routes: lowering.address(route) };
+    let arguments = Combine {
+        out: to_combined(lowering, addends, out),
+        outputs,
+        routes: lowering.address(route),
+        slots: lowering.slots(index),
+    };
     lowering.push(lowering.output(out).launch(kernel, |_| arguments));
 }
 

@@ -2,6 +2,7 @@
 
 use gruffle_core::{Limits, Op, Result, RowCounts};
 
+use super::expert_cache::CacheLayout;
 use super::gemv_limits::gemv_limits;
 use super::resident::ResidentWeights;
 use super::staging::{StepBuffers, TransferBuffers};
@@ -22,6 +23,7 @@ use crate::target::Target;
 pub struct Layout {
     pub target: Target,
     pub weights: ResidentWeights,
+    pub expert_cache: Option<CacheLayout>,
     /// For each node, the most tokens with which it runs as a GEMV.
     pub gemv_limits: Vec<usize>,
     /// The address of each of the plan's buffers.
@@ -65,7 +67,8 @@ impl Layout {
         let layers = plan.program.caches();
         let format = StepFormat::new(&plan.program, limits, target);
         let vocabulary = plan.program.width(plan.program.result());
-        let weights = ResidentWeights::allocate(plan, target, allocator)?;
+        let mut weights = ResidentWeights::allocate(plan, target, allocator)?;
+        let expert_cache = CacheLayout::allocate(plan, limits, &mut weights, allocator)?;
         let (activation_widths, glu_width) = dense_widths(plan, &weights, target);
         let [moe_sizes, head_sizes] =
             [false, true].map(|by_head| moe_sizes(plan, &weights, limits, target, by_head));
@@ -75,6 +78,7 @@ impl Layout {
             target: *target,
             gemv_limits: gemv_limits(plan, &weights.matrices, target),
             weights,
+            expert_cache,
             buffers: buffer_floats
                 .map(|floats| allocator.scratch::<f32>(Purpose::ACTIVATIONS, floats))
                 .collect::<Result<_>>()?,

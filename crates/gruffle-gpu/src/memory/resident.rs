@@ -33,6 +33,8 @@ pub struct ResidentWeights {
     pub streamed: Vec<StreamedMatrix>,
     /// Embedding tables, as the file has them.
     pub tables: HashMap<WeightId, Address>,
+    /// Where the tables are. Beside a cache of experts they are read across the bus, and leave their room to it.
+    table_memory: Memory,
     /// Norms' weights, biases and the other small tensors, as f32.
     small: HashMap<WeightId, Address>,
     /// The table of each of the program's RoPEs.
@@ -48,7 +50,8 @@ impl ResidentWeights {
         for (index, node) in plan.nodes.iter().enumerate().filter(|(index, _)| !originals.contains_key(index))
         {
             let Some(sections) = sections(program, node, target)? else { continue };
-            let memory = if plan.is_streamed(index) { Memory::Pinned } else { Memory::Device };
+            let is_on_host = plan.is_streamed(index) || plan.cached_mixture(index).is_some();
+            let memory = if is_on_host { Memory::Pinned } else { Memory::Device };
             matrices.insert(index, ResidentMatrix::allocate(sections, memory, allocator)?);
         }
         let streamed = matrices.iter_mut().filter(|(index, _)| plan.is_streamed(**index));
@@ -59,6 +62,7 @@ impl ResidentWeights {
         }
 
         let mut tables = HashMap::new();
+        let table_memory = if plan.cached.is_empty() { Memory::Device } else { Memory::Pinned };
         let mut small = HashMap::new();
         // A bias that has no node of its own is part of a matrix.
         let is_in_matrix = |out: Value, op: Op| match op {
@@ -80,12 +84,12 @@ impl ResidentWeights {
             {
                 let tensor = program.weight(table);
                 resident_format(tensor)?;
-                let purpose = Purpose::Weights(&tensor.name);
+                let purpose = Purpose::weights_in(table_memory, &tensor.name);
                 tables.insert(table, allocator.allocate(purpose, tensor.data.len(), Fill::Uninitialised)?);
             }
         }
         let ropes = program.ropes().iter().map(|rope| rope_table(rope, allocator)).collect::<Result<_>>()?;
-        Ok(Self { matrices, streamed, tables, small, ropes })
+        Ok(Self { matrices, streamed, tables, table_memory, small, ropes })
     }
 
     /// The address of a small weight, or null for none.
@@ -95,7 +99,10 @@ impl ResidentWeights {
 
     /// What uploads the tables and matrices. They go roughly in the file's order, which a cold disk reads best.
     pub fn uploader<'a>(&'a self, program: &'a Program) -> Result<Uploader<'a>> {
-        let tables = self.tables.iter().map(|(&table, &address)| Upload::Raw(program.weight(table), address));
+        let tables = self
+            .tables
+            .iter()
+            .map(|(&table, &address)| Upload::Raw(program.weight(table), self.table_memory, address));
         let mut seen = HashSet::new();
         let distinct = self.matrices.values().filter(|matrix| seen.insert(Arc::as_ptr(matrix)));
         Uploader::new(tables.chain(distinct.map(|matrix| Upload::Matrix(matrix))))

@@ -34,10 +34,10 @@ pub struct DryRun {
 impl Allocator for DryRun {
     fn allocate(&mut self, purpose: Purpose, bytes: usize, _: Fill) -> Result<Address> {
         let account = match purpose {
-            Purpose::Weights(_) => &mut self.usage.weights,
+            Purpose::Weights(_) | Purpose::CachedExperts => &mut self.usage.weights,
             Purpose::KvCache | Purpose::RecurrentState => &mut self.usage.cache,
             Purpose::Workspace(_) => &mut self.usage.working,
-            Purpose::StreamedWeights(_) | Purpose::Staging(_) => &mut self.usage.pinned,
+            Purpose::PinnedWeights(_) | Purpose::Staging(_) => &mut self.usage.pinned,
         };
         // An empty allocation still takes a byte, so that it has an address.
         let bytes = bytes.max(1);

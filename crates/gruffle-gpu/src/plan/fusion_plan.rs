@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use gruffle_core::split::{OffloadMode, Partition};
+use gruffle_core::split::{ExpertCache, OffloadMode, Partition};
 use gruffle_core::{Op, Pass, Program};
 
 use super::buffers::Buffers;
+use super::expert_cache::{CachedMixture, cached_mixtures};
 use super::node::Node;
 use super::segments::{Arrangement, PlannedSegment};
 use super::{fuse, segments};
@@ -21,6 +22,9 @@ pub struct FusionPlan {
     segments: [Vec<PlannedSegment>; 2],
     /// The pass of the program's drafting head, whose nodes come last.
     pub head: Option<PlannedSegment>,
+    pub expert_cache: Option<ExpertCache>,
+    /// The mixtures whose experts are cached, in order.
+    pub cached: Vec<CachedMixture>,
 }
 
 impl FusionPlan {
@@ -30,7 +34,15 @@ impl FusionPlan {
             segments::arrange(partition, fuse::nodes(partition, fusion), fusion);
         let model_end = head.as_ref().map_or(nodes.len(), |head| head.nodes.start);
         let buffers = Buffers::assign(&partition.program, &nodes, &pairs, model_end);
-        Self { program: partition.program.clone(), nodes, pairs, buffers, segments, head }
+        let Partition { program, expert_cache, .. } = partition.clone();
+        let cached = expert_cache.map_or(Vec::new(), |cache| cached_mixtures(&program, cache, &nodes));
+        Self { program, nodes, pairs, buffers, segments, head, expert_cache, cached }
+    }
+
+    /// The index of the cached mixture that a node is part of.
+    pub fn cached_mixture(&self, node: usize) -> Option<usize> {
+        let index = self.cached.partition_point(|mixture| mixture.last_node() < node);
+        self.cached.get(index)?.nodes.contains(&node).then_some(index)
     }
 
     pub fn segments(&self, mode: OffloadMode) -> &[PlannedSegment] {

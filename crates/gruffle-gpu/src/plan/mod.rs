@@ -4,6 +4,7 @@
 
 mod attention;
 mod buffers;
+mod expert_cache;
 mod fuse;
 mod fusion_plan;
 mod join;
@@ -19,6 +20,7 @@ mod segments;
 mod tests;
 mod walk;
 
+pub use expert_cache::CachedMixture;
 pub use fusion_plan::FusionPlan;
 pub use node::{FusedHead, FusedScan, MoeNode, Node, Router, Routing};
 pub use operands::{Addends, Epilogue, Linear, Norm, Prologue, Residual, Scale, Source, Update};

@@ -7,13 +7,17 @@ use std::thread;
 use std::time::Instant;
 
 use gruffle_core::formats::check_finite;
-use gruffle_core::split::{OffloadMode, Partition};
-use gruffle_core::{Batch, Error, Executable, HeadStep, Limits, Outputs, Result, RowCounts, Span, Want};
+use gruffle_core::split::{ExpertHits, HostExperts, OffloadMode, Partition};
+use gruffle_core::{
+    Batch, Error, Executable, HeadStep, Limits, Outputs, Pass, Result, RowCounts, Span, Want,
+};
 use tracing::{debug, trace};
 
+use super::expert_cache::RunningCache;
 use super::graphs::{Graphs, graph_size};
 use super::weight_streamer::WeightStreamer;
 use crate::driver::{Address, Allocations, Event, Stream};
+use crate::heuristics::expert_cache::LONG_STEP_TOKENS;
 use crate::kernel::Library;
 use crate::kernel::step::StepResults;
 use crate::lower::{LoweredStep, covering_launches, lower, lower_in_parts};
@@ -53,9 +57,10 @@ struct StartedStep {
 }
 
 pub struct GpuExecutable {
-    // The stream and the streamer are dropped first, which waits for the work that uses the other fields.
+    // The streams, with the streamer's and the cache's, are dropped first, which waits for the work that uses the other fields.
     stream: Stream,
     streamer: Option<WeightStreamer>,
+    expert_cache: Option<RunningCache>,
     graphs: Graphs,
     /// For each place in the queue, the end of the step that last had it.
     done: Vec<Event>,
@@ -106,6 +111,7 @@ impl GpuExecutable {
         Ok(Self {
             graphs: Graphs::default(),
             stream,
+            expert_cache: None,
             streamer: (!streamed.is_empty())
                 .then(|| WeightStreamer::new(context, streamed.clone()))
                 .transpose()?,
@@ -122,6 +128,15 @@ impl GpuExecutable {
             allocations,
             library: library.clone(),
         })
+    }
+
+    /// Starts the plan's cache of experts, with what computes its misses. No step may run before that.
+    pub fn with_host_experts(mut self, host: Box<dyn HostExperts>) -> Result<Self> {
+        let (context, Self { plan, layout, .. }) = (&self.library.context, &self);
+        let start = |layout| RunningCache::start(&self.library, plan, layout, host);
+        self.expert_cache = layout.expert_cache.clone().map(start).transpose()?;
+        self.done = (0..QUEUE_DEPTH).map(|_| Event::sleeping(context)).collect::<Result<_>>()?;
+        Ok(self)
     }
 
     /// Uploads the description of a checked batch. The caller then launches each segment in turn, and ends the step.
@@ -158,10 +173,15 @@ impl GpuExecutable {
         StepRequest {
             batch,
             hidden_rows: None,
-            graph_size: graph_size(batch, &self.limits),
+            graph_size: graph_size(batch, &self.limits).filter(|&tokens| !self.uploads_experts(tokens)),
             defers_draws: false,
             results: ResultsRef { address: self.host().results.address, first_token: 0 },
         }
+    }
+
+    /// Whether a step of so many tokens stops at each cached mixture, for the host to upload experts.
+    fn uploads_experts(&self, tokens: usize) -> bool {
+        self.expert_cache.is_some() && tokens >= LONG_STEP_TOKENS
     }
 
     /// Has `write` describe something behind what earlier uploads may still be reading, and uploads that.
@@ -205,7 +225,17 @@ impl GpuExecutable {
     /// Launches a step of a whole program, and returns the address of its logits.
     fn run_whole(&mut self, request: &StepRequest) -> Result<Address> {
         let shape = self.describe(request)?;
-        let Self { library, stream, plan, layout, graphs, .. } = &*self;
+        let is_long = self.uploads_experts(shape.rows.tokens);
+        let Self { library, stream, plan, layout, graphs, expert_cache, .. } = self;
+        if let (Some(cache), Pass::Model) = (expert_cache, shape.pass) {
+            if is_long {
+                let step = lower(plan, layout, &shape, OffloadMode::OnHost);
+                // SAFETY: the launches point into the layout, for a step within its limits.
+                return unsafe { cache.run_long_step(stream, self.next_queue_index, &step.segments[0]) }
+                    .map(|()| step.logits);
+            }
+            cache.begin_short_step(stream, self.next_queue_index)?;
+        }
         // SAFETY: the launches point into the layout, for a step within its limits.
         unsafe {
             match request.graph_size.map(|_| graphs.of(&shape)) {
@@ -235,7 +265,13 @@ impl GpuExecutable {
         }
         self.clear_results();
         // Part of a failed step may be queued, and the next step takes the same buffers.
-        launch(self).inspect_err(|_| _ = self.stream.wait())
+        launch(self).inspect_err(|_| self.drain())
+    }
+
+    /// Waits for all that has been launched, after a failure.
+    fn drain(&self) {
+        _ = self.stream.wait();
+        self.expert_cache.iter().for_each(RunningCache::rest);
     }
 
     pub fn launch(&mut self, step: &OpenStep, segment: usize) -> Result<()> {
@@ -265,6 +301,7 @@ impl GpuExecutable {
     /// Queues batches that have been launched, as one step. The last has left its logits at `logits`.
     fn enqueue(&mut self, batches: &[&Batch], logits: Address) -> Result<()> {
         let queue_index = self.next_queue_index;
+        self.expert_cache.iter().try_for_each(|cache| cache.end_step(&self.stream, queue_index))?;
         self.stream.record(&self.done[queue_index])?;
         let batches = if self.plan.has_logits() { batches } else { &[] };
         let draws = Vec::from_iter(batches.iter().flat_map(|batch| batch.draws()).map(|it| it.logprobs));
@@ -333,7 +370,7 @@ impl Executable for GpuExecutable {
                     true => self.run_draws(batch, logits),
                     false => Err(Error::Batch("the step is not the one that was started".into())),
                 });
-                drawn.inspect_err(|_| _ = self.stream.wait()).map(|()| logits)?
+                drawn.inspect_err(|_| self.drain()).map(|()| logits)?
             }
         };
         self.enqueue(&[batch], logits)
@@ -357,7 +394,16 @@ impl Executable for GpuExecutable {
 
     fn collect(&mut self) -> Result<Outputs> {
         let step = self.in_flight.pop_front().ok_or_else(|| Error::Batch("no step was submitted".into()))?;
-        self.done[step.queue_index].wait()?;
+        let done = self.done[step.queue_index].wait();
+        if let Some(cache) = &mut self.expert_cache {
+            if self.in_flight.is_empty() && self.started.is_none() {
+                cache.rest();
+            }
+            if done.is_ok() {
+                cache.count_uses(step.queue_index);
+            }
+        }
+        done?;
         // SAFETY: the step is done, and no later one has its buffers yet.
         let results = unsafe { self.layout.step.host[step.queue_index].results.as_slice::<u8>() };
         let outputs = self.layout.format.draws.read(results, &step.draws)?;
@@ -366,5 +412,9 @@ impl Executable for GpuExecutable {
 
     fn memory(&self) -> usize {
         self.allocations.device_bytes()
+    }
+
+    fn expert_hits(&self) -> Option<ExpertHits> {
+        self.expert_cache.as_ref().map(RunningCache::hits)
     }
 }

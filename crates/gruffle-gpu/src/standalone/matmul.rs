@@ -9,12 +9,27 @@ use super::checks::{MAX_TOKENS, check_addresses, check_tokens};
 use crate::device::Gpu;
 use crate::driver::{Address, Allocations, Memory, Stream};
 use crate::heuristics::matmul::{dense_gemv_tokens, token_counts_covering};
+use crate::kernel::prologue::HalfType;
 use crate::kernel::{Launch, Library};
 use crate::launch::matmul::{
-    ActivationWidths, GemmInput, Gemv, MatmulOutput, MatmulWorkspace, RowInput, Selector,
+    ActivationWidths, GemmInput, Gemv, MatmulOutput, MatmulWorkspace, RowInput, RowSource, Selector,
 };
 use crate::target::Target;
 use crate::weights::{ResidentMatrix, Upload, Uploader};
+
+/// What a call's input and output hold.
+#[derive(Clone, Copy, Debug)]
+pub enum Numbers {
+    /// Both are f32.
+    F32,
+    /// Both are floats of 16 bits.
+    Half {
+        /// The type of both.
+        kind: HalfType,
+        /// An f32 for each row, which is added before the output is rounded, or null.
+        biases: Address,
+    },
+}
 
 /// A resident matrix, with the kernels and the workspace to multiply by it.
 pub struct Matmul {
@@ -44,23 +59,26 @@ impl Matmul {
 
         let matmul =
             Self { matrix, workspace, target, max_tokens, allocations, library: gpu.library.clone() };
-        let mut launches = Vec::new();
-        for tokens in token_counts_covering(max_tokens).filter(|&tokens| tokens > 0) {
-            launches.extend(matmul.launches(0, 0, tokens));
-        }
-        gpu.library.prepare(&launches)?;
+        matmul.prepare(Numbers::F32)?;
         Ok(matmul)
+    }
+
+    /// Compiles for calls with these numbers.
+    pub fn prepare(&self, numbers: Numbers) -> Result<()> {
+        let counts = token_counts_covering(self.max_tokens).filter(|&tokens| tokens > 0);
+        self.library
+            .prepare(&Vec::from_iter(counts.flat_map(|tokens| self.launches(numbers, [0, 0], tokens))))
     }
 
     /// Queues `output[token][row] = weights[row] . input[token]` on a stream.
     ///
     /// # Safety
-    /// The stream is null or belongs to the device's primary context. Both buffers are f32 on the device, of
-    /// the right size, and valid until the work is done. No earlier call is still running on another stream.
+    /// The stream is null or belongs to the device's primary context. The buffers are on the device, of the
+    /// right type and size, and valid until the work is done. No earlier call is still running on another stream.
     pub unsafe fn launch(
         &mut self,
-        input: Address,
-        output: Address,
+        numbers: Numbers,
+        [input, output]: [Address; 2],
         tokens: usize,
         stream: *mut c_void,
     ) -> Result<()> {
@@ -69,7 +87,10 @@ impl Matmul {
             return Ok(());
         }
         check_addresses("the input and the output", &[input, output])?;
-        let launches = self.launches(input, output, tokens);
+        if let Numbers::Half { biases: biases @ 1.., .. } = numbers {
+            check_addresses("the biases", &[biases])?;
+        }
+        let launches = self.launches(numbers, [input, output], tokens);
         // SAFETY: the caller's promises.
         unsafe { self.library.run(&Stream::borrowed(&self.library.context, stream), &launches) }
     }
@@ -79,10 +100,15 @@ impl Matmul {
         self.allocations.device_bytes()
     }
 
-    fn launches(&self, input: Address, output: Address, tokens: usize) -> Vec<Launch> {
+    fn launches(&self, numbers: Numbers, [input, output]: [Address; 2], tokens: usize) -> Vec<Launch> {
         let Self { matrix, target, .. } = self;
-        let input = RowInput::plain(input);
-        let output = MatmulOutput::rows(output, matrix.rows, false);
+        let (source, output) = match numbers {
+            Numbers::F32 => (RowSource::Plain(input), MatmulOutput::rows(output, matrix.rows, false)),
+            Numbers::Half { kind, biases } => {
+                (RowSource::Half(kind, input), MatmulOutput::half_rows(kind, output, matrix.rows, biases))
+            }
+        };
+        let input = RowInput { source, norm: None };
         let gemv_tokens = dense_gemv_tokens(matrix.bytes, matrix.packed_gemv(1, target).is_some(), target);
         match tokens <= gemv_tokens && matrix.fits_gemv(1, target) {
             true => vec![Gemv { matrix, selector: Selector::Dense, input, output, tokens }.launch(target)],

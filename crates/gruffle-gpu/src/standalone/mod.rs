@@ -4,5 +4,7 @@ mod checks;
 mod matmul;
 mod scan;
 
-pub use matmul::Matmul;
+pub use matmul::{Matmul, Numbers};
 pub use scan::{Scan, ScanBuffers};
+
+pub use crate::kernel::prologue::HalfType;

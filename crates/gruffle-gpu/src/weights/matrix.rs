@@ -26,9 +26,9 @@ pub struct ResidentMatrix {
     /// The rows that make a result: those of one expert without its padding, or else all.
     pub used_rows: usize,
     pub columns: usize,
-    /// What the kernels are given. For a streamed matrix, its slabs are where it arrives on the device.
+    /// What the kernels are given. For a streamed or cached matrix, its slabs are where it arrives on the device.
     pub args: Matrix,
-    /// Where the slabs are kept, which is pinned host memory for a streamed matrix.
+    /// Where the slabs are kept, which is pinned host memory for a streamed or cached matrix.
     pub storage: Address,
     /// The size of all slabs.
     pub bytes: usize,
@@ -68,9 +68,8 @@ impl ResidentMatrix {
         }
 
         let on_device = Purpose::Weights(&first.name);
-        let of_slabs =
-            if memory == Memory::Device { on_device } else { Purpose::StreamedWeights(&first.name) };
-        let slabs = allocator.allocate(of_slabs, bytes, Fill::Uninitialised)?;
+        let slabs =
+            allocator.allocate(Purpose::weights_in(memory, &first.name), bytes, Fill::Uninitialised)?;
         let row_scales =
             allocator.allocate(on_device, padded_rows * size_of::<f32>(), Fill::Uninitialised)?;
         let row_biases = match sections.iter().any(Section::has_bias) {

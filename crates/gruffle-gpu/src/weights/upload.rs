@@ -8,7 +8,7 @@ use gruffle_core::{Error, Result, Tensor};
 
 use super::matrix::{ResidentMatrix, resident_format};
 use super::section::{Member, Section};
-use crate::driver::{Address, Allocations, Allocator, Fill, Pinned, Purpose, Stream};
+use crate::driver::{Address, Allocations, Allocator, Fill, Memory, Pinned, Purpose, Stream};
 use crate::kernel::weights::{Repack, RepackKernel, WeightStats};
 use crate::kernel::{Launch, Library};
 use crate::target::constants::STRIP;
@@ -22,7 +22,7 @@ const MAX_THREADS: usize = 8;
 #[derive(Clone, Copy)]
 pub enum Upload<'a> {
     /// A tensor that stays as the file has it.
-    Raw(&'a Tensor, Address),
+    Raw(&'a Tensor, Memory, Address),
     Matrix(&'a ResidentMatrix),
 }
 
@@ -30,6 +30,7 @@ pub enum Upload<'a> {
 enum Piece<'a> {
     Raw {
         bytes: &'a [u8],
+        memory: Memory,
         to: Address,
     },
     /// The biases of a section's rows, which go in the rows' order.
@@ -73,9 +74,9 @@ impl<'a> Uploader<'a> {
         let mut uploader = Self { matrices: Vec::new(), pieces: Vec::new() };
         for upload in uploads {
             match upload {
-                Upload::Raw(tensor, address) => {
+                Upload::Raw(tensor, memory, address) => {
                     let parts = tensor.data.chunks(PIECE_BYTES).zip((address..).step_by(PIECE_BYTES));
-                    uploader.pieces.extend(parts.map(|(bytes, to)| Piece::Raw { bytes, to }));
+                    uploader.pieces.extend(parts.map(|(bytes, to)| Piece::Raw { bytes, memory, to }));
                 }
                 Upload::Matrix(matrix) => uploader.add_matrix(matrix)?,
             }
@@ -150,7 +151,11 @@ fn send(piece: &Piece, staging: &Staging, stream: &Stream, library: &Library) ->
     // SAFETY: this thread alone has the staging memory, and has waited for the last piece that went through it.
     let gathered = &mut unsafe { staging.host.as_slice::<u8>() }[..piece.bytes()];
     match *piece {
-        Piece::Raw { bytes, to } => {
+        Piece::Raw { bytes, memory: Memory::Pinned, to } => {
+            // SAFETY: the tensor has room there, which no other piece overlaps.
+            unsafe { Pinned { address: to, bytes: bytes.len() }.as_slice() }.copy_from_slice(bytes)
+        }
+        Piece::Raw { bytes, memory: Memory::Device, to } => {
             gathered.copy_from_slice(bytes);
             // SAFETY: the tensor has room there.
             unsafe { stream.upload(to, gathered)? };

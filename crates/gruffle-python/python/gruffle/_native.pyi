@@ -73,6 +73,9 @@ class Weights:
 class Matmul:
     def __new__(cls, weights: Weights, ordinal: int, max_tokens: int) -> Matmul: ...
     def launch(self, input: int, output: int, tokens: int, stream: int) -> None: ...
+    def launch_half(
+        self, is_bf16: bool, input: int, output: int, biases: int | None, tokens: int, stream: int
+    ) -> None: ...
 
 @final
 class Scan:

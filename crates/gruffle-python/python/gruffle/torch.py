@@ -39,11 +39,13 @@ class _Op:
         self._last_stream: torch.cuda.Stream | None = None
         self._launching = threading.Lock()
 
-    def _address(self, name: str, tensor: torch.Tensor, shape: Sequence[int]) -> int:
+    def _address(
+        self, name: str, tensor: torch.Tensor, shape: Sequence[int], dtype: torch.dtype = torch.float32
+    ) -> int:
         if tensor.device != self.device:
             raise InvalidError(f"`{name}` is on {tensor.device}, but the weights are on {self.device}")
-        if tensor.dtype != torch.float32:
-            raise InvalidError(f"`{name}` must be torch.float32, not {tensor.dtype}")
+        if tensor.dtype != dtype:
+            raise InvalidError(f"`{name}` must be {dtype}, not {tensor.dtype}")
         if tensor.shape != tuple(shape):
             raise InvalidError(f"`{name}` must have the shape {tuple(shape)}, not {tuple(tensor.shape)}")
         if not tensor.is_contiguous():
@@ -87,7 +89,7 @@ class Matmul(_Op):
             raise InvalidError(f"max_tokens must be 1 or more, not {max_tokens}")
         self.format, self.rows, self.columns = weights.format, weights.rows, weights.columns
         # Each part then starts at an aligned address, whatever the width.
-        self._part = math.ceil(max_tokens / 4) * 4
+        self._part = math.ceil(max_tokens / 8) * 8
         with torch.cuda.device(self.device):
             self._native = _native.Matmul(weights, self.device.index, self._part)
 
@@ -129,22 +131,32 @@ class Matmul(_Op):
             _native.Weights.quantize(format, weight.shape[0], weight.shape[1], floats), device, max_tokens
         )
 
-    def __call__(self, x: torch.Tensor, *, out: torch.Tensor | None = None) -> torch.Tensor:
-        """Returns `x @ weights.T`, for contiguous f32 of any shape that ends in the columns."""
+    def __call__(
+        self, x: torch.Tensor, *, bias: torch.Tensor | None = None, out: torch.Tensor | None = None
+    ) -> torch.Tensor:
+        """Returns `x @ weights.T + bias` in the type of `x`, which is contiguous and ends in the columns.
+
+        That type is f32, f16 or bf16. A bias is always f32.
+        """
+        if x.dtype not in (torch.float32, torch.float16, torch.bfloat16):
+            raise InvalidError(f"`x` must be torch.float32, float16 or bfloat16, not {x.dtype}")
         leading = x.shape[:-1]
-        source = self._address("x", x, (*leading, self.columns))
+        source = self._address("x", x, (*leading, self.columns), x.dtype)
+        biases = None if bias is None else self._address("bias", bias, (self.rows,))
         if out is None:
             out = x.new_empty((*leading, self.rows))
         else:
-            _check_apart("out", out, x)
-        target, tokens = self._address("out", out, (*leading, self.rows)), math.prod(leading)
+            _check_apart("out", out, x, *([] if bias is None else [bias]))
+        target, tokens = self._address("out", out, (*leading, self.rows), x.dtype), math.prod(leading)
         with self._stream() as stream:
             for first in range(0, tokens, self._part):
                 skipped, count = first * x.element_size(), min(self._part, tokens - first)
-                self._native.launch(
-                    source + skipped * self.columns, target + skipped * self.rows, count, stream
-                )
-        return out
+                part = source + skipped * self.columns, target + skipped * self.rows
+                if x.dtype == torch.float32:
+                    self._native.launch(*part, count, stream)
+                else:
+                    self._native.launch_half(x.dtype == torch.bfloat16, *part, biases, count, stream)
+        return out.add_(bias) if bias is not None and x.dtype == torch.float32 else out
 
 
 class Linear(torch.nn.Module):  # type: ignore[misc, unused-ignore]
@@ -155,13 +167,15 @@ class Linear(torch.nn.Module):  # type: ignore[misc, unused-ignore]
         if bias is not None and bias.shape != (matmul.rows,):
             raise InvalidError(f"`bias` must have the shape ({matmul.rows},), not {tuple(bias.shape)}")
         self.matmul, self.in_features, self.out_features = matmul, matmul.columns, matmul.rows
-        self.register_buffer("bias", None if bias is None else bias.detach().to(matmul.device, torch.float32))
+        self.register_buffer(
+            "bias", None if bias is None else bias.detach().to(matmul.device, torch.float32, copy=True)
+        )
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        if x.dtype not in (torch.float32, torch.float16, torch.bfloat16):
-            raise InvalidError(f"`x` must be torch.float32, float16 or bfloat16, not {x.dtype}")
-        y = self.matmul(x.to(torch.float32).contiguous())
-        return (y if self.bias is None else y.add_(self.bias)).to(x.dtype)
+        # A module's `half()` converts the bias too, and a slice may start at any address.
+        bias = None if self.bias is None else self.bias.float()
+        is_usable = x.is_contiguous() and x.data_ptr() % _ALIGNMENT == 0
+        return self.matmul(x if is_usable else x.clone(memory_format=torch.contiguous_format), bias=bias)
 
     def extra_repr(self) -> str:
         return f"{self.in_features}, {self.out_features}, {self.matmul.format}, bias={self.bias is not None}"

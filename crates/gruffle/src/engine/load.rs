@@ -60,7 +60,7 @@ impl Engine {
             let (device, limits) = (plan.device(), plan.limits);
             let pace = match device {
                 Device::Cpu => Pace::CPU,
-                _ if plan.streamed() > 0 => Pace::NONE,
+                _ if plan.streams() => Pace::NONE,
                 _ => Pace::GPU,
             };
             let devices = plan.devices();
@@ -203,8 +203,14 @@ fn plan_and_load(model: &Model, options: &Options) -> Result<(MemoryPlan, Vec<Bo
     if let Some(executables) = hardware.load(&plan)? {
         return Ok((plan, executables));
     }
-    warn!("the driver will not pin enough host memory to stream weights, so prompts will be slower");
     drop(hardware);
+    if plan.expert_cache().is_some() {
+        warn!(
+            "the driver will not pin enough host memory for a cache of experts, so generation will be slower"
+        );
+        return plan_and_load(model, &options.clone().expert_cache(0));
+    }
+    warn!("the driver will not pin enough host memory to stream weights, so prompts will be slower");
     plan_and_load(model, &options.clone().streaming(false))
 }
 

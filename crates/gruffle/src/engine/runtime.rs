@@ -14,6 +14,7 @@ use crate::options::{Device, Sampling};
 use crate::placement::DevicePlan;
 use crate::scheduler::{DraftCounts, Event, Occupancy, Output, Reaction, RequestId, Scheduler};
 use crate::tokenizer::Tokenizer;
+use gruffle_core::split::ExpertHits;
 
 /// A model on a device, with its KV cache and its open requests.
 ///
@@ -126,6 +127,10 @@ impl Engine {
     /// How many requests run and wait, and how much of the KV cache they hold.
     pub fn occupancy(&self) -> Occupancy {
         self.scheduler.occupancy()
+    }
+
+    pub(crate) fn expert_hits(&self) -> Option<ExpertHits> {
+        self.scheduler.expert_hits()
     }
 
     /// Computes the first `depth` tokens of each open request, and waits for the device.

@@ -5,6 +5,7 @@ use std::fmt;
 
 use gruffle_core::{Tensor, formats};
 use gruffle_gguf::TensorType;
+use gruffle_gpu::standalone::{HalfType, Numbers};
 
 use super::device::Gpu;
 use crate::error::{Error, Result};
@@ -88,7 +89,32 @@ impl Matmul {
         stream: *mut c_void,
     ) -> Result<()> {
         // SAFETY: the caller's promises.
-        Ok(unsafe { self.0.launch(input, output, tokens, stream) }?)
+        Ok(unsafe { self.0.launch(Numbers::F32, [input, output], tokens, stream) }?)
+    }
+
+    /// Compiles the kernels of [`Self::launch_half`] for a type, which its first calls would otherwise do.
+    pub fn prepare_half(&self, kind: HalfType) -> Result<()> {
+        Ok(self.0.prepare(Numbers::Half { kind, biases: 0 })?)
+    }
+
+    /// The same as [`Self::launch`], for an input and an output of f16 or bf16.
+    ///
+    /// `biases` has an f32 for each row, which is added before the output is rounded.
+    ///
+    /// # Safety
+    /// The demands of [`Self::launch`] hold, for the biases too.
+    pub unsafe fn launch_half(
+        &mut self,
+        kind: HalfType,
+        input: u64,
+        output: u64,
+        biases: Option<u64>,
+        tokens: usize,
+        stream: *mut c_void,
+    ) -> Result<()> {
+        let numbers = Numbers::Half { kind, biases: biases.unwrap_or(0) };
+        // SAFETY: the caller's promises.
+        Ok(unsafe { self.0.launch(numbers, [input, output], tokens, stream) }?)
     }
 
     /// Bytes allocated on the device, for the weights and the scratch memory.

@@ -20,5 +20,6 @@ mod scan;
 
 pub use device::Gpu;
 pub use gruffle_gguf::TensorType;
+pub use gruffle_gpu::standalone::HalfType;
 pub use matmul::{Matmul, Weights};
 pub use scan::{Scan, ScanBuffers, ScanShape, ScanWeights};

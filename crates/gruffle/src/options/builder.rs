@@ -62,6 +62,7 @@ pub struct EmbeddingNeeds {
 pub struct PlacementOverrides {
     pub gpu_layers: Option<usize>,
     pub cpu_experts: usize,
+    pub expert_cache: Option<usize>,
     pub tensor_split: Option<Vec<f64>>,
     pub gpu_memory: Option<usize>,
     pub gpu_margin: Option<usize>,
@@ -136,6 +137,13 @@ impl Options {
     /// Keeps the experts of at least the first so many layers in host memory. Default 0.
     pub fn cpu_experts(mut self, layers: usize) -> Self {
         self.overrides.cpu_experts = layers;
+        self
+    }
+
+    /// The most bytes of a GPU's cache for experts that lie in host memory. With 0 there is none, and the CPU computes
+    /// whole layers of experts. Default: all the room that is left, unless [`Self::cpu_experts`] is set.
+    pub fn expert_cache(mut self, bytes: usize) -> Self {
+        self.overrides.expert_cache = Some(bytes);
         self
     }
 

@@ -14,9 +14,6 @@ use crate::options::{Options, Speculation};
 
 /// A context that is found by a search is a multiple of this, or else the longest that was allowed.
 const CONTEXT_UNIT: usize = 4 * PAGE_TOKENS;
-/// A default context leaves one part in so many of the host's free memory to other programs, since cached prefixes
-/// fill the whole KV cache in time.
-const SPARE_HOST_PARTS: usize = 8;
 /// A context that must be cut anyway gives up at most one part in so many, to keep more sequences or longer steps.
 const THROUGHPUT_PARTS: usize = 8;
 
@@ -92,8 +89,7 @@ impl Machine {
     }
 
     fn fit_with_room_to_spare(&self, model: &Model, options: &Options) -> Option<MemoryPlan> {
-        let room = self.host.available - self.host.available / SPARE_HOST_PARTS;
-        self.fit(model, options).filter(|plan| plan.host_bytes() <= room)
+        self.fit(model, options).filter(MemoryPlan::spares_the_host)
     }
 }
 

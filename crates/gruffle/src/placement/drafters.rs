@@ -30,8 +30,10 @@ impl MemoryPlan {
         let (mut machine, mut confined) = (self.machine.clone(), options.clone());
         let with_head = with_wanted_head(model, options);
         if is_on_gpu && let Ok(Some(_)) = with_head {
-            let [DeviceId::Gpu(own)] = Vec::from_iter(self.device_ids())[..] else {
-                warn!("{what} is left out, since it runs only where one device holds the whole model");
+            let (None, Some(DeviceId::Gpu(own))) = (self.split(), self.device_ids().next()) else {
+                warn!(
+                    "{what} is left out, since it runs only where one device has all of the model's layers"
+                );
                 return Ok(self);
             };
             confined = confined.tensor_split(Vec::from_iter((0..=own).map(|gpu| f64::from(gpu == own))));

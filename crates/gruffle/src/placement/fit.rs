@@ -20,7 +20,7 @@ use crate::options::{Device, Options};
 
 /// The weights that a CPU thread multiplies by in a second, in steps that are nearly long enough to stream. It is a
 /// constant and not measured at load, since then one seed could give different texts.
-const THREAD_PRODUCTS: f64 = 30e9;
+pub const THREAD_PRODUCTS: f64 = 30e9;
 
 /// A binary search for the first index below `count` from which on `holds` is true. Returns `count` if there is
 /// none.
@@ -36,17 +36,17 @@ pub fn first(count: usize, holds: impl Fn(usize) -> Result<bool>) -> Result<usiz
 /// One search for a placement, with the candidates that it tries.
 #[derive(Clone)]
 pub struct Fit<'a> {
-    machine: &'a Machine,
-    program: &'a Program,
-    options: &'a Options,
+    pub machine: &'a Machine,
+    pub program: &'a Program,
+    pub options: &'a Options,
     offloads: Vec<Offload>,
-    shares: Option<Vec<f64>>,
-    streams: bool,
+    pub shares: Option<Vec<f64>>,
+    pub streams: bool,
     layer_bytes: LayerBytes,
     /// The limits from the defaults down to the fewest sequences.
     fewer: Vec<Limits>,
     /// The leanest of `fewer`, with ever shorter steps.
-    shorter: Vec<Limits>,
+    pub shorter: Vec<Limits>,
 }
 
 impl<'a> Fit<'a> {
@@ -84,8 +84,11 @@ impl<'a> Fit<'a> {
 
     pub fn plan(&self) -> Result<MemoryPlan> {
         let plan = match self.without_overflow()? {
-            Some(plan) => plan,
-            None => self.with_overflow()?,
+            Some(plan) if self.offloads[0].experts == 0 => plan,
+            asked_for => match self.with_expert_cache()?.or(asked_for) {
+                Some(plan) => plan,
+                None => self.with_overflow()?,
+            },
         };
         // The room that streaming takes on the GPUs can hold weights that the host has none for.
         match plan.swaps() && plan.overflows && self.streams {
@@ -94,9 +97,17 @@ impl<'a> Fit<'a> {
         }
     }
 
+    /// Looks for a plan that has just what the options ask for, with all of any cache of experts that they name.
+    pub fn as_asked(&self) -> Result<Option<MemoryPlan>> {
+        match self.asks_for_a_cache() {
+            true => Ok(self.with_expert_cache()?.filter(|plan| !plan.overflows)),
+            false => self.without_overflow(),
+        }
+    }
+
     /// Looks for a plan that offloads only what the options ask for. Defaults that only serve throughput give way
     /// for that, but the context never does.
-    pub fn without_overflow(&self) -> Result<Option<MemoryPlan>> {
+    fn without_overflow(&self) -> Result<Option<MemoryPlan>> {
         for &limits in self.fewer.iter().chain(&self.shorter[1..]) {
             if let Some(placement) = self.place(self.offloads[0], limits)? {
                 return self.complete(placement, limits).map(Some);
@@ -171,6 +182,7 @@ impl<'a> Fit<'a> {
             logits_gpu: roomiest.unwrap_or(0),
             streamed: self.program.layers(),
             stream_from: 0,
+            expert_cache: None,
         };
         let StreamedWork { bytes, products } = all.streamed_work(self.program);
         if bytes == 0 || !self.streams {
@@ -244,14 +256,17 @@ impl<'a> Fit<'a> {
         streaming(first(placement.streamed, |fewer| Ok(streaming(fewer + 1)?.swaps()))?)
     }
 
-    fn measure(&self, placement: Placement, limits: Limits) -> Result<MemoryPlan> {
+    pub fn measure(&self, placement: Placement, limits: Limits) -> Result<MemoryPlan> {
         let split = SplitProgram::new(self.program, &placement);
         let usages = split.partitions().keys().map(|&id| Ok((id, self.usage(id, &split, limits)?)));
+        let experts = placement
+            .expert_cache
+            .map(|cache| Ok((DeviceId::Host, self.machine.cpu.experts_usage(self.program, limits, cache)?)));
         Ok(MemoryPlan {
             program: self.program.clone(),
             limits,
             beside: self.beside(&split, limits)?,
-            usages: usages.collect::<Result<BTreeMap<_, _>>>()?,
+            usages: usages.chain(experts).collect::<Result<BTreeMap<_, _>>>()?,
             overflows: placement.offload != self.offloads[0],
             placement: Some(placement),
             machine: self.machine.clone(),

@@ -87,7 +87,7 @@ impl Hardware {
         let load = |(program, limits)| self.backend(plan.beside.device).load(program, limits);
         match [self.load_model(plan)].into_iter().chain(beside.map(load)).collect() {
             Err(gruffle_core::Error::OutOfMemory { device, .. })
-                if device == gruffle_gpu::driver::HOST && plan.streamed() > 0 =>
+                if device == gruffle_gpu::driver::HOST && plan.streams() =>
             {
                 Ok(None)
             }
@@ -96,12 +96,15 @@ impl Hardware {
     }
 
     fn load_model(&self, plan: &MemoryPlan) -> gruffle_core::Result<Loaded> {
-        match plan.split() {
-            Some(split) => split.load(|id| self.backend(id), plan.limits),
-            None => {
-                let only = plan.device_ids().next().expect("some device has the work");
-                self.backend(only).load(&plan.program, plan.limits)
+        let MemoryPlan { program, limits, .. } = plan;
+        let first = plan.device_ids().next().expect("some device has the work");
+        match (plan.split(), plan.expert_cache(), first) {
+            (Some(split), ..) => split.load(|id| self.backend(id), *limits),
+            (None, Some(cache), DeviceId::Gpu(index)) => {
+                let load_host = || self.cpu.load_experts(program, *limits, cache);
+                self.gpus[index].gpu.load_cached(program, *limits, cache, load_host)
             }
+            _ => self.backend(first).load(program, *limits),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::{env, fs};
 
-use gruffle_core::split::DeviceId;
+use gruffle_core::split::{DeviceId, Partition};
 use gruffle_gpu::Target;
 use gruffle_gpu::offline::kernels_of_partition;
 use gruffle_gpu::target::{Chip, MemoryKind, Properties};
@@ -30,7 +30,8 @@ fn lowers_everywhere(model: &Model, target: Target) {
         machine.gpus[0].target = target;
         let plan = machine.plan(model, &Options::default().serving().suited_to(model)).unwrap();
         let split = plan.split();
-        let whole = gruffle_core::split::Partition::whole(&plan.program);
+        let mut whole = Partition::whole(&plan.program);
+        whole.expert_cache = plan.expert_cache();
         let partition = split.as_ref().map_or(&whole, |split| &split.partitions()[&DeviceId::Gpu(0)]);
         for kernel in kernels_of_partition(partition, &plan.limits, true, &target).unwrap() {
             assert!(kernel.shared_bytes <= target.shared_bytes, "{} on {}", kernel.name, target.arch);

@@ -8,6 +8,7 @@ mod cgroup;
 mod context;
 mod drafters;
 mod drafting;
+mod expert_cache;
 mod fit;
 mod gpus;
 mod hardware;

@@ -2,13 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use gruffle_core::split::{DeviceId, OffloadMode, Placement, SplitProgram, Usage};
-use gruffle_core::{Attention, Limits, PAGE_TOKENS, Program};
+use gruffle_core::split::{DeviceId, ExpertCache, OffloadMode, Placement, SplitProgram, Usage};
+use gruffle_core::{Attention, Limits, Op, PAGE_TOKENS, Program};
 
 use super::beside::Beside;
 use super::machine::Machine;
 use crate::options::Device;
 use crate::scheduler::Processor;
+
+/// What grows by default leaves one part in so many of the host's free memory to other programs. A KV cache is among
+/// that, since cached prefixes fill it in time.
+const SPARE_HOST_PARTS: usize = 8;
 
 /// Where a model's parts go, and how much memory they take there. Making a plan loads nothing.
 ///
@@ -75,11 +79,26 @@ impl MemoryPlan {
 
     /// What computes each of the program's ops in decode.
     pub(crate) fn processors(&self) -> Vec<Processor> {
-        let devices = match &self.placement {
+        let mut devices = match &self.placement {
             Some(placement) => placement.devices(&self.program, OffloadMode::OnHost),
             None => vec![DeviceId::Host; self.program.ops().len()],
         };
+        if let Some(cache) = self.expert_cache() {
+            // A cache is taken to miss half as often as its size suggests, and whole layers stand in for those misses.
+            let missing = 1.0 - cache.bytes as f64 / self.usages[&DeviceId::Host].weights as f64;
+            let on_host = |layer| (layer as f64) < cache.layers as f64 * missing / 2.0;
+            for (value, op) in self.program.ops() {
+                if matches!(op, Op::ExpertMatmul { .. }) && self.program.layer_of(value).is_some_and(on_host)
+                {
+                    devices[value.0] = DeviceId::Host;
+                }
+            }
+        }
         devices.into_iter().map(|id| self.processor_of(id)).collect()
+    }
+
+    pub(crate) fn expert_cache(&self) -> Option<ExpertCache> {
+        self.placement.as_ref()?.expert_cache
     }
 
     pub(crate) fn processor_of(&self, id: DeviceId) -> Processor {
@@ -91,15 +110,24 @@ impl MemoryPlan {
         }
     }
 
-    /// Whether the plan has weights in host memory that the other has on a GPU.
+    /// Whether the plan has weights in host memory that the other has on a GPU. A smaller cache of experts does not
+    /// count, since it gives up only the least used.
     pub(super) fn offloads_more_than(&self, other: &Self) -> bool {
         let on_host = |plan: &Self| plan.usages.get(&DeviceId::Host).map_or(0, |usage| usage.weights);
-        on_host(self) > on_host(other)
+        match (self.expert_cache(), other.expert_cache()) {
+            (None, None) => on_host(self) > on_host(other),
+            (own, others) => own.is_some() != others.is_some(),
+        }
     }
 
     /// Whether the plan needs more host memory than is free, so that the host would swap.
     pub(super) fn swaps(&self) -> bool {
         self.host_bytes() > self.machine.host.available
+    }
+
+    pub(super) fn spares_the_host(&self) -> bool {
+        let available = self.machine.host.available;
+        self.host_bytes() <= available - available / SPARE_HOST_PARTS
     }
 
     /// The bytes of host memory, with what is pinned for the GPUs and all that one with unified memory takes.
@@ -134,14 +162,15 @@ impl MemoryPlan {
         }
     }
 
-    /// How many of the first layers stream their offloaded weights.
-    pub(crate) fn streamed(&self) -> usize {
-        self.placement.as_ref().map_or(0, |placement| placement.streamed)
+    /// Whether long steps upload weights from pinned memory.
+    pub(crate) fn streams(&self) -> bool {
+        self.placement.as_ref().is_some_and(|it| it.streamed > 0 || it.expert_cache.is_some())
     }
 
     /// The program cut into partitions, or `None` if one device has it all.
     pub(super) fn split(&self) -> Option<SplitProgram> {
-        let placement = self.placement.as_ref().filter(|_| self.usages.len() > 1)?;
+        let placement =
+            self.placement.as_ref().filter(|it| self.usages.len() > 1 && it.expert_cache.is_none())?;
         Some(SplitProgram::new(&self.program, placement))
     }
 }

@@ -68,7 +68,7 @@ impl Machine {
         let fit = Fit::new(self, &program, options, trained).ok()?;
         let plan = match self.gpus.is_empty() {
             true => self.on_the_cpu(&program, options, trained).ok()?,
-            false => fit.without_overflow().ok()??,
+            false => fit.as_asked().ok()??,
         };
         (!plan.swaps()).then_some(plan)
     }

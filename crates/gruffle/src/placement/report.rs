@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use gruffle_core::split::{DeviceId, Offload, Placement, Usage};
+use gruffle_core::split::{DeviceId, ExpertCache, Offload, Placement, Usage};
 use gruffle_core::{CacheTypes, PAGE_TOKENS};
 use serde::Serialize;
 use tracing::{debug, info, warn};
@@ -50,10 +50,10 @@ impl MemoryPlan {
         self.device_ids().map(|id| self.part(id)).collect()
     }
 
-    /// A sentence for each split, offload and streaming in the plan. It is empty if one device has all of the
+    /// A sentence for each split, offload, streaming and cache of experts in the plan. It is empty if one device has all of the
     /// model.
     pub fn remarks(&self) -> Vec<String> {
-        let Some(Placement { offload, streamed, stream_from, .. }) = &self.placement else {
+        let Some(Placement { offload, streamed, stream_from, expert_cache, .. }) = &self.placement else {
             return Vec::from_iter(self.refusal.clone());
         };
         let Offload { embeddings, experts, matrices, layers } = *offload;
@@ -80,6 +80,17 @@ impl MemoryPlan {
             (*streamed > 0).then(|| {
                 format!(
                     "steps of {stream_from} tokens or more stream the host's weights{some} through the GPU"
+                )
+            }),
+            expert_cache.map(|ExpertCache { layers, bytes, .. }| {
+                let [cache, all] = [bytes, self.part(DeviceId::Host).weight_bytes].map(Bytes);
+                let some = if layers < self.program.layers() {
+                    format!(" of the first {layers} layers")
+                } else {
+                    String::new()
+                };
+                format!(
+                    "host memory holds the experts{some} ({all}), and the GPU caches the most used ({cache})"
                 )
             }),
         ];

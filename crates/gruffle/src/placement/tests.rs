@@ -126,12 +126,34 @@ fn drafts_that_nobody_asked_for_never_crowd_the_model() {
 
 #[test]
 fn experts_go_first_and_no_more_of_them_than_must() {
-    let plan = plan(EXPERTS, &[8.0], Options::default());
+    let plan = plan(EXPERTS, &[8.0], Options::default().expert_cache(0));
     let (Placement { offload, streamed, .. }, gpu) = (placement(&plan), &plan.devices()[0]);
     assert_eq!((offload.matrices, offload.layers, *streamed, plan.limits.tokens), (0, 0, 48, 4096));
     assert!(plan.remarks()[0].contains(&format!("the experts of the first {} layers", offload.experts)));
     let layer_bytes = plan.devices()[1].weight_bytes / offload.experts;
     assert!(gpu.room_bytes - gpu.total_bytes < layer_bytes * 11 / 10, "{gpu:?}");
+}
+
+#[test]
+fn experts_that_do_not_fit_one_gpu_get_a_cache_of_all_the_room_that_is_left() {
+    let plan = plan(EXPERTS, &[8.0], Options::default());
+    let (cache, gpu) = (plan.expert_cache().unwrap(), &plan.devices()[0]);
+    assert!(cache.layers == 48 && cache.bytes > 5 * GIB && gpu.room_bytes - gpu.total_bytes < 16 << 20);
+    assert!(plan.overflows && plan.split().is_none() && plan.limits.drafts > 0);
+    assert!(plan.remarks()[0].contains("caches the most used"), "{:?}", plan.remarks());
+
+    let cache = |rooms: &[f64], host, options| {
+        try_plan(EXPERTS, &machine(rooms, host), options).unwrap().expert_cache()
+    };
+    let usual = Options::default;
+    // Fewer layers are cached if most experts fit, or if the host cannot hold all twice.
+    assert!((3..20).contains(&cache(&[18.0], 64, usual()).unwrap().layers));
+    assert!((37..48).contains(&cache(&[8.0], 34, usual()).unwrap().layers));
+    assert_eq!(cache(&[24.0], 64, usual().cpu_experts(99).expert_cache(GIB)).unwrap().bytes, GIB);
+    for options in [usual().deterministic(true), usual().streaming(false), usual().cpu_experts(1)] {
+        assert_eq!(cache(&[8.0], 64, options), None);
+    }
+    assert_eq!([cache(&[8.0], 24, usual()), cache(&[6.0, 6.0], 64, usual())], [None; 2]);
 }
 
 #[test]
@@ -259,7 +281,7 @@ fn unified_memory_is_one_budget_and_never_streams() {
     let fitting = try_plan(DENSE, &machine, Options::default()).unwrap();
     assert!(!fitting.overflows && (13 * GIB..=14 * GIB).contains(&fitting.host_bytes()));
     let larger = try_plan(EXPERTS, &machine, Options::default()).unwrap();
-    assert!(larger.swaps() && larger.streamed() == 0);
+    assert!(larger.swaps() && !larger.streams());
     let message = refusal("llama3-70b:q4_k_m", &machine, Options::default());
     assert!(message.contains("of host memory"), "{message}");
 }
@@ -268,7 +290,7 @@ fn unified_memory_is_one_budget_and_never_streams() {
 fn streaming_takes_only_the_host_memory_that_is_free() {
     let streamed = |host| {
         let plan = try_plan(EXPERTS, &machine(&[8.0], host), Options::default()).unwrap();
-        (plan.streamed(), plan.swaps())
+        (placement(&plan).streamed, plan.swaps())
     };
     assert!(matches!(streamed(20), (1..30, false)), "{:?}", streamed(20));
     // This fits only once the GPU needs no room for streaming.
@@ -277,17 +299,18 @@ fn streaming_takes_only_the_host_memory_that_is_free() {
 
 #[test]
 fn steps_too_short_to_pay_for_streaming_get_none() {
-    let plan = plan(EXPERTS, &[8.0], Options::default().step_tokens(64));
+    let plan = plan(EXPERTS, &[8.0], Options::default().expert_cache(0).step_tokens(64));
     let pinned = plan.usages[&DeviceId::Gpu(0)].pinned;
     // Only staging buffers are pinned, where one layer of experts would take over 300 MiB.
-    assert!(plan.streamed() == 0 && pinned < 32 << 20, "{pinned}");
+    assert!(!plan.streams() && pinned < 32 << 20, "{pinned}");
 }
 
 #[test]
 fn a_slower_bus_streams_only_longer_steps() {
     let mut machine = machine(&[8.0], 64);
-    let stream_from =
-        |machine: &Machine| placement(&try_plan(EXPERTS, machine, Options::default()).unwrap()).stream_from;
+    let stream_from = |machine: &Machine| {
+        placement(&try_plan(EXPERTS, machine, Options::default().expert_cache(0)).unwrap()).stream_from
+    };
     let fast = stream_from(&machine);
     machine.gpus[0].bus = Bus::with_rate(25e9 / 4.0);
     assert!((50..200).contains(&fast) && stream_from(&machine).abs_diff(4 * fast) < 4, "{fast}");

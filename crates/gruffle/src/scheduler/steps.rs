@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use gruffle_core::split::ExpertHits;
 use gruffle_core::{Executable, Limits, Program, Result};
 
 use super::batching::{BatchBuilder, Ticket};
@@ -82,6 +83,10 @@ impl Scheduler {
     /// The bytes that the model takes on its devices.
     pub fn memory(&self) -> usize {
         self.executable.memory() + self.encoder.as_ref().map_or(0, ImageEncoder::memory)
+    }
+
+    pub fn expert_hits(&self) -> Option<ExpertHits> {
+        self.executable.expert_hits()
     }
 
     pub fn occupancy(&self) -> Occupancy {

@@ -7,6 +7,7 @@
 #[path = "../../../gruffle-gpu/tests/common/mod.rs"]
 mod common;
 mod drafts;
+mod expert_cache;
 mod overflow;
 
 use std::path::{Path, PathBuf};
@@ -63,6 +64,7 @@ fn placements(layers: usize) -> Vec<Placement> {
         logits_gpu: 0,
         streamed,
         stream_from: LONG_FROM,
+        expert_cache: None,
     };
     let mut placements = vec![
         with(Offload { matrices: 0, ..all }, layers, layers),
@@ -131,6 +133,7 @@ fn splits_agree(file: &Path, gpus: [&dyn PartitionBackend; 2], count: usize) -> 
 mod emulated {
     use std::sync::OnceLock;
 
+    use gruffle_core::TensorType::Q8_0;
     use gruffle_core::split::Usage;
     use gruffle_emulator::{Emulator, HostCompiler};
     use gruffle_gpu::Target;
@@ -251,6 +254,9 @@ mod emulated {
             let planned_file = same_file.clone();
             let planned = move || the_plan_is_what_a_load_takes(&planned_file);
             trials.push(Trial::test(format!("emulated/{name}/the_plan_is_what_a_load_takes"), planned));
+            let churn =
+                || expert_cache::churns(&open(Tier::Dp4a, usize::MAX)?, &expert_cache::USUAL_FORMS, Q8_0);
+            trials.push(Trial::test("emulated/expert_cache", churn));
             let failures = move || each_failed_allocation_is_named(&same_file);
             trials.push(Trial::test(format!("emulated/{name}/each_failed_allocation_is_named"), failures));
         }
@@ -287,6 +293,12 @@ fn trials(file: PathBuf) -> Vec<Trial> {
             overflow::fails_one_request_alone(&same_file, own, usize::MAX)
         }));
     }
+    if expert_cache::suits(&file) {
+        let file = file.clone();
+        trials.push(common::needing("gpu", &GPUS, format!("gpu/{name}/expert_cache"), move |gpus| {
+            gpus.iter().try_for_each(|gpu| expert_cache::agrees_with_the_cpu(&file, gpu))
+        }));
+    }
     trials.push(Trial::test(format!("cpu/{name}"), move || {
         let cpu = Cpu::new(Some(2))?;
         splits_agree(&file, [&cpu, &cpu], usize::MAX)
@@ -301,7 +313,6 @@ fn main() -> ExitCode {
     // A binary that is copied to a machine with a GPU finds them from the repository's root.
     let folder = std::fs::read_dir(FIXTURES).or_else(|_| std::fs::read_dir("crates/gruffle/tests/fixtures"));
     let files = folder.unwrap().map(|entry| entry.unwrap().path());
-    common::run(
-        files.filter(|file| file.extension().is_some_and(|it| it == "gguf")).flat_map(trials).collect(),
-    )
+    let fixtures = files.filter(|file| file.extension().is_some_and(|it| it == "gguf"));
+    common::run(fixtures.flat_map(trials).chain(expert_cache::trials()).collect())
 }

@@ -59,7 +59,6 @@ const FLAGS: &[(&str, LlamaFlag)] = &[
     ("--control-vector --control-vector-scaled --control-vector-layer-range", refused("a control vector")),
     // Placement.
     ("-fa --flash-attn -fit --fit", SWITCH),
-    ("--moe-cache-mib", VALUE),
     ("-kvo --kv-offload", NO_VALUE),
     ("--op-offload", LlamaFlag::Undoes("--no-op-offload")),
     (

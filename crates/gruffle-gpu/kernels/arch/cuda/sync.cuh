@@ -1,4 +1,5 @@
-// Programmatic dependent launch (PDL), which lets consecutive kernels overlap, and ordering between blocks.
+// Programmatic dependent launch (PDL), which lets consecutive kernels overlap, and ordering between blocks and
+// with the host.
 #pragma once
 
 #include "arch/types.cuh"
@@ -31,4 +32,20 @@ inline u32 count_arrival(u32* counter, u32 last) {
                  : "memory");
   }
   return before;
+}
+
+// Orders the accesses before it, with those that the thread has synchronised with, for the host too.
+inline void fence_system() { __threadfence_system(); }
+
+// Polls a word in pinned memory until the host has cleared it. What the host wrote before is then visible.
+inline void wait_for_zero(const u64* word) {
+  if constexpr (TIER == DP4A) {
+    while (*static_cast<const volatile u64*>(word)) continue;
+    fence_system();
+  } else {
+    u64 seen;
+    do {
+      asm volatile("ld.acquire.sys.global.u64 %0, [%1];" : "=l"(seen) : "l"(word) : "memory");
+    } while (seen);
+  }
 }

@@ -60,7 +60,7 @@ struct Int8Gemm {
     pdl_launch_dependents();
     pdl_wait();
     for_each_work_tile<TOKENS>(scheduler, [&](WorkTile work) {
-      matrix.with_strip<Formats...>(work.weight_tile * (ROWS / STRIP),
+      matrix.with_strip<Formats...>(work.stored_tile * (ROWS / STRIP),
                                     [&]<class Slab>(const u8* slabs) { multiply_tile<Slab>(work, slabs); });
     });
   }

@@ -52,10 +52,10 @@ struct Int8Gemv {
         const int segment = SEGMENTS == 1 ? 0 : split / u32(split_k);
         const Input input = {x_blocks() + segment * padded_k_blocks(), selector.x_row(work.problem, segment),
                              factors};
+        const GemvPlace place = selector.place(work.problem, round + strip);
         float2 acc;
         matrix.with_strip<Formats...>(
-            Round::resident_strip(selector.place(work.problem, round + strip), segment),
-            [&]<class Slab>(const u8* slabs) {
+            Round::first_strip(selector, place, segment) + place.strip, [&]<class Slab>(const u8* slabs) {
               acc = multiply_split<Slab>(slabs, input, split - segment * int(split_k));
             });
         const auto reduce_row = [](float sum) {
@@ -107,7 +107,7 @@ struct Int8Gemv {
 #pragma unroll
       for (int segment = 0; segment < SEGMENTS; ++segment) {
         matrix.with_strip<Formats...>(
-            Round::resident_strip(place, segment), [&]<class Slab>(const u8* first) {
+            Round::first_strip(selector, place, segment) + place.strip, [&]<class Slab>(const u8* first) {
 #pragma unroll 1
               for (int offset = lane_index() * LINE_BYTES; offset < bytes; offset += LANES * LINE_BYTES)
                 prefetch_l2(first + offset);

@@ -74,7 +74,7 @@ struct WgmmaGemm {
 
   // Weights need no PDL wait, so their TMA loads start while the previous kernel still runs.
   __forceinline__ void load_weights(Pipeline& ring, WorkTile work) const {
-    matrix.with_strip<Formats...>(work.weight_tile * CONSUMERS, [&]<class Slab>(const u8* slabs) {
+    matrix.with_strip<Formats...>(work.stored_tile * CONSUMERS, [&]<class Slab>(const u8* slabs) {
       const i64 strip_bytes = matrix.k_blocks * Slab::BYTES;
       for (int k_block = work.first_k_block; k_block < work.first_k_block + work.k_blocks; ++k_block) {
         if constexpr (TOKENS <= 128) ring.throttle(CONSUMERS * Slab::BYTES);

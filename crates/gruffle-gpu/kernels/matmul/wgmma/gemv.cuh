@@ -110,7 +110,7 @@ struct WgmmaGemv {
           ring.fill(Selector::SEGMENTS * bytes, [&](u8* stage, MBarrier& full) {
 #pragma unroll
             for (int i = 0; i < Selector::SEGMENTS; ++i) {
-              const i64 slab = i64(Round::expert(place, i).first_strip) * matrix.k_blocks + k_block;
+              const i64 slab = i64(Round::first_strip(selector, place, i)) * matrix.k_blocks + k_block;
               tma_load_evict_first(stage + i * SPLITS * Slab::BYTES, slabs + slab * Slab::BYTES, bytes, full);
             }
           });

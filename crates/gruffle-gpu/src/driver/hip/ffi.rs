@@ -27,6 +27,7 @@ constants! {
     hipSuccess = 0,
     hipErrorOutOfMemory = 2,
     hipErrorNoDevice = 100,
+    hipEventBlockingSync = 1,
     hipEventDisableTiming = 2,
     hipHostMallocMapped = 2,
     hipHostMallocCoherent = 0x4000_0000,

@@ -178,8 +178,9 @@ impl Driver for Hip {
         self.with(|api| unsafe { get!(api.StreamCreateWithFlags(hipStreamNonBlocking)) }).map(Handle)
     }
 
-    fn create_event(&self) -> Result<Handle> {
-        self.with(|api| unsafe { get!(api.EventCreateWithFlags(hipEventDisableTiming)) }).map(Handle)
+    fn create_event(&self, sleeps: bool) -> Result<Handle> {
+        let flags = hipEventDisableTiming | if sleeps { hipEventBlockingSync } else { 0 };
+        self.with(|api| unsafe { get!(api.EventCreateWithFlags(flags)) }).map(Handle)
     }
 
     unsafe fn destroy(&self, object: Object) -> Result<()> {

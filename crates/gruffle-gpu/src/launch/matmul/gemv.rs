@@ -10,7 +10,7 @@ use crate::kernel::gemv::{
     CombineSelector, DenseSelector, ExpertSelector, GemvGrid, GemvKernel, GemvType, HeadSelector, Int8Gemv,
     PackedSelector, SelectorType, SideBySide, WgmmaGemv,
 };
-use crate::kernel::moe::Router;
+use crate::kernel::moe::{ExpertSlots, Router};
 use crate::target::Target;
 use crate::target::constants::{GEMV_PACKED_TOKENS, STRIP};
 use crate::target::twin::AnyTwin;
@@ -26,12 +26,14 @@ pub enum Selector {
     Expert {
         router: Router,
         experts: Experts,
+        slots: ExpertSlots,
         shares_x: bool,
     },
     /// The token's experts are combined into one row. `is_settled` says that an `Expert` GEMV has waited for the router.
     Combine {
         router: Router,
         experts: Experts,
+        slots: ExpertSlots,
         is_settled: bool,
     },
 }
@@ -88,7 +90,7 @@ impl Gemv<'_> {
     fn packed(&self, target: &Target) -> Option<GemvConfig> {
         let input_rows = match self.input.source {
             _ if self.tokens == 1 || !matches!(self.selector, Selector::Dense) => return None,
-            RowSource::Plain(_) => 1,
+            RowSource::Plain(_) | RowSource::Half(..) => 1,
             RowSource::Gated(..) => 2,
             RowSource::Residual(_) => return None,
         };
@@ -125,23 +127,25 @@ impl Gemv<'_> {
             Selector::Dense => (SelectorType::Dense, Box::new(DenseSelector { grid })),
             Selector::Head(heads) => (
                 SelectorType::Head,
-                Box::new(HeadSelector { grid, heads: heads as i32, head_strips: strips_of(heads) }),
+                Box::new(HeadSelector { grid, heads: heads as i32, expert_strips: strips_of(heads) }),
             ),
-            Selector::Expert { router, experts, .. } => (
+            Selector::Expert { router, experts, slots, .. } => (
                 SelectorType::Expert(router.kind()),
                 Box::new(ExpertSelector {
                     grid,
                     router: router.arguments(),
+                    slots,
                     expert_strips: strips_of(experts.count).into(),
                     used_strips: (load.strips / self.stacked()) as i32,
                     stacked: self.stacked() as i32,
                 }),
             ),
-            Selector::Combine { router, experts, is_settled } => (
+            Selector::Combine { router, experts, slots, is_settled } => (
                 SelectorType::Combine(router.kind()),
                 Box::new(CombineSelector {
                     grid,
                     router: router.arguments(),
+                    slots,
                     expert_strips: strips_of(experts.count),
                     is_settled: is_settled.into(),
                 }),

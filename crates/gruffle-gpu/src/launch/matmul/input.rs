@@ -6,7 +6,7 @@ use crate::driver::Address;
 use crate::kernel::Launch;
 use crate::kernel::matmul::{Activations, MatmulKernel};
 use crate::kernel::prologue::{
-    GatedRows, NormOver, PlainRows, Prologue, PrologueType, ResidualRows, SourceType, StoreSource,
+    GatedRows, HalfType, NormOver, PlainRows, Prologue, PrologueType, ResidualRows, SourceType, StoreSource,
 };
 use crate::target::constants::BLOCK_K;
 use crate::target::twin::AnyTwin;
@@ -19,7 +19,7 @@ pub enum GemmInput {
     F16(Activations),
 }
 
-/// Rows of f32, as a GEMV and the kernels that make activations read them.
+/// Rows, as a GEMV and the kernels that make activations read them.
 #[derive(Clone, Copy)]
 pub struct RowInput {
     pub source: RowSource,
@@ -29,6 +29,7 @@ pub struct RowInput {
 #[derive(Clone, Copy)]
 pub enum RowSource {
     Plain(Address),
+    Half(HalfType, Address),
     Gated(Activation, GatedRows),
     Residual(ResidualRows),
 }
@@ -51,6 +52,7 @@ impl RowSource {
     fn kind(self) -> SourceType {
         match self {
             Self::Plain(_) => SourceType::Plain,
+            Self::Half(kind, _) => SourceType::Half(kind),
             Self::Gated(activation, _) => SourceType::Gated(activation),
             Self::Residual(rows) => {
                 SourceType::Residual { branches: if rows.branches[1] == 0 { 1 } else { 2 } }
@@ -60,7 +62,7 @@ impl RowSource {
 
     fn arguments(self) -> AnyTwin {
         match self {
-            Self::Plain(x) => Box::new(PlainRows { x }),
+            Self::Plain(x) | Self::Half(_, x) => Box::new(PlainRows { x }),
             Self::Gated(_, rows) => Box::new(rows),
             Self::Residual(rows) => Box::new(rows),
         }
@@ -72,7 +74,7 @@ impl RowInput {
         Self { source: RowSource::Plain(rows), norm: None }
     }
 
-    pub(super) fn kind(self) -> PrologueType {
+    pub fn kind(self) -> PrologueType {
         let norm = match (self.norm, self.source) {
             (None, _) => NormOver::Nothing,
             (_, RowSource::Gated(..)) => NormOver::KBlock,
@@ -81,7 +83,7 @@ impl RowInput {
         PrologueType { norm, source: self.source.kind() }
     }
 
-    pub(super) fn arguments(self, columns: usize) -> Prologue {
+    pub fn arguments(self, columns: usize) -> Prologue {
         let RowNorm { weights, epsilon, scale } =
             self.norm.unwrap_or(RowNorm { weights: 0, epsilon: 0.0, scale: 1.0 });
         let count = if self.kind().norm == NormOver::KBlock { BLOCK_K } else { columns };

@@ -5,8 +5,9 @@ use gruffle_core::Activation;
 use super::activations::FusedActivations;
 use crate::driver::Address;
 use crate::kernel::attention::ToAttention;
-use crate::kernel::matmul::{EpilogueType, Headroom, ToCappedRows, ToGlu, ToParts, ToRows};
+use crate::kernel::matmul::{EpilogueType, Headroom, ToCappedRows, ToGlu, ToHalfRows, ToParts, ToRows};
 use crate::kernel::moe::{SortedOutputs, ToCombined};
+use crate::kernel::prologue::HalfType;
 use crate::target::constants::MAX_PARTS;
 use crate::target::twin::{AnyTwin, Twin};
 use crate::weights::ResidentMatrix;
@@ -30,6 +31,12 @@ impl MatmulOutput {
             EpilogueType::Rows { add, even_width: width.is_multiple_of(2) },
             ToRows { rows, width: width as i64 },
         )
+    }
+
+    /// Adds the f32 at `biases` unless that is null, and writes rows of 16 bits.
+    pub fn half_rows(kind: HalfType, rows: Address, width: usize, biases: Address) -> Self {
+        let arguments = ToHalfRows { rows, width: width as i64, biases };
+        Self::new(EpilogueType::HalfRows { kind, even_width: width.is_multiple_of(2) }, arguments)
     }
 
     /// Applies a soft cap, and writes rows of f32.

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use gruffle_core::split::{Offload, Placement, SplitProgram};
+use gruffle_core::split::{Placement, SplitProgram};
 use gruffle_cpu::Cpu;
 
 use super::*;
@@ -72,8 +72,7 @@ impl Backend for Split {
 
     fn load(&self, program: &Program, limits: Limits) -> gruffle_core::Result<Box<dyn Executable>> {
         let (cpu, gpu_layers) = (Cpu::new(Some(1))?, vec![1, program.layers() - 1]);
-        let placement =
-            Placement { offload: Offload::default(), gpu_layers, logits_gpu: 0, streamed: 0, stream_from: 0 };
+        let placement = Placement { gpu_layers, ..Placement::default() };
         SplitProgram::new(program, &placement).load(|_| &cpu, limits)
     }
 }

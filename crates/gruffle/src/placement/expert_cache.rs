@@ -1,0 +1,93 @@
+//! Plans a cache of experts, for a mixture whose other weights fit one GPU.
+
+use gruffle_core::split::{DeviceId, ExpertCache, HostRates, Placement};
+use gruffle_core::{Limits, Mixture};
+
+use super::fit::{Fit, THREAD_PRODUCTS, first};
+use super::plan::MemoryPlan;
+use crate::error::Result;
+
+/// The bytes of weights that a CPU thread reads in a second. Like [`THREAD_PRODUCTS`], this is not measured at load.
+const THREAD_BYTES: f64 = 6e9;
+/// A cached layer is in host memory twice, so no more are cached once the cache holds this share of their experts.
+const AMPLE_SHARE: f64 = 2.0 / 3.0;
+/// A prompt uploads one layer's experts while it uses another's.
+const LEAST_LAYERS: usize = 2;
+
+impl Fit<'_> {
+    /// Gives `None` if the options, the machine or the model rule a cache out, or if it would be too small to pay.
+    pub fn with_expert_cache(&self) -> Result<Option<MemoryPlan>> {
+        let Some(gpu) = self.caching_gpu() else { return Ok(None) };
+        let (all, limits) = (self.program.layers(), self.shorter[0]);
+        let least = self.options.overrides.cpu_experts.clamp(1, all);
+        let with = |more| self.with_largest_cache(gpu, least + more, limits);
+        let is_enough =
+            |more| Ok(self.holds(&with(more)?, AMPLE_SHARE) || !with(more + 1)?.spares_the_host());
+        let plan = with(first(all - least, is_enough)?)?;
+        let bytes = plan.expert_cache().map(|cache| cache.bytes);
+        let overflows = !self.asks_for_a_cache() || bytes != self.options.overrides.expert_cache;
+        Ok((self.holds(&plan, 0.0) && plan.spares_the_host()).then_some(MemoryPlan { overflows, ..plan }))
+    }
+
+    /// Whether the options put experts in host memory and name a cache for them, which the machine allows.
+    pub fn asks_for_a_cache(&self) -> bool {
+        self.options.overrides.cpu_experts > 0 && self.caching_gpu().is_some()
+    }
+
+    /// Whether a plan's cache holds this share of its experts, and no fewer than a prompt needs.
+    fn holds(&self, plan: &MemoryPlan, share: f64) -> bool {
+        let cache = plan.expert_cache().expect("the plan has a cache");
+        let sizes = Vec::from_iter(cache.mixtures(self.program).iter().map(|it| it.bytes(self.program)));
+        let least = sizes.iter().max().map_or(usize::MAX, |largest| LEAST_LAYERS * largest);
+        cache.bytes >= least && cache.bytes as f64 >= share * sizes.iter().sum::<usize>() as f64
+    }
+
+    /// The one GPU that the model may use, if it is to have a cache.
+    fn caching_gpu(&self) -> Option<usize> {
+        let overrides = &self.options.overrides;
+        let is_wanted = match overrides.expert_cache {
+            Some(bytes) => bytes > 0 && overrides.gpu_layers.is_none_or(|it| it >= self.program.layers()),
+            None => overrides.cpu_experts == 0 && overrides.gpu_layers.is_none(),
+        };
+        let has_share = |&gpu: &usize| self.shares.as_ref().is_none_or(|shares| shares[gpu] > 0.0);
+        let [gpu] = Vec::from_iter((0..self.machine.gpus.len()).filter(has_share))[..] else { return None };
+        let has_mixtures =
+            self.program.ops().any(|(value, _)| Mixture::ending_in(self.program, value).is_some());
+        (is_wanted && self.streams && has_mixtures && self.machine.gpus[gpu].bus.rate() > 0.0).then_some(gpu)
+    }
+
+    /// The plan whose cache has all the room that the GPU has left, which may be none.
+    fn with_largest_cache(&self, gpu: usize, layers: usize, limits: Limits) -> Result<MemoryPlan> {
+        let mut gpu_layers = vec![0; self.machine.gpus.len()];
+        gpu_layers[gpu] = self.program.layers();
+        let with = |bytes| {
+            let expert_cache = Some(ExpertCache { bytes, ..self.empty_cache(gpu, layers) });
+            let placement =
+                Placement { gpu_layers: gpu_layers.clone(), expert_cache, ..Placement::default() };
+            self.measure(placement, limits)
+        };
+        let room = self.machine.gpus[gpu].room;
+        let taken = |plan: &MemoryPlan| plan.usages[&DeviceId::Gpu(gpu)].total();
+        let empty = with(0)?;
+        let most = self.options.overrides.expert_cache.unwrap_or(usize::MAX);
+        let mut bytes = room.saturating_sub(taken(&empty)).min(most).min(empty.pinned_bytes());
+        loop {
+            // The driver rounds each of the cache's allocations up.
+            let plan = with(bytes)?;
+            match taken(&plan).saturating_sub(room) {
+                excess if excess == 0 || bytes == 0 => return Ok(plan),
+                excess => bytes = bytes.saturating_sub(excess),
+            }
+        }
+    }
+
+    fn empty_cache(&self, gpu: usize, layers: usize) -> ExpertCache {
+        let threads = self.machine.cpu.threads() as f64;
+        let rates = HostRates {
+            bus_bytes: self.machine.gpus[gpu].bus.rate() as u64,
+            read_bytes: (THREAD_BYTES * threads) as u64,
+            products: (THREAD_PRODUCTS * threads) as u64,
+        };
+        ExpertCache { layers, bytes: 0, rates }
+    }
+}
