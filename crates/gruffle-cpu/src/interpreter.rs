@@ -7,8 +7,8 @@ use gruffle_core::formats::dequantize;
 use gruffle_core::host::{Forward, as_rotated, sample_outputs};
 use gruffle_core::split::{Segment, Transfers, Usage};
 use gruffle_core::{
-    Batch, DeltaInputs, HeadStep, Limits, Op, Outputs, Pass, Program, Result, RowCounts, ScanInputs, Value,
-    WeightId,
+    Batch, DeltaInputs, HeadStep, LatentHeads, Limits, Op, Outputs, Pass, Program, Result, RowCounts,
+    ScanInputs, Value, WeightId,
 };
 
 use crate::attention::{self, Cache, Queries};
@@ -372,6 +372,13 @@ impl<S: Simd> Ops<S> {
                 cache.store_latents(simd, k.map(&get), step.batch)?;
                 let inputs = (Queries { heads: q.latent, rope: Some(q.rope) }, None, &*cache);
                 attention::attend(simd, pool, &mut self.attention_scratch, inputs, step.batch, result)
+            }
+            Op::StoreKv { k, v, cache } if program.caches()[cache.0].latent_rope.is_some() => {
+                _ = self.caches[cache.0].store_latents(
+                    simd,
+                    LatentHeads { latent: v, rope: k }.map(&get),
+                    step.batch,
+                )
             }
             Op::StoreKv { k, v, cache } => {
                 _ = self.caches[cache.0].store(simd, pool, [k, k, v].map(&get), step.batch)

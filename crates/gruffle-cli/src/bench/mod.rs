@@ -6,9 +6,7 @@ mod test;
 use std::num::NonZeroU32;
 
 use anyhow::{Result, ensure};
-use gruffle::unstable::expert_hits;
 use gruffle::{Engine, Model, Options, Speculation};
-use gruffle_core::split::ExpertHits;
 
 use crate::common::engine::EngineFlags;
 use crate::common::source::SourceFlags;
@@ -69,17 +67,12 @@ pub fn run(args: Args) -> Result<()> {
     let mut report = Report::start(args.output, model.name(), engine.device())?;
     for test in tests {
         test.measure(&mut engine)?;
-        let before = expert_hits(&engine);
-        let samples =
-            (0..args.repetitions.get()).map(|_| test.measure(&mut engine)).collect::<Result<_>>()?;
-        report.add(test, samples, before.zip(expert_hits(&engine)).map(hit_rate))?;
+        let runs = (0..args.repetitions.get()).map(|_| test.measure(&mut engine));
+        let (samples, hit_rates): (Vec<f64>, Vec<Option<f64>>) = runs.collect::<Result<_>>()?;
+        let hit_rate = hit_rates.into_iter().sum::<Option<f64>>().map(|sum| sum / samples.len() as f64);
+        report.add(test, samples, hit_rate)?;
     }
     report.finish()
-}
-
-fn hit_rate((before, after): (ExpertHits, ExpertHits)) -> f64 {
-    let hits = after.hits - before.hits;
-    hits as f64 / (hits + after.misses - before.misses).max(1) as f64
 }
 
 /// Loads one engine for all tests, with a KV cache so large that no sequence ever waits.

@@ -5,6 +5,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::Instant;
 
 use anyhow::Result;
+use gruffle::unstable::expert_hits;
 use gruffle::{Engine, Request, Sampling};
 use gruffle_core::PAGE_TOKENS;
 
@@ -30,8 +31,9 @@ impl Test {
         self.context().next_multiple_of(PAGE_TOKENS).saturating_mul(self.n_parallel)
     }
 
-    /// Runs the test once. Returns tokens a second over all sequences, from submitting ids until the last token is on the host.
-    pub fn measure(&self, engine: &mut Engine) -> Result<f64> {
+    /// Runs the test once. Returns tokens a second over all sequences, from submitting ids until the last token is on the
+    /// host, and the hit rate of any cache of experts in that time.
+    pub fn measure(&self, engine: &mut Engine) -> Result<(f64, Option<f64>)> {
         let vocabulary = engine.tokenizer().vocabulary_size();
         let requests: Vec<_> =
             (0..self.n_parallel).map(|sequence| self.request(sequence, vocabulary)).collect();
@@ -43,12 +45,18 @@ impl Test {
             gruffle::unstable::prefill(engine, self.n_depth)?;
             start = Instant::now();
         }
+        let hits_before = expert_hits(engine);
         while !engine.is_idle() {
             if let Some(cause) = engine.step()?.into_iter().find_map(|update| update.failure) {
                 anyhow::bail!(cause);
             }
         }
-        Ok(((self.n_prompt + self.n_gen) * self.n_parallel) as f64 / start.elapsed().as_secs_f64())
+        let speed = ((self.n_prompt + self.n_gen) * self.n_parallel) as f64 / start.elapsed().as_secs_f64();
+        let hit_rate = hits_before.zip(expert_hits(engine)).map(|(before, after)| {
+            let hits = after.hits - before.hits;
+            hits as f64 / (hits + after.misses - before.misses).max(1) as f64
+        });
+        Ok((speed, hit_rate))
     }
 
     /// A request with a random prompt. A prefill test samples one token, and a decode test starts from one.

@@ -22,7 +22,7 @@ pub struct PlacementFlags {
     /// Keep the experts of the first N layers in host memory
     #[arg(long, value_name = "N")]
     n_cpu_moe: Option<usize>,
-    /// The most that the GPU caches of experts in host memory; 0 leaves whole layers of them to the CPU [default: all the room that is left]
+    /// The most that the GPU caches of experts in host memory; 0 leaves whole layers of them to the CPU [default: all the room that is left, or 0 with -ngl N or a flag that places experts]
     #[arg(long, value_name = "SIZE", value_parser = parse_bytes, overrides_with = "moe_cache_mib")]
     expert_cache: Option<usize>,
     /// The same in MiB

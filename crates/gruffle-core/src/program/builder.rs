@@ -132,6 +132,13 @@ impl ProgramBuilder {
     }
 
     pub fn latent_attention(&mut self, q: LatentHeads, k: LatentHeads, shape: Attention) -> Value {
+        let cache = self.cache(shape);
+        self.latent_attention_in(q, k, cache)
+    }
+
+    /// Latent attention with a cache that other ops store to as well.
+    pub fn latent_attention_in(&mut self, q: LatentHeads, k: LatentHeads, cache: CacheId) -> Value {
+        let shape = self.0.caches[cache.0];
         let Attention {
             heads,
             kv_heads: 1,
@@ -146,7 +153,6 @@ impl ProgramBuilder {
         };
         let widths = [heads * head_size, heads * rope, head_size, rope];
         self.assert_token_rows([q.latent, q.rope, k.latent, k.rope], widths);
-        let cache = self.cache(shape);
         self.push_like(Op::LatentAttention { q, k, cache }, &[q.latent])
     }
 
@@ -159,8 +165,12 @@ impl ProgramBuilder {
     }
 
     pub fn store_kv(&mut self, k: Value, v: Value, cache: CacheId) {
-        let [_, keys, values] = self.0.caches[cache.0].widths();
-        self.assert_token_rows([k, v], [keys, values]);
+        let shape = self.0.caches[cache.0];
+        let [_, keys, values] = shape.widths();
+        self.assert_token_rows(
+            [k, v],
+            shape.latent_rope.map_or([keys, values], |rope| [rope, shape.head_size]),
+        );
         self.push(Op::StoreKv { k, v, cache }, Rows::Tokens, 0);
     }
 

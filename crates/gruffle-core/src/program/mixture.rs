@@ -39,7 +39,7 @@ pub struct ExpertLinear {
 }
 
 impl Mixture {
-    /// The mixture whose sum is this value, if it has the usual form and no other op uses its route.
+    /// The mixture whose sum is this value, if it has the usual form and no other op before it uses its route.
     pub fn ending_in(program: &Program, out: Value) -> Option<Self> {
         let Op::Combine { x: parts, route } = program.op(out) else { return None };
         let linear = |value| {

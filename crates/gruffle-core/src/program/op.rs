@@ -49,7 +49,8 @@ pub enum Op {
     /// latent as the value. So each head's result lies in the latent space too.
     LatentAttention { q: LatentHeads, k: LatentHeads, cache: CacheId },
     /// Stores k and v in a head's cache, and has a result of no columns. Numbers beyond f16 are no error here, and
-    /// leave the step's rows of that cache undefined, since they can only spoil drafts.
+    /// leave the step's rows of that cache undefined, since they can only spoil drafts. For latent attention, v
+    /// is the latent and k the rest of the key.
     StoreKv { k: Value, v: Value, cache: CacheId },
     /// An RMS norm of each group of columns. The gain has a row for each group.
     GroupNorm { x: Value, gain: WeightId, epsilon: f32 },

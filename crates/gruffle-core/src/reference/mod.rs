@@ -14,7 +14,7 @@ use crate::head_step::HeadStep;
 use crate::host::{Forward, HostExecutable, as_rotated, sample_outputs};
 use crate::kv::PAGE_TOKENS;
 use crate::limits::Limits;
-use crate::program::{DeltaInputs, Op, Pass, Program, ScanInputs, Value};
+use crate::program::{DeltaInputs, LatentHeads, Op, Pass, Program, ScanInputs, Value};
 use ops::Cache;
 
 /// The back end that all others are tested against.
@@ -117,12 +117,12 @@ impl Interpreter {
                     ops::attention(&queries, None, shape, cache, batch)?
                 }
                 Op::StoreKv { k, v, cache } => {
-                    _ = ops::store(
-                        [get(k), get(v)],
-                        program.caches()[cache.0],
-                        &mut self.caches[cache.0],
-                        batch,
-                    );
+                    let shape = program.caches()[cache.0];
+                    let joined = shape
+                        .latent_rope
+                        .map(|_| ops::join(LatentHeads { latent: get(v), rope: get(k) }, shape));
+                    let keys = joined.as_deref().unwrap_or(get(k));
+                    _ = ops::store([keys, get(v)], shape, &mut self.caches[cache.0], batch);
                     Vec::new()
                 }
                 Op::Conv { x, weight, bias, silu, state } => {

@@ -17,7 +17,7 @@
 #include "platform/store.cuh"
 
 struct PostedMiss {
-  u32 expert_end;  // one more than the expert, and zero for a hit
+  u32 expert_plus_one;  // zero for a hit
   float weight;
 };
 

@@ -1,7 +1,7 @@
 // Where a mixture's experts lie in its matrix, which may be a cache with room for only some of them.
 //
 // Slot 0 of a cache holds zeros, and stands in for every expert that is missing. So the matmuls have no branch for a
-// miss, and read its weights from L2. Scales and biases are not cached, and stay in the order of the experts.
+// miss. Scales and biases are not cached, and stay in the order of the experts.
 #pragma once
 
 #include "arch/prelude.cuh"

@@ -44,7 +44,9 @@ twins! {
     /// The twin of both prefill kernels.
     struct PrefillAttention { params: AttentionParams }
     struct DecodeAttention { params: AttentionParams, partials: Address, arrivals: Address }
-    struct StoreLatents { qkv: QkvStorage, queries: LatentSource, keys: LatentSource, tokens: i64 }
+    struct StoreLatents {
+        qkv: QkvStorage, queries: LatentSource, keys: LatentSource, query_heads: i32, tokens: i32,
+    }
     /// The twin of `LatentAttention` and of `MergeLatents`.
     struct LatentAttention { params: AttentionParams, partials: Address }
 }

@@ -29,7 +29,7 @@ records! {
     struct ExpertSlots { table: Address }
     /// Where the GPU and the CPU exchange a cache's misses.
     struct Mailbox { request: Address, misses: Address, inputs: Address, sums: Address, has_missed: Address }
-    struct PostedMiss { expert_end: u32, weight: f32 }
+    struct PostedMiss { expert_plus_one: u32, weight: f32 }
 }
 
 twins! {

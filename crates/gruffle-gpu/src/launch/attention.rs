@@ -128,17 +128,26 @@ impl AttentionWorkspace {
         )
     }
 
-    /// Stores the queries and the keys of latent attention.
+    /// Stores the keys of latent attention, and any queries.
     pub fn store_latents(
         &self,
         layer: &AttentionLayer,
-        [queries, keys]: [LatentSource; 2],
+        queries: Option<LatentSource>,
+        keys: LatentSource,
         tokens: usize,
     ) -> Launch {
+        let query_heads = if queries.is_some() { layer.shape.heads } else { 0 };
+        let queries = queries.unwrap_or_default();
         Launch::new(
             AttentionKernel::StoreLatents(LatentLayout::of(&layer.shape).expect("the layer is latent")),
-            (tokens * (layer.shape.heads + 1)).div_ceil(STORE_THREADS / self.target.lanes),
-            StoreLatents { qkv: self.qkv(layer), queries, keys, tokens: tokens as i64 },
+            (tokens * (query_heads + 1)).div_ceil(STORE_THREADS / self.target.lanes),
+            StoreLatents {
+                qkv: self.qkv(layer),
+                queries,
+                keys,
+                query_heads: query_heads as i32,
+                tokens: tokens as i32,
+            },
         )
     }
 

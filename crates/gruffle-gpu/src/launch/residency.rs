@@ -8,6 +8,7 @@
 use crate::heuristics::matmul::GemvBlock;
 use crate::kernel::gemv::SelectorType;
 use crate::kernel::matmul::MatmulKernel;
+use crate::kernel::moe::MoeKernel;
 use crate::kernel::{Kernel, Launch};
 use crate::target::Target;
 
@@ -17,7 +18,9 @@ use crate::target::Target;
 pub fn alternate_halves(launches: &mut [Launch], target: &Target) {
     let mut is_taken = false;
     for index in 0..launches.len() {
-        let is_router = launches.get(index + 1).is_some_and(|next| chooses_experts(&next.kernel));
+        let mut later = launches[index + 1..].iter();
+        let next = later.find(|it| !matches!(it.kernel, Kernel::Moe(MoeKernel::PostMisses(..))));
+        let is_router = next.is_some_and(|next| chooses_experts(&next.kernel));
         let launch = &mut launches[index];
         is_taken = takes_half(&launch.kernel) && !is_taken && !is_router && launch.blocks <= target.sm_count;
         launch.takes_larger_half = is_taken;

@@ -40,14 +40,20 @@ fn head_source(lowering: &Lowering, FusedHead { x, norm, rope }: FusedHead) -> H
     }
 }
 
-pub fn store_latents(lowering: &mut Lowering, heads: [LatentHeads<FusedHead>; 2], cache: CacheId) {
-    let sources = heads.map(|heads| {
+pub fn store_latents(
+    lowering: &mut Lowering,
+    queries: Option<LatentHeads<FusedHead>>,
+    keys: LatentHeads<FusedHead>,
+    cache: CacheId,
+) {
+    let source = |heads: LatentHeads<FusedHead>| {
         let LatentHeads { latent, rope } = heads.map(|part| head_source(lowering, part));
         LatentSource { latent, rope }
-    });
+    };
     lowering.push(lowering.layout.attention.store_latents(
         &layer(lowering, cache, None),
-        sources,
+        queries.map(source),
+        source(keys),
         lowering.shape.rows.tokens,
     ));
 }

@@ -3,7 +3,6 @@
 use super::context::{Lowering, Pause};
 use super::matmul::row_input;
 use super::moe::router;
-use crate::heuristics::expert_cache::LONG_STEP_TOKENS;
 use crate::launch::expert_cache::Posting;
 use crate::launch::moe;
 use crate::plan::Node;
@@ -23,7 +22,7 @@ pub fn before(lowering: &mut Lowering, index: usize) {
     };
     let router = router(lowering, node);
     let tokens = lowering.rows(node.prologue.value());
-    let is_long = tokens >= LONG_STEP_TOKENS;
+    let is_long = shape.uploads_experts(tokens);
     if is_long {
         lowering.push(moe::route(router, cache.workspace.routes.address, tokens, &layout.target));
         lowering.pauses.push(Pause { launch: lowering.launches.len(), mixture, tokens });

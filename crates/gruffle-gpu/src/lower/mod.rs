@@ -213,7 +213,9 @@ impl<'a> Lowering<'a> {
             Node::StoreHeads { queries, keys_and_values, cache } => {
                 attention::store(self, queries, keys_and_values, cache)
             }
-            Node::StoreLatents { heads, cache } => attention::store_latents(self, heads, cache),
+            Node::StoreLatents { queries, keys, cache } => {
+                attention::store_latents(self, queries, keys, cache)
+            }
             Node::Attention { cache, out, fused } => attention::attend(self, index, cache, out, fused),
         }
     }

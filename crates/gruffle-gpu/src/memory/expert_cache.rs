@@ -21,12 +21,18 @@ pub struct ExpertCopy {
     pub bytes: usize,
 }
 
+/// Where one mixture's experts can go.
+#[derive(Clone, Debug)]
+pub struct MixtureSlots {
+    pub pool: usize,
+    pub copies: Vec<ExpertCopy>,
+}
+
 #[derive(Clone, Debug)]
 pub struct CacheLayout {
     /// The slots of each pool, without the one that holds zeros.
     pub pools: Vec<usize>,
-    /// For each mixture, its pool and its experts' matrices.
-    pub mixtures: Vec<(usize, Vec<ExpertCopy>)>,
+    pub mixtures: Vec<MixtureSlots>,
     pub workspace: CacheWorkspace,
     /// The table on its way to the device, for each place in the queue of steps.
     pub tables: [Pinned; QUEUE_DEPTH],
@@ -78,7 +84,7 @@ impl CacheLayout {
                 matrix.args.slabs = to;
                 ExpertCopy { from: matrix.storage, to, bytes: matrix.bytes / mixture.experts.count }
             });
-            mixtures.push((pool, copies.collect()));
+            mixtures.push(MixtureSlots { pool, copies: copies.collect() });
         }
 
         let workspace = CacheWorkspace::allocate(sizes, allocator)?;

@@ -7,7 +7,7 @@ mod resident;
 mod staging;
 mod usage;
 
-pub use expert_cache::{CacheLayout, ExpertCopy};
+pub use expert_cache::{CacheLayout, ExpertCopy, MixtureSlots};
 pub use layout::Layout;
 pub use resident::{STREAMING_BUFFERS, StreamedMatrix};
 pub use staging::{HostStep, QUEUE_DEPTH, transfer_ranges};

@@ -15,11 +15,17 @@ pub fn fuse(walk: &Walk, out: Value, op: Op) -> Option<Vec<Node>> {
         Op::Attention { q, k, v, cache, .. } => (q, Some([k, v]), cache),
         Op::SharedAttention { q, cache } => (q, None, cache),
         Op::LatentAttention { q, k, cache } => {
-            let heads = [q, k].map(|heads| fused_latents(walk, heads, walk.program.caches()[cache.0]));
+            let [queries, keys] =
+                [q, k].map(|heads| fused_latents(walk, heads, walk.program.caches()[cache.0]));
             return Some(vec![
-                Node::StoreLatents { heads, cache },
+                Node::StoreLatents { queries: Some(queries), keys, cache },
                 Node::Attention { cache, out, fused: false },
             ]);
+        }
+        Op::StoreKv { k, v, cache } if walk.program.caches()[cache.0].latent_rope.is_some() => {
+            let keys =
+                fused_latents(walk, LatentHeads { latent: v, rope: k }, walk.program.caches()[cache.0]);
+            return Some(vec![Node::StoreLatents { queries: None, keys, cache }]);
         }
         Op::StoreKv { k, v, cache } => {
             let keys_and_values = Some([k, v].map(|x| fused_head(walk, x, cache)));

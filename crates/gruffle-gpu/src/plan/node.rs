@@ -43,9 +43,10 @@ pub enum Node {
         keys_and_values: Option<[FusedHead; 2]>,
         cache: CacheId,
     },
-    /// Stores the queries and the keys of latent attention.
+    /// Stores the keys of latent attention, and any queries.
     StoreLatents {
-        heads: [LatentHeads<FusedHead>; 2],
+        queries: Option<LatentHeads<FusedHead>>,
+        keys: LatentHeads<FusedHead>,
         cache: CacheId,
     },
     /// Attention over stored heads. With `fused`, the result goes straight into the next matmul.
@@ -204,8 +205,8 @@ impl Node {
             Self::StoreHeads { queries, keys_and_values, .. } => {
                 queries.into_iter().chain(keys_and_values.into_iter().flatten()).map(|head| head.x).collect()
             }
-            Self::StoreLatents { heads, .. } => {
-                heads.iter().flat_map(|it| [it.latent.x, it.rope.x]).collect()
+            Self::StoreLatents { queries, keys, .. } => {
+                queries.iter().chain([&keys]).flat_map(|it| [it.latent.x, it.rope.x]).collect()
             }
             Self::Attention { .. } => vec![],
         }

@@ -65,9 +65,10 @@ impl FusionPlan {
                     Vec::from_iter(heads.map(|head| self.head(head))).join(", ")
                 )
             }
-            Node::StoreLatents { heads, cache } => {
-                let [q, k] = heads.map(|it| format!("[{}, {}]", self.head(it.latent), self.head(it.rope)));
-                format!("cache {} = {q}, {k}", cache.0)
+            Node::StoreLatents { queries, keys, cache } => {
+                let parts = queries.into_iter().chain([keys]);
+                let parts = parts.map(|it| format!("[{}, {}]", self.head(it.latent), self.head(it.rope)));
+                format!("cache {} = {}", cache.0, Vec::from_iter(parts).join(", "))
             }
             Node::Attention { cache, out, fused } => {
                 format!("{} = Attend(cache {})", if fused { "fused".into() } else { buffer(out) }, cache.0)

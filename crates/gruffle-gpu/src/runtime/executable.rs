@@ -17,7 +17,6 @@ use super::expert_cache::RunningCache;
 use super::graphs::{Graphs, graph_size};
 use super::weight_streamer::WeightStreamer;
 use crate::driver::{Address, Allocations, Event, Stream};
-use crate::heuristics::expert_cache::LONG_STEP_TOKENS;
 use crate::kernel::Library;
 use crate::kernel::step::StepResults;
 use crate::lower::{LoweredStep, covering_launches, lower, lower_in_parts};
@@ -173,15 +172,10 @@ impl GpuExecutable {
         StepRequest {
             batch,
             hidden_rows: None,
-            graph_size: graph_size(batch, &self.limits).filter(|&tokens| !self.uploads_experts(tokens)),
+            graph_size: graph_size(batch, &self.limits),
             defers_draws: false,
             results: ResultsRef { address: self.host().results.address, first_token: 0 },
         }
-    }
-
-    /// Whether a step of so many tokens stops at each cached mixture, for the host to upload experts.
-    fn uploads_experts(&self, tokens: usize) -> bool {
-        self.expert_cache.is_some() && tokens >= LONG_STEP_TOKENS
     }
 
     /// Has `write` describe something behind what earlier uploads may still be reading, and uploads that.
@@ -225,10 +219,9 @@ impl GpuExecutable {
     /// Launches a step of a whole program, and returns the address of its logits.
     fn run_whole(&mut self, request: &StepRequest) -> Result<Address> {
         let shape = self.describe(request)?;
-        let is_long = self.uploads_experts(shape.rows.tokens);
         let Self { library, stream, plan, layout, graphs, expert_cache, .. } = self;
         if let (Some(cache), Pass::Model) = (expert_cache, shape.pass) {
-            if is_long {
+            if shape.uploads_experts(shape.rows.tokens) {
                 let step = lower(plan, layout, &shape, OffloadMode::OnHost);
                 // SAFETY: the launches point into the layout, for a step within its limits.
                 return unsafe { cache.run_long_step(stream, self.next_queue_index, &step.segments[0]) }
@@ -265,13 +258,7 @@ impl GpuExecutable {
         }
         self.clear_results();
         // Part of a failed step may be queued, and the next step takes the same buffers.
-        launch(self).inspect_err(|_| self.drain())
-    }
-
-    /// Waits for all that has been launched, after a failure.
-    fn drain(&self) {
-        _ = self.stream.wait();
-        self.expert_cache.iter().for_each(RunningCache::rest);
+        launch(self).inspect_err(|_| _ = self.stream.wait())
     }
 
     pub fn launch(&mut self, step: &OpenStep, segment: usize) -> Result<()> {
@@ -370,7 +357,7 @@ impl Executable for GpuExecutable {
                     true => self.run_draws(batch, logits),
                     false => Err(Error::Batch("the step is not the one that was started".into())),
                 });
-                drawn.inspect_err(|_| self.drain()).map(|()| logits)?
+                drawn.inspect_err(|_| _ = self.stream.wait()).map(|()| logits)?
             }
         };
         self.enqueue(&[batch], logits)
@@ -394,16 +381,8 @@ impl Executable for GpuExecutable {
 
     fn collect(&mut self) -> Result<Outputs> {
         let step = self.in_flight.pop_front().ok_or_else(|| Error::Batch("no step was submitted".into()))?;
-        let done = self.done[step.queue_index].wait();
-        if let Some(cache) = &mut self.expert_cache {
-            if self.in_flight.is_empty() && self.started.is_none() {
-                cache.rest();
-            }
-            if done.is_ok() {
-                cache.count_uses(step.queue_index);
-            }
-        }
-        done?;
+        self.done[step.queue_index].wait()?;
+        self.expert_cache.iter_mut().for_each(|cache| cache.count_uses(step.queue_index));
         // SAFETY: the step is done, and no later one has its buffers yet.
         let results = unsafe { self.layout.step.host[step.queue_index].results.as_slice::<u8>() };
         let outputs = self.layout.format.draws.read(results, &step.draws)?;

@@ -16,7 +16,7 @@ use crate::driver::{Address, Event, Stream};
 use crate::heuristics::expert_cache::{Admission, Directory, ExpertCosts, MixtureShape};
 use crate::kernel::{Launch, Library};
 use crate::lower::{LoweredSegment, Pause};
-use crate::memory::{CacheLayout, ExpertCopy};
+use crate::memory::{CacheLayout, ExpertCopy, MixtureSlots};
 use crate::plan::{CachedMixture, FusionPlan};
 
 /// The most that is uploaded beside one short step, which should end before the next does.
@@ -117,7 +117,6 @@ impl RunningCache {
         queue_index: usize,
         LoweredSegment { launches, pauses, .. }: &LoweredSegment,
     ) -> Result<()> {
-        self.server.wake();
         self.send_replacement(stream, queue_index)?;
         self.settle()?;
         self.update_table(stream, queue_index)?;
@@ -139,6 +138,7 @@ impl RunningCache {
             self.is_stale = true;
             self.update_table(stream, queue_index)?;
             // The CPU starts on its share before the uploads are queued, which takes a while.
+            self.server.wake();
             done = launch + 1;
             run(&launches[launch..done])?;
             self.send(needed_now)?;
@@ -146,6 +146,7 @@ impl RunningCache {
             self.send(self.unsent.len())?;
             self.arrived.wait()?;
         }
+        self.server.wake();
         run(&launches[done..])
     }
 
@@ -167,16 +168,11 @@ impl RunningCache {
         self.hits += ExpertHits { hits: (uses.iter().sum::<u32>() - misses).into(), misses: misses.into() };
     }
 
-    /// Lets the CPU sleep, once no step is running.
-    pub fn rest(&self) {
-        self.server.rest();
-    }
-
     /// Starts the uploads into vacated slots, and returns whether there were any.
     fn send_replacement(&mut self, stream: &Stream, queue_index: usize) -> Result<bool> {
         let Replacement::Vacated(admissions) = &self.replacement else { return Ok(false) };
         let admissions = admissions.clone();
-        // The last step has done this, unless it failed.
+        // A step that failed may not have given the device the table without these slots.
         self.update_table(stream, queue_index)?;
         self.reached.wait()?;
         self.unsent.extend(&admissions);
@@ -204,7 +200,7 @@ impl RunningCache {
         self.is_sending |= count > 0;
         for _ in 0..count {
             let Admission { mixture, expert, slot } = self.unsent[0];
-            for &ExpertCopy { from, to, bytes } in &self.layout.mixtures[mixture].1 {
+            for &ExpertCopy { from, to, bytes } in &self.layout.mixtures[mixture].copies {
                 // SAFETY: the pinned experts were written at load alone, and no kernel reads the slot now.
                 unsafe {
                     let matrix = slice::from_raw_parts((from as *const u8).add(expert * bytes), bytes);
@@ -216,7 +212,7 @@ impl RunningCache {
         Ok(())
     }
 
-    /// Queues the table for the device, if it has changed. Once `reached`, no kernel reads an earlier one.
+    /// Queues the table for the device, if it has changed, and marks the point after which no kernel reads the old one.
     fn update_table(&mut self, stream: &Stream, queue_index: usize) -> Result<()> {
         if self.is_stale {
             let staged = self.layout.tables[queue_index];
@@ -247,7 +243,7 @@ impl RunningCache {
 fn mixture_shapes(plan: &FusionPlan, layout: &CacheLayout) -> Vec<MixtureShape> {
     let rates = plan.expert_cache.expect("the plan has a cache").rates;
     let shape =
-        |(CachedMixture { mixture, .. }, (pool, copies)): (&CachedMixture, &(usize, Vec<ExpertCopy>))| {
+        |(CachedMixture { mixture, .. }, MixtureSlots { pool, copies }): (&CachedMixture, &MixtureSlots)| {
             let expert_bytes: usize = copies.iter().map(|copy| copy.bytes).sum();
             let seconds = |work: usize, rate: u64| work as f64 / rate as f64;
             let costs = ExpertCosts {

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 use std::{hint, mem};
 
 use gruffle_core::split::{HostExperts, Miss};
@@ -18,6 +19,11 @@ use crate::launch::expert_cache::{HostMailbox, Request};
 
 /// How often the thread looks for a request before it offers its core to others.
 const SPINS: usize = 4096;
+/// After so long with neither a request nor a launch, the thread sleeps between looks.
+const SPIN_TIME: Duration = Duration::from_millis(20);
+/// A sleep is this share of the quiet time before it, so a request that does still come is hardly delayed.
+const SLEEP_PARTS: u32 = 16;
+const LONGEST_SLEEP: Duration = Duration::from_millis(250);
 
 /// The sizes of one mixture's part of the mailbox.
 #[derive(Clone, Copy, Debug)]
@@ -33,7 +39,7 @@ pub struct MissServer {
 
 #[derive(Default)]
 struct Flags {
-    is_awake: AtomicBool,
+    has_launched: AtomicBool,
     is_closed: AtomicBool,
 }
 
@@ -60,16 +66,10 @@ impl MissServer {
         Ok(Self { flags, thread: Some(thread) })
     }
 
-    /// Has the thread look for requests, which must come before any kernel that may make one.
+    /// Tells the thread that a request may come soon.
     pub fn wake(&self) {
-        if !self.flags.is_awake.swap(true, Relaxed) {
-            self.thread.iter().for_each(|thread| thread.thread().unpark());
-        }
-    }
-
-    /// Lets the thread sleep, once no kernel can make a request.
-    pub fn rest(&self) {
-        self.flags.is_awake.store(false, Relaxed);
+        self.flags.has_launched.store(true, Relaxed);
+        self.thread.iter().for_each(|thread| thread.thread().unpark());
     }
 }
 
@@ -92,14 +92,17 @@ impl Worker {
             hint::spin_loop();
             Request::from_word(word.load(Acquire))
         };
+        let mut quiet_since = Instant::now();
         while !flags.is_closed.load(Relaxed) {
             match (0..SPINS).find_map(poll) {
                 Some(request) => {
                     self.answer(request);
                     word.store(0, Release);
+                    quiet_since = Instant::now();
                 }
-                None if flags.is_awake.load(Relaxed) => thread::yield_now(),
-                None => thread::park(),
+                None if flags.has_launched.swap(false, Relaxed) => quiet_since = Instant::now(),
+                None if quiet_since.elapsed() < SPIN_TIME => thread::yield_now(),
+                None => thread::park_timeout(LONGEST_SLEEP.min(quiet_since.elapsed() / SLEEP_PARTS)),
             }
         }
     }
@@ -112,8 +115,8 @@ impl Worker {
             unsafe { (misses.as_slice::<PostedMiss>(), inputs.as_slice(), sums.as_slice::<f32>()) };
         self.misses.clear();
         for (assignment, posted) in posted[..tokens * top_k].iter_mut().enumerate() {
-            let PostedMiss { expert_end, weight } = mem::take(posted);
-            let expert = (expert_end as usize).checked_sub(1);
+            let PostedMiss { expert_plus_one, weight } = mem::take(posted);
+            let expert = (expert_plus_one as usize).checked_sub(1);
             self.misses.extend(expert.map(|expert| Miss { token: assignment / top_k, expert, weight }));
         }
         let compute = || self.host.compute(mixture, &mut self.misses, inputs, sums);

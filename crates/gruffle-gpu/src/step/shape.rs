@@ -2,6 +2,7 @@
 
 use gruffle_core::{Limits, Pass, RowCounts};
 
+use crate::heuristics::expert_cache::LONG_STEP_TOKENS;
 use crate::heuristics::matmul::GEMV_MAX_TOKENS;
 use crate::kernel::recurrent::ScanSpan;
 use crate::kernel::step::{ListRef, PooledRows, StepHeader, TokenExtras, TokenLocation};
@@ -59,6 +60,12 @@ impl StepShape {
             spans: SpanCounts { decode: sequences, prefill: 0, longest: 1, has_drafts: false },
             attention: vec![TaskCounts { prefill: 0, has_decode: true }; attention_shapes],
         }
+    }
+
+    /// Whether the step stops before a cached mixture of so many rows, for the host to upload experts. A decode step
+    /// never does, so that it can be a graph.
+    pub fn uploads_experts(&self, rows: usize) -> bool {
+        self.spans.prefill > 0 && rows >= LONG_STEP_TOKENS
     }
 
     /// The offset of an attention shape's list of prefill tasks.

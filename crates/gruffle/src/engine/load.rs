@@ -200,6 +200,12 @@ fn plan_and_load(model: &Model, options: &Options) -> Result<(MemoryPlan, Vec<Bo
     if plan.overflows && options.overrides.tensor_split.is_some() {
         warn!("the tensor split may leave room unused: without it, each GPU is filled");
     }
+    if options.overrides.expert_cache.is_some_and(|bytes| bytes > 0) && plan.offloads_experts() {
+        warn!(
+            "there is no cache of experts: it needs all layers on one GPU, room for two layers' experts there, room \
+             for all twice on the host, and neither --deterministic, --no-op-offload nor an adapter of the experts"
+        );
+    }
     if let Some(executables) = hardware.load(&plan)? {
         return Ok((plan, executables));
     }

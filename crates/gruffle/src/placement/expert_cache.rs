@@ -13,20 +13,51 @@ const THREAD_BYTES: f64 = 6e9;
 const AMPLE_SHARE: f64 = 2.0 / 3.0;
 /// A prompt uploads one layer's experts while it uses another's.
 const LEAST_LAYERS: usize = 2;
+/// The driver hands out memory in pages of this size, so a cache that shrinks by less may free none.
+const PAGE_BYTES: usize = 2 << 20;
 
 impl Fit<'_> {
     /// Gives `None` if the options, the machine or the model rule a cache out, or if it would be too small to pay.
     pub fn with_expert_cache(&self) -> Result<Option<MemoryPlan>> {
         let Some(gpu) = self.caching_gpu() else { return Ok(None) };
-        let (all, limits) = (self.program.layers(), self.shorter[0]);
-        let least = self.options.overrides.cpu_experts.clamp(1, all);
+        // Sequences give way to the cache only if it cannot otherwise have the size that the options name.
+        for &limits in &self.fewer[..if self.asks_for_a_cache() { self.fewer.len() - 1 } else { 0 }] {
+            if let Some(plan) = self.with_cached_layers(gpu, limits)?.filter(|plan| !plan.overflows) {
+                return Ok(Some(plan));
+            }
+        }
+        self.with_cached_layers(gpu, self.shorter[0])
+    }
+
+    /// Caches the fewest layers with which the cache is ample or as large as it may be, or the most that the host holds.
+    fn with_cached_layers(&self, gpu: usize, limits: Limits) -> Result<Option<MemoryPlan>> {
+        let (all, overrides) = (self.program.layers(), &self.options.overrides);
+        let least = overrides.cpu_experts.clamp(1, all);
+        let Some(least_bytes) = self.least_cache_bytes() else { return Ok(None) };
         let with = |more| self.with_largest_cache(gpu, least + more, limits);
-        let is_enough =
-            |more| Ok(self.holds(&with(more)?, AMPLE_SHARE) || !with(more + 1)?.spares_the_host());
+        let cache_of = |plan: &MemoryPlan| plan.expert_cache().expect("the plan has a cache");
+        let expert_bytes = |cache: ExpertCache| -> usize {
+            cache.mixtures(self.program).iter().map(|mixture| mixture.bytes(self.program)).sum()
+        };
+        let is_enough = |more| {
+            let cache = cache_of(&with(more)?);
+            let ample = (AMPLE_SHARE * expert_bytes(cache) as f64) as usize;
+            let wanted = overrides.expert_cache.map_or(ample, |most| most.min(ample));
+            Ok(cache.bytes >= wanted.max(least_bytes) || !with(more + 1)?.spares_the_host())
+        };
         let plan = with(first(all - least, is_enough)?)?;
-        let bytes = plan.expert_cache().map(|cache| cache.bytes);
-        let overflows = !self.asks_for_a_cache() || bytes != self.options.overrides.expert_cache;
-        Ok((self.holds(&plan, 0.0) && plan.spares_the_host()).then_some(MemoryPlan { overflows, ..plan }))
+        let cache = cache_of(&plan);
+        let is_as_asked = self.asks_for_a_cache()
+            && cache.layers == least
+            && overrides.expert_cache.is_some_and(|most| cache.bytes >= most.min(expert_bytes(cache)));
+        let pays = cache.bytes >= least_bytes && plan.spares_the_host();
+        Ok(pays.then_some(MemoryPlan { overflows: !is_as_asked, ..plan }))
+    }
+
+    /// The smallest cache that pays, if the model has the usual mixtures.
+    fn least_cache_bytes(&self) -> Option<usize> {
+        let mixtures = self.program.ops().filter_map(|(value, _)| Mixture::ending_in(self.program, value));
+        mixtures.map(|mixture| LEAST_LAYERS * mixture.bytes(self.program)).max()
     }
 
     /// Whether the options put experts in host memory and name a cache for them, which the machine allows.
@@ -34,26 +65,17 @@ impl Fit<'_> {
         self.options.overrides.cpu_experts > 0 && self.caching_gpu().is_some()
     }
 
-    /// Whether a plan's cache holds this share of its experts, and no fewer than a prompt needs.
-    fn holds(&self, plan: &MemoryPlan, share: f64) -> bool {
-        let cache = plan.expert_cache().expect("the plan has a cache");
-        let sizes = Vec::from_iter(cache.mixtures(self.program).iter().map(|it| it.bytes(self.program)));
-        let least = sizes.iter().max().map_or(usize::MAX, |largest| LEAST_LAYERS * largest);
-        cache.bytes >= least && cache.bytes as f64 >= share * sizes.iter().sum::<usize>() as f64
-    }
-
     /// The one GPU that the model may use, if it is to have a cache.
     fn caching_gpu(&self) -> Option<usize> {
         let overrides = &self.options.overrides;
         let is_wanted = match overrides.expert_cache {
-            Some(bytes) => bytes > 0 && overrides.gpu_layers.is_none_or(|it| it >= self.program.layers()),
+            Some(_) => overrides.gpu_layers.is_none_or(|it| it >= self.program.layers()),
             None => overrides.cpu_experts == 0 && overrides.gpu_layers.is_none(),
         };
         let has_share = |&gpu: &usize| self.shares.as_ref().is_none_or(|shares| shares[gpu] > 0.0);
         let [gpu] = Vec::from_iter((0..self.machine.gpus.len()).filter(has_share))[..] else { return None };
-        let has_mixtures =
-            self.program.ops().any(|(value, _)| Mixture::ending_in(self.program, value).is_some());
-        (is_wanted && self.streams && has_mixtures && self.machine.gpus[gpu].bus.rate() > 0.0).then_some(gpu)
+        let has_size = overrides.expert_cache.unwrap_or(usize::MAX) >= self.least_cache_bytes()?;
+        (is_wanted && self.streams && has_size && self.machine.gpus[gpu].bus.rate() > 0.0).then_some(gpu)
     }
 
     /// The plan whose cache has all the room that the GPU has left, which may be none.
@@ -76,7 +98,7 @@ impl Fit<'_> {
             let plan = with(bytes)?;
             match taken(&plan).saturating_sub(room) {
                 excess if excess == 0 || bytes == 0 => return Ok(plan),
-                excess => bytes = bytes.saturating_sub(excess),
+                excess => bytes = bytes.saturating_sub(excess.max(PAGE_BYTES)),
             }
         }
     }

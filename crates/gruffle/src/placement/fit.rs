@@ -44,7 +44,7 @@ pub struct Fit<'a> {
     pub streams: bool,
     layer_bytes: LayerBytes,
     /// The limits from the defaults down to the fewest sequences.
-    fewer: Vec<Limits>,
+    pub fewer: Vec<Limits>,
     /// The leanest of `fewer`, with ever shorter steps.
     pub shorter: Vec<Limits>,
 }

@@ -30,8 +30,8 @@ fn lowers_everywhere(model: &Model, target: Target) {
         machine.gpus[0].target = target;
         let plan = machine.plan(model, &Options::default().serving().suited_to(model)).unwrap();
         let split = plan.split();
-        let mut whole = Partition::whole(&plan.program);
-        whole.expert_cache = plan.expert_cache();
+        let cached = plan.expert_cache().map(|cache| Partition::cached(&plan.program, cache));
+        let whole = cached.unwrap_or_else(|| Partition::whole(&plan.program));
         let partition = split.as_ref().map_or(&whole, |split| &split.partitions()[&DeviceId::Gpu(0)]);
         for kernel in kernels_of_partition(partition, &plan.limits, true, &target).unwrap() {
             assert!(kernel.shared_bytes <= target.shared_bytes, "{} on {}", kernel.name, target.arch);

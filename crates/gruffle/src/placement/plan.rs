@@ -97,6 +97,11 @@ impl MemoryPlan {
         devices.into_iter().map(|id| self.processor_of(id)).collect()
     }
 
+    /// Whether the CPU computes whole layers of experts.
+    pub(crate) fn offloads_experts(&self) -> bool {
+        self.placement.as_ref().is_some_and(|placement| placement.offload.experts > 0)
+    }
+
     pub(crate) fn expert_cache(&self) -> Option<ExpertCache> {
         self.placement.as_ref()?.expert_cache
     }

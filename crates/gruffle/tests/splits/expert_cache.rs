@@ -30,8 +30,8 @@ const LIMITS: Limits = Limits {
     adjustments: 0,
     drafts: 0,
 };
-/// With these a long step gives misses to both the bus and the CPU, and prefetches.
-const RATES: HostRates = HostRates { bus_bytes: 10, read_bytes: 100, products: 20 };
+/// An upload takes as long as the CPU does for two tokens, so that a long step has work for both.
+const RATES: HostRates = HostRates { bus_bytes: 10, read_bytes: 100, products: 40 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Form {

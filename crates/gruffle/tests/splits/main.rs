@@ -245,6 +245,11 @@ mod emulated {
                 .with_ignored_flag(true),
         ];
         trials.extend(drafting_trials(name, &same_file));
+        if expert_cache::suits(&same_file) {
+            let file = same_file.clone();
+            let cached = move || expert_cache::agrees_with_the_cpu(&file, &open(Tier::Dp4a, usize::MAX)?);
+            trials.push(Trial::test(format!("emulated/{name}/expert_cache"), cached).with_ignored_flag(true));
+        }
         if name == USUAL {
             trials.push(Trial::test(format!("emulated/{name}/splits"), move || splits(Tier::Dp4a, 3)));
             let overflowing = same_file.clone();

@@ -17,15 +17,16 @@ template <class Cache>
 struct StoreLatents {
   QkvStorage qkv;
   LatentSource queries, keys;
-  i64 tokens;
+  int query_heads;  // zero for a drafting head's keys alone, whose overflow is no fault
+  int tokens;
 
   void run() const {
     pdl_launch_dependents();
     const u32 index = blockIdx.x * (THREADS / LANES) + warp_index();
-    const int token = index / (qkv.heads + 1), head = index % (qkv.heads + 1);
+    const int token = index / (query_heads + 1), head = index % (query_heads + 1);
     if (token >= tokens) return pdl_wait();
     const TokenLocation location = qkv.location(token);
-    if (head < qkv.heads) {
+    if (head < query_heads) {
       half* query = qkv.query<Cache::KEY>(token, head);
       store(queries, i64(token) * qkv.heads + head, location, [&](int element) { return query + element; });
     } else {
@@ -69,7 +70,7 @@ struct StoreLatents {
 
     const auto write = [&](int element, int end, float x, float y) {
       const QkvStorage::Cell cell = {address(element), element < end && location.cache_row != NO_ROW};
-      if (!cell.store(Words<1>{half2::round(x, y).bits})) qkv.fault() = 1;
+      if (!cell.store(Words<1>{half2::round(x, y).bits}) && query_heads > 0) qkv.fault() = 1;
     };
 #pragma unroll
     for (int i = 0; i < LATENT_PAIRS; ++i)

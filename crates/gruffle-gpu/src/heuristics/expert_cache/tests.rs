@@ -13,7 +13,7 @@ const COSTS: ExpertCosts = ExpertCosts { upload: 40.0, read: 20.0, multiply: 5.0
 /// Four mixtures in two pools, which are full.
 fn directory(slots: usize) -> Directory {
     let experts = Experts { count: EXPERTS, chosen: 2 };
-    let shape = |index: usize| MixtureShape { pool: index % 2, experts, expert_bytes: 10, costs: COSTS };
+    let shape = |index: usize| MixtureShape { pool: index / 2, experts, expert_bytes: 10, costs: COSTS };
     let mut directory = Directory::new((0..4).map(shape).collect(), EXPERTS);
     directory.commit(&directory.first_admissions(&[slots; 2]));
     directory
@@ -42,15 +42,15 @@ fn decode(directory: &mut Directory, steps: usize, route: impl Fn(usize, usize) 
 fn slots_follow_the_experts_in_use_whatever_their_layer() {
     let mut directory = directory(8);
     assert_eq!(held(&directory, 2), [0, 1, 2, 3]);
-    let route = |step: usize, mixture| if mixture < 2 { [20, 21] } else { [10 + step % 5, 30] };
+    let route = |step: usize, mixture| if mixture % 2 == 0 { [20, 21] } else { [10 + step % 5, 30] };
     assert_eq!(decode(&mut directory, 100, route), 16);
-    assert_eq!([held(&directory, 0), held(&directory, 2)], [vec![20, 21], vec![10, 11, 12, 13, 14, 30]]);
+    assert_eq!([held(&directory, 0), held(&directory, 1)], [vec![20, 21], vec![10, 11, 12, 13, 14, 30]]);
     decode(&mut directory, 400, |_, _| [5, 6]);
     assert!((0..4).all(|mixture| held(&directory, mixture).starts_with(&[5, 6])));
 }
 
 #[test]
-fn even_routing_uploads_nothing() {
+fn experts_that_take_turns_replace_none() {
     assert_eq!(decode(&mut directory(24), 300, |step, _| [2 * step % EXPERTS, (2 * step + 1) % EXPERTS]), 0);
 }
 
@@ -62,7 +62,7 @@ fn a_long_step_uploads_only_missing_experts_that_it_uses_and_leaves_the_least_us
     let (admissions, hits) = directory.admit_used(0, &counts);
     assert_eq!(Vec::from_iter(admissions.iter().map(|it| it.expert)), [9, 11, 12]);
     assert_eq!((hits.hits, hits.misses), (18, 94));
-    assert_eq!([directory.prefetch(1, 32).len(), directory.prefetch(1, 4096).len()], [0, 8]);
+    assert_eq!([directory.prefetch(2, 32).len(), directory.prefetch(2, 4096).len()], [0, 8]);
 }
 
 #[test]
@@ -99,7 +99,7 @@ proptest! {
             let admissions = directory.replace(50);
             directory.commit(&admissions);
             for pool in 0..2 {
-                let rows = directory.table().chunks(EXPERTS).skip(pool).step_by(2);
+                let rows = directory.table().chunks(EXPERTS).skip(2 * pool).take(2);
                 let taken = Vec::from_iter(rows.flatten().copied().filter(|&slot| slot > 0));
                 prop_assert_eq!(taken.len(), slots);
                 prop_assert_eq!(HashSet::<u32>::from_iter(taken), HashSet::from_iter(1..=slots as u32));

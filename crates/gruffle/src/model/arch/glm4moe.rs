@@ -2,11 +2,15 @@
 
 use gruffle_core::{Attention, Pairing, Value};
 
-use super::mtp::{Attend, Layer};
+use super::mtp::{Attend, Layer, Mixer};
 use crate::error::Result;
 use crate::model::parts::Net;
 
-pub const MTP_LAYER: Layer = Layer { query_rows: 1, attention, feed_forward: |net, x| net.deepseek_moe(x) };
+pub const MTP_LAYER: Layer = Layer {
+    mixer: Mixer::Heads { query_rows: 1, attention },
+    ffn_norm: "post_attention_norm",
+    feed_forward: |net, x| net.deepseek_moe(x),
+};
 
 pub fn build(net: &mut Net) -> Result<Value> {
     net.keys.refuse("attention.sliding_window", "a sliding window")?;

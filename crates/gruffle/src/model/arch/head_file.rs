@@ -17,7 +17,7 @@ fn architecture(metadata: &Metadata) -> &str {
 }
 
 fn takes_mtp_head(metadata: &Metadata) -> bool {
-    matches!(architecture(metadata), "qwen35" | "qwen35moe" | "qwen3next" | "glm4moe")
+    matches!(architecture(metadata), "qwen35" | "qwen35moe" | "qwen3next" | "glm4moe" | "deepseek2")
 }
 
 fn has_mtp_block(tensors: &[Tensor]) -> bool {

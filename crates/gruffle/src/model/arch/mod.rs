@@ -128,6 +128,9 @@ fn attacher(architecture: &str, head: &HeadFile) -> Result<Attach> {
             Ok(|net, logits, file| mtp::attach(net, logits, file, qwen35::MTP_LAYER))
         }
         ("glm4moe", "glm4moe") => Ok(|net, logits, file| mtp::attach(net, logits, file, glm4moe::MTP_LAYER)),
+        ("deepseek2", "deepseek2") => {
+            Ok(|net, logits, file| mtp::attach(net, logits, file, deepseek2::MTP_LAYER))
+        }
         (_, own) => Err(Error::Unsupported(format!("a head of {own:?} cannot draft for {architecture:?}"))),
     }
 }

@@ -5,11 +5,15 @@ use gruffle_core::{
     Value,
 };
 
-use super::mtp::{Attend, Layer};
+use super::mtp::{Attend, Layer, Mixer};
 use crate::error::Result;
 use crate::model::parts::{Net, constant, split, split_interleaved};
 
-pub const MTP_LAYER: Layer = Layer { query_rows: 2, attention: gated_attention, feed_forward };
+pub const MTP_LAYER: Layer = Layer {
+    mixer: Mixer::Heads { query_rows: 2, attention: gated_attention },
+    ffn_norm: "post_attention_norm",
+    feed_forward,
+};
 
 pub fn build(net: &mut Net) -> Result<Value> {
     net.keys.refuse("attention.sliding_window", "a sliding window")?;

@@ -3,7 +3,7 @@
 //! The cache holds one low-rank latent for each token, from which a matrix for each head would make that head's key,
 //! and another its value. The first is applied to the query instead, and the second to the attention's result.
 
-use gruffle_core::{Attention, LatentHeads, Pairing, Rope, Tensor, TensorType, Value};
+use gruffle_core::{Attention, CacheId, LatentHeads, Pairing, Rope, Tensor, TensorType, Value};
 use half::f16;
 
 use super::net::Net;
@@ -15,7 +15,7 @@ const LOW_RANK_EPSILON: f32 = 1e-6;
 
 /// What all layers of latent attention have in common.
 pub struct Latent {
-    shape: Attention,
+    pub shape: Attention,
     rope: Rope,
     /// The elements of a head's query that RoPE leaves alone.
     nope_size: usize,
@@ -57,10 +57,17 @@ impl Net<'_> {
         Ok(Latent { shape, rope, nope_size: key_size - rope_size, value_size })
     }
 
-    /// The whole block, with its output projection.
-    pub fn latent_block(&mut self, x: Value, layer: &Latent) -> Result<Value> {
-        let Latent { shape, ref rope, nope_size, .. } = *layer;
+    /// The keys that the cache holds.
+    pub fn latent_keys(&mut self, x: Value, Latent { shape, rope, .. }: &Latent) -> Result<LatentHeads> {
         let [latent, key_rope] = self.fused_linear(x, "attn_kv_a_mqa", [shape.head_size, rope.head_size])?;
+        let latent = self.norm_with(latent, "attn_kv_a_norm", LOW_RANK_EPSILON)?;
+        Ok(LatentHeads { latent, rope: self.rope(key_rope, rope) })
+    }
+
+    /// The whole block, with its output projection.
+    pub fn latent_block(&mut self, x: Value, layer: &Latent, cache: CacheId) -> Result<Value> {
+        let Latent { shape, ref rope, nope_size, .. } = *layer;
+        let k = self.latent_keys(x, layer)?;
         let (input, name) = match self.keys.count("attention.q_lora_rank")? {
             0 => (x, "attn_q"),
             rank => {
@@ -77,11 +84,7 @@ impl Net<'_> {
             latent: self.head_linear(nope, of_keys, shape.heads),
             rope: self.rope(query_rope, rope),
         };
-        let k = LatentHeads {
-            latent: self.norm_with(latent, "attn_kv_a_norm", LOW_RANK_EPSILON)?,
-            rope: self.rope(key_rope, rope),
-        };
-        let attended = self.latent_attention(q, k, shape);
+        let attended = self.latent_attention_in(q, k, cache);
         let values = self.head_linear(attended, of_values, shape.heads);
         self.project(values, "attn_output")
     }
