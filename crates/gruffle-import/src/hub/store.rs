@@ -172,7 +172,8 @@ fn link(blob: &Path, is_new: bool, target: Option<&Path>, pointer: &Path) -> io:
     if pointer.symlink_metadata().is_ok() {
         fs::remove_file(pointer)?;
     }
-    let is_linked = target.is_some_and(|target| symlink(target, pointer).is_ok())
+    // Wine reports a link as made, and makes none.
+    let is_linked = target.is_some_and(|target| symlink(target, pointer).is_ok() && pointer.exists())
         // Other snapshots may link to an older blob.
         || (!is_new && fs::hard_link(blob, pointer).is_ok());
     if is_linked { Ok(()) } else { fs::rename(blob, pointer) }
