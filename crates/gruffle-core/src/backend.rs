@@ -56,6 +56,12 @@ pub trait Executable: Send {
     /// device runs the one before.
     fn queue_depth(&self) -> usize;
 
+    /// How many of so many sequences a step of one token each should take. Just past the end of a tile, all of them
+    /// generate faster if a few wait.
+    fn decode_batch(&self, ready: usize) -> usize {
+        ready
+    }
+
     /// Lets the device start a step's forward pass while the host still works out its draws, such as their masks.
     ///
     /// The next step to be submitted must be this batch, with any other parameters for those draws. It counts as

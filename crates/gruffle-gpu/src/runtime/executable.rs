@@ -14,9 +14,10 @@ use gruffle_core::{
 use tracing::{debug, trace};
 
 use super::expert_cache::RunningCache;
-use super::graphs::{Graphs, graph_size};
+use super::graphs::{Graphs, batch_sizes, graph_size};
 use super::weight_streamer::WeightStreamer;
 use crate::driver::{Address, Allocations, Event, Stream};
+use crate::heuristics::matmul::BatchSizes;
 use crate::kernel::Library;
 use crate::kernel::step::StepResults;
 use crate::lower::{LoweredStep, covering_launches, lower, lower_in_parts};
@@ -74,6 +75,7 @@ pub struct GpuExecutable {
     last_outputs: usize,
     pub(super) plan: FusionPlan,
     pub(super) layout: Layout,
+    batch_sizes: BatchSizes,
     limits: Limits,
     allocations: Allocations,
     library: Arc<Library>,
@@ -121,6 +123,7 @@ impl GpuExecutable {
             started: None,
             last_samples: 0,
             last_outputs: 0,
+            batch_sizes: batch_sizes(&plan, &layout, &limits),
             plan,
             layout,
             limits,
@@ -338,6 +341,10 @@ fn wanted_rows(spans: &[Span]) -> Vec<Range<usize>> {
 impl Executable for GpuExecutable {
     fn queue_depth(&self) -> usize {
         QUEUE_DEPTH
+    }
+
+    fn decode_batch(&self, ready: usize) -> usize {
+        self.batch_sizes.of(ready)
     }
 
     fn start_forward(&mut self, batch: &Batch) -> Result<()> {

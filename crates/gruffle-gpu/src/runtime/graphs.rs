@@ -4,13 +4,14 @@
 use std::collections::HashMap;
 
 use gruffle_core::split::OffloadMode;
-use gruffle_core::{Batch, Limits, Result};
+use gruffle_core::{Batch, Limits, Pass, Result};
 
 use crate::driver::{Address, Graph, Stream};
+use crate::heuristics::matmul::BatchSizes;
 use crate::kernel::Library;
 use crate::lower::lower;
 use crate::memory::Layout;
-use crate::plan::FusionPlan;
+use crate::plan::{FusionPlan, Node};
 use crate::step::{StepShape, graph_tokens};
 
 /// The graphs of one shape of step.
@@ -55,4 +56,14 @@ impl Graphs {
 pub fn graph_size(batch: &Batch, limits: &Limits) -> Option<usize> {
     let fits = batch.spans.iter().all(|span| span.is_decode() && span.outputs() == span.tokens.len());
     fits.then(|| graph_tokens(batch.tokens(), limits))
+}
+
+/// The sizes that pay for decode steps. With experts all do, since each token then reads weights of its own.
+pub fn batch_sizes(plan: &FusionPlan, layout: &Layout, limits: &Limits) -> BatchSizes {
+    if plan.nodes.iter().any(|node| matches!(node, Node::Moe(_))) {
+        return BatchSizes::default();
+    }
+    let matrices = || layout.weights.matrices.range(..plan.end_of(Pass::Model)).map(|(_, matrix)| matrix);
+    let gemms = |sequences| matrices().map(|it| it.gemm_shape(graph_tokens(sequences, limits))).collect();
+    BatchSizes::new(limits.sequences.min(limits.outputs).min(limits.tokens), gemms, &layout.target)
 }

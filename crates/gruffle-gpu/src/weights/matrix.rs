@@ -6,7 +6,7 @@ use gruffle_core::{Error, Result, Tensor, TensorType, formats};
 
 use super::section::{RowOrder, Section};
 use crate::driver::{Address, Allocator, Fill, Memory, Purpose};
-use crate::heuristics::matmul::{GemvConfig, GemvShape, slab_bytes};
+use crate::heuristics::matmul::{GemmShape, GemvConfig, GemvShape, slab_bytes};
 use crate::kernel::weights::{Matrix, WeightStats};
 use crate::target::Target;
 use crate::target::constants::{BLOCK_K, MAX_FORMATS, STRIP};
@@ -101,6 +101,10 @@ impl ResidentMatrix {
 
     pub fn k_blocks(&self) -> usize {
         self.args.k_blocks as usize
+    }
+
+    pub fn gemm_shape(&self, tokens: usize) -> GemmShape {
+        GemmShape { rows: self.rows, k_blocks: self.k_blocks(), tokens, slab_bytes: self.slab_bytes }
     }
 
     /// The shape of a GEMV whose rows consist of so many of this matrix's.

@@ -38,6 +38,8 @@ pub struct Scheduler {
     speculator: Option<Speculator>,
     pub encoder: Option<ImageEncoder>,
     last_id: u64,
+    /// How many turns sequences have waited so that steps end with a tile, which decides who waits next.
+    turns_waited: usize,
 }
 
 impl Scheduler {
@@ -62,6 +64,7 @@ impl Scheduler {
             speculator: None,
             encoder: None,
             last_id: 0,
+            turns_waited: 0,
         }
     }
 
@@ -221,8 +224,16 @@ impl Scheduler {
             }
             _ => BTreeMap::new(),
         };
-        let prompts = running.iter().filter(|it| it.backlog() > 1).map(|it| it.id).collect();
-        for sequence in running.iter_mut().filter(|sequence| sequence.backlog() == 1) {
+        let prompts = Vec::from_iter(running.iter().filter(|it| it.backlog() > 1).map(|it| it.id));
+        let ready = running.iter().filter(|it| it.backlog() == 1).count();
+        let has_no_prompts =
+            prompts.is_empty() && (line.is_empty() || running.len() == self.limits.sequences);
+        let is_plain_decode = has_no_prompts && drafts.is_empty() && horizon == usize::MAX;
+        let batch = if is_plain_decode { self.executable.decode_batch(ready) } else { ready };
+        self.turns_waited += ready - batch;
+        let has_turn = |index: usize| (index + self.turns_waited) % ready < batch;
+        let decoding = running.iter_mut().filter(|sequence| sequence.backlog() == 1).enumerate();
+        for (_, sequence) in decoding.filter(|&(index, _)| has_turn(index)) {
             let draft = drafts.remove(&sequence.id).unwrap_or_default();
             builder.add_with_draft(sequence, draft, &mut queue.pools);
         }

@@ -91,7 +91,7 @@ pub fn token_counts_covering(max_tokens: usize) -> impl Iterator<Item = usize> {
 }
 
 /// All that a GEMM's configuration depends on, besides the target.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct GemmShape {
     pub rows: usize,
     pub k_blocks: usize,
@@ -184,7 +184,7 @@ impl GemmConfig {
     }
 
     /// The clocks until the last block is done.
-    fn clocks(&self, shape: GemmShape, target: &Target) -> usize {
+    pub(super) fn clocks(&self, shape: GemmShape, target: &Target) -> usize {
         let k_block = self.tile.k_block_clocks(shape.slab_bytes, target);
         let epilogue = 500 + self.tile.accumulators() / 10;
         let sums = if target.is_invariant { (self.split_k - 1) * self.tile.accumulators() / 6 } else { 0 };

@@ -7,7 +7,7 @@ use super::convert::{ConvertedRows, convert};
 use super::input::GemmInput;
 use super::output::MatmulOutput;
 use crate::driver::{Address, Allocator, Fill, Purpose};
-use crate::heuristics::matmul::{GemmConfig, GemmShape, ROW_PADDING, Tile};
+use crate::heuristics::matmul::{GemmConfig, ROW_PADDING, Tile};
 use crate::heuristics::moe::MoeTiling;
 use crate::kernel::Launch;
 use crate::kernel::matmul::{
@@ -253,12 +253,7 @@ impl MatmulWorkspace {
     }
 
     fn dense_grid(&self, matrix: &ResidentMatrix, tokens: usize) -> GemmGrid {
-        let shape = GemmShape {
-            rows: matrix.rows,
-            k_blocks: matrix.k_blocks(),
-            tokens,
-            slab_bytes: matrix.slab_bytes,
-        };
+        let shape = matrix.gemm_shape(tokens);
         let config = GemmConfig::choose(shape, &self.target);
         GemmGrid {
             tile: config.tile,

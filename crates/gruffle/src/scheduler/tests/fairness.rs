@@ -127,3 +127,20 @@ fn short_prompts_pass_one_that_waits_for_pages_but_do_not_starve_it() {
     });
     assert!(is_answered);
 }
+
+#[test]
+fn sequences_past_a_tiles_end_take_turns_to_wait_and_draw_the_same_tokens() {
+    let run = |tile| {
+        let mut rig = Rig::new(Limits { sequences: 6, outputs: 6, ..ROOMY }, 2, false);
+        rig.log.lock().unwrap().tile = tile;
+        (0..6).for_each(|token| _ = rig.generate(&[token; 3], 40));
+        rig.run(1 + 30);
+        let texts = Vec::from_iter(rig.scheduler.queue.sequences.iter().map(|it| it.tokens.clone()));
+        (texts, rig.take_batches().iter().map(|batch| batch.spans.len()).collect::<Vec<_>>())
+    };
+    let [(plain, _), (texts, sizes)] = [None, Some(4)].map(run);
+    assert!(sizes[1..].iter().all(|&size| size == 4), "{sizes:?}");
+    for (text, plain) in texts.iter().zip(&plain) {
+        assert_eq!(text[..], plain[..3 + 1 + 20]);
+    }
+}

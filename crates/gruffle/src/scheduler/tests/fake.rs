@@ -70,6 +70,8 @@ pub struct Log {
     pub batches: Vec<Batch>,
     pub fail_next_collect: bool,
     pub fail_next_head: bool,
+    /// If set, a decode step takes whole tiles of so many sequences, once there are enough for one.
+    pub tile: Option<usize>,
     /// A step fails if it computes the last of these tokens after the others.
     pub overflows: Vec<Vec<u32>>,
 }
@@ -277,6 +279,10 @@ impl Executable for Fake {
         self.drawn = outputs.tokens.clone();
         self.queue.push_back(Ok(outputs));
         Ok(())
+    }
+
+    fn decode_batch(&self, ready: usize) -> usize {
+        self.log.lock().unwrap().tile.filter(|&tile| ready > tile).map_or(ready, |tile| ready / tile * tile)
     }
 
     fn collect(&mut self) -> Result<Outputs> {

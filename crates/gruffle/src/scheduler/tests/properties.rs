@@ -179,6 +179,7 @@ fn limits() -> impl Strategy<Value = Limits> {
 }
 
 fn check(mut rig: Rig, jobs: &[Job]) {
+    rig.log.lock().unwrap().tile = jobs.len().is_multiple_of(2).then_some(2);
     let overflow = |job: &Job| job.overflows_at.and_then(|last| Some(job.inputs().get(..=last)?.to_vec()));
     let overflows: Vec<_> = jobs.iter().filter_map(overflow).collect();
     rig.log.lock().unwrap().overflows.clone_from(&overflows);
