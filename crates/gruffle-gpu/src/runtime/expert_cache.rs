@@ -21,6 +21,8 @@ use crate::plan::{CachedMixture, FusionPlan};
 
 /// The most that is uploaded beside one short step, which should end before the next does.
 const BACKGROUND_BYTES: usize = 48 << 20;
+/// An expert's copy is short, so the bus would rest between those of one stream.
+const COPY_STREAMS: usize = 2;
 
 /// Where the experts are that replace others beside short steps. Each step takes them one stage further.
 #[derive(Default)]
@@ -33,9 +35,8 @@ enum Replacement {
 }
 
 pub struct RunningCache {
-    copies: Stream,
-    /// The end of the uploads that are waited for next.
-    arrived: Event,
+    /// The streams that upload experts in turn, each with the end of its uploads that are waited for next.
+    copies: Vec<(Stream, Event)>,
     /// The point in the step's stream that is waited for next.
     reached: Event,
     server: MissServer,
@@ -65,9 +66,9 @@ impl RunningCache {
         let mixtures = || plan.cached.iter().map(|cached| &cached.mixture);
         let sizes =
             mixtures().map(|it| RowSizes { top_k: it.experts.chosen, width: plan.program.width(it.x) });
+        let copy_stream = |_| Ok((Stream::new(context)?, Event::sleeping(context)?));
         let mut cache = Self {
-            copies: Stream::new(context)?,
-            arrived: Event::sleeping(context)?,
+            copies: (0..COPY_STREAMS).map(copy_stream).collect::<Result<_>>()?,
             reached: Event::sleeping(context)?,
             // SAFETY: the server is dropped with the cache, and so before the mailbox.
             server: unsafe { MissServer::start(layout.workspace.mailbox, sizes.collect(), host)? },
@@ -142,9 +143,9 @@ impl RunningCache {
             done = launch + 1;
             run(&launches[launch..done])?;
             self.send(needed_now)?;
-            self.copies.record(&self.arrived)?;
+            self.mark_uploads()?;
             self.send(self.unsent.len())?;
-            self.arrived.wait()?;
+            self.wait_for_marks()?;
         }
         self.server.wake();
         run(&launches[done..])
@@ -184,8 +185,8 @@ impl RunningCache {
     fn settle(&mut self) -> Result<()> {
         self.send(self.unsent.len())?;
         if self.is_sending {
-            self.copies.record(&self.arrived)?;
-            self.arrived.wait()?;
+            self.mark_uploads()?;
+            self.wait_for_marks()?;
             self.is_sending = false;
         }
         if let Replacement::Sent(admissions) = mem::take(&mut self.replacement) {
@@ -195,16 +196,24 @@ impl RunningCache {
         Ok(())
     }
 
+    fn mark_uploads(&self) -> Result<()> {
+        self.copies.iter().try_for_each(|(stream, mark)| stream.record(mark))
+    }
+
+    fn wait_for_marks(&self) -> Result<()> {
+        self.copies.iter().try_for_each(|(_, mark)| mark.wait())
+    }
+
     /// Queues the first so many unsent uploads.
     fn send(&mut self, count: usize) -> Result<()> {
         self.is_sending |= count > 0;
-        for _ in 0..count {
+        for (stream, _) in self.copies.iter().cycle().take(count) {
             let Admission { mixture, expert, slot } = self.unsent[0];
             for &ExpertCopy { from, to, bytes } in &self.layout.mixtures[mixture].copies {
                 // SAFETY: the pinned experts were written at load alone, and no kernel reads the slot now.
                 unsafe {
                     let matrix = slice::from_raw_parts((from as *const u8).add(expert * bytes), bytes);
-                    self.copies.upload(to + (slot as usize * bytes) as Address, matrix)?;
+                    stream.upload(to + (slot as usize * bytes) as Address, matrix)?;
                 }
             }
             self.unsent.pop_front();

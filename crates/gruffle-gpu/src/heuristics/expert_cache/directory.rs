@@ -17,12 +17,16 @@ const USES_FACTOR: f32 = 2.0;
 const USES_MARGIN: f32 = 2.0;
 /// An expert is prefetched if the CPU is likely to take so many times longer for it than its upload does.
 const PREFETCH_FACTOR: f64 = 3.0;
+/// An expert that is likely to get so many tokens will hardly get none.
+const SURELY_USED_TOKENS: f64 = 3.0;
+/// Of those, at least one in so many is prefetched, so that the bus does not rest between two mixtures.
+const PREFETCH_PARTS: usize = 3;
 
 /// The seconds that one expert takes.
 #[derive(Clone, Copy, Debug)]
 pub struct ExpertCosts {
     pub upload: f64,
-    /// The CPU reads the expert once, and then multiplies by it for each token.
+    /// The CPU reads the expert once, and meanwhile multiplies by it for each token.
     pub read: f64,
     pub multiply: f64,
     /// The bus carries each token's result from the CPU.
@@ -31,7 +35,7 @@ pub struct ExpertCosts {
 
 impl ExpertCosts {
     fn on_cpu(self, tokens: f64) -> f64 {
-        self.read + tokens * self.multiply
+        self.read.max(tokens * self.multiply)
     }
 }
 
@@ -154,15 +158,14 @@ impl Directory {
         (admissions, ExpertHits { hits: hits.into(), misses: misses.into() })
     }
 
-    /// Admits the experts that a long step is all but sure to upload for a mixture, while the one before it runs.
+    /// Admits the experts that a long step is likeliest to upload for a mixture, while the one before it runs.
     pub fn prefetch(&mut self, mixture: usize, tokens: usize) -> Vec<Admission> {
         let costs = self.mixtures[mixture].costs;
-        let is_sure = |&entry: &usize| {
-            let likely = f64::from(self.rate(entry)) * tokens as f64;
-            likely >= PREFETCH_FACTOR && costs.on_cpu(likely) >= PREFETCH_FACTOR * costs.upload
-        };
-        let wanted = Vec::from_iter(self.missing(mixture).filter(is_sure));
-        let wanted = least(wanted, usize::MAX, |entry| -self.rate(entry));
+        let likely = |entry| f64::from(self.rate(entry)) * tokens as f64;
+        let used = Vec::from_iter(self.missing(mixture).filter(|&entry| likely(entry) >= SURELY_USED_TOKENS));
+        let is_for_bus = |&&entry: &&usize| costs.on_cpu(likely(entry)) >= PREFETCH_FACTOR * costs.upload;
+        let count = used.iter().filter(is_for_bus).count().max(used.len() / PREFETCH_PARTS);
+        let wanted = least(used, count, |entry| -self.rate(entry));
         let admissions = self.admit(wanted, mixture - 1..mixture + 1);
         self.prefetched = admissions.iter().map(|it| it.mixture * self.stride + it.expert).collect();
         admissions
