@@ -3,12 +3,14 @@
 use gruffle_core::split::{DeviceId, ExpertCache, HostRates, Placement};
 use gruffle_core::{Limits, Mixture};
 
-use super::fit::{Fit, THREAD_PRODUCTS, first};
+use super::fit::{Fit, first};
 use super::plan::MemoryPlan;
 use crate::error::Result;
 
-/// The bytes of weights that a CPU thread reads in a second. Like [`THREAD_PRODUCTS`], this is not measured at load.
+/// The bytes of weights that a CPU thread reads in a second.
 const THREAD_BYTES: f64 = 6e9;
+/// The weights that it multiplies by in a second, where each expert has only a few tokens.
+const THREAD_PRODUCTS: f64 = 20e9;
 /// A cached layer is in host memory twice, so no more are cached once the cache holds this share of their experts.
 const AMPLE_SHARE: f64 = 2.0 / 3.0;
 /// A prompt uploads one layer's experts while it uses another's.

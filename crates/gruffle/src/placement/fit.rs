@@ -20,7 +20,7 @@ use crate::options::{Device, Options};
 
 /// The weights that a CPU thread multiplies by in a second, in steps that are nearly long enough to stream. It is a
 /// constant and not measured at load, since then one seed could give different texts.
-pub const THREAD_PRODUCTS: f64 = 30e9;
+const THREAD_PRODUCTS: f64 = 30e9;
 
 /// A binary search for the first index below `count` from which on `holds` is true. Returns `count` if there is
 /// none.
