@@ -115,6 +115,26 @@ fn the_largest_codes_times_the_largest_activations_are_exact() {
 }
 
 #[test]
+fn an_outlier_of_a_layer_norm_costs_a_q8_0_product_no_accuracy() {
+    let vector = |name, first: f32, rest| {
+        let numbers = Vec::from_iter((0..64).map(|at| if at == 0 { first } else { rest }));
+        Tensor::new(name, &[64], TensorType::F32, bytemuck::cast_slice(&numbers).to_vec())
+    };
+    let mut b = ProgramBuilder::default();
+    let x = b.embed(&inputs("x", 64));
+    let x = b.layer_norm(x, &vector("gain", 1.0, 1.0), &vector("bias", 100.0, 0.0), 1e-6);
+    let product = b.matmul(x, &random_tensor("weight", &[64, 40], TensorType::Q8_0, 0.1, 1));
+    let program = finish(b, product);
+    let exact = results(&Reference, &program, &[1, 9]);
+    for cpu in cpus(1) {
+        let errors = results(&cpu, &program, &[1, 9]).into_iter().zip(&exact).map(|(a, b)| (a - b).abs());
+        let worst = errors.fold(0.0, f32::max);
+        // Rounding the activations to int8 would be off by about 0.3.
+        assert!(worst < 0.02, "{worst} on {cpu:?}");
+    }
+}
+
+#[test]
 fn a_tokens_product_does_not_depend_on_the_size_of_its_step() {
     for &kind in SUPPORTED {
         let program = multiply(&inputs("x", 1024), &random_tensor("weight", &[1024, 40], kind, 0.1, 1));

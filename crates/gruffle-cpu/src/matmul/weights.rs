@@ -3,10 +3,11 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
-use gruffle_core::formats::Block;
+use gruffle_core::formats::{Block, dequantize};
 use gruffle_core::progress::{self, Work};
 use gruffle_core::{Op, Program, Result, Tensor, TensorType, WeightId, with_block};
 use gruffle_gguf::release_pages;
+use half::f16;
 
 use super::indexed;
 use super::layout::Bundle;
@@ -34,6 +35,8 @@ struct Place {
     bytes: Range<usize>,
     /// How many matrices lie here one after another: one for each expert, or else just one.
     matrices: usize,
+    /// The format of the panels, which is the file's or F16.
+    kind: TensorType,
 }
 
 /// One repacked matrix. Rows of zeros fill its last panel.
@@ -69,9 +72,11 @@ impl Weights {
             };
             places.entry(weight).or_insert_with(|| {
                 let tensor = program.weight(weight);
+                let kind = if needs_float_activations(program, op) { TensorType::F16 } else { tensor.kind };
                 let start = end.next_multiple_of(size_of::<Line>());
-                end = start + matrices * lines(tensor.rows() / matrices) * panel_bytes(simd, tensor);
-                Place { bytes: start..end, matrices }
+                let panels = matrices * lines(tensor.rows() / matrices);
+                end = start + panels * panel_bytes(simd, kind, tensor.columns());
+                Place { bytes: start..end, matrices, kind }
             });
         }
         (places, end)
@@ -92,12 +97,13 @@ impl Weights {
         ordered.sort_by_key(|(_, place)| place.bytes.start);
         let advance =
             progress::start(Work::Loading, places.keys().map(|&id| program.weight(id).data.len()).sum());
-        for (&id, Place { bytes: place, matrices }) in ordered {
-            let tensor = program.weight(id);
+        for (&id, Place { bytes: place, matrices, kind }) in ordered {
+            let stored = program.weight(id);
+            let tensor = if *kind == stored.kind { stored } else { &widen(stored) };
             let panels = bytes[place.clone()].chunks_mut(place.len() / matrices);
             for (panels, rows) in panels.zip(tensor.data.chunks(tensor.data.len() / matrices)) {
                 repack(simd, pool, tensor, rows, panels);
-                advance(rows.len());
+                advance(stored.data.len() / matrices);
             }
         }
         let mut tables = HashMap::new();
@@ -116,10 +122,10 @@ impl Weights {
 
     pub fn of_expert(&self, program: &Program, id: WeightId, expert: usize) -> Option<Panels<'_>> {
         let tensor = program.weight(id);
-        let Place { bytes, matrices } = self.places.get(&id)?;
+        let Place { bytes, matrices, kind } = self.places.get(&id)?;
         let size = bytes.len() / matrices;
         let bytes = &self.bytes[bytes.start + expert * size..][..size];
-        Some(Panels { kind: tensor.kind, count: lines(tensor.rows() / matrices), bytes })
+        Some(Panels { kind: *kind, count: lines(tensor.rows() / matrices), bytes })
     }
 
     /// A token's row of an embedding table that has no panels.
@@ -131,6 +137,20 @@ impl Weights {
     pub fn memory(&self) -> usize {
         self.bytes.bytes() + self.tables.values().map(Buffer::bytes).sum::<usize>()
     }
+}
+
+/// A LayerNorm's result has outliers, so rounding it to int8 loses several times as much as Q8_0 weights do.
+fn needs_float_activations(program: &Program, op: Op) -> bool {
+    matches!(op, Op::Matmul { x, weight, .. }
+        if program.weight(weight).kind == TensorType::Q8_0 && matches!(program.op(x), Op::LayerNorm { .. }))
+}
+
+fn widen(tensor: &Tensor) -> Tensor {
+    let mut weights = vec![0.0; tensor.rows() * tensor.columns()];
+    dequantize(tensor.kind, &tensor.data, &mut weights);
+    release_pages(&tensor.data);
+    let halves = Vec::from_iter(weights.into_iter().flat_map(|weight| f16::from_f32(weight).to_le_bytes()));
+    Tensor::new(&tensor.name, &tensor.shape, TensorType::F16, halves)
 }
 
 /// The embedding tables that are not also a matmul's weight, whose panels would serve for lookups.
@@ -150,16 +170,15 @@ fn copy_table(pool: &mut Pool, table: &Tensor) -> Result<Buffer<u8>> {
     Ok(copy)
 }
 
-fn panel_bytes<S: Simd>(simd: S, tensor: &Tensor) -> usize {
-    if let Some(format) = indexed::Format::of(simd, tensor.kind) {
-        return format.panel_bytes(tensor.columns());
+fn panel_bytes<S: Simd>(simd: S, kind: TensorType, columns: usize) -> usize {
+    if let Some(format) = indexed::Format::of(simd, kind) {
+        return format.panel_bytes(columns);
     }
-    with_block!(tensor.kind, B => tensor.columns() / B::WEIGHTS * Bundle::<S, B>::BYTES,
-        _ => LANES * tensor.row_bytes())
+    with_block!(kind, B => columns / B::WEIGHTS * Bundle::<S, B>::BYTES, _ => LANES * columns * kind.block_bytes())
 }
 
 fn repack<S: Simd>(simd: S, pool: &mut Pool, tensor: &Tensor, rows: &[u8], panels: &mut [u8]) {
-    let (panel_bytes, row_bytes) = (panel_bytes(simd, tensor), tensor.row_bytes());
+    let (panel_bytes, row_bytes) = (panel_bytes(simd, tensor.kind, tensor.columns()), tensor.row_bytes());
     let task_panels = TASK_BYTES.div_ceil(panel_bytes);
     let job_panels = task_panels * JOB_TASKS;
     let jobs = panels.chunks_mut(job_panels * panel_bytes);
