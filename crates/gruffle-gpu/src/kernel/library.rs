@@ -1,5 +1,6 @@
 //! A device's compiled kernels, and launching them.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -34,9 +35,10 @@ impl Library {
         let distinct: HashMap<_, _> = launches.iter().map(|launch| (&launch.kernel, launch)).collect();
         let workers = 0..threads::available().min(distinct.len());
         let advance = progress::start(Work::Compiling, distinct.len());
-        threads::for_each(workers, distinct.into_values(), |_, launch| {
-            self.function(launch).map(|_| advance(1))
-        })
+        let mut queue = Vec::from_iter(distinct.into_values());
+        // Kernels with several formats take longest to compile, so one that started late would end alone.
+        queue.sort_by_cached_key(|launch| Reverse(launch.kernel.spec(&self.target).formats.len()));
+        threads::for_each(workers, queue.into_iter(), |_, launch| self.function(launch).map(|_| advance(1)))
     }
 
     /// Queues launches. On a target with PDL, each but the first may start while the one before it runs.
