@@ -169,12 +169,13 @@ fn link(blob: &Path, is_new: bool, target: Option<&Path>, pointer: &Path) -> io:
     use std::os::windows::fs::symlink_file as symlink;
 
     pointer.parent().map_or(Ok(()), fs::create_dir_all)?;
-    if pointer.symlink_metadata().is_ok() {
-        fs::remove_file(pointer)?;
-    }
+    let clear = || if pointer.symlink_metadata().is_ok() { fs::remove_file(pointer) } else { Ok(()) };
+    clear()?;
     // Wine reports a link as made, and makes none.
-    let is_linked = target.is_some_and(|target| symlink(target, pointer).is_ok() && pointer.exists())
-        // Other snapshots may link to an older blob.
-        || (!is_new && fs::hard_link(blob, pointer).is_ok());
-    if is_linked { Ok(()) } else { fs::rename(blob, pointer) }
+    if target.is_some_and(|target| symlink(target, pointer).is_ok() && pointer.exists()) {
+        return Ok(());
+    }
+    clear()?;
+    // Other snapshots may link to an older blob.
+    if !is_new && fs::hard_link(blob, pointer).is_ok() { Ok(()) } else { fs::rename(blob, pointer) }
 }

@@ -7,10 +7,10 @@ use super::fit::{Fit, first};
 use super::plan::MemoryPlan;
 use crate::error::Result;
 
-/// The bytes of weights that a CPU thread reads in a second.
+/// The bytes of weights that a CPU thread reads in a second. A measured rate would let one seed give different texts.
 const THREAD_BYTES: f64 = 6e9;
-/// The weights that it multiplies by in a second, where each expert has only a few tokens.
-const THREAD_PRODUCTS: f64 = 20e9;
+/// The weights that a CPU thread multiplies by in a second, where each expert has only a few tokens.
+const THREAD_EXPERT_PRODUCTS: f64 = 20e9;
 /// A cached layer is in host memory twice, so no more are cached once the cache holds this share of their experts.
 const AMPLE_SHARE: f64 = 2.0 / 3.0;
 /// A prompt uploads one layer's experts while it uses another's.
@@ -34,13 +34,14 @@ impl Fit<'_> {
     /// Caches the fewest layers with which the cache is ample or as large as it may be, or the most that the host holds.
     fn with_cached_layers(&self, gpu: usize, limits: Limits) -> Result<Option<MemoryPlan>> {
         let (all, overrides) = (self.program.layers(), &self.options.overrides);
-        let least = overrides.cpu_experts.clamp(1, all);
         let Some(least_bytes) = self.least_cache_bytes() else { return Ok(None) };
-        let with = |more| self.with_largest_cache(gpu, least + more, limits);
         let cache_of = |plan: &MemoryPlan| plan.expert_cache().expect("the plan has a cache");
         let expert_bytes = |cache: ExpertCache| -> usize {
             cache.mixtures(self.program).iter().map(|mixture| mixture.bytes(self.program)).sum()
         };
+        let fills_a_cache = |&layers: &usize| expert_bytes(self.empty_cache(gpu, layers)) >= least_bytes;
+        let least = (overrides.cpu_experts.max(1)..all).find(fills_a_cache).unwrap_or(all);
+        let with = |more| self.with_largest_cache(gpu, least + more, limits);
         let is_enough = |more| {
             let cache = cache_of(&with(more)?);
             let ample = (AMPLE_SHARE * expert_bytes(cache) as f64) as usize;
@@ -110,7 +111,7 @@ impl Fit<'_> {
         let rates = HostRates {
             bus_bytes: self.machine.gpus[gpu].bus.rate() as u64,
             read_bytes: (THREAD_BYTES * threads) as u64,
-            products: (THREAD_PRODUCTS * threads) as u64,
+            products: (THREAD_EXPERT_PRODUCTS * threads) as u64,
         };
         ExpertCache { layers, bytes: 0, rates }
     }

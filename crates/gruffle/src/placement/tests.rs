@@ -152,12 +152,13 @@ fn experts_that_do_not_fit_one_gpu_get_a_cache_of_all_the_room_that_is_left() {
     assert_eq!(cache(&[24.0], 64, usual().cpu_experts(99).expert_cache(GIB)).unwrap().bytes, GIB);
     assert_eq!(cache(&[24.0], 64, usual().cpu_experts(10).expert_cache(GIB)).unwrap().layers, 10);
     assert!(cache(&[18.0], 64, usual().expert_cache(GIB)).unwrap().layers < 12);
-    let named = |bytes| {
-        let plan =
-            self::plan(EXPERTS, &[48.0], usual().serving().context(8192).cpu_experts(9).expert_cache(bytes));
+    let named = |(layers, bytes)| {
+        let options = usual().serving().context(8192).cpu_experts(layers).expert_cache(bytes);
+        let plan = self::plan(EXPERTS, &[48.0], options);
         (plan.expert_cache().is_some(), plan.overflows, plan.sequences() > 4)
     };
-    assert_eq!([1 << 20, 99 * GIB].map(named), [(false, false, true), (true, false, true)]);
+    assert_eq!(named((9, 1 << 20)), (false, false, true));
+    assert_eq!([(9, 99 * GIB), (1, 4 * GIB)].map(named), [(true, false, true); 2]);
     for options in [usual().deterministic(true), usual().streaming(false), usual().cpu_experts(1)] {
         assert_eq!(cache(&[8.0], 64, options), None);
     }

@@ -19,7 +19,7 @@ const USES_MARGIN: f32 = 2.0;
 const PREFETCH_FACTOR: f64 = 3.0;
 /// An expert that is likely to get so many tokens will hardly get none.
 const SURELY_USED_TOKENS: f64 = 3.0;
-/// Of those, at least one in so many is prefetched, so that the bus does not rest between two mixtures.
+/// One in so many of the surely used experts is always prefetched, so that the bus does not rest between two mixtures.
 const PREFETCH_PARTS: usize = 3;
 
 /// The seconds that one expert takes.

@@ -62,7 +62,11 @@ fn a_long_step_uploads_only_missing_experts_that_it_uses_and_leaves_the_least_us
     let (admissions, hits) = directory.admit_used(0, &counts);
     assert_eq!(Vec::from_iter(admissions.iter().map(|it| it.expert)), [9, 11, 12]);
     assert_eq!((hits.hits, hits.misses), (18, 94));
-    assert_eq!([directory.prefetch(2, 32).len(), directory.prefetch(2, 4096).len()], [0, 8]);
+}
+
+#[test]
+fn a_longer_step_prefetches_none_then_a_third_then_all_of_the_missing_experts() {
+    assert_eq!([32, 64, 4096].map(|tokens| directory(40).prefetch(2, tokens).len()), [0, 4, 12]);
 }
 
 #[test]
