@@ -127,10 +127,10 @@ fn an_outlier_of_a_layer_norm_costs_a_q8_0_product_no_accuracy() {
     let program = finish(b, product);
     let exact = results(&Reference, &program, &[1, 9]);
     for cpu in cpus(1) {
-        let errors = results(&cpu, &program, &[1, 9]).into_iter().zip(&exact).map(|(a, b)| (a - b).abs());
-        let worst = errors.fold(0.0, f32::max);
-        // Rounding the activations to int8 would be off by about 0.3.
-        assert!(worst < 0.02, "{worst} on {cpu:?}");
+        for (actual, exact) in results(&cpu, &program, &[1, 9]).into_iter().zip(&exact) {
+            // Activations in int8 would have steps of 0.8 beside the outlier.
+            assert!((actual - exact).abs() < 0.02, "{actual} for {exact} on {cpu:?}");
+        }
     }
 }
 

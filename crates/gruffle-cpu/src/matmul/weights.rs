@@ -146,10 +146,13 @@ fn needs_float_activations(program: &Program, op: Op) -> bool {
 }
 
 fn widen(tensor: &Tensor) -> Tensor {
-    let mut weights = vec![0.0; tensor.rows() * tensor.columns()];
-    dequantize(tensor.kind, &tensor.data, &mut weights);
+    let mut weights = vec![0.0; tensor.columns()];
+    let mut halves = Vec::with_capacity(tensor.rows() * tensor.columns() * size_of::<f16>());
+    for row in tensor.data.chunks(tensor.row_bytes()) {
+        dequantize(tensor.kind, row, &mut weights);
+        halves.extend(weights.iter().flat_map(|&weight| f16::from_f32(weight).to_le_bytes()));
+    }
     release_pages(&tensor.data);
-    let halves = Vec::from_iter(weights.into_iter().flat_map(|weight| f16::from_f32(weight).to_le_bytes()));
     Tensor::new(&tensor.name, &tensor.shape, TensorType::F16, halves)
 }
 

@@ -202,9 +202,9 @@ fn plan_and_load(model: &Model, options: &Options) -> Result<(MemoryPlan, Vec<Bo
     }
     if options.overrides.expert_cache.is_some_and(|bytes| bytes > 0) && plan.offloads_experts() {
         warn!(
-            "there is no cache of experts: it needs all layers on one GPU with memory of its own, a size and room \
-             for two layers' experts there, room for all twice on the host, and neither --deterministic, \
-             --no-op-offload nor an adapter of the experts"
+            "there is no cache of experts: it needs all layers on one GPU with memory of its own, room there for two \
+             layers' experts, an --expert-cache at least that large, room for all twice on the host, and neither \
+             --deterministic, --no-op-offload nor an adapter of the experts"
         );
     }
     if let Some(executables) = hardware.load(&plan)? {
