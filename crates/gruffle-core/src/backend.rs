@@ -1,11 +1,12 @@
 //! What a device offers the engine.
 
+use std::ops::AddAssign;
+
 use crate::batch::Batch;
 use crate::error::{Error, Result};
 use crate::head_step::HeadStep;
 use crate::limits::Limits;
 use crate::program::Program;
-use crate::split::ExpertHits;
 
 /// What a back end rounds activations to before it multiplies them by weights.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -89,5 +90,21 @@ pub trait Executable: Send {
     /// How the cache of experts has served all steps so far, if there is one.
     fn expert_hits(&self) -> Option<ExpertHits> {
         None
+    }
+}
+
+/// How a cache of experts has served the assignments of tokens to them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ExpertHits {
+    /// The assignments whose expert was on the GPU before their step began.
+    pub hits: u64,
+    /// The assignments that the CPU computed, or whose expert their step uploaded.
+    pub misses: u64,
+}
+
+impl AddAssign for ExpertHits {
+    fn add_assign(&mut self, other: Self) {
+        self.hits += other.hits;
+        self.misses += other.misses;
     }
 }

@@ -21,7 +21,7 @@ mod reference;
 mod sampling;
 pub mod split;
 
-pub use backend::{Backend, Executable, Outputs, Precision};
+pub use backend::{Backend, Executable, ExpertHits, Outputs, Precision};
 pub use batch::{Batch, RowCounts, Slots, Span, Token, Want};
 pub use cache_dir::cache_dir;
 pub use error::{Error, Result};

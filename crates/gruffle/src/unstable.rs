@@ -1,7 +1,6 @@
 //! What the `gruffle` program and the tests need beyond the documented API. Any release may change all of it.
 
-use gruffle_core::split::ExpertHits;
-use gruffle_core::{Backend, Program, Tensor};
+use gruffle_core::{Backend, ExpertHits, Program, Tensor};
 pub use gruffle_import::catalog::Removal;
 pub use gruffle_import::convert::AtomicFile;
 

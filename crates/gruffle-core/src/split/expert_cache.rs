@@ -1,7 +1,5 @@
 //! What a GPU and the CPU agree on, where the GPU holds only a cache of a model's experts.
 
-use std::ops::AddAssign;
-
 use crate::program::{Mixture, Op, Program, Value};
 
 /// A cache of experts on a GPU. All of them lie in host memory, and the CPU computes those that the cache lacks.
@@ -61,20 +59,4 @@ pub trait HostExperts: Send {
     ///
     /// `mixture` is an index into [`ExpertCache::mixtures`]. The rows of `inputs` and `sums` have no padding.
     fn compute(&mut self, mixture: usize, misses: &mut [Miss], inputs: &[f32], sums: &mut [f32]);
-}
-
-/// How a cache has served the assignments of tokens to its experts.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct ExpertHits {
-    /// The assignments whose expert was on the GPU before their step began.
-    pub hits: u64,
-    /// The assignments that the CPU computed, or whose expert their step uploaded.
-    pub misses: u64,
-}
-
-impl AddAssign for ExpertHits {
-    fn add_assign(&mut self, other: Self) {
-        self.hits += other.hits;
-        self.misses += other.misses;
-    }
 }

@@ -14,7 +14,7 @@ mod program;
 mod tests;
 
 pub use backend::{PartitionBackend, Runner, SplitStep, Transfers, Usage};
-pub use expert_cache::{ExpertCache, ExpertHits, HostExperts, HostRates, Miss};
+pub use expert_cache::{ExpertCache, HostExperts, HostRates, Miss};
 pub use partition::{Partition, Segment};
 pub use placement::{DeviceId, Offload, OffloadMode, Placement, StreamedWork};
 pub use program::SplitProgram;

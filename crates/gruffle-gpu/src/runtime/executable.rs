@@ -7,9 +7,9 @@ use std::thread;
 use std::time::Instant;
 
 use gruffle_core::formats::check_finite;
-use gruffle_core::split::{ExpertHits, HostExperts, OffloadMode, Partition};
+use gruffle_core::split::{HostExperts, OffloadMode, Partition};
 use gruffle_core::{
-    Batch, Error, Executable, HeadStep, Limits, Outputs, Pass, Result, RowCounts, Span, Want,
+    Batch, Error, Executable, ExpertHits, HeadStep, Limits, Outputs, Pass, Result, RowCounts, Span, Want,
 };
 use tracing::{debug, trace};
 

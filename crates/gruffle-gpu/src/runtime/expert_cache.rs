@@ -8,8 +8,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::{mem, slice};
 
-use gruffle_core::split::{ExpertHits, HostExperts};
-use gruffle_core::{Experts, Result};
+use gruffle_core::split::HostExperts;
+use gruffle_core::{ExpertHits, Experts, Result};
 
 use super::miss_server::{MissServer, RowSizes};
 use crate::driver::{Address, Event, Stream};

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 use std::sync::Arc;
 
+use gruffle_core::ExpertHits;
+
 use super::embedder::Embedder;
 use super::transcript::Transcript;
 use super::update::Update;
@@ -14,7 +16,6 @@ use crate::options::{Device, Sampling};
 use crate::placement::DevicePlan;
 use crate::scheduler::{DraftCounts, Event, Occupancy, Output, Reaction, RequestId, Scheduler};
 use crate::tokenizer::Tokenizer;
-use gruffle_core::split::ExpertHits;
 
 /// A model on a device, with its KV cache and its open requests.
 ///

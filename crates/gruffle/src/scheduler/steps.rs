@@ -2,8 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use gruffle_core::split::ExpertHits;
-use gruffle_core::{Executable, Limits, Program, Result};
+use gruffle_core::{Executable, ExpertHits, Limits, Program, Result};
 
 use super::batching::{BatchBuilder, Ticket};
 use super::cache::Salt;

@@ -4,8 +4,7 @@
 
 use std::ops::Range;
 
-use gruffle_core::Experts;
-use gruffle_core::split::ExpertHits;
+use gruffle_core::{ExpertHits, Experts};
 
 /// The tokens over which an expert's uses decay.
 const WINDOW_TOKENS: f32 = 192.0;
