@@ -333,12 +333,7 @@ impl<S: Simd> Ops<S> {
                 matmul::multiply(simd, pool, &mut self.matmul_scratch, get(x), products, glu)
             }
             Op::HeadMatmul { x, weight, heads } => {
-                let bank = experts::Bank {
-                    matrix: |head| self.weights.of_expert(program, weight, head).expect("it is repacked"),
-                    bias: None,
-                    columns: program.weight(weight).columns(),
-                    rows: width / heads,
-                };
+                let bank = experts::bank(program, &self.weights, weight, heads, None);
                 experts::multiply_heads(simd, pool, &mut self.expert_scratch, get(x), bank, result)
             }
             Op::Add { a, b } => each_row(pool, result, width, |index, row| {
@@ -418,14 +413,7 @@ impl<S: Simd> Ops<S> {
                 let weights = &self.weights;
                 let (products, glu) = products(step, job, results, |op| {
                     let Op::ExpertMatmul { weight, bias, .. } = op else { unreachable!("a job of experts") };
-                    experts::Bank {
-                        matrix: move |expert| {
-                            weights.of_expert(program, weight, expert).expect("it is repacked")
-                        },
-                        bias: bias.map(vector),
-                        columns: program.weight(weight).columns(),
-                        rows: width / experts.chosen,
-                    }
+                    experts::bank(program, weights, weight, experts.count, bias.map(vector))
                 });
                 experts::multiply(simd, pool, &mut self.expert_scratch, [x, route].map(&get), products, glu)
             }

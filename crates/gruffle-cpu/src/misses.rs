@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 
-use gruffle_core::formats::dequantize;
+use gruffle_core::formats::floats;
 use gruffle_core::split::{ExpertCache, HostExperts, Miss, Usage};
 use gruffle_core::{ExpertLinear, Limits, Mixture, Program, Result, WeightId};
 
 use crate::elementwise::{self, each_row};
-use crate::matmul::{Glu, Panels, Weights, experts};
+use crate::matmul::{Glu, Weights, experts};
 use crate::memory::{Backing, Buffer, Disjoint, Matrix, lines};
 use crate::pool::Pool;
 use crate::simd::{LANES, Line, Simd, vectorised};
@@ -64,12 +64,8 @@ impl<S: Simd> CpuExperts<S> {
             gated: buffer(&|it| program.weight(it.down.weight).columns())?,
             results: buffer(&|it| program.width(it.x))?,
         };
-        let vectors = program.ops().flat_map(|(_, op)| op.weights().small).map(|id| {
-            let tensor = program.weight(id);
-            let mut numbers = vec![0.0; tensor.rows() * tensor.columns()];
-            dequantize(tensor.kind, &tensor.data, &mut numbers);
-            (id, numbers)
-        });
+        let vectors =
+            program.ops().flat_map(|(_, op)| op.weights().small).map(|id| (id, floats(program.weight(id))));
         Ok(Self {
             simd,
             pool,
@@ -108,6 +104,7 @@ impl<S: Simd> CpuExperts<S> {
         let [width, hidden] = [program.width(x), program.weight(down.weight).columns()];
         let projected_width = program.weight(projections[0].weight).rows() / experts.count;
         let room = |width: usize| ..misses.len() * lines(width);
+        let bias = |linear: ExpertLinear| linear.bias.map(|bias| vectors[&bias].as_slice());
 
         // One token's misses are a single row with several experts, which needs no sorting or gathering.
         let is_lone = misses.iter().all(|miss| miss.token == misses[0].token)
@@ -126,7 +123,7 @@ impl<S: Simd> CpuExperts<S> {
         let outputs = buffers.projected.iter_mut().map(|buffer| &mut buffer[room(projected_width)]);
         let products = projections
             .iter()
-            .map(|&it| bank(program, weights, vectors, it, experts.count))
+            .map(|&it| experts::bank(program, weights, it.weight, experts.count, bias(it)))
             .zip(outputs)
             .collect();
         let glu = is_plain.then_some(Glu { activation, result: gated });
@@ -150,8 +147,8 @@ impl<S: Simd> CpuExperts<S> {
         }
 
         let gated = Matrix { lines: gated, width: chosen * hidden };
-        let products =
-            vec![(bank(program, weights, vectors, down, experts.count), &mut buffers.results[room(width)])];
+        let bank = experts::bank(program, weights, down.weight, experts.count, bias(down));
+        let products = vec![(bank, &mut buffers.results[room(width)])];
         experts::multiply(simd, pool, scratch, [gated, route], products, None);
     }
 
@@ -191,21 +188,6 @@ impl<S: Simd> HostExperts for CpuExperts<S> {
             self.run_experts(mixture, batch, inputs);
             self.add_results(mixture, batch, sums);
         }
-    }
-}
-
-fn bank<'a>(
-    program: &'a Program,
-    weights: &'a Weights,
-    vectors: &'a HashMap<WeightId, Vec<f32>>,
-    ExpertLinear { weight, bias, .. }: ExpertLinear,
-    count: usize,
-) -> experts::Bank<'a, impl Fn(usize) -> Panels<'a>> {
-    experts::Bank {
-        matrix: move |expert| weights.of_expert(program, weight, expert).expect("it is repacked"),
-        bias: bias.map(|bias| vectors[&bias].as_slice()),
-        columns: program.weight(weight).columns(),
-        rows: program.weight(weight).rows() / count,
     }
 }
 

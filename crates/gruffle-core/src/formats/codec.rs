@@ -1,6 +1,6 @@
 //! Converting between f32 and any format, chosen at run time by its [`TensorType`].
 
-use gruffle_gguf::TensorType;
+use gruffle_gguf::{Tensor, TensorType};
 
 use super::block::Block;
 use super::indexed::{self, Codebook, Indexed};
@@ -85,6 +85,16 @@ pub fn dequantize(kind: TensorType, bytes: &[u8], weights: &mut [f32]) {
     with_block!(kind, B => block::dequantize::<B>(bytemuck::cast_slice(bytes), weights),
         _ => with_indexed!(kind, B => indexed::dequantize::<B>(bytemuck::cast_slice(bytes), weights),
             _ => float::widen(kind, bytes, weights)));
+}
+
+/// Dequantizes a whole tensor.
+///
+/// # Panics
+/// If its type is not [`SUPPORTED`].
+pub fn floats(tensor: &Tensor) -> Vec<f32> {
+    let mut numbers = vec![0.0; tensor.rows() * tensor.columns()];
+    dequantize(tensor.kind, &tensor.data, &mut numbers);
+    numbers
 }
 
 /// Stores weights as whole blocks, on the calling thread. The result is the same on every machine.

@@ -31,7 +31,9 @@ mod tq1_0;
 mod tq2_0;
 
 pub use block::{Block, MAX_GROUPS, MAX_WEIGHTS, Unpacked};
-pub use codec::{QuantizeError, SUPPORTED, can_quantize, check_finite, codebook, dequantize, quantize};
+pub use codec::{
+    QuantizeError, SUPPORTED, can_quantize, check_finite, codebook, dequantize, floats, quantize,
+};
 pub use indexed::{
     Codebook, IQ1_M, IQ1_S, IQ2_S, IQ2_XS, IQ2_XXS, IQ3_S, IQ3_XXS, IQ4_NL, IQ4_XS, Indexed, MXFP4, NVFP4,
     Octet,

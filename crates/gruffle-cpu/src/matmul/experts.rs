@@ -7,12 +7,12 @@
 use std::{array, iter};
 
 use bytemuck::cast_slice_mut;
-use gruffle_core::{Experts, Limits, Op, Program, Result};
+use gruffle_core::{Experts, Limits, Op, Program, Result, WeightId};
 
 use super::job::{Glu, Part, compute};
 use super::rounded::{Rounded, round_tile};
 use super::tiling::{BLOCK_K, TILE};
-use super::weights::Panels;
+use super::weights::{Panels, Weights};
 use crate::elementwise::{self, each_row};
 use crate::memory::{Backing, Buffer, Matrix, lines};
 use crate::pool::Pool;
@@ -58,10 +58,23 @@ impl Scratch {
 /// All experts' weights.
 pub struct Bank<'a, F> {
     /// Gives an expert's matrix.
-    pub matrix: F,
-    pub bias: Option<&'a [f32]>,
-    pub columns: usize,
-    pub rows: usize,
+    matrix: F,
+    bias: Option<&'a [f32]>,
+    columns: usize,
+    rows: usize,
+}
+
+/// The bank of a weight that holds so many matrices.
+pub fn bank<'a>(
+    program: &'a Program,
+    weights: &'a Weights,
+    weight: WeightId,
+    count: usize,
+    bias: Option<&'a [f32]>,
+) -> Bank<'a, impl Fn(usize) -> Panels<'a>> {
+    let tensor = program.weight(weight);
+    let matrix = move |expert| weights.of_expert(program, weight, expert).expect("it is repacked");
+    Bank { matrix, bias, columns: tensor.columns(), rows: tensor.rows() / count }
 }
 
 /// Multiplies `x` by the chosen experts of several banks of one shape, each into its own result. With a `glu`, the

@@ -7,7 +7,7 @@ mod delta;
 mod scan;
 mod states;
 
-use gruffle_core::formats::dequantize;
+use gruffle_core::formats::floats;
 use gruffle_core::{Batch, Limits, Op, Program, Result, Tensor, Value};
 
 use crate::elementwise::exp;
@@ -33,8 +33,7 @@ impl ByChannel {
     /// Lays a weight out by channel. Each run of `head_size` channels shares its numbers, and the padding gets
     /// zeros.
     fn new(tensor: &Tensor, width: usize, head_size: usize) -> Self {
-        let mut numbers = vec![0.0; tensor.rows() * tensor.columns()];
-        dequantize(tensor.kind, &tensor.data, &mut numbers);
+        let numbers = floats(tensor);
         let depth = numbers.len() / (width / head_size);
         let mut packed = vec![[0.0; LANES]; lines(width) * depth];
         for channel in 0..width {

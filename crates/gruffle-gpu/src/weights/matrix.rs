@@ -163,8 +163,7 @@ pub fn resident_format(tensor: &Tensor) -> Result<(TensorType, usize)> {
 /// The numbers of a small tensor. NaN or infinity among them is an error.
 pub fn as_floats(tensor: &Tensor) -> Result<Vec<f32>> {
     resident_format(tensor)?;
-    let mut floats = vec![0.0; tensor.rows() * tensor.columns()];
-    formats::dequantize(tensor.kind, &tensor.data, &mut floats);
+    let floats = formats::floats(tensor);
     formats::check_finite(&floats).map_err(|_| Error::NonFiniteWeight(tensor.name.clone()))?;
     Ok(floats)
 }

@@ -4,6 +4,7 @@ use std::array;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+pub use gruffle_core::formats::floats;
 use gruffle_core::{Tensor, TensorType, formats};
 
 use crate::error::{Error, Result};
@@ -148,12 +149,6 @@ pub fn repeat(vector: &Tensor, rows: usize) -> Tensor {
         vector.kind,
         vector.data.repeat(rows),
     )
-}
-
-pub fn floats(tensor: &Tensor) -> Vec<f32> {
-    let mut numbers = vec![0.0; tensor.rows() * tensor.columns()];
-    formats::dequantize(tensor.kind, &tensor.data, &mut numbers);
-    numbers
 }
 
 pub fn from_floats(name: &str, shape: &[usize], numbers: &[f32]) -> Tensor {
