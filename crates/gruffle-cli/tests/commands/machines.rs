@@ -82,6 +82,19 @@ fn passing_over_a_gpu_is_a_warning_and_having_none_is_not() {
 }
 
 #[test]
+fn a_gpu_that_fails_its_self_test_while_the_model_loads_gives_no_answer() {
+    let (machine, line) = (Machine::new(), "run -m m.gguf -no-cnv -p a -n 8 --temp 0");
+    let run = |line: &str| {
+        let output = machine.command(line, &[("MOCK_COMPILE_SECONDS", "1")]).output().unwrap();
+        [output.stdout, output.stderr].map(text)
+    };
+    let [answer, log] = run(line);
+    let (_, later) = log.split_once(" on cuda:0").expect(&log);
+    assert!(later.contains("using the CPU, which is far slower: cuda:0 "), "{log}");
+    assert_eq!(answer, run(&format!("{line} --device cpu"))[0]);
+}
+
+#[test]
 fn a_desktop_keeps_more_memory_and_unified_memory_is_the_hosts() {
     let machine = Machine::new();
     let room = |flags: &str, settings: Settings| {

@@ -16,8 +16,8 @@ use crate::error::Result;
 use crate::model::Model;
 use crate::options::{Device, Options, Sampling, Speculation};
 use crate::placement::{
-    Beside, DevicePlan, Hardware, MemoryPlan, check_drafters, limits_for, program_for, with_drafts,
-    with_wanted_head,
+    Beside, DevicePlan, GpuSearch, Hardware, MemoryPlan, check_drafters, limits_for, program_for,
+    with_drafts, with_wanted_head,
 };
 use crate::scheduler::{
     Drafter, HeadDrafter, ImageEncoder, Lookup, ModelDrafter, Pace, Processor, Scheduler, Speculator,
@@ -183,7 +183,15 @@ impl Engine {
 }
 
 fn plan_and_load(model: &Model, options: &Options) -> Result<(MemoryPlan, Vec<Box<dyn Executable>>)> {
-    let (hardware, plan) = Hardware::plan(model, options)?;
+    GpuSearch::hastily(options, |search| load_onto(search, model, options))
+}
+
+fn load_onto(
+    search: &mut GpuSearch,
+    model: &Model,
+    options: &Options,
+) -> Result<(MemoryPlan, Vec<Box<dyn Executable>>)> {
+    let (hardware, plan) = Hardware::plan(model, options, search)?;
     let limits = plan.limits;
     announce(model, &hardware.describe(&plan), limits.context);
     if plan.is_cramped(model, options) {

@@ -1,5 +1,9 @@
 //! Finding and opening the GPUs that the options ask for.
 
+use std::sync::mpsc::{self, Receiver};
+use std::thread;
+use std::time::Duration;
+
 use gruffle_core::bench::Bench;
 use gruffle_cpu::Cpu;
 use gruffle_gpu::device::{AMD_CAVEAT, Absence, DeviceInfo};
@@ -9,6 +13,9 @@ use tracing::{info, warn};
 
 use crate::error::{Error, Result};
 use crate::options::{Device, Options};
+
+/// A self-test that lasts longer than this is compiling its kernels.
+const CACHED_SELF_TEST: Duration = Duration::from_millis(200);
 
 /// Opens the one device that the options name, for work that needs no model.
 pub fn open_backend(options: &Options) -> Result<Box<dyn Bench>> {
@@ -32,6 +39,9 @@ pub struct GpuSearch<'a> {
     options: &'a Options,
     /// The GPUs that `auto` may add to its first.
     unopened: Vec<DeviceInfo>,
+    /// Whether `auto` may take a GPU whose self-test has yet to end.
+    is_hasty: bool,
+    pending_test: Option<Receiver<gruffle_core::Result<()>>>,
 }
 
 impl<'a> GpuSearch<'a> {
@@ -46,7 +56,19 @@ impl<'a> GpuSearch<'a> {
             let (tiers, devices) = (tiers.len(), devices.len());
             return Err(Error::Invalid(format!("{tiers} tiers need as many named devices, not {devices}")));
         }
-        Ok(Self { options, unopened: Vec::new() })
+        Ok(Self { options, unopened: Vec::new(), is_hasty: false, pending_test: None })
+    }
+
+    /// Loads with a search that does not wait for a self-test to compile, so that a first start compiles the model's
+    /// kernels meanwhile. If that test then fails, all is loaded again with a search that waits.
+    pub fn hastily<T>(options: &'a Options, load: impl Fn(&mut Self) -> Result<T>) -> Result<T> {
+        let mut search = Self { is_hasty: true, ..Self::new(options)? };
+        let loaded = load(&mut search);
+        if search.pending_test.is_none_or(|test| matches!(test.recv(), Ok(Ok(())))) {
+            return loaded;
+        }
+        drop(loaded);
+        load(&mut Self::new(options)?)
     }
 
     /// Opens all GPUs that are named, or else the first that works. An empty list means the CPU.
@@ -78,7 +100,7 @@ impl<'a> GpuSearch<'a> {
     /// Opens the remaining GPUs of the same make that work, for when `auto`'s first is not enough.
     pub fn others(&mut self) -> Vec<OpenGpu> {
         let forced = self.options.tiers[0].forced();
-        let open = |info: DeviceInfo| match tested(&info, forced) {
+        let open = |info: DeviceInfo| match info.open(forced).and_then(|gpu| gpu.self_test().map(|()| gpu)) {
             Ok(gpu) => Some(self.adopt(&info, gpu)),
             Err(error) => {
                 warn!("not using {}:{}: {error}", info.platform, info.ordinal);
@@ -103,7 +125,7 @@ impl<'a> GpuSearch<'a> {
         candidates.sort_by_key(is_integrated);
         let mut passed_over = Vec::new();
         for (index, info) in candidates.iter().enumerate() {
-            match tested(info, forced) {
+            match info.open(forced).and_then(|gpu| self.test(&gpu).map(|()| gpu)) {
                 Ok(gpu) => {
                     // A fault of AMD's runtime takes nothing from one of NVIDIA's GPUs.
                     faults.retain(|&(platform, _)| platform == Platform::Cuda);
@@ -131,6 +153,23 @@ impl<'a> GpuSearch<'a> {
         Ok(None)
     }
 
+    fn test(&mut self, gpu: &Gpu) -> gruffle_core::Result<()> {
+        if !self.is_hasty {
+            return gpu.self_test();
+        }
+        let (gpu, (sender, test)) = (gpu.clone(), mpsc::channel());
+        thread::spawn(move || {
+            let verdict = gpu.self_test();
+            // A program may exit once it has the verdict, so this thread must be done with the driver by then.
+            drop(gpu);
+            sender.send(verdict)
+        });
+        test.recv_timeout(CACHED_SELF_TEST).unwrap_or_else(|_| {
+            self.pending_test = Some(test);
+            Ok(())
+        })
+    }
+
     fn adopt(&self, info: &DeviceInfo, gpu: Gpu) -> OpenGpu {
         let device = match info.platform {
             Platform::Cuda => Device::Cuda(info.ordinal),
@@ -138,10 +177,6 @@ impl<'a> GpuSearch<'a> {
         };
         OpenGpu { device, properties: info.properties.clone(), gpu: gpu.with_fusion(self.options.fusion) }
     }
-}
-
-fn tested(info: &DeviceInfo, forced: Option<gruffle_gpu::Tier>) -> gruffle_core::Result<Gpu> {
-    info.open(forced).and_then(|gpu| gpu.self_test().map(|()| gpu))
 }
 
 /// Built-in graphics are far slower than a card, so `auto` takes them only where no card works.

@@ -31,14 +31,14 @@ impl MemoryPlan {
     ///
     /// Fails with [`Error::OutOfMemory`] if the model does not fit in any way that the options allow.
     pub fn new(model: &Model, options: &Options) -> Result<Self> {
-        Ok(Hardware::plan(model, &options.clone().suited_to(model))?.1)
+        let options = options.clone().suited_to(model);
+        Ok(Hardware::plan(model, &options, &mut GpuSearch::new(&options)?)?.1)
     }
 }
 
 impl Hardware {
     /// Opens the devices and plans for them. Under `auto`, further GPUs are opened only if the first is not enough.
-    pub fn plan(model: &Model, options: &Options) -> Result<(Self, MemoryPlan)> {
-        let mut search = GpuSearch::new(options)?;
+    pub fn plan(model: &Model, options: &Options, search: &mut GpuSearch) -> Result<(Self, MemoryPlan)> {
         let cpu = Cpu::new(options.threads)?;
         let mut hardware = Self { gpus: search.first()?, cpu };
         if options.overrides.tensor_split.is_some() {

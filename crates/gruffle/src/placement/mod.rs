@@ -28,7 +28,7 @@ mod tests;
 pub use beside::Beside;
 pub use drafters::with_wanted_head;
 pub use drafting::{check_drafters, with_drafts};
-pub use gpus::open_backend;
+pub use gpus::{GpuSearch, open_backend};
 pub use hardware::Hardware;
 pub use limits::{limits_for, program_for};
 pub use plan::MemoryPlan;
