@@ -49,7 +49,6 @@ pub struct RunningCache {
     /// Whether an upload may still be running.
     is_sending: bool,
     hits: ExpertHits,
-    experts: Vec<Experts>,
     layout: CacheLayout,
     library: Arc<Library>,
 }
@@ -63,9 +62,8 @@ impl RunningCache {
         host: Box<dyn HostExperts>,
     ) -> Result<Self> {
         let context = &library.context;
-        let mixtures = || plan.cached.iter().map(|cached| &cached.mixture);
-        let sizes =
-            mixtures().map(|it| RowSizes { top_k: it.experts.chosen, width: plan.program.width(it.x) });
+        let mixtures = plan.cached.iter().map(|cached| &cached.mixture);
+        let sizes = mixtures.map(|it| RowSizes { top_k: it.experts.chosen, width: plan.program.width(it.x) });
         let copy_stream = |_| Ok((Stream::new(context)?, Event::sleeping(context)?));
         let mut cache = Self {
             copies: (0..COPY_STREAMS).map(copy_stream).collect::<Result<_>>()?,
@@ -78,7 +76,6 @@ impl RunningCache {
             unsent: VecDeque::new(),
             is_sending: false,
             hits: ExpertHits::default(),
-            experts: mixtures().map(|it| it.experts).collect(),
             layout,
             library: library.clone(),
         };
@@ -238,7 +235,7 @@ impl RunningCache {
 
     /// The tokens of each expert, from the routes that a step has left at a pause.
     fn routed_counts(&self, Pause { mixture, tokens, .. }: Pause) -> Vec<u32> {
-        let Experts { count, chosen } = self.experts[mixture];
+        let Experts { count, chosen } = self.directory.experts(mixture);
         // SAFETY: the stream has been waited for.
         let routes = unsafe { self.layout.workspace.routes.as_slice::<f32>() };
         let mut counts = vec![0; count];

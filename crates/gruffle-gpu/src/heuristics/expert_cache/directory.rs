@@ -85,6 +85,10 @@ impl Directory {
         &self.table
     }
 
+    pub fn experts(&self, mixture: usize) -> Experts {
+        self.mixtures[mixture].experts
+    }
+
     /// Deals the slots of empty pools of these sizes evenly to their mixtures.
     pub fn first_admissions(&self, pools: &[usize]) -> Vec<Admission> {
         let of_pool = |(pool, &slots): (usize, &usize)| {
