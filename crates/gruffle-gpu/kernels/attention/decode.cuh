@@ -3,9 +3,9 @@
 // Maths:  causal softmax(scale * Q K') V. Each range of keys gets its own online softmax, and the partial
 //         results are merged by their row maxima and sums (a log-sum-exp merge).
 // Layout: attention/cache.cuh in; the next GEMM's f16 activations, or rows of f32, out.
-// Grid:   persistent blocks loop over tasks of up to ROWS rows, for each KV head. A long sequence is split into
-//         several tasks. Crews take tiles of 16 or 32 keys round-robin, each through its own pipeline. With
-//         PDL they prefetch what earlier steps cached before the kernel that makes the queries has ended.
+// Grid:   one or two persistent blocks on each SM loop over tasks of up to ROWS rows, for each KV head. A long
+//         sequence is split into several tasks. Crews take tiles of 16 or 32 keys round-robin, each through its
+//         own pipeline. With PDL they prefetch what earlier steps cached while the queries are still being made.
 //         Crews merge through shared memory. Splits merge through global memory, in the last warp to finish,
 //         so no second kernel is needed.
 // Limit:  memory bandwidth for long sequences, and latency for short ones.

@@ -42,6 +42,7 @@ pub struct AttentionWork {
     pub prefill_tasks: usize,
     /// The address of the list of decode tasks, if there may be any. A graph does not fix their number.
     pub decode_list: Option<Address>,
+    pub decode_spans: usize,
 }
 
 /// Room for queries, for split-KV's partial results, and for a result that goes straight into a matmul.
@@ -194,7 +195,8 @@ impl AttentionWorkspace {
                 partials: self.split_kv_partials,
                 arrivals: self.split_kv_arrivals,
             };
-            launches.push(Launch::new(AttentionKernel::Decode(layout, scores), self.target.sm_count, decode));
+            let blocks = shape.decode_blocks(work.decode_spans, &self.target);
+            launches.push(Launch::new(AttentionKernel::Decode(layout, scores), blocks, decode));
         }
         launches
     }

@@ -88,6 +88,7 @@ pub fn attend(lowering: &mut Lowering, node: usize, cache: CacheId, out: Value, 
         prefill_list: lowering.in_step(lowering.shape.prefill_tasks(index)),
         prefill_tasks: counts.prefill,
         decode_list: counts.has_decode.then(|| lowering.in_step(lowering.shape.decode_tasks(index))),
+        decode_spans: lowering.shape.spans.decode,
     };
     let sinks = if let Op::Attention { sinks, .. } = op { sinks } else { None };
     let sinks = lowering.layout.weights.small(sinks);
