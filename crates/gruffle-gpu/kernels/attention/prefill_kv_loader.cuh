@@ -43,11 +43,18 @@ class PrefillKvLoader {
     int at[PAGES];
   };
 
-  // Looks up a tile's pages. One past the end is masked but must be finite, so the last page stands in.
+  // Only a tile that holds keys of this step must wait for the kernel that stores them.
+  void wait_for_tile(int first_key) const {
+    if (first_key + KEYS > task_.position) pdl_wait();
+  }
+
+  // Looks up a tile's pages, and waits until they may be read. One past the end is masked but must be
+  // finite, so the last page stands in.
   Pages pages_from(int first) const {
     Pages pages;
 #pragma unroll
     for (int i = 0; i < PAGES; ++i) pages.at[i] = params_.page(task_, min(first + i, task_.end_page - 1));
+    wait_for_tile(first * PAGE_TOKENS);
     return pages;
   }
 
@@ -77,6 +84,7 @@ class PrefillKvLoader {
     constexpr int BYTES = Cache::bytes(KEY, KEYS);
     for (int key = task_.first_page * PAGE_TOKENS; key < task_.end_page * PAGE_TOKENS; key += KEYS) {
       const auto tile = params_.locate<Cache, KEYS>(task_, kv_head_, key);
+      wait_for_tile(key);
 #pragma unroll
       for (const u8* source : tile.sources)
         ring.fill(BYTES, [&](u8* stage, MBarrier& full) { tma_load(stage, source, BYTES, full); });

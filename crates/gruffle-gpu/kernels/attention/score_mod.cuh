@@ -15,8 +15,9 @@ struct ScoreSettings {
   __forceinline__ void apply(float (&scores)[N], const int (&positions)[2]) const {
     if constexpr (MOD == ScoreMod::SoftCap) {
       // The hardware's tanh has only 11 bits, so this uses tanh(x) = 2 * sigmoid(2x) - 1.
+      // A loop over pointers would move the scores into local memory.
 #pragma unroll
-      for (float& score : scores) score = 2 * cap * sigmoid(2 * inverse_cap * score) - cap;
+      for (int i = 0; i < N; ++i) scores[i] = 2 * cap * sigmoid(2 * inverse_cap * scores[i]) - cap;
     } else if constexpr (MOD == ScoreMod::Temperature) {
       const float factors[] = {temperature(positions[0]), temperature(positions[1])};
 #pragma unroll

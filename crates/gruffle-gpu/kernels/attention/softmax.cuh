@@ -37,28 +37,41 @@ struct OnlineSoftmax {
   // Turns scores into f16 probabilities (operand A of P V), and rescales `acc` to the new row maximum.
   template <int N>
   __forceinline__ void update(float (&scores)[N], float scale, Fragment (&probs)[N / 8]) {
+    finish(scores, exponentiate(scores, scale), probs);
+  }
+
+  // The first part of an update, which leaves `acc` alone, so that the last P V may still be running. It turns
+  // scores into probabilities, and returns the factor that each of the lane's two rows of `acc` lacks.
+  template <int N>
+  __forceinline__ float2 exponentiate(float (&scores)[N], float scale) {
+    float rescales[2];
 #pragma unroll
     for (int row_half = 0; row_half < 2; ++row_half) {
       float new_max = minus_infinity();
 #pragma unroll
       for (int i = 2 * row_half; i < N; i += 4) new_max = fmaxf(new_max, fmaxf(scores[i], scores[i + 1]));
       new_max = fmaxf(row_max[row_half], reduce_lanes<4>(new_max, Max{}) * scale - LOG2_MAX_PROB);
-      const float rescale = fast_exp2(row_max[row_half] - new_max);
+      rescales[row_half] = fast_exp2(row_max[row_half] - new_max);
       row_max[row_half] = new_max;
-      lane_sum[row_half] *= rescale;
-#pragma unroll
-      for (int i = 2 * row_half; i < HEAD / 2; i += 4) {
-        acc[i] *= rescale;
-        acc[i + 1] *= rescale;
-      }
+      lane_sum[row_half] *= rescales[row_half];
 #pragma unroll
       for (int i = 2 * row_half; i < N; i += 4) {
-        const float p0 = fast_exp2(scores[i] * scale - new_max);
-        const float p1 = fast_exp2(scores[i + 1] * scale - new_max);
-        lane_sum[row_half] += p0 + p1;
-        probs[i / 8].cores[i / 2 % 4] = half2::round(p0, p1).bits;
+        scores[i] = fast_exp2(scores[i] * scale - new_max);
+        scores[i + 1] = fast_exp2(scores[i + 1] * scale - new_max);
+        lane_sum[row_half] += scores[i] + scores[i + 1];
       }
     }
+    return {rescales[0], rescales[1]};
+  }
+
+  // The second part of an update.
+  template <int N>
+  __forceinline__ void finish(const float (&wide_probs)[N], float2 rescales, Fragment (&probs)[N / 8]) {
+#pragma unroll
+    for (int i = 0; i < HEAD / 2; ++i) acc[i] *= i & 2 ? rescales.y : rescales.x;
+#pragma unroll
+    for (int i = 0; i < N; i += 2)
+      probs[i / 8].cores[i / 2 % 4] = half2::round(wide_probs[i], wide_probs[i + 1]).bits;
   }
 
   // The sum of the probabilities in one of the lane's two rows, over the quad that shares the row.

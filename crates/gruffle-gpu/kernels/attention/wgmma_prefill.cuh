@@ -23,14 +23,14 @@ struct WgmmaPrefillAttention {
     if (params.is_spare_block()) return;
     Ring<> ring(shared_memory() + RING_START, STAGES, TILE_BYTES);
     const int warp = warp_index();
-    if (warp == 0) ring.initialize(CONSUMER_WARPS * LANES);
-    __syncthreads();
     const AttentionTask task = params.task(blockIdx.x / params.qkv.kv_heads);
     const int kv_head = blockIdx.x % params.qkv.kv_heads;
-    pdl_wait();
+    if (warp == 0) ring.initialize(consumers(task));
+    __syncthreads();
     if (warp < CONSUMER_WARPS) {
       setmaxnreg_inc();
-      attend(ring, task, kv_head, warp);
+      pdl_wait();
+      if (warp * LANES < consumers(task)) attend(ring, task, kv_head, warp);
     } else {
       setmaxnreg_dec();
       KvLoader(params, task, kv_head, shared_memory() + QUERY_BYTES).run(ring, warp == CONSUMER_WARPS);
@@ -51,6 +51,11 @@ struct WgmmaPrefillAttention {
   static constexpr int RING_START = QUERY_BYTES + KvLoader::RAW_BYTES;
   static constexpr int STAGES = least(8, Ring<>::stages_in(SHARED_BYTES - RING_START, TILE_BYTES));
   static_assert(THREADS == 3 * WARPGROUP && STAGES >= 4);
+
+  // The consumer threads. A warpgroup without rows takes no turns, so the other has the tensor cores to itself.
+  static int consumers(const AttentionTask& task) {
+    return task.rows > PREFILL_ROWS / 2 ? 2 * WARPGROUP : WARPGROUP;
+  }
 
   // The stages that hold a tile's keys, one for each slice.
   struct KeyStages {
@@ -89,53 +94,65 @@ struct WgmmaPrefillAttention {
     OnlineSoftmax<HEAD> softmax;
     float scores[KEYS / 2];
     Fragment probs[KEYS / MMA_K];
-    const auto run_softmax = [&](int first_key) {
+    const auto exponentiate = [&](int first_key) {
+      pin(scores);
       params.score_mod.apply<MOD>(scores, positions);
       if (first_key < unmasked_begin || first_key + KEYS > unmasked_end)
         softmax.mask(scores, first_key, positions, {keys_ahead(positions[0]), keys_ahead(positions[1])},
                      params.window);
-      softmax.update(scores, params.scale, probs);
+      const float2 rescales = softmax.exponentiate(scores, params.scale);
+      pin(scores);
+      return rescales;
+    };
+    const auto finish = [&](float2 rescales) {
+      softmax.finish(scores, rescales, probs);
       pin(probs);
       pin(softmax.acc);
     };
-    // Waits for this warpgroup's turn, issues its wgmmas, and passes the turn on before waiting for them.
+    // Waits for this warpgroup's turn, issues its wgmmas, and passes the turn on.
     const auto ping_pong = [&](auto issue) {
-      sync_threads(PING_PONG + warpgroup, 2 * WARPGROUP);
+      sync_threads(PING_PONG + warpgroup, consumers(task));
       wgmma_fence();
       issue();
       wgmma_commit();
-      arrive_threads(PING_PONG + 1 - warpgroup, 2 * WARPGROUP);
-      wgmma_wait<0>();
-      pin(scores);
-      pin(softmax.acc);
+      arrive_threads(PING_PONG + 1 - warpgroup, consumers(task));
     };
 
     // Warpgroup 0 gets the first turn.
     if (warpgroup == 1) arrive_threads(PING_PONG, 2 * WARPGROUP);
     KeyStages keys = KeyStages::wait_full(ring);
-    Ring<>::ConsumerStage values;
     ping_pong([&] { mma_qk(scores, queries, keys); });
+    wgmma_wait<0>();
     keys.release();
-    int first_key = task.first_page * PAGE_TOKENS;
-    // Each turn issues one tile's P V together with the next tile's Q K'.
-    for (; first_key + KEYS < task.end_page * PAGE_TOKENS; first_key += KEYS) {
-      run_softmax(first_key);
-      values = ring.wait_full();
+    finish(exponentiate(task.first_page * PAGE_TOKENS));
+    Ring<>::ConsumerStage values = ring.wait_full();
+    // Each turn issues a tile's Q K' and then the last tile's P V, which runs beside the exponentials.
+    for (int first_key = task.first_page * PAGE_TOKENS + KEYS; first_key < task.end_page * PAGE_TOKENS;
+         first_key += KEYS) {
       keys = KeyStages::wait_full(ring);
       ping_pong([&] {
-        mma_pv(softmax.acc, probs, values.bytes());
         mma_qk(scores, queries, keys);
+        wgmma_commit();
+        mma_pv(softmax.acc, probs, values.bytes());
       });
-      values.release();
+      wgmma_wait<1>();
       keys.release();
+      const float2 rescales = exponentiate(first_key);
+      // The wait for a stage is a loop, so the assembler cannot move the wait for P V above the exponentials.
+      const Ring<>::ConsumerStage next_values = ring.wait_full();
+      wgmma_wait<0>();
+      pin(softmax.acc);
+      values.release();
+      values = next_values;
+      finish(rescales);
     }
-    run_softmax(first_key);
-    values = ring.wait_full();
     ping_pong([&] { mma_pv(softmax.acc, probs, values.bytes()); });
+    wgmma_wait<0>();
+    pin(softmax.acc);
 
     params.store_rows<Cache::HEAD_SIZE / SLICES>(task, kv_head, first_row, softmax);
     // Warpgroup 1 has passed on one last turn, whose barrier must complete.
-    if (warpgroup == 0) sync_threads(PING_PONG, 2 * WARPGROUP);
+    if (warpgroup == 0) sync_threads(PING_PONG, consumers(task));
   }
 
   // Copies a warp's 16 queries to shared memory as core matrices, where wgmma reads them as operand A.
