@@ -2,7 +2,7 @@
 //
 // Maths:  the mask, the logit biases and the penalties of gruffle-core's `SampleParams`.
 // Layout: rows of f32, which the biases and penalties change in place; a LogitGroup out for each group.
-// Grid:   a warp for each group of each draw.
+// Grid:   a warp for each group of each draw. With many draws, a warp takes several groups in turn.
 // Limit:  latency for few draws, and memory bandwidth for many.
 #pragma once
 
@@ -11,13 +11,22 @@
 
 struct SurveyLogits {
   SampleBuffers buffers;
+  i64 row_blocks;  // the blocks that share a draw's row
 
   void run() const {
-    constexpr int WARPS = THREADS / LANES;
     pdl_launch_dependents();
-    const int blocks = int(buffers.group_count) / WARPS;
-    const int draw = blockIdx.x / blocks, first_group = blockIdx.x % blocks * WARPS;
+    const int blocks = row_blocks, draw = blockIdx.x / blocks;
     if (draw >= buffers.step->samples.count) return pdl_wait();
+#pragma unroll 1
+    for (int first = blockIdx.x % blocks * WARPS; first < int(buffers.group_count); first += blocks * WARPS)
+      survey(draw, first);
+  }
+
+ private:
+  static constexpr int WARPS = THREADS / LANES;
+
+  // Surveys a group with each warp.
+  __forceinline__ void survey(int draw, int first_group) const {
     const SampleParams params = buffers.params(draw);
     const LogitRow row = buffers.row(params);
     const int index = first_group + warp_index();
@@ -47,7 +56,6 @@ struct SurveyLogits {
     if (lane_index() == 0) buffers.groups[draw * buffers.group_count + index] = group;
   }
 
- private:
   // Applies the biases, and the repeat, frequency and presence penalties, to the tokens from `first` to `end`.
   __forceinline__ void adjust(int draw, const SampleParams& params, float* row, u32 first, u32 end) const {
     const u32 last = buffers.last_token(params);

@@ -24,7 +24,7 @@ records! {
 }
 
 twins! {
-    struct SurveyLogits { buffers: SampleBuffers }
+    struct SurveyLogits { buffers: SampleBuffers, row_blocks: i64 }
     struct Draw { buffers: SampleBuffers, sampled: Address }
 }
 
