@@ -33,7 +33,7 @@ __forceinline__ void run_epilogue(const auto& epilogue, const float* acc, float2
                                   float2 row_biases, const float* token_scales, int row, int first_token,
                                   int tokens) {
   // A batch's scales are loaded before its first store, because the compiler moves no load across a store.
-  constexpr int BATCH = least(TOKENS, 128) / CORE_MATRIX;
+  constexpr int BATCH = (TOKENS > 128 ? TOKENS / 2 : TOKENS) / CORE_MATRIX;
   const int token = first_token + 2 * quad_lane();
   auto store = epilogue.for_gemm(row, token);
   float2 scales[BATCH], inv_scales[BATCH] = {};

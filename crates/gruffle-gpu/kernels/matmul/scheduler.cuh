@@ -71,12 +71,15 @@ struct TileScheduler {
     store(partials_of<WARPS, N>(work.split, warp), acc);
     if (!is_last_warp(arrivals + tile * WARPS + warp, split_k)) return false;
 
-#pragma unroll
-    for (int i = 0; i < N; ++i) acc[i] = 0;
     // Narrow tiles are bound by latency and have registers to spare, so they load several splits at once.
     constexpr int BATCH = greatest(1, 32 / N);
+    // Two splits have the same sum in either order, so this one's need not be read back.
+    const bool keeps_own = BATCH == 1 && split_k == 2;
+#pragma unroll
+    for (int i = 0; i < N; ++i) acc[i] = keeps_own ? acc[i] : 0;
 #pragma unroll 1
     for (int first = 0; first < split_k; first += BATCH) {
+      if (keeps_own && first_split + first == work.split) continue;
 #pragma unroll
       for (int split = first; split < first + BATCH; ++split) {
         const float4* partial = partials_of<WARPS, N>(first_split + min(split, split_k - 1), warp);

@@ -25,7 +25,7 @@ pub fn cases(cases: &mut Cases) {
     }
     // These shapes have more of the largest tiles than a GPU has SMs.
     for kind in [Q4_0, Q4_K] {
-        add_shape(cases, kind, 8456, 256, &[1, 530], "many tiles");
+        add_shape(cases, kind, 8456, 256, &[1, 190, 530], "many tiles");
     }
     // These rows are too long for the GEMV of `dp4a`, and then for that of any tier.
     for columns in [32_768, 131_072] {

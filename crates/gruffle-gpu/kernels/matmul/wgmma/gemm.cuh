@@ -62,8 +62,8 @@ struct WgmmaGemm {
   using Pipeline = Ring<2>;
 
   static constexpr int ACCS = TOKENS / 2;  // accumulators in each lane
-  // A wgmma of fewer than 64 tokens is no quicker. Dense steps have narrower tiles for up to 128 tokens.
-  static constexpr int LEAST_WIDTH = Scheduler::IS_RAGGED ? 64 : least(TOKENS, 192);
+  // A wgmma of fewer than 64 tokens is no quicker. Dense steps have narrower tiles instead.
+  static constexpr int LEAST_WIDTH = Scheduler::IS_RAGGED ? 64 : TOKENS;
   static constexpr int LOADER_WARPS = least(Loader::MAX_WARPS, THREADS / LANES - CONSUMERS - 1);
   static constexpr bool USES_SETMAXNREG = THREADS == 3 * WARPGROUP;
   // The number of k-steps in a wgmma commit group. Two groups' fragments are live at once.
@@ -104,7 +104,7 @@ struct WgmmaGemm {
         const Pipeline::ConsumerStage stage = ring.wait_full();
         const AsF16<Slab> slab(stage.bytes() + ACTIVATION_BYTES + warp * Slab::BYTES);
         const auto b = Loader::operand(stage.bytes());
-        work.with_width<LEAST_WIDTH, TOKENS, Scheduler::IS_RAGGED ? 32 : 64>(
+        work.with_width<LEAST_WIDTH, TOKENS, 32>(
             [&]<int WIDTH>() { multiply_slab<WIDTH>(acc, slab, b, k_block > 0); });
         stage.release();
       }

@@ -74,7 +74,7 @@ mod tests {
     #[test]
     fn a_step_of_an_8b_model_stops_at_a_tiles_end_until_the_next_tile_pays() {
         let sizes = sizes_for_8b(1184, &H100);
-        assert_eq!([0, 1, 8, 64, 90, 128, 250, 300].map(|it| sizes.of(it)), [0, 1, 8, 64, 90, 128, 250, 300]);
-        assert_eq!([65, 75, 129, 170].map(|it| sizes.of(it)), [64, 64, 128, 128]);
+        assert_eq!([0, 1, 8, 64, 90, 128, 170, 300].map(|it| sizes.of(it)), [0, 1, 8, 64, 90, 128, 170, 300]);
+        assert_eq!([65, 75, 129, 150].map(|it| sizes.of(it)), [64, 64, 128, 128]);
     }
 }

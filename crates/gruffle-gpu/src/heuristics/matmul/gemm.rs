@@ -19,7 +19,7 @@ pub struct Tile {
 
 impl Tile {
     /// The tiles of the wgmma GEMM, narrowest first.
-    const WGMMA: [Self; 8] = [
+    const WGMMA: [Self; 9] = [
         Self { rows: 256, tokens: 8 },
         Self { rows: 256, tokens: 16 },
         Self { rows: 256, tokens: 32 },
@@ -27,6 +27,7 @@ impl Tile {
         Self { rows: 128, tokens: 64 },
         Self { rows: 128, tokens: 96 },
         Self { rows: 128, tokens: 128 },
+        Self { rows: 128, tokens: 192 },
         Self { rows: 128, tokens: 256 },
     ];
 
@@ -129,16 +130,16 @@ impl GemmConfig {
     /// The configuration that a cost model finds quickest. The model's figures were measured on an H100.
     pub fn choose(shape: GemmShape, target: &Target) -> Self {
         let all = Tile::all(target);
-        // The tile is chosen for a multiple of 128 tokens, so that loading knows which kernels any step needs.
-        let covering = GemmShape { tokens: shape.tokens.next_multiple_of(128), ..shape };
-        let is_small = 4 * shape.rows.div_ceil(128) * covering.tokens / 128 <= target.sm_count;
-        let (widths, shape_for_tile) =
-            match all.iter().map(|tile| tile.tokens).find(|&width| width >= shape.tokens) {
-                Some(narrow @ ..=128) => (narrow..=narrow, shape),
-                // Narrower tiles give a small matrix's work to more SMs, with less split-K.
-                _ if is_small => (64..=Tile::MAX_TOKENS, covering),
-                _ => (Tile::widest(target).min(128)..=Tile::MAX_TOKENS, covering),
-            };
+        let fitting = all.iter().map(|tile| tile.tokens).find(|&width| width >= shape.tokens);
+        // The tile is chosen for a round count of tokens, so that loading knows which kernels any step needs.
+        let covering = GemmShape { tokens: fitting.unwrap_or(shape.tokens.next_multiple_of(128)), ..shape };
+        let is_small = 4 * shape.rows.div_ceil(128) * covering.tokens.div_ceil(128) <= target.sm_count;
+        let (widths, shape_for_tile) = match fitting {
+            Some(narrow @ ..=128) => (narrow..=narrow, shape),
+            // Narrower tiles give a small matrix's work to more SMs, with less split-K.
+            _ if is_small => (64..=Tile::MAX_TOKENS, covering),
+            _ => (Tile::widest(target).min(128)..=Tile::MAX_TOKENS, covering),
+        };
         let tiles = all.iter().copied().filter(|tile| widths.contains(&tile.tokens));
         let configs = tiles.map(|tile| Self::quickest(tile, shape_for_tile, target));
         let best = configs
@@ -177,10 +178,18 @@ impl GemmConfig {
     }
 
     /// The split-K that suits decode, where the tiles alone would leave most blocks idle.
+    ///
+    /// With PDL, a block that waits for one of attention's few SMs fetches its weights late, and ends last. So the splits
+    /// leave those SMs out where that costs at most one more K block.
     fn invariant_split_k(shape: GemmShape, target: &Target) -> usize {
-        let usual = Target { is_invariant: false, ..*target };
-        let decode = Self::quickest(Tile::all(target)[0], GemmShape { tokens: 1, ..shape }, &usual);
-        if decode.whole_tiles == 0 { decode.split_k } else { 1 }
+        let for_sms = |sm_count| {
+            let usual = Target { is_invariant: false, sm_count, ..*target };
+            let decode = Self::quickest(Tile::all(target)[0], GemmShape { tokens: 1, ..shape }, &usual);
+            if decode.whole_tiles == 0 { decode.split_k } else { 1 }
+        };
+        let of_attention = if target.has.pdl { target.sm_count / 16 } else { 0 };
+        let [fewer, all] = [target.sm_count - of_attention, target.sm_count].map(for_sms);
+        if shape.k_blocks.div_ceil(fewer) <= shape.k_blocks.div_ceil(all) + 1 { fewer } else { all }
     }
 
     /// The clocks until the last block is done.
@@ -230,6 +239,22 @@ mod tests {
                 assert!(busy > 0.7, "{busy:.2} for {config:?}");
             }
         }
+    }
+
+    #[test]
+    fn a_step_of_384_tokens_is_two_tiles() {
+        let config =
+            GemmConfig::choose(GemmShape { rows: 4096, k_blocks: 112, tokens: 384, slab_bytes: 1184 }, &H100);
+        assert_eq!([config.tile.tokens, config.token_tiles, config.split_k], [192, 2, 2]);
+    }
+
+    #[test]
+    fn an_invariant_split_leaves_sms_to_attention_where_that_is_cheap() {
+        let target = Target { is_invariant: true, ..H100 };
+        let split_k = |(rows, k_blocks)| {
+            GemmConfig::choose(GemmShape { rows, k_blocks, tokens: 1, slab_bytes: 1184 }, &target).split_k
+        };
+        assert_eq!([(6144, 32), (4096, 32), (28672, 32), (4096, 112)].map(split_k), [5, 7, 1, 8]);
     }
 
     proptest! {
