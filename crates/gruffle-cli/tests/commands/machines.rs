@@ -86,6 +86,7 @@ fn a_gpu_that_fails_its_self_test_while_the_model_loads_gives_no_answer() {
     let (machine, line) = (Machine::new(), "run -m m.gguf -no-cnv -p a -n 8 --temp 0");
     let run = |line: &str| {
         let output = machine.command(line, &[("MOCK_COMPILE_SECONDS", "1")]).output().unwrap();
+        assert!(output.status.success() && output.stdout.len() > 1, "{output:?}");
         [output.stdout, output.stderr].map(text)
     };
     let [answer, log] = run(line);

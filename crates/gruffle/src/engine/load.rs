@@ -25,6 +25,8 @@ use crate::scheduler::{
 };
 use crate::tokenizer::Tokenizer;
 
+type Executables = Vec<Box<dyn Executable>>;
+
 /// A program that is ready to run.
 struct Loaded {
     device: Device,
@@ -33,7 +35,7 @@ struct Loaded {
     limits: Limits,
     pace: Pace,
     /// The model's executable, and then those of the programs beside it.
-    executables: Vec<Box<dyn Executable>>,
+    executables: Executables,
     /// What computes each of the program's ops.
     processors: Vec<Processor>,
     beside: Beside,
@@ -182,15 +184,27 @@ impl Engine {
     }
 }
 
-fn plan_and_load(model: &Model, options: &Options) -> Result<(MemoryPlan, Vec<Box<dyn Executable>>)> {
-    GpuSearch::hastily(options, |search| load_onto(search, model, options))
+fn plan_and_load(model: &Model, options: &Options) -> Result<(MemoryPlan, Executables)> {
+    let (plan, executables) = GpuSearch::hastily(options, |search| load_onto(search, model, options))?;
+    if let Some(executables) = executables {
+        return Ok((plan, executables));
+    }
+    if plan.expert_cache().is_some() {
+        warn!(
+            "the driver will not pin enough host memory for a cache of experts, so generation will be slower"
+        );
+        return plan_and_load(model, &options.clone().expert_cache(0));
+    }
+    warn!("the driver will not pin enough host memory to stream weights, so prompts will be slower");
+    plan_and_load(model, &options.clone().streaming(false))
 }
 
+/// Gives no executables if the driver will not pin the memory that the plan needs.
 fn load_onto(
     search: &mut GpuSearch,
     model: &Model,
     options: &Options,
-) -> Result<(MemoryPlan, Vec<Box<dyn Executable>>)> {
+) -> Result<(MemoryPlan, Option<Executables>)> {
     let (hardware, plan) = Hardware::plan(model, options, search)?;
     let limits = plan.limits;
     announce(model, &hardware.describe(&plan), limits.context);
@@ -215,18 +229,8 @@ fn load_onto(
              --deterministic, --no-op-offload nor an adapter of the experts"
         );
     }
-    if let Some(executables) = hardware.load(&plan)? {
-        return Ok((plan, executables));
-    }
-    drop(hardware);
-    if plan.expert_cache().is_some() {
-        warn!(
-            "the driver will not pin enough host memory for a cache of experts, so generation will be slower"
-        );
-        return plan_and_load(model, &options.clone().expert_cache(0));
-    }
-    warn!("the driver will not pin enough host memory to stream weights, so prompts will be slower");
-    plan_and_load(model, &options.clone().streaming(false))
+    let executables = hardware.load(&plan)?;
+    Ok((plan, executables))
 }
 
 /// Returns `None` if the plan has left no room for drafts, or none of the drafters that the options name.

@@ -32,6 +32,23 @@ pub struct OpenGpu {
     pub device: Device,
     pub properties: Properties,
     pub gpu: Gpu,
+    /// It is read before any self-test takes memory, so that a plan does not depend on when that test ends.
+    pub capacity: usize,
+}
+
+impl OpenGpu {
+    fn new(
+        info: &DeviceInfo,
+        forced: Option<gruffle_gpu::Tier>,
+        options: &Options,
+    ) -> gruffle_core::Result<Self> {
+        let device = match info.platform {
+            Platform::Cuda => Device::Cuda(info.ordinal),
+            Platform::Hip => Device::Hip(info.ordinal),
+        };
+        let gpu = info.open(forced)?.with_fusion(options.fusion);
+        Ok(Self { device, properties: info.properties.clone(), capacity: gpu.capacity()?, gpu })
+    }
 }
 
 /// Opens the GPUs that options ask for.
@@ -64,9 +81,9 @@ impl<'a> GpuSearch<'a> {
     pub fn hastily<T>(options: &'a Options, load: impl Fn(&mut Self) -> Result<T>) -> Result<T> {
         let mut search = Self { is_hasty: true, ..Self::new(options)? };
         let loaded = load(&mut search);
-        if search.pending_test.is_none_or(|test| matches!(test.recv(), Ok(Ok(())))) {
-            return loaded;
-        }
+        let verdict = search.pending_test.map(|test| test.recv().expect("the self-test does not panic"));
+        let Some(Err(error)) = verdict else { return loaded };
+        info!("loading again: {error}");
         drop(loaded);
         load(&mut Self::new(options)?)
     }
@@ -75,9 +92,9 @@ impl<'a> GpuSearch<'a> {
     pub fn first(&mut self) -> Result<Vec<OpenGpu>> {
         let mut opened = Vec::new();
         for (&device, tier) in self.options.devices.iter().zip(self.options.tiers.iter().cycle()) {
+            let options = self.options;
             let named = |platform: Platform, ordinal| {
-                let info = platform.device(ordinal)?;
-                info.open(tier.forced()).map(|gpu| (info, gpu))
+                OpenGpu::new(&platform.device(ordinal)?, tier.forced(), options)
             };
             opened.extend(match (device, tier.forced()) {
                 (Device::Cpu, None) => None,
@@ -91,29 +108,25 @@ impl<'a> GpuSearch<'a> {
                 (Device::Hip(ordinal), _) => Some(named(Platform::Hip, ordinal)?),
             });
         }
-        if opened.iter().any(|(info, _)| info.platform == Platform::Hip) {
+        if opened.iter().any(|open| matches!(open.device, Device::Hip(_))) {
             warn!("{AMD_CAVEAT}");
         }
-        Ok(opened.into_iter().map(|(info, gpu)| self.adopt(&info, gpu)).collect())
+        Ok(opened)
     }
 
     /// Opens the remaining GPUs of the same make that work, for when `auto`'s first is not enough.
     pub fn others(&mut self) -> Vec<OpenGpu> {
         let forced = self.options.tiers[0].forced();
-        let open = |info: DeviceInfo| match info.open(forced).and_then(|gpu| gpu.self_test().map(|()| gpu)) {
-            Ok(gpu) => Some(self.adopt(&info, gpu)),
-            Err(error) => {
-                warn!("not using {}:{}: {error}", info.platform, info.ordinal);
-                None
-            }
+        let open = |info: DeviceInfo| {
+            let tested = OpenGpu::new(&info, forced, self.options)
+                .and_then(|open| open.gpu.self_test().map(|()| open));
+            tested.inspect_err(|error| warn!("not using {}:{}: {error}", info.platform, info.ordinal)).ok()
         };
-        let others = self.unopened.iter().cloned().filter_map(open).collect();
-        self.unopened.clear();
-        others
+        self.unopened.drain(..).filter_map(open).collect()
     }
 
-    /// Opens the first GPU that passes its self-test. Passing over any is a warning, since all else is slower.
-    fn search(&mut self, forced: Option<gruffle_gpu::Tier>) -> Result<Option<(DeviceInfo, Gpu)>> {
+    /// Opens the first GPU that has not failed its self-test. Passing over any is a warning, since all else is slower.
+    fn search(&mut self, forced: Option<gruffle_gpu::Tier>) -> Result<Option<OpenGpu>> {
         let (mut candidates, mut faults, mut absences) = (Vec::new(), Vec::new(), Vec::new());
         for platform in Platform::ALL {
             match platform.survey() {
@@ -125,8 +138,10 @@ impl<'a> GpuSearch<'a> {
         candidates.sort_by_key(is_integrated);
         let mut passed_over = Vec::new();
         for (index, info) in candidates.iter().enumerate() {
-            match info.open(forced).and_then(|gpu| self.test(&gpu).map(|()| gpu)) {
-                Ok(gpu) => {
+            match OpenGpu::new(info, forced, self.options)
+                .and_then(|open| self.test(&open.gpu).map(|()| open))
+            {
+                Ok(open) => {
                     // A fault of AMD's runtime takes nothing from one of NVIDIA's GPUs.
                     faults.retain(|&(platform, _)| platform == Platform::Cuda);
                     passed_over.extend(faults.into_iter().map(|(_, why)| why));
@@ -137,7 +152,7 @@ impl<'a> GpuSearch<'a> {
                         other.platform == info.platform && is_integrated(other) == is_integrated(info)
                     };
                     self.unopened = candidates[index + 1..].iter().filter(is_alike).cloned().collect();
-                    return Ok(Some((info.clone(), gpu)));
+                    return Ok(Some(open));
                 }
                 Err(error) => passed_over.push(error.to_string()),
             }
@@ -153,6 +168,7 @@ impl<'a> GpuSearch<'a> {
         Ok(None)
     }
 
+    /// Runs a GPU's self-test, or in a hasty search leaves a slow one pending.
     fn test(&mut self, gpu: &Gpu) -> gruffle_core::Result<()> {
         if !self.is_hasty {
             return gpu.self_test();
@@ -168,14 +184,6 @@ impl<'a> GpuSearch<'a> {
             self.pending_test = Some(test);
             Ok(())
         })
-    }
-
-    fn adopt(&self, info: &DeviceInfo, gpu: Gpu) -> OpenGpu {
-        let device = match info.platform {
-            Platform::Cuda => Device::Cuda(info.ordinal),
-            Platform::Hip => Device::Hip(info.ordinal),
-        };
-        OpenGpu { device, properties: info.properties.clone(), gpu: gpu.with_fusion(self.options.fusion) }
     }
 }
 

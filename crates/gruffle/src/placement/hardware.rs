@@ -62,11 +62,11 @@ impl Hardware {
     fn plan_with(&self, model: &Model, options: &Options) -> Result<MemoryPlan> {
         let host = host_memory();
         let budget = |open: &OpenGpu| {
-            let mut budget = open.budget(host, &options.overrides)?;
+            let mut budget = open.budget(host, &options.overrides);
             budget.room /= self.gpus.iter().filter(|other| other.device == open.device).count();
-            Ok(budget)
+            budget
         };
-        let gpus = self.gpus.iter().map(budget).collect::<Result<_>>()?;
+        let gpus = self.gpus.iter().map(budget).collect();
         Machine { gpus, cpu: self.cpu, host }.plan(model, options)
     }
 
@@ -117,23 +117,17 @@ impl Hardware {
 }
 
 impl OpenGpu {
-    fn budget(&self, host: HostMemory, overrides: &PlacementOverrides) -> Result<GpuBudget> {
+    fn budget(&self, host: HostMemory, overrides: &PlacementOverrides) -> GpuBudget {
         let Properties { memory, memory_kind, .. } = self.properties;
         // AMD's firmware can set memory aside for the GPU alone, which is certain if that is more than the host sees.
         let is_set_aside = matches!(self.device, Device::Hip(_)) && memory as u64 > installed_memory();
         let is_unified = memory_kind == MemoryKind::Unified && !is_set_aside;
         // For unified memory the driver counts cached files as taken.
-        let free = if is_unified { host.available.min(memory) } else { self.gpu.capacity()? };
+        let free = if is_unified { host.available.min(memory) } else { self.capacity };
         let usual_spare =
             if memory_kind == MemoryKind::Dedicated { LEAST_SPARE_BYTES } else { DESKTOP_SPARE_BYTES };
         let spare = overrides.gpu_margin.unwrap_or(usual_spare).max(LEAST_SPARE_BYTES);
         let room = free.saturating_sub(spare).min(overrides.gpu_memory.unwrap_or(usize::MAX));
-        Ok(GpuBudget {
-            device: self.device,
-            target: self.gpu.target(),
-            room,
-            is_unified,
-            bus: self.gpu.bus(),
-        })
+        GpuBudget { device: self.device, target: self.gpu.target(), room, is_unified, bus: self.gpu.bus() }
     }
 }
