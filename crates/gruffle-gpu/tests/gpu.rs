@@ -57,6 +57,7 @@ fn is_shared_out(case: &Case) -> bool {
         "short spans at depth",
         "two layers of Q4_K",
         "SharedExpert",
+        "128256 logits, the most logprobs",
     ];
     words.iter().any(|word| case.description.contains(word))
 }

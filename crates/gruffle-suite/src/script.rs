@@ -13,7 +13,7 @@ use crate::data::Random;
 pub const SOME_TOKENS: &[usize] = &[1, 2, 7, 13, 30, 50, 90, 131];
 /// Step sizes on both sides of every likely tile edge and dispatch threshold.
 pub const ALL_TOKENS: &[usize] = &[
-    1, 2, 3, 4, 5, 6, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 96, 97, 127, 128, 129, 255, 256, 257, 600,
+    1, 2, 3, 4, 5, 6, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 96, 97, 128, 129, 192, 193, 256, 257, 600,
 ];
 
 /// A program and the batches to run on it.

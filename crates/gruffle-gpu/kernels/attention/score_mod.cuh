@@ -15,7 +15,7 @@ struct ScoreSettings {
   __forceinline__ void apply(float (&scores)[N], const int (&positions)[2]) const {
     if constexpr (MOD == ScoreMod::SoftCap) {
       // The hardware's tanh has only 11 bits, so this uses tanh(x) = 2 * sigmoid(2x) - 1.
-      // A loop over pointers would move the scores into local memory.
+      // A range-based for loop would move the scores into local memory.
 #pragma unroll
       for (int i = 0; i < N; ++i) scores[i] = 2 * cap * sigmoid(2 * inverse_cap * scores[i]) - cap;
     } else if constexpr (MOD == ScoreMod::Temperature) {

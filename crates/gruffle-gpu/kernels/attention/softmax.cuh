@@ -40,8 +40,8 @@ struct OnlineSoftmax {
     finish(scores, exponentiate(scores, scale), probs);
   }
 
-  // The first part of an update, which leaves `acc` alone, so that the last P V may still be running. It turns
-  // scores into probabilities, and returns the factor that each of the lane's two rows of `acc` lacks.
+  // Turns scores into probabilities, and returns the factor that each of the lane's two rows of `acc` lacks.
+  // It leaves `acc` alone, so the previous P V may still be running.
   template <int N>
   __forceinline__ float2 exponentiate(float (&scores)[N], float scale) {
     float rescales[2];
@@ -64,7 +64,7 @@ struct OnlineSoftmax {
     return {rescales[0], rescales[1]};
   }
 
-  // The second part of an update.
+  // Rescales `acc`, and rounds the probabilities that `exponentiate` has made to f16.
   template <int N>
   __forceinline__ void finish(const float (&wide_probs)[N], float2 rescales, Fragment (&probs)[N / 8]) {
 #pragma unroll

@@ -3,8 +3,9 @@
 // Maths:  softmax(scale * Q K') V, by an online softmax over tiles of keys. It is causal unless it LOOKS_AHEAD.
 // Layout: attention/cache.cuh in; the next GEMM's f16 activations, or rows of f32, out.
 // Grid:   a block for each task of 128 rows and each KV head, the longest task first. By warp specialization,
-//         a producer warpgroup loads K and V tiles by TMA into an mbarrier pipeline. Two consumer warpgroups
-//         have 64 rows each and ping-pong on the tensor cores, so one's softmax overlaps the other's MMAs.
+//         a producer warpgroup loads K and V tiles by TMA into an mbarrier pipeline, and with PDL prefetches
+//         what earlier steps cached. One or two consumer warpgroups have 64 rows each and ping-pong on the
+//         tensor cores, so a warpgroup's softmax overlaps its own P V and the other's MMAs.
 //         The queries of a sliced head fill over half of shared memory, so its tiles are half a page.
 // Limit:  the tensor cores; for heads of 64, the exponentials; for sliced heads, the bandwidth of shared memory.
 #pragma once
@@ -126,7 +127,7 @@ struct WgmmaPrefillAttention {
     keys.release();
     finish(exponentiate(task.first_page * PAGE_TOKENS));
     Ring<>::ConsumerStage values = ring.wait_full();
-    // Each turn issues a tile's Q K' and then the last tile's P V, which runs beside the exponentials.
+    // Each turn issues a tile's Q K' and then the previous tile's P V, which runs beside the exponentials.
     for (int first_key = task.first_page * PAGE_TOKENS + KEYS; first_key < task.end_page * PAGE_TOKENS;
          first_key += KEYS) {
       keys = KeyStages::wait_full(ring);

@@ -17,11 +17,11 @@ struct WorkTile {
   int first_k_block, k_blocks;
   int split;  // its index among all splits of all tiles, or -1 for a whole tile
 
-  // Calls `use<WIDTH>()` with the least width from LEAST to MOST, in steps of STEP, that holds the tile's tokens.
-  template <int LEAST, int MOST, int STEP>
+  // Calls `use<WIDTH>()` with the least width from LEAST to MOST, in steps of 32, that holds the tile's tokens.
+  template <int LEAST, int MOST>
   __forceinline__ void with_width(auto use) const {
     if constexpr (LEAST < MOST) {
-      if (end_token - first_token > LEAST) return with_width<LEAST + STEP, MOST, STEP>(use);
+      if (end_token - first_token > LEAST) return with_width<LEAST + 32, MOST>(use);
     }
     use.template operator()<least(LEAST, MOST)>();
   }
@@ -73,7 +73,7 @@ struct TileScheduler {
 
     // Narrow tiles are bound by latency and have registers to spare, so they load several splits at once.
     constexpr int BATCH = greatest(1, 32 / N);
-    // Two splits have the same sum in either order, so this one's need not be read back.
+    // Two splits have the same sum in either order, so a warp need not read its own accumulators back.
     const bool keeps_own = BATCH == 1 && split_k == 2;
 #pragma unroll
     for (int i = 0; i < N; ++i) acc[i] = keeps_own ? acc[i] : 0;

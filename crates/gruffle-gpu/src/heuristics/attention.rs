@@ -135,11 +135,11 @@ impl AttentionShape {
         (target.sm_count / self.kv_heads).max(1)
     }
 
-    /// The decode kernel's blocks for so many sequences. With TMA an SM holds two, so that one reads while the other
+    /// The decode kernel's blocks for so many spans. With TMA an SM holds two, so that one reads while the other
     /// merges or starts a task.
-    pub fn decode_blocks(self, sequences: usize, target: &Target) -> usize {
+    pub fn decode_blocks(self, spans: usize, target: &Target) -> usize {
         let each_sm = if target.has.tma { 2 } else { 1 };
-        (sequences * self.kv_heads).clamp(target.sm_count, each_sm * target.sm_count)
+        (spans * self.kv_heads).clamp(target.sm_count, each_sm * target.sm_count)
     }
 
     /// The query rows in a task of the decode kernel.

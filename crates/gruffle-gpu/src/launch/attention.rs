@@ -42,6 +42,7 @@ pub struct AttentionWork {
     pub prefill_tasks: usize,
     /// The address of the list of decode tasks, if there may be any. A graph does not fix their number.
     pub decode_list: Option<Address>,
+    /// The step's decode spans, with those that pad a graph.
     pub decode_spans: usize,
 }
 

@@ -20,7 +20,7 @@ pub struct StepShape {
     pub attention: Vec<TaskCounts>,
 }
 
-/// A step's spans, as the recurrent kernels divide them.
+/// A step's spans, as the recurrent kernels and the grid of decode attention count them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SpanCounts {
     /// The spans of one token and any drafts, and the replays that come before a prefill.
@@ -33,7 +33,7 @@ pub struct SpanCounts {
     pub has_drafts: bool,
 }
 
-/// What the attention kernels' grids depend on.
+/// The tasks of the attention kernels, as far as their launches depend on them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct TaskCounts {
     pub prefill: usize,

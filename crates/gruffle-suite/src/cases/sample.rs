@@ -15,7 +15,7 @@ fn plain() -> SampleParams {
 pub fn cases(cases: &mut Cases) {
     for (vocabulary, steps) in [(320, 32), (128_256, 3)] {
         for ties in [false, true] {
-            for (name, draw) in draws() {
+            for (name, draw) in draws(vocabulary as u32) {
                 let description =
                     format!("{vocabulary} logits{}, {name}", if ties { " with ties" } else { "" });
                 cases.add("sample", description, Tolerance::F32, move |random| {
@@ -30,7 +30,7 @@ pub fn cases(cases: &mut Cases) {
         let logits = logits(random, 16, 320, false);
         let program = lookup(random, &logits, 320);
         let mut script = Script::new(random, program);
-        for (_, draw) in draws() {
+        for (_, draw) in draws(320) {
             let several = Want::Tokens(vec![draw.clone(); 3]);
             let draw = || Want::Token(draw.clone());
             for (tokens, want) in [
@@ -61,11 +61,14 @@ pub fn cases(cases: &mut Cases) {
     }
 }
 
-fn draws() -> Vec<(&'static str, SampleParams)> {
+fn draws(vocabulary: u32) -> Vec<(&'static str, SampleParams)> {
     // Tokens 0 to 3 are the inputs, so one of them is also the last token.
     let adjust = |token, count, bias| LogitAdjustment { token, count, bias };
     let window = || (1..300).map(|token| adjust(token, token % 3, 0.0)).collect();
-    let biases = || vec![adjust(0, 0, f32::NEG_INFINITY), adjust(2, 0, -1.5), adjust(319, 0, 12.0)];
+    let biases = || {
+        let biases = [(0, f32::NEG_INFINITY), (2, -1.5), (319, 12.0), (vocabulary - 2, 12.0)];
+        biases.map(|(token, bias)| adjust(token, 0, bias)).into()
+    };
     let penalties =
         |draw| SampleParams { repeat_penalty: 1.1, frequency_penalty: 0.3, presence_penalty: 0.6, ..draw };
     // The masks are shorter than the larger vocabulary, and a wide one allows about half of what it covers.
@@ -165,7 +168,7 @@ fn chained(random: &mut Random) -> Scenario {
     let logits = logits(random, 320, 320, false);
     let program = lookup(random, &logits, 320);
     let mut script = Script::new(random, program);
-    let draws = draws();
+    let draws = draws(320);
     let mut sequences: Vec<_> = (0..7).map(|id| (Sequence::default(), Token::Id(id))).collect();
     for step in 0..60 {
         script.random.shuffle(&mut sequences);

@@ -104,7 +104,7 @@ struct WgmmaGemm {
         const Pipeline::ConsumerStage stage = ring.wait_full();
         const AsF16<Slab> slab(stage.bytes() + ACTIVATION_BYTES + warp * Slab::BYTES);
         const auto b = Loader::operand(stage.bytes());
-        work.with_width<LEAST_WIDTH, TOKENS, 32>(
+        work.with_width<LEAST_WIDTH, TOKENS>(
             [&]<int WIDTH>() { multiply_slab<WIDTH>(acc, slab, b, k_block > 0); });
         stage.release();
       }

@@ -187,8 +187,10 @@ impl GemmConfig {
             let decode = Self::quickest(Tile::all(target)[0], GemmShape { tokens: 1, ..shape }, &usual);
             if decode.whole_tiles == 0 { decode.split_k } else { 1 }
         };
-        let of_attention = if target.has.pdl { target.sm_count / 16 } else { 0 };
-        let [fewer, all] = [target.sm_count - of_attention, target.sm_count].map(for_sms);
+        // One sequence's attention has a block for each KV head, of which most models have up to eight.
+        let of_attention = if target.has.wgmma { 8 } else { 0 };
+        let [fewer, all] =
+            [target.sm_count.saturating_sub(of_attention).max(1), target.sm_count].map(for_sms);
         if shape.k_blocks.div_ceil(fewer) <= shape.k_blocks.div_ceil(all) + 1 { fewer } else { all }
     }
 
