@@ -95,6 +95,7 @@ mod tests {
             (r"\.(7|8|9|[0-9][0-9])\.ffn_(gate|up|down)_exps.=CPU", 5),
             (r"blk\.[0-2]\.=CUDA0,ffn=CPU", 9),
             (r"blk\.0\.ffn_up=CPU", 1),
+            (r"\b(?i:BLK)\.1\b.*exps=CPU", 1),
             ("absent=CPU", 0),
         ] {
             assert_eq!(layers(rules).unwrap(), expected, "{rules}");
