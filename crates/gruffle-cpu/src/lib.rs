@@ -57,6 +57,11 @@ impl Cpu {
         Ok(Self { threads, kernels: choose_kernels(&wanted.to_string_lossy())? })
     }
 
+    /// This back end with each set of kernels that the processor can run, the fastest first.
+    pub fn with_each_kernel_set(self) -> impl Iterator<Item = Self> {
+        Kernels::available().into_iter().map(move |kernels| Self { kernels, ..self })
+    }
+
     /// The number of threads that the back end computes on.
     pub fn threads(&self) -> usize {
         self.threads
@@ -177,4 +182,13 @@ fn check_formats(program: &Program) -> Result<()> {
 }
 
 #[cfg(test)]
-mod tests;
+mod tests {
+    use super::*;
+
+    #[test]
+    fn kernels_are_chosen_by_name() {
+        assert_eq!(choose_kernels(" Portable\r").unwrap().name(), "portable");
+        let refusal = choose_kernels("mmx").unwrap_err().to_string();
+        assert!(refusal.contains("is `mmx`, but this processor runs only"), "{refusal}");
+    }
+}

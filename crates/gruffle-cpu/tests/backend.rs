@@ -1,18 +1,20 @@
 //! Each set of kernels that this processor can run, as a whole back end.
+//!
+//! As unit tests, these would compile every kernel a second time.
 
 use gruffle_core::formats::{Block, SUPPORTED, Unpacked, random_tensor};
 use gruffle_core::{Attention, Batch, PAGE_TOKENS, ProgramBuilder, Reference, Slots, Span, TensorType};
-use gruffle_core::{CacheTypes, Token, Value, Want, with_block};
+use gruffle_core::{Backend, CacheTypes, Executable, Limits, Program, Result, Tensor};
+use gruffle_core::{Token, Value, Want, with_block};
+use gruffle_cpu::Cpu;
 use gruffle_suite as suite;
 use half::f16;
-
-use super::*;
 
 /// Rows in a table of inputs.
 const INPUTS: usize = 50;
 
 fn cpus(threads: usize) -> impl Iterator<Item = Cpu> {
-    Kernels::available().into_iter().map(move |kernels| Cpu { threads, kernels })
+    Cpu::new(Some(threads)).unwrap().with_each_kernel_set()
 }
 
 fn finish(mut builder: ProgramBuilder, result: Value) -> Program {
@@ -243,8 +245,6 @@ fn what_cannot_be_had_is_refused_by_name() {
     let refusal = |result: Result<()>| result.unwrap_err().to_string();
     assert!(refusal(Cpu::new(Some(0)).map(drop)).contains("threads, not 0"));
     assert!(refusal(Cpu::new(Some(5000)).map(drop)).contains("threads, not 5000"));
-    assert!(refusal(choose_kernels("mmx").map(drop)).contains("is `mmx`, but this processor runs only"));
-    assert_eq!(choose_kernels(" Portable\r").unwrap().name(), "portable");
 
     let cpu = cpus(1).next().unwrap();
     let exotic = Tensor::new("exotic", &[32, 1], TensorType::Q8_1, vec![0; 36]);
