@@ -109,6 +109,12 @@ class Command(unittest.TestCase):
         ]
         self.assertEqual(codes, [1, 2])
 
+    def test_a_pattern_may_have_word_boundaries(self) -> None:
+        """The Rust tests cannot tell, since their dependencies add features to the regex library."""
+        words = ["run", tiny_file(), "--device", "cpu", "-p", "a", "-n", "1", "-ot", r"\bexps\b=CPU"]
+        done = subprocess.run([COMMAND, *words], stdin=subprocess.DEVNULL, capture_output=True, check=False)
+        self.assertEqual(done.returncode, 0, done.stderr)
+
     def test_ctrl_c_ends_it(self) -> None:
         words = [
             COMMAND,
