@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use gruffle::{ChatFormat, DevicePlan, Engine};
 use tokio::sync::mpsc::UnboundedSender;
 
+use crate::heap;
 use crate::metrics::ModelMetrics;
 use crate::resources::{Resources, STACK_BYTES};
 use crate::service::Service;
@@ -102,11 +103,7 @@ impl Resident {
         drop(self.service);
         let _ = self.thread.join();
         self.profile.metrics.clear();
-        // glibc would keep the model's small allocations, such as its vocabulary, in each arena that it has used.
-        #[cfg(all(target_os = "linux", target_env = "gnu"))]
-        // SAFETY: the call gives back only memory that is free.
-        unsafe {
-            libc::malloc_trim(0);
-        }
+        // The model's small allocations, such as its vocabulary, go back before the next model loads.
+        heap::trim();
     }
 }
