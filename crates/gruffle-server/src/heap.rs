@@ -8,7 +8,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
 /// Trimming locks each arena in turn, and trimmed pages fault when they are used again, so it is rare.
-pub const TRIM_PERIOD: Duration = Duration::from_secs(5);
+const PERIOD: Duration = Duration::from_secs(5);
 
 pub fn trim() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
@@ -18,9 +18,9 @@ pub fn trim() {
     }
 }
 
-pub async fn trim_every(period: Duration) {
+pub async fn trim_regularly() {
     loop {
-        sleep(period).await;
+        sleep(PERIOD).await;
         // This fails only when the runtime is shutting down.
         let _ = spawn_blocking(trim).await;
     }
@@ -39,22 +39,18 @@ mod tests {
         unsafe { libc::mincore(address as *mut _, 1, &mut state) == 0 && state & 1 == 1 }
     }
 
-    #[tokio::test]
-    async fn freed_memory_between_live_allocations_goes_back() {
-        let blocks = (0..400).map(|index| (index, vec![1_u8; ALIGNMENT]));
-        let (_live, freed): (Vec<_>, Vec<_>) = blocks.partition(|(index, _)| index % 10 == 9);
-        let pages = freed.into_iter().map(|(_, block)| block.as_ptr().addr().next_multiple_of(ALIGNMENT));
-        let pages = Vec::from_iter(pages);
-        let resident = || pages.iter().filter(|&&page| is_resident(page)).count();
+    #[test]
+    fn freed_memory_between_live_allocations_goes_back() {
+        let page_of = |(_, block): &(usize, Vec<u8>)| block.as_ptr().addr().next_multiple_of(ALIGNMENT);
+        let blocks = (0..400).map(|index| (index, vec![1; ALIGNMENT]));
+        let (live, freed): (Vec<_>, Vec<_>) = blocks.partition(|(index, _)| index % 10 == 9);
+        let pages = Vec::from_iter(freed.iter().map(page_of));
+        drop(freed);
+        trim();
 
-        tokio::spawn(trim_every(Duration::from_millis(1)));
+        assert!(live.iter().map(page_of).any(is_resident));
         // Other tests may reuse some of the memory.
-        for _ in 0..3000 {
-            if resident() < pages.len() / 2 {
-                return;
-            }
-            sleep(Duration::from_millis(10)).await;
-        }
-        panic!("{} of {} freed pages are resident", resident(), pages.len());
+        let resident = pages.iter().filter(|&&page| is_resident(page)).count();
+        assert!(resident < pages.len() / 2, "{resident} of {} freed pages are resident", pages.len());
     }
 }

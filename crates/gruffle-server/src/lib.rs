@@ -110,7 +110,7 @@ pub fn serve(
     }
     let loading =
         thread::Builder::new().name("loader".into()).stack_size(STACK_BYTES).spawn(|| loader.run())?;
-    runtime.spawn(heap::trim_every(heap::TRIM_PERIOD));
+    runtime.spawn(heap::trim_regularly());
     let outcome = runtime.block_on(listen(listener, Arc::clone(&server), faults));
     // This drops the requests that are left, and so their leases.
     drop(runtime);
