@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times `gruffle.torch.Linear` in Q4_K beside PyTorch's `linear` in f16, for a matrix of 14336 x 4096.
 
-Each side takes turns over so many copies of its weights that none stays in the L2 cache. A time is the median of a
+Each side goes through so many copies of its weights that none stays in the L2 cache. A time is the median of a
 CUDA graph's replays, so it leaves out Python. It needs PyTorch, a GPU and gruffle's Python package.
 """
 
@@ -14,22 +14,26 @@ import torch
 from gruffle.torch import Linear, Matmul
 
 ROWS, COLUMNS, COPIES = 14336, 4096, 6
+ROUNDS = 100
 
 
-def microseconds(layers: Sequence[Callable[[torch.Tensor], torch.Tensor]], x: torch.Tensor) -> float:
+def capture(layers: Sequence[Callable[[torch.Tensor], torch.Tensor]], x: torch.Tensor) -> Callable[[], float]:
+    """Returns a function that runs all layers once, and gives the microseconds for each."""
     layers[0](x)
-    graph, times = torch.cuda.CUDAGraph(), []
+    graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         for layer in layers:
             layer(x)
-    for _ in range(15):
+
+    def replay() -> float:
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
         start.record()
         graph.replay()
         end.record()
         end.synchronize()
-        times.append(1000 * float(start.elapsed_time(end)) / len(layers))
-    return median(times)
+        return 1000 * float(start.elapsed_time(end)) / len(layers)
+
+    return replay
 
 
 def main() -> None:
@@ -40,8 +44,11 @@ def main() -> None:
     print("| Tokens | PyTorch, f16 | gruffle, f16 | gruffle, f32 |\n|--:|--:|--:|--:|", flush=True)
     for tokens in [1, 16, 512, 4096]:
         x = torch.randn(tokens, COLUMNS, device="cuda")
-        times = [microseconds(theirs, x.half()), microseconds(ours, x.half()), microseconds(ours, x)]
-        print(f"| {tokens} |", " | ".join(f"{it:.1f} µs" for it in times), "|")
+        half = x.half()
+        sides = [capture(theirs, half), capture(ours, half), capture(ours, x)]
+        # The sides take turns, since a busy card lowers its clock, which would favour the side that ran first.
+        rounds = [[side() for side in sides] for _ in range(ROUNDS)]
+        print(f"| {tokens} |", " | ".join(f"{median(it):.1f} µs" for it in zip(*rounds, strict=True)), "|")
 
 
 if __name__ == "__main__":

@@ -1,9 +1,12 @@
 //! Finding and opening the GPUs that the options ask for.
 
+use std::collections::BTreeSet;
+use std::sync::Mutex;
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::Duration;
 
+use gruffle_core::Backend;
 use gruffle_core::bench::Bench;
 use gruffle_cpu::Cpu;
 use gruffle_gpu::device::{AMD_CAVEAT, Absence, DeviceInfo};
@@ -16,6 +19,32 @@ use crate::options::{Device, Options};
 
 /// A self-test that lasts longer than this is compiling its kernels.
 const CACHED_SELF_TEST: Duration = Duration::from_millis(200);
+
+static PASSED: Passed = Passed(Mutex::new(BTreeSet::new()));
+
+/// The GPUs that have passed their self-test, by their descriptions, which name the tier too.
+#[derive(Default)]
+struct Passed(Mutex<BTreeSet<String>>);
+
+impl Passed {
+    /// A test for a later model would take memory beside the loaded ones, which may fill a cap.
+    fn test_once(
+        &self,
+        gpu: String,
+        test: impl FnOnce() -> gruffle_core::Result<()>,
+    ) -> gruffle_core::Result<()> {
+        let mut passed = self.0.lock().expect("the self-test does not panic");
+        if !passed.contains(&gpu) {
+            test()?;
+            passed.insert(gpu);
+        }
+        Ok(())
+    }
+}
+
+fn self_test(gpu: &Gpu) -> gruffle_core::Result<()> {
+    PASSED.test_once(gpu.describe(), || gpu.self_test())
+}
 
 /// Opens the one device that the options name, for work that needs no model.
 pub fn open_backend(options: &Options) -> Result<Box<dyn Bench>> {
@@ -121,7 +150,7 @@ impl<'a> GpuSearch<'a> {
         let forced = self.options.tiers[0].forced();
         let open = |info: DeviceInfo| {
             let tested = OpenGpu::new(&info, forced, self.options)
-                .and_then(|open| open.gpu.self_test().map(|()| open));
+                .and_then(|open| self_test(&open.gpu).map(|()| open));
             tested.inspect_err(|error| warn!("not using {}:{}: {error}", info.platform, info.ordinal)).ok()
         };
         self.unopened.drain(..).filter_map(open).collect()
@@ -173,11 +202,11 @@ impl<'a> GpuSearch<'a> {
     /// Runs a GPU's self-test, or in a hasty search leaves a slow one pending.
     fn test(&mut self, gpu: &Gpu) -> gruffle_core::Result<()> {
         if !self.is_hasty {
-            return gpu.self_test();
+            return self_test(gpu);
         }
         let (gpu, (sender, test)) = (gpu.clone(), mpsc::channel());
         thread::spawn(move || {
-            let verdict = gpu.self_test();
+            let verdict = self_test(&gpu);
             // A program may exit once it has the verdict, so this thread must be done with the driver by then.
             drop(gpu);
             sender.send(verdict)
@@ -192,4 +221,20 @@ impl<'a> GpuSearch<'a> {
 /// Built-in graphics are far slower than a card, so `auto` takes them only where no card works.
 fn is_integrated(info: &DeviceInfo) -> bool {
     info.properties.memory_kind == MemoryKind::Unified
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gpu_is_tested_until_it_has_passed() {
+        let passed = Passed::default();
+        let is_taken = |gpu: &str, works: bool| {
+            let verdict = if works { Ok(()) } else { Err(gruffle_core::Error::Device("wrong".into())) };
+            passed.test_once(gpu.into(), || verdict).is_ok()
+        };
+        assert_eq!([false, false, true, false].map(|works| is_taken("a", works)), [false, false, true, true]);
+        assert!(!is_taken("b", false));
+    }
 }
