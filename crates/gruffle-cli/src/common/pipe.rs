@@ -45,10 +45,10 @@ fn may_have_writer() -> bool {
     // A process's name, in parentheses, is followed by its state, its parent and its group.
     let stat_field = |id: u32, index: usize| {
         let stat = fs::read_to_string(format!("/proc/{id}/stat")).ok()?;
-        stat.rsplit_once(')')?.1.split_whitespace().nth(index)?.parse::<u32>().ok()
+        stat.rsplit_once(')')?.1.split_whitespace().nth(index).map(str::to_owned)
     };
     let own_id = std::process::id();
-    let ancestors: Vec<u32> = successors(Some(own_id), |&id| stat_field(id, 1)).collect();
+    let ancestors: Vec<u32> = successors(Some(own_id), |&id| stat_field(id, 1)?.parse().ok()).collect();
     // A descriptor's link has the permissions that the descriptor was opened with.
     let is_writing_end = |link: fs::DirEntry| {
         fs::read_link(link.path()).is_ok_and(|target| target == pipe)
@@ -58,7 +58,10 @@ fn may_have_writer() -> bool {
     ids.filter(|id| !ancestors.contains(id)).any(|id| match fs::read_dir(format!("/proc/{id}/fd")) {
         Ok(links) => links.flatten().any(is_writing_end),
         // A command such as `sudo` hides its descriptors, but shares its pipeline's process group.
-        Err(_) => stat_field(id, 2) == stat_field(own_id, 2),
+        // A zombie hides them too, and has none.
+        Err(_) => {
+            stat_field(id, 2) == stat_field(own_id, 2) && stat_field(id, 0).is_some_and(|state| state != "Z")
+        }
     })
 }
 

@@ -54,6 +54,8 @@ fn a_pipe_a_file_and_a_flag_all_reach_the_model() {
 #[cfg(target_os = "linux")]
 #[test]
 fn a_slow_pipeline_is_awaited_and_a_pipe_that_the_caller_left_open_is_not() {
+    use std::os::unix::process::CommandExt;
+
     let folder = Folder::new();
     let mut slow = Command::new("sh");
     let mut slow = slow.args(["-c", "sleep 7; echo SHOW"]).stdout(Stdio::piped()).spawn().unwrap();
@@ -65,6 +67,7 @@ fn a_slow_pipeline_is_awaited_and_a_pipe_that_the_caller_left_open_is_not() {
             let script = r#"mkfifo open && exec 3<>open 4>open 3<&- && (exec "$@" <open 4>&-); :"#;
             let mut caller = Command::new("sh");
             caller
+                .process_group(0)
                 .current_dir(&folder.0)
                 .args(["-c", script, "sh"])
                 .arg(run.get_program())

@@ -1,8 +1,8 @@
 //! Finding and opening the GPUs that the options ask for.
 
 use std::collections::BTreeSet;
-use std::sync::Mutex;
 use std::sync::mpsc::{self, Receiver};
+use std::sync::{Mutex, PoisonError};
 use std::thread;
 use std::time::Duration;
 
@@ -22,7 +22,7 @@ const CACHED_SELF_TEST: Duration = Duration::from_millis(200);
 
 static PASSED: Passed = Passed(Mutex::new(BTreeSet::new()));
 
-/// The GPUs that have passed their self-test, by their descriptions, which name the tier too.
+/// The GPUs that have passed their self-test, each with the settings that chose its kernels.
 #[derive(Default)]
 struct Passed(Mutex<BTreeSet<String>>);
 
@@ -33,7 +33,8 @@ impl Passed {
         gpu: String,
         test: impl FnOnce() -> gruffle_core::Result<()>,
     ) -> gruffle_core::Result<()> {
-        let mut passed = self.0.lock().expect("the self-test does not panic");
+        // A test that panics has added nothing to the set.
+        let mut passed = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if !passed.contains(&gpu) {
             test()?;
             passed.insert(gpu);
@@ -42,8 +43,9 @@ impl Passed {
     }
 }
 
-fn self_test(gpu: &Gpu) -> gruffle_core::Result<()> {
-    PASSED.test_once(gpu.describe(), || gpu.self_test())
+fn self_test(gpu: &Gpu, fusion: bool) -> gruffle_core::Result<()> {
+    let setup = format!("{}, {}, fusion: {fusion}", gpu.describe(), gpu.compiler().describe());
+    PASSED.test_once(setup, || gpu.self_test())
 }
 
 /// Opens the one device that the options name, for work that needs no model.
@@ -150,7 +152,7 @@ impl<'a> GpuSearch<'a> {
         let forced = self.options.tiers[0].forced();
         let open = |info: DeviceInfo| {
             let tested = OpenGpu::new(&info, forced, self.options)
-                .and_then(|open| self_test(&open.gpu).map(|()| open));
+                .and_then(|open| self_test(&open.gpu, self.options.fusion).map(|()| open));
             tested.inspect_err(|error| warn!("not using {}:{}: {error}", info.platform, info.ordinal)).ok()
         };
         self.unopened.drain(..).filter_map(open).collect()
@@ -201,12 +203,13 @@ impl<'a> GpuSearch<'a> {
 
     /// Runs a GPU's self-test, or in a hasty search leaves a slow one pending.
     fn test(&mut self, gpu: &Gpu) -> gruffle_core::Result<()> {
+        let fusion = self.options.fusion;
         if !self.is_hasty {
-            return self_test(gpu);
+            return self_test(gpu, fusion);
         }
         let (gpu, (sender, test)) = (gpu.clone(), mpsc::channel());
         thread::spawn(move || {
-            let verdict = self_test(&gpu);
+            let verdict = self_test(&gpu, fusion);
             // A program may exit once it has the verdict, so this thread must be done with the driver by then.
             drop(gpu);
             sender.send(verdict)
@@ -236,5 +239,7 @@ mod tests {
         };
         assert_eq!([false, false, true, false].map(|works| is_taken("a", works)), [false, false, true, true]);
         assert!(!is_taken("b", false));
+        assert!(std::panic::catch_unwind(|| passed.test_once("b".into(), || panic!("a fault"))).is_err());
+        assert_eq!([false, true].map(|works| is_taken("b", works)), [false, true]);
     }
 }
