@@ -66,6 +66,7 @@ fn a_slow_pipeline_is_awaited_and_a_pipe_that_the_caller_left_open_is_not() {
             // A shell holds the pipe, since the other tests' children share this process's descriptors until they exec.
             let script = r#"mkfifo open && exec 3<>open 4>open 3<&- && (exec "$@" <open 4>&-); :"#;
             let mut caller = Command::new("sh");
+            // In this process's group, any process with hidden descriptors would count as a writer.
             caller
                 .process_group(0)
                 .current_dir(&folder.0)

@@ -114,7 +114,7 @@ impl<'a> GpuSearch<'a> {
         let is_hasty = options.overrides.gpu_memory.is_none() && options.overrides.gpu_margin.is_none();
         let mut search = Self { is_hasty, ..Self::new(options)? };
         let loaded = load(&mut search);
-        let verdict = search.pending_test.map(|test| test.recv().expect("the self-test does not panic"));
+        let verdict = search.pending_test.map(|test| test.recv().expect("the self-test sends a verdict"));
         let Some(Err(error)) = verdict else { return loaded };
         info!("loading again: {error}");
         drop(loaded);
